@@ -1,0 +1,314 @@
+# The Unit API. Its group, version and `unit` and `job` fields are kube-systemd's.
+#
+# Each object in the spec preserves unknown fields: pruning would turn a typo into a different,
+# valid Unit. policy-fields.yaml refuses them instead, and so does the node.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: units.core.systemd.warmmetal.tech
+  labels:
+    app.kubernetes.io/part-of: bootunit
+spec:
+  group: core.systemd.warmmetal.tech
+  scope: Cluster
+  names:
+    kind: Unit
+    listKind: UnitList
+    plural: units
+    singular: unit
+    categories: [bootunit]
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: HostUnit, type: string, jsonPath: .spec.unit.path}
+        - {name: Job, type: string, jsonPath: .spec.job.name}
+        - {name: Applied, type: date, jsonPath: .status.execTimestamp}
+        - {name: Error, type: string, jsonPath: .status.error}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Required, type: boolean, jsonPath: .spec.required, priority: 1}
+        - {name: MaxParallel, type: integer, jsonPath: .spec.rollout.maxParallel, priority: 1}
+        - {name: Selector, type: string, jsonPath: .spec.nodeLabelSelector, priority: 1}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: >-
+            A Unit is a piece of node configuration that bootunit applies at each boot, before
+            kubelet, and again when it is edited. Whoever may write a Unit is root on the nodes.
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              description: >-
+                What to apply, in this order: files, kernel modules, sysctls, the systemd unit, the
+                Job. At least one is needed. When the Unit is deleted or no longer selects a node,
+                what it replaced there comes back.
+              x-kubernetes-validations:
+                - rule: >-
+                    (has(self.unit) && (has(self.unit.path) || (has(self.unit.config) && size(self.unit.config) > 0)))
+                    || (has(self.job) && has(self.job.name) && self.job.name != '')
+                    || (has(self.files) && size(self.files) > 0)
+                    || (has(self.kernelModules) && size(self.kernelModules) > 0)
+                    || (has(self.sysctl) && size(self.sysctl) > 0)
+                  message: a Unit needs at least one of unit, job, files, kernelModules and sysctl
+                - rule: >-
+                    !has(self.scope) || self.scope != 'User'
+                    || ((!has(self.kernelModules) || size(self.kernelModules) == 0) && (!has(self.sysctl) || size(self.sysctl) == 0))
+                  message: kernelModules and sysctl need root, so they cannot have scope User
+              properties:
+                unit:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  description: >-
+                    A systemd unit to start, once for each boot and revision. One that is already
+                    running is restarted only if its files changed.
+                  x-kubernetes-validations:
+                    - rule: "has(self.path) || !has(self.definition) || self.definition == ''"
+                      message: a definition needs a path
+                    - rule: "has(self.path) || !has(self.mask) || !self.mask"
+                      message: mask needs a path
+                    - rule: "!has(self.mask) || !self.mask || !has(self.definition) || self.definition == ''"
+                      message: a masked unit cannot have a definition
+                  properties:
+                    path:
+                      type: string
+                      maxLength: 4096
+                      description: >-
+                        The unit file's absolute path, in one of systemd's unit directories, such as
+                        /etc/systemd/system/mirror.service. Its last component is the unit's name.
+                        A template (name@.service) is laid and not started.
+                      x-kubernetes-validations:
+                        - rule: "self.startsWith('/') && !self.contains('/../') && !self.contains('/./')"
+                          message: must be absolute, with no . or .. component
+                        - rule: >-
+                            self.matches('/[A-Za-z0-9:_.@\\\\-]+[.](service|socket|target|device|mount|automount|swap|timer|path|slice|scope)$')
+                          message: must end in a systemd unit's name, such as mirror.service
+                    definition:
+                      type: string
+                      description: The text of the unit file. Without it, the host's own unit is used.
+                    config:
+                      type: object
+                      maxProperties: 1024
+                      additionalProperties: {type: string}
+                      description: >-
+                        Files that the unit reads, as absolute path to text, with mode 0644. For
+                        another mode, owner or source, use `files`.
+                      x-kubernetes-validations:
+                        - rule: "self.all(p, p.startsWith('/') && !(p + '/').contains('/../') && !(p + '/').contains('/./'))"
+                          message: each path must be absolute, with no . or .. component
+                        - rule: "self.all(p, !(p + '/').matches('^/+((proc|sys|dev)/|$)'))"
+                          message: each path must name a file outside /proc, /sys and /dev
+                    onChange:
+                      type: string
+                      enum: [Restart, Reload, None]
+                      description: What to do to the running unit when this Unit's files change. The default is Restart.
+                    mask:
+                      type: boolean
+                      description: Stops the unit and keeps it off, until this Unit goes.
+                job:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  description: >-
+                    An existing Job, of which each node runs its own copy once a boot. The Unit is
+                    Pending until the copy completes, and kubelet never waits for it. Allow it first,
+                    with `bootunit allow-job NAMESPACE/NAME`.
+                  x-kubernetes-validations:
+                    - rule: "!has(self.kind) || self.kind in ['', 'Job']"
+                      message: kind must be Job
+                    - rule: >-
+                        (has(self.name) && self.name != '') || !has(self.__namespace__) || self.__namespace__ == ''
+                      message: the Job needs a name
+                  properties:
+                    kind: {type: string, maxLength: 253, description: "Job, if given."}
+                    namespace: {type: string, maxLength: 63, description: "The Job's namespace. The default is `default`."}
+                    name: {type: string, maxLength: 253, description: "The Job's name."}
+                    apiVersion: {type: string, description: "Ignored; accepted for kube-systemd's objects."}
+                    fieldPath: {type: string, description: "Ignored; accepted for kube-systemd's objects."}
+                    resourceVersion: {type: string, description: "Ignored; accepted for kube-systemd's objects."}
+                    uid: {type: string, description: "Ignored; accepted for kube-systemd's objects."}
+                files:
+                  type: array
+                  maxItems: 1024
+                  description: >-
+                    Files, links and directories to lay down, all or none. Each has exactly one of
+                    content, contentBase64, secretKeyRef, configMapKeyRef, symlink and directory.
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    required: [path]
+                    x-kubernetes-validations:
+                      - rule: >-
+                          [has(self.content), has(self.contentBase64), has(self.secretKeyRef), has(self.configMapKeyRef),
+                          has(self.symlink), has(self.directory) && self.directory].exists_one(given, given)
+                        message: needs exactly one of content, contentBase64, secretKeyRef, configMapKeyRef, symlink and directory
+                      - rule: >-
+                          !has(self.strategy) || self.strategy == 'Replace'
+                          || !(has(self.symlink) || (has(self.directory) && self.directory))
+                        message: a symlink or a directory cannot be merged or appended to
+                      - rule: "!has(self.symlink) || !has(self.mode)"
+                        message: a symlink has no mode
+                    properties:
+                      path:
+                        type: string
+                        maxLength: 4096
+                        description: >-
+                          An absolute path with no . or .. component, outside /proc, /sys, /dev and
+                          bootunit's own files. Missing parent directories are made.
+                        x-kubernetes-validations:
+                          - rule: >-
+                              self.startsWith('/') && !self.contains('/../') && !self.contains('/./')
+                              && !self.endsWith('/..') && !self.endsWith('/.')
+                            message: must be absolute, with no . or .. component
+                          - rule: >-
+                              !(self in ['/', '/proc', '/sys', '/dev'])
+                              && !self.startsWith('/proc/') && !self.startsWith('/sys/') && !self.startsWith('/dev/')
+                            message: must name a file outside /proc, /sys and /dev
+                      content:
+                        type: string
+                        description: The file's text, written byte for byte.
+                      contentBase64:
+                        type: string
+                        pattern: '^[A-Za-z0-9+/=\s]*$'
+                        description: The file's bytes, in base64.
+                      secretKeyRef:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        required: [name, key]
+                        description: >-
+                          Takes the content from a Secret in the namespace bootunit-system, and follows
+                          its changes. Every node can read that Secret, selected or not.
+                        properties:
+                          name: {type: string, minLength: 1, description: "The Secret's name."}
+                          key: {type: string, minLength: 1, description: "The key in its data."}
+                      configMapKeyRef:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        required: [name, key]
+                        description: Takes the content from a ConfigMap in the namespace bootunit-system, and follows its changes.
+                        properties:
+                          name: {type: string, minLength: 1, description: "The ConfigMap's name."}
+                          key: {type: string, minLength: 1, description: "The key in its data or binaryData."}
+                      symlink:
+                        type: string
+                        minLength: 1
+                        description: Makes the path a symbolic link to this target.
+                      directory:
+                        type: boolean
+                        description: Makes the path a directory.
+                      strategy:
+                        type: string
+                        enum: [Replace, MergeJson, Append]
+                        description: >-
+                          Replace (the default) owns the whole file. MergeJson merges the content into
+                          the file's JSON, as in RFC 7386. Append adds the content's lines, once. These
+                          two share the file with its other writers: removal takes out only what they
+                          put in.
+                      mode:
+                        x-kubernetes-int-or-string: true
+                        pattern: '^(0o?)?[0-7]{1,4}$'
+                        minimum: 0
+                        maximum: 4095
+                        description: >-
+                          The permissions in octal, such as "0600". A number is read as Kubernetes reads
+                          it, so 0644 and 420 are the same. The default is 0644, 0600 for a Secret and
+                          0755 for a directory.
+                      owner:
+                        x-kubernetes-int-or-string: true
+                        description: The owner, as a user name on the node or a numeric id.
+                      group:
+                        x-kubernetes-int-or-string: true
+                        description: The group, as a name on the node or a numeric id.
+                restart:
+                  type: array
+                  description: Systemd units to restart when this Unit's files change, if they are running.
+                  items:
+                    type: string
+                    maxLength: 255
+                    pattern: '^[A-Za-z0-9:_.@\\-]+[.](service|socket|target|device|mount|automount|swap|timer|path|slice|scope)$'
+                kernelModules:
+                  type: array
+                  description: Kernel modules to load, by name. They stay loaded when the Unit goes.
+                  items:
+                    type: string
+                    pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]*$'
+                sysctl:
+                  type: object
+                  additionalProperties:
+                    x-kubernetes-int-or-string: true
+                  description: >-
+                    Kernel settings as key to value, restored when the Unit goes. Keys are spelled as in
+                    sysctl.d, with dots or, for an interface with a dot in its name, slashes.
+                nodeLabelSelector:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  description: >-
+                    The nodes that apply this Unit, by their labels; without it, all do. It is no
+                    security boundary: every node can read every Unit.
+                  properties:
+                    matchLabels:
+                      type: object
+                      additionalProperties: {type: string}
+                      description: Labels that the Node must have, with these values.
+                    matchExpressions:
+                      type: array
+                      maxItems: 1024
+                      description: Conditions on the Node's labels, all of which must hold.
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        required: [key, operator]
+                        x-kubernetes-validations:
+                          - rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
+                            message: In and NotIn need values; Exists and DoesNotExist take none
+                        properties:
+                          key: {type: string, minLength: 1, description: "The label's key."}
+                          operator:
+                            type: string
+                            enum: [In, NotIn, Exists, DoesNotExist]
+                            description: How the label is tested. NotIn also matches a Node without the label.
+                          values:
+                            type: array
+                            items: {type: string}
+                            description: The values for In and NotIn.
+                required:
+                  type: boolean
+                  description: >-
+                    Makes kubelet wait until this Unit is applied. Its Job, and units ordered after
+                    kubelet, are not waited for.
+                rollout:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  required: [maxParallel]
+                  description: Staggers an edit across the running nodes. Without it, all apply the edit at once.
+                  properties:
+                    maxParallel:
+                      type: integer
+                      format: int32
+                      minimum: 1
+                      description: >-
+                        How many nodes may try a new revision at a time. A node that fails or falls silent
+                        keeps its turn, so a bad edit reaches at most this many.
+                scope:
+                  type: string
+                  enum: [System, User]
+                  description: System (the default) is applied by root. User is applied only by `bootunit --user`.
+            status:
+              type: object
+              description: >-
+                A summary across all nodes. For each node, see `kubectl get unitreports` or
+                `bootunit status --cluster`.
+              properties:
+                execTimestamp:
+                  type: string
+                  format: date-time
+                  description: When a node last applied this Unit, to within a minute.
+                error:
+                  type: string
+                  description: The name of one node on which this Unit fails, and the cause.
