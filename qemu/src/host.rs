@@ -1,0 +1,127 @@
+//! What the lab needs of the machine that it runs on: root, cgroup v2 and Debian's programs.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::{Run, cache, files};
+
+/// A program, and the Debian package that has it. An absolute path stands for a data file.
+pub type Tool = (&'static str, &'static str);
+
+/// What every sandbox needs.
+pub const SANDBOX: &[Tool] = &[
+    ("unshare", "util-linux"),
+    ("nsenter", "util-linux"),
+    ("ip", "iproute2"),
+];
+/// What a control plane needs.
+pub const API: &[Tool] = &[("openssl", "openssl"), ("curl", "curl")];
+/// What building a root filesystem needs.
+pub const DEBIAN: &[Tool] = &[
+    ("mmdebstrap", "mmdebstrap"),
+    (crate::debian::KEYRING, "debian-archive-keyring"),
+];
+/// What a container needs.
+pub const CONTAINER: &[Tool] = &[("systemd-nspawn", "systemd-container")];
+/// What building and baking an ISO needs.
+pub const ISO: &[Tool] = &[
+    ("xorriso", "xorriso"),
+    ("cpio", "cpio"),
+    ("gzip", "gzip"),
+    ("lz4", "lz4"),
+];
+
+/// The bootunit binary under test: `BOOTUNIT_BIN`, or else the one built with the running test.
+pub fn binary() -> PathBuf {
+    let path = match env::var_os("BOOTUNIT_BIN") {
+        Some(path) => PathBuf::from(path),
+        None => {
+            let test = env::current_exe().expect("the running program has a path");
+            let profile = test.ancestors().nth(2).expect("cargo built it");
+            profile.join("bootunit")
+        }
+    };
+    path.canonicalize().unwrap_or_else(|e| {
+        let path = path.display();
+        panic!("no bootunit at {path} ({e}): run `cargo build`, or set BOOTUNIT_BIN")
+    })
+}
+
+/// Panics unless this is root.
+pub fn need_root() {
+    assert!(
+        nix::unistd::geteuid().is_root(),
+        "the lab needs root, for namespaces, cgroups and mounts: use `sudo -E env \"PATH=$PATH\" ...`"
+    );
+}
+
+/// Installs those of `tools` that are missing, or panics naming them.
+pub fn need(tools: &[Tool]) {
+    if missing(tools).is_empty() {
+        return;
+    }
+    let packages = missing(tools).join(" ");
+    assert!(
+        nix::unistd::geteuid().is_root() && which("apt-get").is_some(),
+        "the lab needs these Debian packages, and can install them only as root, with apt-get: {packages}"
+    );
+    let _lock = cache::lock("apt");
+    let packages = missing(tools);
+    if packages.is_empty() {
+        return;
+    }
+    eprintln!("lab: installing {}", packages.join(" "));
+    // One stale third-party source fails the update, and need not fail the install.
+    apt_get().arg("update").run();
+    let install = ["install", "--no-install-recommends"];
+    apt_get().args(install).args(packages).run().ok();
+}
+
+fn missing(tools: &[Tool]) -> Vec<&'static str> {
+    let absent = tools.iter().filter(|(name, _)| which(name).is_none());
+    let mut packages: Vec<_> = absent.map(|(_, package)| *package).collect();
+    packages.dedup();
+    packages
+}
+
+fn apt_get() -> Command {
+    let mut command = Command::new("apt-get");
+    command.args(["-qy", "-o", "DPkg::Lock::Timeout=600"]);
+    command.env("DEBIAN_FRONTEND", "noninteractive");
+    command
+}
+
+/// The directories of `PATH`, and root's own, which `su` leaves out.
+pub(crate) fn search_path() -> Vec<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let sbin = ["/usr/sbin", "/sbin"].map(PathBuf::from);
+    env::split_paths(&path).chain(sbin).collect()
+}
+
+/// Where a program is on `PATH`.
+pub fn which(name: &str) -> Option<PathBuf> {
+    let mut candidates = search_path().into_iter().map(|dir| dir.join(name));
+    candidates.find(|path| path.is_file())
+}
+
+/// Where the unified cgroup hierarchy is mounted.
+pub fn cgroup_root() -> PathBuf {
+    let mounts = files::read(Path::new("/proc/mounts"));
+    let found = mounts.lines().find_map(|line| {
+        let mut fields = line.split(' ').skip(1);
+        let (path, kind, options) = (fields.next()?, fields.next()?, fields.next()?);
+        (kind == "cgroup2" && options.starts_with("rw")).then(|| PathBuf::from(path))
+    });
+    found.expect("the lab needs a writable cgroup2 mount, to end what it starts")
+}
+
+/// Makes a panic print only its message, for programs that people run.
+pub fn plain_failures(program: &'static str) {
+    std::panic::set_hook(Box::new(move |panic| {
+        let payload = panic.payload();
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied());
+        eprintln!("{program}: {}", text.unwrap_or("failed"));
+    }));
+}

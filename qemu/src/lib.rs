@@ -1,0 +1,29 @@
+//! The lab: a real control plane, real systemd and real boots, for bootunit's tests and demo.
+//!
+//! It installs, starts and stops what it needs. Whatever goes wrong is a panic that names the
+//! cause, so a test that can't run fails.
+
+mod cache;
+mod container;
+mod control_plane;
+mod debian;
+mod files;
+pub mod host;
+mod kubectl;
+mod pki;
+mod process;
+mod programs;
+mod sandbox;
+mod shell;
+mod wait;
+
+pub use container::{Container, ContainerBuilder, Systemd};
+pub use control_plane::ControlPlane;
+pub use files::write;
+pub use host::binary;
+pub use pki::Certificate;
+pub use process::{Output, Process, Run, Signal};
+pub use programs::program;
+pub use sandbox::Sandbox;
+pub use shell::{Shell, quote};
+pub use wait::{wait_for, wait_for_some, wait_within};

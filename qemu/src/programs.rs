@@ -1,0 +1,94 @@
+//! Finds or fetches etcd and Kubernetes' programs.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use crate::{Run, cache, host};
+
+const KUBERNETES: &str = "1.34.3";
+const ETCD: &str = "3.6.5";
+
+/// The path of `etcd`, `kubectl`, `kubeadm`, `kubelet` or a `kube-*` server.
+///
+/// It comes from `KUBEBUILDER_ASSETS` or `PATH`, else from conda-forge if there is a
+/// `micromamba`, else from the official release.
+pub fn program(name: &str) -> PathBuf {
+    if let Some(path) = installed(name) {
+        path
+    } else if host::which("micromamba").is_some() {
+        conda_forge().join("bin").join(name)
+    } else {
+        release(name).join(name)
+    }
+}
+
+fn installed(name: &str) -> Option<PathBuf> {
+    // A kubectl on its own may be of any version, so one counts only beside its server.
+    let anchor = if name == "etcd" {
+        name
+    } else {
+        "kube-apiserver"
+    };
+    let assets = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
+    let dirs = assets.into_iter().chain(host::search_path());
+    dirs.filter(|dir| dir.join(anchor).is_file())
+        .map(|dir| dir.join(name))
+        .find(|path| path.is_file())
+}
+
+fn conda_forge() -> PathBuf {
+    let kubernetes = ["server", "node", "client"].map(|p| format!("kubernetes-{p}={KUBERNETES}"));
+    let packages = format!("etcd {}", kubernetes.join(" "));
+    cache::cached("kubernetes", &packages, |dir| {
+        // micromamba refuses a directory that it didn't make.
+        fs::remove_dir(dir).ok();
+        Command::new("micromamba")
+            .args(["create", "-yq", "--override-channels", "-c", "conda-forge"])
+            .arg("-p")
+            .arg(dir)
+            .args(packages.split(' '))
+            .run()
+            .ok();
+    })
+}
+
+fn release(name: &str) -> PathBuf {
+    host::need(host::API);
+    let arch = match env::consts::ARCH {
+        "aarch64" => "arm64",
+        _ => "amd64",
+    };
+    if name == "etcd" {
+        let base = format!("https://github.com/etcd-io/etcd/releases/download/v{ETCD}");
+        let archive = format!("etcd-v{ETCD}-linux-{arch}.tar.gz");
+        let url = format!("{base}/{archive}");
+        return cache::cached(name, &url, |dir| {
+            download(&url, &format!("{base}/SHA256SUMS"), &dir.join(&archive));
+            let unpack = ["--strip-components=1", "-xf", &archive];
+            Command::new("tar").args(unpack).current_dir(dir).run().ok();
+        });
+    }
+    let url = format!("https://dl.k8s.io/release/v{KUBERNETES}/bin/linux/{arch}/{name}");
+    cache::cached(name, &url, |dir| {
+        download(&url, &format!("{url}.sha256"), &dir.join(name));
+        Command::new("chmod")
+            .arg("+x")
+            .arg(dir.join(name))
+            .run()
+            .ok();
+    })
+}
+
+fn download(url: &str, checksums: &str, to: &Path) {
+    let curl = ["-fsSL", "--retry", "3"];
+    let published = Command::new("curl").args(curl).arg(checksums).run().ok();
+    let mut fetch = Command::new("curl");
+    fetch.args(curl).arg(url).arg("-o").arg(to).run().ok();
+    let line = Command::new("sha256sum").arg(to).run().ok();
+    let digest = &line[..64];
+    assert!(
+        published.split_whitespace().any(|word| word == digest),
+        "{url} has the SHA-256 {digest}, which {checksums} doesn't list"
+    );
+}
