@@ -1,1 +1,5 @@
-fn main() {}
+//! The `bootunit` program.
+
+fn main() -> std::process::ExitCode {
+    bootunit::run()
+}

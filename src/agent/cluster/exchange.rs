@@ -1,0 +1,81 @@
+//! What the pass and the cluster side tell each other.
+
+use crate::unit::{JobRef, Labels, Report, Scope};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// Who this node is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub name: String,
+    pub scope: Scope,
+    /// The user whom a `--user` instance runs as.
+    pub uid: u32,
+    pub boot_id: String,
+    /// What kubelet reports as `systemUUID` on this machine, if it can be read.
+    pub system_uuid: Option<String>,
+    /// The labels to select Units by while there is no Node: the cached ones, or the defaults.
+    pub fallback_labels: Labels,
+}
+
+/// What a pass asks of the cluster. Each one replaces the one before.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outcome {
+    /// For the `UnitReport` and `Unit.status`.
+    pub report: Report,
+    /// The Jobs that are to run in this boot, by Unit name. A Unit stays listed once its Job is complete.
+    pub jobs: BTreeMap<String, JobWish>,
+    /// Every selected Unit of the cluster that has a `rollout`, by name.
+    pub leases: BTreeMap<String, LeaseWish>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobWish {
+    /// Empty for a local Unit, whose copy has no owner.
+    pub unit_uid: String,
+    pub job: JobRef,
+    /// What [`Feedback`] last said in this boot, perhaps to another process. A Job that is
+    /// complete isn't run again, even if its copy has been deleted.
+    pub known: Option<JobState>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LeaseWish {
+    pub unit_uid: String,
+    pub generation: i64,
+    /// The desired revision. A Lease that was taken for an earlier one is free.
+    pub revision: String,
+    pub max_parallel: u32,
+    pub need: LeaseNeed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaseNeed {
+    /// The edit waits: take a Lease, or find the one that this node holds already.
+    Take,
+    /// The revision is on trial, or has failed: keep any Lease that this node holds.
+    Keep,
+    /// The revision is good: return any Lease that this node holds.
+    Return,
+}
+
+/// The cluster's answers to an [`Outcome`]. A Unit that isn't listed has no answer yet.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Feedback {
+    /// By Unit name, with the Job that the state speaks of.
+    pub jobs: BTreeMap<String, (JobRef, JobState)>,
+    /// By Unit name, the revision that this node holds a Lease for.
+    pub leases: BTreeMap<String, String>,
+    /// Why this node can't report, such as a name that another machine has.
+    pub error: Option<String>,
+}
+
+/// Kept in `/run` for the rest of the boot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum JobState {
+    /// The Unit is `Pending`, with this message.
+    Running(String),
+    Complete,
+    /// The Unit is `Failed`, with this message, until a retry completes.
+    Failed(String),
+}

@@ -1,0 +1,140 @@
+//! Arguments and output.
+
+mod check;
+#[cfg(target_os = "linux")]
+mod node;
+mod output;
+
+use crate::config::{Layer, Layout, Settings};
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use output::Format;
+use std::{io::Write, path::PathBuf, process::ExitCode};
+
+/// Applies a Kubernetes node's files and systemd units at boot, before kubelet
+#[derive(Parser)]
+#[command(name = "bootunit", version)]
+struct Arguments {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// The flags that may stand before or after the command.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Settings")]
+struct Global {
+    /// The config file [default: /etc/bootunit/config.yaml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Treat DIR as the node's /, and only lay files
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// Run rootless, against the user's own systemd and XDG directories
+    #[arg(long)]
+    user: bool,
+    #[command(flatten)]
+    settings: Layer,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    Node(node::Command),
+    /// Show this node's Units, or the cluster's by node
+    Status {
+        /// Show every node's report, from a workstation
+        #[arg(long)]
+        cluster: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Validate Unit files, offline
+    Check {
+        /// Files, directories, or - for standard input
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Marks an error as a wrong call or config, whose exit status is 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub struct Usage(pub anyhow::Error);
+
+/// Runs the command in this process's arguments, and returns its exit status.
+pub fn run() -> ExitCode {
+    let arguments = parse_arguments();
+    let level = env_logger::Env::new().filter_or("BOOTUNIT_LOG", "bootunit=info");
+    env_logger::Builder::from_env(level)
+        .format(|out, record| match record.level() {
+            log::Level::Error => writeln!(out, "error: {}", record.args()),
+            log::Level::Warn => writeln!(out, "warning: {}", record.args()),
+            _ => writeln!(out, "{}", record.args()),
+        })
+        .init();
+    match dispatch(arguments) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            log::error!("{error:#}");
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn command() -> clap::Command {
+    Arguments::command().mut_args(|flag| flag.global(true))
+}
+
+fn parse_arguments() -> Arguments {
+    clap::FromArgMatches::from_arg_matches(&command().get_matches())
+        .unwrap_or_else(|error| error.exit())
+}
+
+/// `Ok(false)` is a failure that has been reported already.
+fn dispatch(
+    Arguments {
+        global,
+        command: chosen,
+    }: Arguments,
+) -> Result<bool> {
+    match chosen {
+        #[cfg(target_os = "linux")]
+        Command::Node(command) => node::run(command, &global),
+        Command::Status { cluster: true, .. } => anyhow::bail!("status --cluster is not built yet"),
+        #[cfg(target_os = "linux")]
+        Command::Status { format, .. } => node::status(&global, format),
+        #[cfg(not(target_os = "linux"))]
+        Command::Status { .. } => {
+            Err(Usage(anyhow::anyhow!("this is no node; use `status --cluster`")).into())
+        }
+        Command::Check { paths } => check::run(&paths),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command(), "bootunit", &mut script);
+            output::print(&String::from_utf8_lossy(&script))?;
+            Ok(true)
+        }
+    }
+}
+
+impl Global {
+    fn layout(&self) -> Result<Layout, Usage> {
+        Layout::new(self.root.as_deref(), self.user).map_err(Usage)
+    }
+
+    /// The node's settings. A workstation's commands read only the flags.
+    fn node_settings(&self) -> Result<Settings, Usage> {
+        Settings::load(
+            self.layout()?,
+            self.config.as_deref(),
+            self.settings.clone(),
+        )
+        .map_err(Usage)
+    }
+}

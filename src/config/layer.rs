@@ -1,0 +1,192 @@
+//! One source of settings: a config file, the kernel command line, or the flags.
+
+use super::Layout;
+use crate::unit::{Labels, yaml};
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug, Default, Deserialize, clap::Args)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "settings, such as `server: ...`"
+)]
+pub struct Layer {
+    /// The API server, as https://HOST:PORT
+    #[arg(long, value_name = "URL")]
+    pub server: Option<String>,
+    /// A file that holds the bootstrap token
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// The cluster's CA certificate
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+    /// The CA's pin, as `kubeadm token create --print-join-command` prints it
+    #[arg(long, value_name = "sha256:HEX", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_many")]
+    pub ca_cert_hash: Vec<String>,
+    /// A kubeconfig to take the server and credentials from
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// This node's name [default: from kubelet's certificate, or the hostname]
+    #[arg(long, value_name = "NAME")]
+    pub node_name: Option<String>,
+    #[arg(skip)]
+    pub node_labels: Option<Labels>,
+    /// The longest that one pass may take [default: 10s]
+    #[arg(long, value_name = "TIME")]
+    #[serde(deserialize_with = "text_or_number")]
+    pub deadline: Option<String>,
+    /// Where the cache and the originals are kept [default: /var/lib/bootunit]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// An HTTP proxy to reach the API server through
+    #[arg(long, value_name = "URL")]
+    pub proxy: Option<String>,
+    /// Hold kubelet until there is a set of Units from the API or the cache
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub require_sync: Option<bool>,
+    #[arg(skip)]
+    #[serde(skip)]
+    pub disabled: Vec<String>,
+    #[arg(skip)]
+    #[serde(skip)]
+    pub off: bool,
+}
+
+/// Parses and checks a config file's content, leaving its paths as they are written.
+pub fn check(bytes: &[u8]) -> Result<Layer> {
+    let layer: Layer = match yaml::parse(bytes)? {
+        Value::Null => Layer::default(),
+        value if value.get("token").is_some() => {
+            bail!("token: put the token in a file, and name that as tokenFile")
+        }
+        value => yaml::typed(value, "")?,
+    };
+    layer.check_values()?;
+    Ok(layer)
+}
+
+impl Layer {
+    /// Reads a config file. Its absolute paths are the node's; the others start at its directory.
+    pub(super) fn read(file: &Path, layout: &Layout) -> Result<Self> {
+        let bytes =
+            std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+        let layer = check(&bytes).with_context(|| file.display().to_string())?;
+        Ok(layer.map_paths(|path| match file.parent() {
+            Some(dir) if path.is_relative() => dir.join(path),
+            _ => layout.inside(path),
+        }))
+    }
+
+    /// A mistake here is only logged: it can't be mended without a reboot, and must not cost this boot.
+    pub(super) fn from_kernel(line: &str, layout: &Layout) -> Self {
+        let mut merged = Self::default();
+        let mut quoted = false;
+        let words = line.split(|c: char| {
+            quoted ^= c == '"';
+            !quoted && c.is_whitespace()
+        });
+        for word in words.map(|word| word.replace('"', "")) {
+            let Some(setting) = word.strip_prefix("bootunit.") else {
+                continue;
+            };
+            let (key, value) = setting
+                .split_once('=')
+                .map_or((setting, None), |(k, v)| (k, Some(v)));
+            match Self::from_kernel_word(key, value) {
+                Ok(layer) => merged = merged.under(layer),
+                Err(error) => {
+                    log::warn!("ignoring bootunit.{key} on the kernel command line: {error:#}")
+                }
+            }
+        }
+        merged.map_paths(|path| layout.inside(path))
+    }
+
+    fn from_kernel_word(key: &str, value: Option<&str>) -> Result<Self> {
+        let text = || value.map(str::to_owned).context("it needs a value");
+        let list = || text().map(|text| text.split(',').map(str::to_owned).collect());
+        let switch = || match value {
+            None | Some("1" | "true" | "yes" | "on") => Ok(true),
+            Some("0" | "false" | "no" | "off") => Ok(false),
+            Some(_) => bail!("it takes 1 or 0"),
+        };
+        let mut layer = Self::default();
+        match key.replace(['-', '_'], "").to_ascii_lowercase().as_str() {
+            "server" => layer.server = Some(text()?),
+            "tokenfile" => layer.token_file = Some(text()?.into()),
+            "cafile" => layer.ca_file = Some(text()?.into()),
+            "cacerthash" => layer.ca_cert_hash = list()?,
+            "kubeconfig" => layer.kubeconfig = Some(text()?.into()),
+            "nodename" => layer.node_name = Some(text()?),
+            "deadline" => layer.deadline = Some(text()?),
+            "statedir" => layer.state_dir = Some(text()?.into()),
+            "proxy" => layer.proxy = Some(text()?),
+            "requiresync" => layer.require_sync = Some(switch()?),
+            "disable" => layer.disabled = list()?,
+            "off" => layer.off = switch()?,
+            "token" => bail!("every user can read it there; use tokenFile or a systemd credential"),
+            _ => bail!("there is no such setting"),
+        }
+        layer.check_values()?;
+        Ok(layer)
+    }
+
+    fn map_paths(mut self, map: impl Fn(&Path) -> PathBuf) -> Self {
+        let paths = [
+            &mut self.token_file,
+            &mut self.ca_file,
+            &mut self.kubeconfig,
+            &mut self.state_dir,
+        ];
+        for path in paths.into_iter().flatten() {
+            *path = map(path);
+        }
+        self
+    }
+
+    /// This layer with `top` laid over it. A CA and a pin are one setting: `top`'s replaces both.
+    pub(super) fn under(self, top: Self) -> Self {
+        let keeps_trust = top.ca_file.is_none() && top.ca_cert_hash.is_empty();
+        let (ca_file, ca_cert_hash) = if keeps_trust {
+            (self.ca_file, self.ca_cert_hash)
+        } else {
+            (top.ca_file, top.ca_cert_hash)
+        };
+        Self {
+            server: top.server.or(self.server),
+            token_file: top.token_file.or(self.token_file),
+            ca_file,
+            ca_cert_hash,
+            kubeconfig: top.kubeconfig.or(self.kubeconfig),
+            node_name: top.node_name.or(self.node_name),
+            node_labels: top.node_labels.or(self.node_labels),
+            deadline: top.deadline.or(self.deadline),
+            state_dir: top.state_dir.or(self.state_dir),
+            proxy: top.proxy.or(self.proxy),
+            require_sync: top.require_sync.or(self.require_sync),
+            disabled: [self.disabled, top.disabled].concat(),
+            off: self.off || top.off,
+        }
+    }
+}
+
+fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::Null => Ok(Vec::new()),
+        Value::String(one) => Ok(vec![one]),
+        many => serde_json::from_value(many).map_err(serde::de::Error::custom),
+    }
+}
+
+fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(match Value::deserialize(deserializer)? {
+        Value::Null => None,
+        Value::String(text) => Some(text),
+        other => Some(other.to_string()),
+    })
+}

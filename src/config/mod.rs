@@ -1,0 +1,165 @@
+//! A node's settings: merged from its files, the kernel command line and flags, and validated once.
+
+mod layer;
+mod layout;
+
+pub use layer::{Layer, check};
+pub use layout::Layout;
+
+use crate::unit::{Labels, Scope, check_object_name};
+use anyhow::{Context, Result, ensure};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+/// Every path in here is one that this process opens as it is: `--root` is already applied.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub layout: Layout,
+    /// `https://HOST[:PORT][/PATH]`, with no slash at the end.
+    pub server: Option<String>,
+    /// As set, or else the systemd credential `bootunit.token`, or else `token` beside the config.
+    pub token_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    /// Each is `sha256:` and 64 lower-case hex digits.
+    pub ca_cert_hashes: Vec<String>,
+    pub kubeconfig: Option<PathBuf>,
+    pub proxy: Option<String>,
+    pub node_name: Option<String>,
+    pub node_labels: Labels,
+    pub deadline: Duration,
+    pub state_dir: PathBuf,
+    pub require_sync: bool,
+    /// The Units named by `bootunit.disable=` on the kernel command line.
+    pub disabled: Vec<String>,
+    /// `bootunit.off` is on the kernel command line.
+    pub off: bool,
+    /// The main config file, whether or not it exists.
+    pub config_file: PathBuf,
+}
+
+impl Settings {
+    /// Merges, weakest first: the image's fragments, the config file, the kernel command line, `flags`.
+    pub fn load(layout: Layout, config: Option<&Path>, flags: Layer) -> Result<Self> {
+        let config_file =
+            config.map_or_else(|| layout.config_dir().join("config.yaml"), Path::to_owned);
+        let mut merged = Layer::default();
+        for fragment in layout.config_fragments() {
+            merged = merged.under(Layer::read(&fragment, &layout)?);
+        }
+        if config.is_some() || config_file.exists() {
+            merged = merged.under(Layer::read(&config_file, &layout)?);
+        }
+        if layout.scope == Scope::System {
+            let line = std::fs::read(layout.inside("/proc/cmdline")).unwrap_or_default();
+            merged = merged.under(Layer::from_kernel(&String::from_utf8_lossy(&line), &layout));
+        }
+        Self::validate(merged.under(flags), layout, config_file)
+    }
+
+    pub fn has_cluster(&self) -> bool {
+        self.server.is_some() || self.kubeconfig.is_some()
+    }
+
+    fn validate(layer: Layer, layout: Layout, config_file: PathBuf) -> Result<Self> {
+        layer.check_values()?;
+        let credential = std::env::var_os("CREDENTIALS_DIRECTORY")
+            .map(|dir| Path::new(&dir).join("bootunit.token"));
+        let mut usual_tokens = credential
+            .into_iter()
+            .chain([config_file.with_file_name("token")]);
+        let settings = Self {
+            server: layer.server.as_deref().map(parse_server).transpose()?,
+            token_file: layer
+                .token_file
+                .or_else(|| usual_tokens.find(|path| path.exists())),
+            ca_file: layer.ca_file,
+            ca_cert_hashes: layer
+                .ca_cert_hash
+                .iter()
+                .map(|pin| pin.to_ascii_lowercase())
+                .collect(),
+            kubeconfig: layer.kubeconfig,
+            proxy: layer.proxy,
+            node_name: layer.node_name,
+            node_labels: layer.node_labels.unwrap_or_default(),
+            deadline: layer
+                .deadline
+                .as_deref()
+                .map_or(Ok(Duration::from_secs(10)), parse_duration)?,
+            state_dir: layer
+                .state_dir
+                .unwrap_or_else(|| layout.default_state_dir()),
+            require_sync: layer.require_sync.unwrap_or_default(),
+            disabled: layer.disabled,
+            off: layer.off,
+            config_file,
+            layout,
+        };
+        let verifiable = settings.ca_file.is_some()
+            || !settings.ca_cert_hashes.is_empty()
+            || settings.kubeconfig.is_some();
+        ensure!(
+            settings.server.is_none() || verifiable,
+            "a server is set, but nothing to verify it by: set caFile (--ca-file) or caCertHash (--ca-cert-hash)"
+        );
+        Ok(settings)
+    }
+}
+
+impl Layer {
+    /// Checks each value by itself.
+    fn check_values(&self) -> Result<()> {
+        self.server.as_deref().map(parse_server).transpose()?;
+        self.deadline
+            .as_deref()
+            .map(parse_duration)
+            .transpose()
+            .context("deadline")?;
+        self.node_name
+            .as_deref()
+            .map(check_object_name)
+            .transpose()
+            .context("nodeName")?;
+        for pin in &self.ca_cert_hash {
+            let digits = pin.to_ascii_lowercase();
+            let digits = digits.strip_prefix("sha256:").unwrap_or_default();
+            ensure!(
+                digits.len() == 64 && digits.chars().all(|c| c.is_ascii_hexdigit()),
+                "caCertHash: expected sha256: and 64 hex digits, as kubeadm prints it, found {pin:?}"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Takes a URL, or `HOST:PORT` as `kubeadm join` has it.
+pub fn parse_server(server: &str) -> Result<String> {
+    let address = server
+        .strip_prefix("https://")
+        .unwrap_or(server)
+        .trim_end_matches('/');
+    ensure!(
+        !address.contains("://"),
+        "server: {server} must be an https:// address"
+    );
+    let url = format!("https://{address}");
+    let uri: Option<ureq::http::Uri> = url.parse().ok();
+    ensure!(
+        uri.is_some_and(|uri| uri.host().is_some_and(|host| !host.is_empty())),
+        "server: {server:?} is no address, such as https://HOST:6443"
+    );
+    Ok(url)
+}
+
+/// `10s`, `500ms`, `1h30m`, or a bare number of seconds.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    let span = text
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(text));
+    span.ok()
+        .filter(|span| !span.is_zero())
+        .with_context(|| format!("{text:?} is no span of time, such as 10s"))
+}

@@ -1,0 +1,16 @@
+//! bootunit applies a Kubernetes node's files and systemd units at boot, before kubelet.
+//!
+//! The command line is the interface; this library exports only its entry point.
+
+// Elsewhere only the workstation's commands are built, and they use a part of the shared modules.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
+#[cfg(target_os = "linux")]
+mod agent;
+mod cli;
+mod config;
+mod deadline;
+mod store;
+mod unit;
+
+pub use cli::run;

@@ -1,0 +1,164 @@
+//! Reads Units from files and directories.
+
+use crate::unit::{MAX_FILE_BYTES, Manifest, check_limits, is_unit_file_name, parse_file};
+use anyhow::{Context, Result, ensure};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    io::{ErrorKind, Read},
+    path::{Path, PathBuf},
+};
+
+pub struct LocalUnit {
+    pub manifest: Manifest,
+    pub file: PathBuf,
+    pub line: usize,
+}
+
+impl LocalUnit {
+    pub fn place(&self) -> String {
+        format!("{}: line {}", self.file.display(), self.line)
+    }
+}
+
+#[derive(Default)]
+pub struct Local {
+    /// By name. The one that was read later wins.
+    pub units: BTreeMap<String, LocalUnit>,
+    /// The files and directories that may hide a Unit, each with a message that starts with its path.
+    pub broken: Vec<(PathBuf, String)>,
+    /// What was skipped or overridden.
+    pub notes: Vec<String>,
+    bytes: u64,
+}
+
+impl Local {
+    /// Reads the Unit files in `dir`, which need not exist. `open` maps an entry to the file to read.
+    pub fn read_dir(&mut self, dir: &Path, open: &dyn Fn(&Path) -> PathBuf) {
+        let files = unit_files(dir).and_then(|files| {
+            // Sizes come first, so that too much is refused before any of it is in memory.
+            let sizes = files
+                .iter()
+                .filter_map(|file| fs::metadata(open(file)).ok())
+                .map(|meta| meta.len());
+            check_limits(
+                0,
+                self.bytes + sizes.filter(|size| *size <= MAX_FILE_BYTES).sum::<u64>(),
+            )?;
+            Ok(files)
+        });
+        let files = match files {
+            Ok(files) => files,
+            Err(error) => return self.refuse(dir, &format!("{error:#}")),
+        };
+        for file in files {
+            let opened = open(&file);
+            // Opening a FIFO would wait for its writer.
+            if fs::metadata(&opened).is_ok_and(|meta| !meta.is_file()) {
+                self.refuse(&file, "not a regular file");
+            } else {
+                self.take(&file, read_limited(&opened));
+            }
+        }
+    }
+
+    /// Reads what a user named: a file, a directory, or `-` for standard input.
+    pub fn read_argument(&mut self, path: &Path) {
+        if path == Path::new("-") {
+            self.take(
+                Path::new("standard input"),
+                read_all(std::io::stdin().lock(), 0),
+            );
+        } else if path.is_dir() {
+            self.read_dir(path, &Path::to_owned);
+        } else {
+            self.take(path, read_limited(path));
+        }
+    }
+
+    fn take(&mut self, file: &Path, content: Result<Vec<u8>>) {
+        let parsed = content.and_then(|bytes| {
+            let parsed = parse_file(&bytes)?;
+            check_limits(
+                self.units.len() + parsed.units.len(),
+                self.bytes + bytes.len() as u64,
+            )?;
+            self.bytes += bytes.len() as u64;
+            Ok(parsed)
+        });
+        let parsed = match parsed {
+            Ok(parsed) => parsed,
+            Err(error) => return self.refuse(file, &format!("{error:#}")),
+        };
+        parsed
+            .errors
+            .iter()
+            .for_each(|error| self.refuse(file, error));
+        self.notes.extend(
+            parsed
+                .notes
+                .iter()
+                .map(|note| format!("{}: {note}", file.display())),
+        );
+        let mut names = BTreeSet::new();
+        for (line, manifest) in parsed.units {
+            let name = manifest.name.clone();
+            let unit = LocalUnit {
+                manifest,
+                file: file.to_owned(),
+                line,
+            };
+            let place = unit.place();
+            let twice = !names.insert(name.clone());
+            if let Some(earlier) = self.units.insert(name.clone(), unit)
+                && (twice || earlier.file.parent() == file.parent())
+            {
+                self.notes.push(format!(
+                    "{place}: Unit {name} overrides the one at {}",
+                    earlier.place()
+                ));
+            }
+        }
+    }
+
+    fn refuse(&mut self, path: &Path, cause: &str) {
+        self.broken
+            .push((path.to_owned(), format!("{}: {cause}", path.display())));
+    }
+}
+
+/// The Unit files in `dir`, by name. A directory that doesn't exist has none.
+pub fn unit_files(dir: &Path) -> Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.context("cannot list it")?,
+    };
+    let mut files = Vec::new();
+    for entry in entries {
+        let entry = entry.context("cannot list it")?;
+        if is_unit_file_name(&entry.file_name().to_string_lossy()) {
+            files.push(entry.path());
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn read_limited(path: &Path) -> Result<Vec<u8>> {
+    let file = fs::File::open(path).context("cannot read it")?;
+    let size = file.metadata().context("cannot read it")?.len();
+    ensure!(
+        size <= MAX_FILE_BYTES,
+        "over the limit of 64 MiB for one Unit file"
+    );
+    read_all(file, size)
+}
+
+fn read_all(reader: impl Read, size: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(size as usize + 1);
+    reader
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .context("cannot read it")?;
+    Ok(bytes)
+}

@@ -1,0 +1,3 @@
+//! What is kept on disk: local Units, the cache, the ledger and the originals.
+
+pub mod local;

@@ -1,0 +1,73 @@
+//! File contents and their digests.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use std::{fmt, ops::Deref, sync::Arc};
+
+/// Shared bytes, base64 in JSON. They may be a Secret's, so `Debug` shows only their length.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Bytes(Arc<[u8]>);
+
+impl Bytes {
+    /// Decodes base64, which may be wrapped over several lines.
+    pub fn from_base64(text: &str) -> anyhow::Result<Self> {
+        let packed: String = text.split_ascii_whitespace().collect();
+        match STANDARD.decode(packed) {
+            Ok(bytes) => Ok(bytes.into()),
+            // The decoder's own message quotes the input.
+            Err(_) => anyhow::bail!("not valid base64"),
+        }
+    }
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(bytes.into())
+    }
+}
+
+impl From<&str> for Bytes {
+    fn from(text: &str) -> Self {
+        Self(text.as_bytes().into())
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "<{} bytes>", self.len())
+    }
+}
+
+impl Serialize for Bytes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&STANDARD.encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Bytes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_base64(&String::deserialize(deserializer)?).map_err(D::Error::custom)
+    }
+}
+
+/// The SHA-256 of `parts`, each after its length, as 64 hex digits.
+pub fn digest(parts: &[&[u8]]) -> String {
+    let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
+    for part in parts {
+        hash.update(&(part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    let hash = hash.finish();
+    let nibbles = hash.as_ref().iter().flat_map(|b| [b >> 4, b & 15]);
+    nibbles
+        .filter_map(|nibble| char::from_digit(nibble.into(), 16))
+        .collect()
+}

@@ -1,0 +1,217 @@
+//! One entry of a Unit's `files`.
+
+use super::{Bytes, HostPath, NAMESPACE, check_object_name};
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::fmt;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Written")]
+pub struct File {
+    pub path: HostPath,
+    pub source: Source,
+    pub strategy: Strategy,
+    pub mode: Option<u32>,
+    pub owner: Option<String>,
+    pub group: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    Content(Bytes),
+    Value(ValueRef),
+    Symlink(String),
+    Directory,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Strategy {
+    #[default]
+    Replace,
+    MergeJson,
+    Append,
+}
+
+/// A key of a Secret or a ConfigMap in `bootunit-system`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ValueRef {
+    pub kind: ValueKind,
+    pub name: String,
+    pub key: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ValueKind {
+    Secret,
+    ConfigMap,
+}
+
+impl ValueRef {
+    /// What the value is filed under, in a [`super::Snapshot`] and on disk.
+    pub fn id(&self) -> String {
+        format!("{:?}/{}/{}", self.kind, self.name, self.key)
+    }
+}
+
+impl fmt::Display for ValueRef {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { kind, name, key } = self;
+        write!(f, "key {key} of {kind:?} {NAMESPACE}/{name}")
+    }
+}
+
+impl File {
+    pub(super) fn plain(path: HostPath, source: Source) -> Self {
+        let strategy = Strategy::Replace;
+        Self {
+            path,
+            source,
+            strategy,
+            mode: None,
+            owner: None,
+            group: None,
+        }
+    }
+
+    pub fn is_secret(&self) -> bool {
+        matches!(&self.source, Source::Value(value) if value.kind == ValueKind::Secret)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "a file with a path"
+)]
+struct Written {
+    path: HostPath,
+    content: Option<String>,
+    content_base64: Option<Bytes>,
+    secret_key_ref: Option<KeyRef>,
+    config_map_key_ref: Option<KeyRef>,
+    symlink: Option<String>,
+    directory: Option<bool>,
+    strategy: Option<Strategy>,
+    mode: Option<Value>,
+    owner: Option<Value>,
+    group: Option<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a name and a key")]
+struct KeyRef {
+    name: String,
+    key: String,
+}
+
+impl TryFrom<Written> for File {
+    type Error = anyhow::Error;
+
+    fn try_from(file: Written) -> Result<Self> {
+        let refer = |kind| move |KeyRef { name, key }| Source::Value(ValueRef { kind, name, key });
+        let sources = [
+            file.content
+                .map(|text| Source::Content(text.into_bytes().into())),
+            file.content_base64.map(Source::Content),
+            file.secret_key_ref.map(refer(ValueKind::Secret)),
+            file.config_map_key_ref.map(refer(ValueKind::ConfigMap)),
+            file.symlink.map(Source::Symlink),
+            (file.directory == Some(true)).then_some(Source::Directory),
+        ];
+        let mut sources = sources.into_iter().flatten();
+        let (Some(source), None) = (sources.next(), sources.next()) else {
+            bail!(
+                "give exactly one of content, contentBase64, secretKeyRef, configMapKeyRef, \
+                 symlink and directory (an empty file is `content: \"\"`)"
+            );
+        };
+        let file = Self {
+            path: file.path,
+            source,
+            strategy: file.strategy.unwrap_or_default(),
+            mode: file.mode.as_ref().map(parse_mode).transpose()?,
+            owner: file.owner.map(|v| parse_account("owner", v)).transpose()?,
+            group: file.group.map(|v| parse_account("group", v)).transpose()?,
+        };
+        check_source(&file)?;
+        Ok(file)
+    }
+}
+
+fn check_source(file: &File) -> Result<()> {
+    let strategy = file.strategy;
+    match &file.source {
+        Source::Content(bytes) if strategy == Strategy::MergeJson => {
+            parse_json_object(bytes)
+                .context("content: MergeJson needs a JSON object")
+                .map_err(flatten)?;
+        }
+        Source::Content(_) => {}
+        Source::Value(value) => {
+            check_object_name(&value.name)?;
+            let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+            ensure!(
+                !value.key.is_empty() && value.key.chars().all(allowed),
+                "{:?} is no valid key of a {:?}",
+                value.key,
+                value.kind
+            );
+        }
+        Source::Symlink(_) | Source::Directory if strategy != Strategy::Replace => {
+            bail!("strategy {strategy:?} needs content, not a symlink or a directory")
+        }
+        Source::Symlink(target) => {
+            ensure!(file.mode.is_none(), "a symlink has no mode");
+            ensure!(
+                (1..4096).contains(&target.len()) && !target.contains('\0'),
+                "symlink: the target is no path"
+            );
+        }
+        Source::Directory => {}
+    }
+    Ok(())
+}
+
+/// serde keeps only an error's outermost message.
+fn flatten(error: anyhow::Error) -> anyhow::Error {
+    anyhow::anyhow!("{error:#}")
+}
+
+/// Parses a JSON object. The error gives a position and never quotes the input.
+pub fn parse_json_object(bytes: &[u8]) -> Result<serde_json::Map<String, Value>> {
+    match serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes))? {
+        Value::Object(object) => Ok(object),
+        _ => bail!("it is JSON, but no object"),
+    }
+}
+
+/// A string is octal. A number is the mode's value, as in Kubernetes, where YAML's `0644` is 420.
+fn parse_mode(mode: &Value) -> Result<u32> {
+    let parsed = match mode {
+        Value::String(text) if !text.starts_with('+') => {
+            let digits = text.strip_prefix("0o").unwrap_or(text);
+            u32::from_str_radix(digits, 8)
+                .ok()
+                .filter(|mode| *mode <= 0o7777)
+        }
+        number => number
+            .as_u64()
+            .filter(|mode| *mode <= 0o777)
+            .map(|mode| mode as u32),
+    };
+    parsed.with_context(|| {
+        format!("mode: {mode} is no file mode; write it in octal and in quotes, as \"0644\"")
+    })
+}
+
+fn parse_account(field: &str, account: Value) -> Result<String> {
+    match account {
+        Value::String(name) if !name.is_empty() && !name.contains([':', '\n']) => Ok(name),
+        Value::Number(id) if id.as_u64().is_some_and(|id| id < u32::MAX.into()) => {
+            Ok(id.to_string())
+        }
+        other => bail!("{field}: {other} is neither a name nor an id"),
+    }
+}

@@ -1,0 +1,120 @@
+//! A Unit as its source gave it, and as a revision that can be applied.
+
+use super::{Bytes, Labels, Scope, Selector, Spec, check_object_name, digest};
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
+use std::{collections::BTreeMap, sync::Arc};
+
+/// JSON text with sorted keys, so that equal specs are equal text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct RawSpec(Arc<RawValue>);
+
+impl PartialEq for RawSpec {
+    fn eq(&self, other: &Self) -> bool {
+        self.json() == other.json()
+    }
+}
+
+impl RawSpec {
+    pub fn json(&self) -> &str {
+        self.0.get()
+    }
+
+    pub fn parse(&self) -> Result<Spec> {
+        Spec::parse(self.json())
+    }
+
+    /// One field by itself, which may be sound in a spec that isn't.
+    fn field<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
+        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(self.json()).ok()?;
+        serde_json::from_str(fields.get(name)?.get()).ok()
+    }
+}
+
+/// A Unit whose spec isn't validated yet, so that a bad one fails alone. It leaves out the
+/// status and the `resourceVersion`: two are equal unless the Unit was edited.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub name: String,
+    pub uid: String,
+    pub generation: i64,
+    /// RFC 3339 in UTC, which sorts by time. Empty where a local file gives none.
+    pub created: String,
+    pub spec: RawSpec,
+}
+
+impl Manifest {
+    /// Takes a Unit object, from the API server or from a file.
+    pub fn from_object(mut object: Value) -> Result<Self> {
+        let spec = object
+            .get_mut("spec")
+            .map(Value::take)
+            .filter(|spec| !spec.is_null());
+        let mut spec = spec.unwrap_or_else(|| Value::Object(Default::default()));
+        spec.sort_all_objects();
+        let metadata = &object["metadata"];
+        let text = |key: &str| metadata[key].as_str().unwrap_or_default().to_owned();
+        let name = metadata["name"]
+            .as_str()
+            .context("metadata.name: is missing, or is no string")?;
+        check_object_name(name).context("metadata.name")?;
+        Ok(Self {
+            name: name.to_owned(),
+            uid: text("uid"),
+            generation: metadata["generation"].as_i64().unwrap_or_default(),
+            created: text("creationTimestamp"),
+            spec: RawSpec(serde_json::value::to_raw_value(&spec)?.into()),
+        })
+    }
+
+    /// Whether this Unit is meant for an agent of `scope` on a node with `labels`. A selector
+    /// that can't be read selects, so that the mistake is reported and removes nothing.
+    pub fn selects(&self, scope: Scope, labels: &Labels) -> bool {
+        let selector: Option<Selector> = self.spec.field("nodeLabelSelector");
+        let written: Option<Value> = self.spec.field::<Option<Value>>("scope").flatten();
+        let meant = written.map_or(Some(Scope::System), |v| serde_json::from_value(v).ok());
+        meant.is_none_or(|meant| meant == scope)
+            && selector.is_none_or(|s| s.validate().is_err() || s.matches(labels))
+    }
+
+    /// `spec.required`, which counts in an invalid spec too.
+    pub fn required(&self) -> bool {
+        self.spec.field("required").unwrap_or_default()
+    }
+
+    /// Validates the spec and looks up the values that it refers to.
+    pub fn resolve(&self, available: &BTreeMap<String, Bytes>) -> Result<(Revision, Spec)> {
+        let spec = self.spec.parse()?;
+        let mut values = BTreeMap::new();
+        for wanted in spec.value_refs() {
+            let value = available
+                .get(&wanted.id())
+                .with_context(|| format!("{wanted} is missing"))?;
+            values.insert(wanted.id(), value.clone());
+        }
+        let mut parts = vec![self.spec.json().as_bytes()];
+        parts.extend(values.values().map(|value| &**value));
+        let mut id = digest(&parts);
+        id.truncate(16);
+        Ok((
+            Revision {
+                id,
+                spec: self.spec.clone(),
+                values,
+            },
+            spec,
+        ))
+    }
+}
+
+/// A valid spec with the values that it refers to: all that is needed to apply it again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    /// A hash of the other two.
+    pub id: String,
+    pub spec: RawSpec,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub values: BTreeMap<String, Bytes>,
+}

@@ -1,0 +1,47 @@
+//! The Unit API: its types, parsing, validation and selectors. Nothing here touches the machine.
+
+mod bytes;
+mod file;
+mod manifest;
+mod name;
+mod parse;
+mod path;
+mod report;
+mod selector;
+mod snapshot;
+mod spec;
+mod tree;
+pub mod yaml;
+
+pub use bytes::{Bytes, digest};
+pub use file::{File, Source, Strategy, ValueKind, ValueRef, parse_json_object};
+pub use manifest::{Manifest, Revision};
+pub use name::{SysctlKey, UnitName, check_object_name};
+pub use parse::{is_unit_file_name, parse_file};
+pub use path::{HostPath, is_unit_directory};
+pub use report::{Origin, Phase, Report, UnitStatus};
+pub use selector::{Labels, Selector};
+pub use snapshot::Snapshot;
+pub use spec::{JobRef, OnChange, Scope, Spec, SystemdUnit};
+
+pub const API_VERSION: &str = "core.systemd.warmmetal.tech/v1";
+
+/// The only namespace whose Secrets and ConfigMaps a Unit can refer to.
+pub const NAMESPACE: &str = "bootunit-system";
+
+/// The drop-in by which a systemd unit, kubelet for one, waits for bootunit.
+pub const GATE_DROP_IN: &str = "10-bootunit.conf";
+
+pub const MAX_UNITS: usize = 10_000;
+pub const MAX_TOTAL_BYTES: u64 = 256 << 20;
+pub const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// Refuses a set of Units that is past the limits.
+pub fn check_limits(units: usize, bytes: u64) -> anyhow::Result<()> {
+    anyhow::ensure!(units <= MAX_UNITS, "over the limit of 10,000 Units");
+    anyhow::ensure!(
+        bytes <= MAX_TOTAL_BYTES,
+        "over the limit of 256 MiB for all Units"
+    );
+    Ok(())
+}

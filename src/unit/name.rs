@@ -1,0 +1,185 @@
+//! Names of systemd units, sysctls and Kubernetes objects.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+const UNIT_TYPES: [&str; 9] = [
+    "service",
+    "socket",
+    "timer",
+    "mount",
+    "automount",
+    "path",
+    "target",
+    "slice",
+    "swap",
+];
+
+/// A name that `systemctl` takes as it is: no glob, and nothing that it would complete.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct UnitName(String);
+
+impl TryFrom<String> for UnitName {
+    type Error = anyhow::Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        ensure!(
+            name.len() < 256,
+            "a systemd unit's name is at most 255 bytes long"
+        );
+        let (stem, suffix) = name.rsplit_once('.').unwrap_or_default();
+        ensure!(
+            UNIT_TYPES.contains(&suffix),
+            "{name:?} is no systemd unit's name: it must end in .{}",
+            UNIT_TYPES.join(", .")
+        );
+        let allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c);
+        ensure!(
+            !stem.is_empty() && !stem.starts_with('@') && stem.chars().all(allowed),
+            "{name:?} is no systemd unit's name: use letters, digits and :-_.\\@"
+        );
+        Ok(Self(name))
+    }
+}
+
+impl UnitName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_template(&self) -> bool {
+        let rest = self.0.split_once('@').map(|(_, rest)| rest);
+        rest.and_then(|rest| rest.rfind('.')) == Some(0)
+    }
+
+    /// `x@.service` for `x@a.service`.
+    pub fn template(&self) -> Option<Self> {
+        let (prefix, _) = self.0.split_once('@')?;
+        let (_, suffix) = self.0.rsplit_once('.')?;
+        (!self.is_template()).then(|| Self(format!("{prefix}@.{suffix}")))
+    }
+
+    /// What `systemctl` lists this unit by: for a template, a glob of its instances.
+    pub fn pattern(&self) -> String {
+        let literal = self.0.replace('\\', "\\\\");
+        if self.is_template() {
+            literal.replacen('@', "@*", 1)
+        } else {
+            literal
+        }
+    }
+}
+
+impl fmt::Display for UnitName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A sysctl, as its path under `/proc/sys`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SysctlKey(String);
+
+impl SysctlKey {
+    /// Reads a key as `sysctl.d` does: where the first separator is a dot, dots and slashes
+    /// trade places.
+    pub fn parse(key: &str) -> Result<Self> {
+        let dotted = key.chars().find(|c| "./".contains(*c)) == Some('.');
+        let swap = |c| match c {
+            '.' if dotted => '/',
+            '/' if dotted => '.',
+            c => c,
+        };
+        let path: String = key.chars().map(swap).collect();
+        let sound = |part: &str| {
+            !matches!(part, "" | "." | "..")
+                && part
+                    .chars()
+                    .all(|c| c.is_ascii_graphic() && !"*?[=".contains(c))
+        };
+        ensure!(
+            path.contains('/') && path.split('/').all(sound),
+            "{key:?} is no sysctl's name, such as net.ipv4.ip_forward"
+        );
+        Ok(Self(path))
+    }
+
+    pub fn path(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Checks a name as Kubernetes does: a DNS subdomain.
+pub fn check_object_name(name: &str) -> Result<()> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let label = |part: &str| {
+        part.starts_with(plain)
+            && part.ends_with(plain)
+            && part.chars().all(|c| plain(c) || c == '-')
+    };
+    ensure!(name.len() <= 253, "a name is at most 253 characters long");
+    ensure!(
+        name.split('.').all(label),
+        "{name:?} is no valid name: use lower-case letters, digits, `-` and `.`"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(text: &str) -> Result<UnitName> {
+        UnitName::try_from(text.to_owned())
+    }
+
+    #[test]
+    fn globs_and_partial_names_are_refused() {
+        for text in [
+            "docker",
+            "*.service",
+            "a b.service",
+            ".service",
+            "@a.service",
+            "a.conf",
+        ] {
+            assert!(name(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn instances_know_their_template() {
+        let template = name("a@.service").unwrap();
+        assert!(template.is_template());
+        assert_eq!(template.pattern(), "a@*.service");
+        assert_eq!(template.template(), None);
+        for instance in ["a@b.service", "a@.b.service", "a@b@.service"] {
+            assert_eq!(name(instance).unwrap().template().as_ref(), Some(&template));
+        }
+    }
+
+    #[test]
+    fn both_sysctl_spellings_name_one_file() {
+        for key in [
+            "net.ipv4.conf.eth0/103.rp_filter",
+            "net/ipv4/conf/eth0.103/rp_filter",
+        ] {
+            assert_eq!(
+                SysctlKey::parse(key).unwrap().path(),
+                "net/ipv4/conf/eth0.103/rp_filter"
+            );
+        }
+        for key in [
+            "net",
+            "net/../../etc/x",
+            "net.//.x",
+            "/net/x",
+            "net..x",
+            "net.*.x",
+        ] {
+            assert!(SysctlKey::parse(key).is_err(), "{key}");
+        }
+    }
+}

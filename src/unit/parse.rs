@@ -1,0 +1,104 @@
+//! Finds the Units in a file, as people save them.
+
+use super::{API_VERSION, MAX_FILE_BYTES, Manifest, check_limits, yaml};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+/// Messages are kept for this many documents of a file.
+const MAX_MESSAGES: usize = 20;
+
+#[derive(Debug, Default)]
+pub struct Parsed {
+    /// Each with the line at which its document begins. Their specs aren't validated yet.
+    pub units: Vec<(usize, Manifest)>,
+    /// Mistakes that may hide a Unit, each starting with its line.
+    pub errors: Vec<String>,
+    /// Objects of other kinds, which were skipped.
+    pub notes: Vec<String>,
+}
+
+/// Whether a directory's entry is a Unit file, as opposed to an editor's backup or a README.
+pub fn is_unit_file_name(name: &str) -> bool {
+    let extension = name
+        .rsplit_once('.')
+        .map(|(_, end)| end.to_ascii_lowercase());
+    !name.starts_with(['.', '#']) && matches!(extension.as_deref(), Some("yaml" | "yml" | "json"))
+}
+
+/// Fails only where the whole file is refused: for its encoding, or for a limit.
+pub fn parse_file(bytes: &[u8]) -> Result<Parsed> {
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE_BYTES,
+        "over the limit of 64 MiB for one Unit file"
+    );
+    let text = yaml::decode(bytes)?;
+    let mut parsed = Parsed::default();
+    for (line, document) in yaml::documents(&text) {
+        match document {
+            Ok(document) => parsed.take(document, line, "")?,
+            Err(error) => parsed.errors.push(format!("{error:#}")),
+        }
+        if parsed.errors.len() >= MAX_MESSAGES {
+            parsed.errors.push(format!(
+                "line {line}: too many mistakes; the rest was not read"
+            ));
+            break;
+        }
+    }
+    Ok(parsed)
+}
+
+impl Parsed {
+    fn take(&mut self, mut document: Value, line: usize, field: &str) -> Result<()> {
+        if matches!(document["kind"].as_str(), Some("List" | "UnitList"))
+            && let Some(items) = document.get_mut("items").filter(|items| items.is_array())
+        {
+            document = items.take();
+        }
+        if let Value::Array(items) = document {
+            for (index, item) in items.into_iter().enumerate() {
+                self.take(item, line, &format!("{field}items[{index}]: "))?;
+            }
+            return Ok(());
+        }
+        let (messages, message) = match other_kind(&document) {
+            Ok(Some(kind)) => (&mut self.notes, format!("skipped a {kind}")),
+            found => match found.and_then(|_| Manifest::from_object(document)) {
+                Ok(manifest) => {
+                    self.units.push((line, manifest));
+                    return check_limits(self.units.len(), 0);
+                }
+                Err(error) => (&mut self.errors, format!("{error:#}")),
+            },
+        };
+        if messages.len() < MAX_MESSAGES {
+            messages.push(format!("line {line}: {field}{message}"));
+        }
+        Ok(())
+    }
+}
+
+/// The kind of an object that is plainly no Unit. What may be a mistyped Unit is an error:
+/// skipping it would remove what it had laid.
+fn other_kind(document: &Value) -> Result<Option<String>> {
+    let object = document
+        .as_object()
+        .context("expected an object with apiVersion and kind")?;
+    let text = |key: &str| {
+        document[key]
+            .as_str()
+            .with_context(|| format!("{key}: is missing"))
+    };
+    match (text("apiVersion")?, text("kind")?) {
+        (API_VERSION, "Unit") => {}
+        (API_VERSION, kind) => bail!("kind: expected Unit, found {kind}"),
+        (version, "Unit") => bail!("apiVersion: expected {API_VERSION}, found {version}"),
+        (_, "List") => bail!("items: is missing, or is no list"),
+        (_, kind) => return Ok(Some(kind.to_owned())),
+    }
+    let known = ["apiVersion", "kind", "metadata", "spec", "status"];
+    match object.keys().find(|key| !known.contains(&key.as_str())) {
+        Some(key) => bail!("{key}: unknown field; should it be indented under spec?"),
+        None => Ok(None),
+    }
+}

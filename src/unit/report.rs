@@ -1,0 +1,72 @@
+//! What a node says of its Units: the JSON of `apply` and `status`.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub node: String,
+    pub source: Origin,
+    /// Why the API server was not used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_error: Option<String>,
+    /// When it last was, in RFC 3339.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub synced_at: Option<String>,
+    pub units: Vec<UnitStatus>,
+    /// Failures that belong to no Unit, such as a local file that can't be parsed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
+}
+
+impl Report {
+    pub fn failed(&self) -> bool {
+        !self.errors.is_empty() || self.units.iter().any(|unit| unit.phase.is_failure())
+    }
+}
+
+/// Where the set of Units came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Api,
+    Cache,
+    #[default]
+    Local,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnitStatus {
+    pub name: String,
+    pub phase: Phase,
+    #[serde(default)]
+    pub message: String,
+    /// The cluster's object that the phase speaks of. Empty for a local Unit.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    /// The generation that the phase speaks of. 0 for a local Unit.
+    #[serde(default)]
+    pub generation: i64,
+    /// The revision that the phase speaks of: the desired one, even while an earlier one is in
+    /// effect. Empty where the spec is invalid or a value is missing.
+    #[serde(default)]
+    pub revision: String,
+    /// Whether that revision is in effect and has proved good.
+    #[serde(default)]
+    pub good: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Phase {
+    Applied,
+    Pending,
+    Failed,
+    RolledBack,
+    Disabled,
+}
+
+impl Phase {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::RolledBack)
+    }
+}

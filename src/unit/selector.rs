@@ -1,0 +1,100 @@
+//! Label selectors, as the API server evaluates them.
+
+use super::check_object_name;
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// A `metav1.LabelSelector`. An empty one selects every node.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Selector {
+    match_labels: Option<Labels>,
+    match_expressions: Option<Vec<Expression>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Expression {
+    key: String,
+    operator: Operator,
+    values: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        let holds = |expression: &Expression| {
+            let value = labels.get(&expression.key);
+            let listed = expression.values.iter().flatten().any(|v| Some(v) == value);
+            match expression.operator {
+                Operator::In => listed,
+                Operator::NotIn => !listed,
+                Operator::Exists => value.is_some(),
+                Operator::DoesNotExist => value.is_none(),
+            }
+        };
+        let mut exact = self.match_labels.iter().flatten();
+        exact.all(|(key, value)| labels.get(key) == Some(value))
+            && self.match_expressions.iter().flatten().all(holds)
+    }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        for (key, value) in self.match_labels.iter().flatten() {
+            check_key(key)?;
+            check_value(value)?;
+        }
+        for Expression {
+            key,
+            operator,
+            values,
+        } in self.match_expressions.iter().flatten()
+        {
+            check_key(key)?;
+            let values = values.as_deref().unwrap_or_default();
+            values.iter().try_for_each(|value| check_value(value))?;
+            if matches!(operator, Operator::In | Operator::NotIn) {
+                ensure!(!values.is_empty(), "{key}: {operator:?} needs values");
+            } else {
+                ensure!(values.is_empty(), "{key}: {operator:?} takes no values");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_key(key: &str) -> Result<()> {
+    let (prefix, name) = key
+        .split_once('/')
+        .map_or((None, key), |(p, n)| (Some(p), n));
+    ensure!(
+        prefix.is_none_or(|prefix| check_object_name(prefix).is_ok()) && is_label_word(name),
+        "{key:?} is no valid label key"
+    );
+    Ok(())
+}
+
+fn check_value(value: &str) -> Result<()> {
+    ensure!(
+        value.is_empty() || is_label_word(value),
+        "{value:?} is no valid label value"
+    );
+    Ok(())
+}
+
+fn is_label_word(word: &str) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    word.len() <= 63
+        && word.starts_with(plain)
+        && word.ends_with(plain)
+        && word.chars().all(|c| plain(c) || "-_.".contains(c))
+}

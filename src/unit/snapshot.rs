@@ -1,0 +1,21 @@
+//! What a node takes from its cluster.
+
+use super::{Bytes, Labels, Manifest};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// A complete view of the cluster: whatever is absent from it is absent from the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    /// The `sha256:` pins of the CAs that verified the server, which identify the cluster.
+    pub ca_pins: Vec<String>,
+    /// The node that this view was taken for.
+    pub node: String,
+    /// The Node's labels; `None` while there is no such Node, or it is another machine's.
+    pub labels: Option<Labels>,
+    /// Every Unit, selected or not, by name.
+    pub units: Vec<Manifest>,
+    /// The values that this node's Units refer to, by [`super::ValueRef::id`].
+    pub values: BTreeMap<String, Bytes>,
+}

@@ -1,0 +1,279 @@
+//! A Unit's `spec`, parsed into types that can't be wrong.
+
+use super::{
+    File, HostPath, Selector, Source, Strategy, SysctlKey, UnitName, ValueRef, check_object_name,
+    is_unit_directory, yaml,
+};
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::{collections::BTreeMap, path::Path};
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub unit: Option<SystemdUnit>,
+    /// `unit.definition` and `unit.config` too.
+    pub files: Vec<File>,
+    pub restart: Vec<UnitName>,
+    pub kernel_modules: Vec<String>,
+    pub sysctl: BTreeMap<SysctlKey, String>,
+    pub job: Option<JobRef>,
+    pub selector: Selector,
+    pub required: bool,
+    /// `rollout.maxParallel`.
+    pub max_parallel: Option<u32>,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SystemdUnit {
+    pub name: UnitName,
+    /// Whether the Unit gives the definition, as opposed to using the host's.
+    pub defined: bool,
+    pub on_change: OnChange,
+    pub mask: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnChange {
+    #[default]
+    Restart,
+    Reload,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum Scope {
+    #[default]
+    System,
+    User,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct JobRef {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "a Unit's spec"
+)]
+struct Written {
+    unit: Option<WrittenUnit>,
+    job: Option<WrittenJob>,
+    files: Option<Vec<File>>,
+    restart: Option<Vec<UnitName>>,
+    kernel_modules: Option<Vec<String>>,
+    sysctl: Option<BTreeMap<String, Value>>,
+    node_label_selector: Option<Selector>,
+    required: Option<bool>,
+    rollout: Option<Rollout>,
+    scope: Option<Scope>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "a unit with a path"
+)]
+struct WrittenUnit {
+    path: Option<String>,
+    definition: Option<String>,
+    config: Option<BTreeMap<HostPath, String>>,
+    on_change: Option<OnChange>,
+    mask: Option<bool>,
+}
+
+/// An `ObjectReference`, as kube-systemd has it; only the kind, namespace and name matter.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a Job's namespace and name")]
+struct WrittenJob {
+    kind: Option<String>,
+    namespace: Option<String>,
+    name: Option<String>,
+    #[serde(rename = "apiVersion")]
+    _api_version: Option<String>,
+    #[serde(rename = "uid")]
+    _uid: Option<String>,
+    #[serde(rename = "resourceVersion")]
+    _resource_version: Option<String>,
+    #[serde(rename = "fieldPath")]
+    _field_path: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "maxParallel"
+)]
+struct Rollout {
+    max_parallel: u32,
+}
+
+impl Spec {
+    /// Parses and validates a spec. An error names the field.
+    pub fn parse(json: &str) -> Result<Self> {
+        let written: Written = yaml::typed(serde_json::from_str(json)?, "spec")?;
+        let scope = written.scope.unwrap_or_default();
+        let (unit, mut files) = parse_unit(written.unit.unwrap_or_default(), scope)?;
+        files.extend(written.files.unwrap_or_default());
+        let spec = Self {
+            unit,
+            files,
+            restart: written.restart.unwrap_or_default(),
+            kernel_modules: written.kernel_modules.unwrap_or_default(),
+            sysctl: parse_sysctl(written.sysctl.unwrap_or_default()).context("spec.sysctl")?,
+            job: parse_job(written.job.unwrap_or_default()).context("spec.job")?,
+            selector: written.node_label_selector.unwrap_or_default(),
+            required: written.required.unwrap_or_default(),
+            max_parallel: written.rollout.map(|rollout| rollout.max_parallel),
+            scope,
+        };
+        spec.validate()?;
+        Ok(spec)
+    }
+
+    /// The Secret and ConfigMap keys that the files come from.
+    pub fn value_refs(&self) -> impl Iterator<Item = &ValueRef> {
+        self.files.iter().filter_map(|file| match &file.source {
+            Source::Value(value) => Some(value),
+            _ => None,
+        })
+    }
+
+    /// What is allowed, but probably not meant.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.files.iter().filter_map(|file| {
+            let Source::Content(bytes) = &file.source else {
+                return None;
+            };
+            let first = bytes.split(|byte| *byte == b'\n').next()?;
+            (first.starts_with(b"#!") && first.ends_with(b"\r")).then(|| {
+                let path = file.path.display();
+                format!(
+                    "{path}: its #! line ends in CRLF, so the script won't run; save it with LF"
+                )
+            })
+        })
+    }
+
+    fn validate(&self) -> Result<()> {
+        let kernel = !self.kernel_modules.is_empty() || !self.sysctl.is_empty();
+        ensure!(
+            kernel || self.unit.is_some() || self.job.is_some() || !self.files.is_empty(),
+            "spec: a Unit needs at least one of unit, files, kernelModules, sysctl and job"
+        );
+        ensure!(
+            self.scope == Scope::System || !kernel,
+            "spec.scope: kernelModules and sysctl need scope System"
+        );
+        ensure!(
+            self.max_parallel != Some(0),
+            "spec.rollout.maxParallel: must be at least 1"
+        );
+        for module in &self.kernel_modules {
+            ensure!(
+                module.starts_with(|c: char| c.is_ascii_alphanumeric())
+                    && module
+                        .chars()
+                        .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)),
+                "spec.kernelModules: {module:?} is no module's name"
+            );
+        }
+        let mut seen = BTreeMap::new();
+        for File { path, strategy, .. } in &self.files {
+            let earlier = seen.insert(path, *strategy);
+            ensure!(
+                earlier.is_none_or(|earlier| earlier == *strategy && earlier != Strategy::Replace),
+                "spec.files: {} is given twice",
+                path.display()
+            );
+        }
+        self.selector.validate().context("spec.nodeLabelSelector")
+    }
+}
+
+fn parse_unit(unit: WrittenUnit, scope: Scope) -> Result<(Option<SystemdUnit>, Vec<File>)> {
+    let content = |path, text: String| File::plain(path, Source::Content(text.into_bytes().into()));
+    let config = unit.config.into_iter().flatten();
+    let mut files: Vec<_> = config.map(|(path, text)| content(path, text)).collect();
+    let definition = unit.definition.filter(|text| !text.is_empty());
+    let mask = unit.mask.unwrap_or_default();
+    // kube-systemd's controller writes `unit: {}` into the Units that have only a Job.
+    let Some(path) = unit.path.filter(|path| !path.is_empty()) else {
+        let empty = files.is_empty() && definition.is_none() && !mask && unit.on_change.is_none();
+        ensure!(
+            empty,
+            "spec.unit.path: is missing; it names the systemd unit"
+        );
+        return Ok((None, files));
+    };
+    let (path, name) = parse_unit_path(path, scope).context("spec.unit.path")?;
+    let defined = definition.is_some();
+    ensure!(
+        !(mask && defined),
+        "spec.unit: a masked unit can't have a definition"
+    );
+    files.extend(definition.map(|text| content(path, text)));
+    let on_change = unit.on_change.unwrap_or_default();
+    Ok((
+        Some(SystemdUnit {
+            name,
+            defined,
+            on_change,
+            mask,
+        }),
+        files,
+    ))
+}
+
+fn parse_unit_path(path: String, scope: Scope) -> Result<(HostPath, UnitName)> {
+    let path = HostPath::try_from(path)?;
+    let dir = path.parent().unwrap_or(Path::new("/"));
+    let example = match scope {
+        Scope::System => "/etc/systemd/system",
+        Scope::User => "~/.config/systemd/user, written out",
+    };
+    ensure!(
+        is_unit_directory(dir) && dir.ends_with("user") == (scope == Scope::User),
+        "{} is not a unit directory of systemd for scope {scope:?}, such as {example}",
+        dir.display()
+    );
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = UnitName::try_from(name.into_owned())?;
+    Ok((path, name))
+}
+
+fn parse_job(job: WrittenJob) -> Result<Option<JobRef>> {
+    let [kind, namespace, name] =
+        [job.kind, job.namespace, job.name].map(|field| field.filter(|text| !text.is_empty()));
+    let Some(name) = name else {
+        ensure!(kind.is_none() && namespace.is_none(), "name is missing");
+        return Ok(None);
+    };
+    ensure!(kind.is_none_or(|kind| kind == "Job"), "kind must be Job");
+    let namespace = namespace.unwrap_or_else(|| "default".to_owned());
+    check_object_name(&name)?;
+    check_object_name(&namespace)?;
+    Ok(Some(JobRef { namespace, name }))
+}
+
+fn parse_sysctl(written: BTreeMap<String, Value>) -> Result<BTreeMap<SysctlKey, String>> {
+    let mut sysctl = BTreeMap::new();
+    for (key, value) in written {
+        let value = match value {
+            Value::String(text) => text,
+            Value::Number(number) => number.to_string(),
+            other => bail!("{key}: {other} is neither a string nor a number"),
+        };
+        let earlier = sysctl.insert(SysctlKey::parse(&key)?, value);
+        ensure!(earlier.is_none(), "{key} is given twice");
+    }
+    Ok(sysctl)
+}

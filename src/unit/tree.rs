@@ -1,0 +1,178 @@
+//! Builds values from the YAML parser's events, and stops before they outgrow their budget.
+
+use anyhow::{Context, Result, bail, ensure};
+use saphyr_parser::{Event, ScalarStyle};
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+
+const MAX_DEPTH: usize = 64;
+
+/// What a document's tree may take in memory beyond its own text, with rough costs of its parts.
+pub const BUDGET: usize = 56 << 20;
+pub const SCALAR_COST: usize = 100;
+pub const COLLECTION_COST: usize = 400;
+
+pub const TOO_BIG: &str = "over the limit of values in one document";
+
+/// A value with what it would cost to copy, and how deep it goes.
+#[derive(Clone)]
+struct Node {
+    value: Value,
+    cost: usize,
+    height: usize,
+}
+
+/// A sequence or mapping that is still being read.
+struct Open {
+    node: Node,
+    anchor: usize,
+    key: Option<String>,
+    /// The values of `<<`, which fill in the keys that the mapping itself leaves out.
+    merged: Vec<Value>,
+}
+
+impl Open {
+    fn close(mut self) -> Result<(Node, usize)> {
+        for defaults in self.merged {
+            let (Value::Object(map), Value::Object(defaults)) = (&mut self.node.value, defaults)
+            else {
+                bail!("`<<` takes only mappings");
+            };
+            for (key, value) in defaults {
+                map.entry(key).or_insert(value);
+            }
+        }
+        Ok((self.node, self.anchor))
+    }
+}
+
+#[derive(Default)]
+pub struct Tree {
+    open: Vec<Open>,
+    anchors: BTreeMap<usize, Node>,
+    spent: usize,
+    pub documents: Vec<Value>,
+}
+
+impl Tree {
+    pub fn take(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                self.spend(SCALAR_COST, TOO_BIG)?;
+                let is_key = self
+                    .open
+                    .last()
+                    .is_some_and(|o| o.node.value.is_object() && o.key.is_none());
+                let literal =
+                    is_key || style != ScalarStyle::Plain || tag.is_some_and(|t| t.suffix == "str");
+                let cost = SCALAR_COST + text.len();
+                let value = if literal { None } else { plain_scalar(&text) };
+                let value = value.unwrap_or_else(|| Value::String(text.into_owned()));
+                self.add(
+                    Node {
+                        value,
+                        cost,
+                        height: 0,
+                    },
+                    anchor,
+                )
+            }
+            Event::Alias(anchor) => {
+                let cost = self.anchors.get(&anchor).map_or(0, |node| node.cost);
+                self.spend(cost, "aliases expand past the limit")?;
+                let node = self
+                    .anchors
+                    .get(&anchor)
+                    .context("an alias of what holds it")?;
+                self.add(node.clone(), 0)
+            }
+            Event::SequenceStart(anchor, _) => self.begin(Value::Array(Vec::new()), anchor),
+            Event::MappingStart(anchor, _) => self.begin(Value::Object(Map::new()), anchor),
+            Event::SequenceEnd | Event::MappingEnd => match self.open.pop() {
+                Some(open) => open
+                    .close()
+                    .and_then(|(node, anchor)| self.add(node, anchor)),
+                None => Ok(()),
+            },
+            _ => Ok(()),
+        }
+    }
+
+    fn spend(&mut self, cost: usize, refusal: &str) -> Result<()> {
+        self.spent += cost;
+        ensure!(self.spent <= BUDGET, "{refusal}");
+        Ok(())
+    }
+
+    fn check_depth(&self, height: usize) -> Result<()> {
+        ensure!(
+            self.open.len() + height <= MAX_DEPTH,
+            "nested past the limit of {MAX_DEPTH} levels"
+        );
+        Ok(())
+    }
+
+    fn begin(&mut self, value: Value, anchor: usize) -> Result<()> {
+        self.check_depth(1)?;
+        let node = Node {
+            value,
+            cost: COLLECTION_COST,
+            height: 1,
+        };
+        self.open.push(Open {
+            node,
+            anchor,
+            key: None,
+            merged: Vec::new(),
+        });
+        self.spend(COLLECTION_COST, TOO_BIG)
+    }
+
+    fn add(&mut self, node: Node, anchor: usize) -> Result<()> {
+        self.check_depth(node.height)?;
+        if anchor != 0 {
+            self.spend(node.cost, "aliases expand past the limit")?;
+            self.anchors.insert(anchor, node.clone());
+        }
+        let Some(parent) = self.open.last_mut() else {
+            self.documents.push(node.value);
+            return Ok(());
+        };
+        parent.node.cost += node.cost;
+        parent.node.height = parent.node.height.max(node.height + 1);
+        match (&mut parent.node.value, parent.key.take(), node.value) {
+            (Value::Array(items), _, value) => items.push(value),
+            (_, Some(key), Value::Array(maps)) if key == "<<" => parent.merged.extend(maps),
+            (_, Some(key), value) if key == "<<" => parent.merged.push(value),
+            (Value::Object(map), Some(key), value) => {
+                ensure!(!map.contains_key(&key), "the key {key:?} is given twice");
+                map.insert(key, value);
+            }
+            (_, _, Value::String(key)) => parent.key = Some(key),
+            _ => bail!("a key must be a string; is a {{{{ template }}}} left unfilled?"),
+        }
+        Ok(())
+    }
+}
+
+/// What an unquoted scalar is in YAML 1.1, if it is no string. No field takes a fraction, so
+/// those stay as written.
+fn plain_scalar(text: &str) -> Option<Value> {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => return Some(Value::Null),
+        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => {
+            return Some(true.into());
+        }
+        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
+            return Some(false.into());
+        }
+        _ => {}
+    }
+    let (digits, radix) = match text.as_bytes() {
+        [b'0', b'x', ..] => (text.get(2..)?, 16),
+        [b'0', b'o', ..] => (text.get(2..)?, 8),
+        [b'0', _, ..] => (text, 8),
+        _ => (text, 10),
+    };
+    i64::from_str_radix(digits, radix).ok().map(Value::from)
+}

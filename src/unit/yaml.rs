@@ -1,0 +1,164 @@
+//! YAML and JSON text to values, read as Kubernetes reads them and within a memory budget.
+
+use super::tree::{BUDGET, COLLECTION_COST, SCALAR_COST, TOO_BIG, Tree};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use saphyr_parser::Parser;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::{borrow::Cow, cell::Cell};
+
+/// The scanner queues every token of a `[...]` or `{...}` that might turn out to be a key.
+const MAX_QUEUED: usize = 100_000;
+
+/// Decodes UTF-8 or UTF-16, with or without a byte-order mark.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+        text.ok()
+            .filter(|_| odd.is_empty())
+            .map(Cow::Owned)
+            .context("not valid UTF-16")
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
+            str::from_utf8(rest).map(Cow::Borrowed).map_err(|e| {
+                let lines = rest.iter().take(e.valid_up_to()).filter(|b| **b == b'\n');
+                anyhow!(
+                    "line {}: not valid UTF-8; save the file as UTF-8",
+                    lines.count() + 1
+                )
+            })
+        }
+    }
+}
+
+/// Parses a file that holds one document. An empty one is `null`.
+pub fn parse(bytes: &[u8]) -> Result<Value> {
+    let text = decode(bytes)?;
+    let mut documents = documents(&text);
+    let first = documents
+        .next()
+        .map_or(Ok(Value::Null), |(_, value)| value)?;
+    if let Some((line, _)) = documents.next() {
+        bail!("line {line}: a second document, where one is expected");
+    }
+    Ok(first)
+}
+
+/// Turns a value into `T`. An error names the field, under `root` if that isn't empty.
+pub fn typed<T: DeserializeOwned>(value: Value, root: &str) -> Result<T> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let place = format!("{root}.{}", error.path());
+        match place.trim_matches('.') {
+            "" => anyhow!("{}", error.inner()),
+            place => anyhow!("{place}: {}", error.inner()),
+        }
+    })
+}
+
+/// Each document that isn't empty, with its first line. A mistake costs only its own document.
+pub fn documents(text: &str) -> impl Iterator<Item = (usize, Result<Value>)> {
+    let mut rest = text;
+    let mut next_line = 1;
+    let chunks = std::iter::from_fn(move || {
+        let (chunk, after) = rest.split_at(chunk_length(rest));
+        let line = next_line;
+        next_line += chunk.bytes().filter(|byte| *byte == b'\n').count();
+        rest = after;
+        (!chunk.is_empty()).then_some((line, chunk))
+    });
+    chunks.flat_map(|(line, chunk)| {
+        let values = match parse_chunk(chunk, line) {
+            Ok(values) => values
+                .into_iter()
+                .filter(|v| !v.is_null())
+                .map(Ok)
+                .collect(),
+            Err(error) => vec![Err(error)],
+        };
+        values.into_iter().map(move |value| (line, value))
+    })
+}
+
+/// The length up to the next `---`, which at the start of a line always ends a document.
+fn chunk_length(text: &str) -> usize {
+    let only_directives = |before: &str| {
+        before.starts_with('%') && before.lines().all(|line| line.starts_with(['%', '#']))
+    };
+    let marks = text
+        .match_indices("\n---")
+        .map(|(at, _)| text.split_at(at + 1));
+    marks
+        .filter(|(_, mark)| mark.chars().nth(3).is_none_or(|c| c.is_ascii_whitespace()))
+        .find(|(before, _)| !only_directives(before))
+        .map_or(text.len(), |(before, _)| before.len())
+}
+
+fn parse_chunk(text: &str, line: usize) -> Result<Vec<Value>> {
+    // The scanner takes a NUL for the end, and a file that a crash padded would lose Units.
+    if let Some((before, _)) = text.split_once('\0') {
+        bail!("line {}: a NUL byte", line + before.matches('\n').count());
+    }
+    let text = text.trim_start_matches('\u{feff}');
+    if !text.trim_start().starts_with(['{', '[']) {
+        return parse_yaml(text, line);
+    }
+    ensure!(json_cost(text) <= BUDGET, "line {line}: {TOO_BIG}");
+    let values: Result<_, _> = serde_json::Deserializer::from_str(text)
+        .into_iter()
+        .collect();
+    values.or_else(|_| parse_yaml(text, line))
+}
+
+fn json_cost(text: &str) -> usize {
+    let (mut cost, mut quoted, mut escaped) = (0, false, false);
+    for byte in text.bytes() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => {
+                quoted = !quoted;
+                cost += SCALAR_COST / 4;
+            }
+            _ if quoted => {}
+            b'{' | b'[' => cost += COLLECTION_COST,
+            b',' => cost += SCALAR_COST,
+            _ => {}
+        }
+        if cost > BUDGET {
+            break;
+        }
+    }
+    cost
+}
+
+fn parse_yaml(text: &str, first_line: usize) -> Result<Vec<Value>> {
+    let (read_to, queued, cut) = (Cell::new(0), Cell::new(0), Cell::new(false));
+    let chars = text.chars().take_while(|c| {
+        queued.set(queued.get() + usize::from(",[{".contains(*c)));
+        if queued.get() == MAX_QUEUED {
+            queued.set(MAX_QUEUED + 1);
+            let mut ahead = text.chars().skip(read_to.get());
+            let next = ahead.find(|c| !c.is_whitespace() && !":-".contains(*c));
+            cut.set(!matches!(next, Some('|' | '>' | '"' | '\'')));
+        }
+        !cut.get()
+    });
+    let mut parser = Parser::new_from_iter(chars);
+    let mut tree = Tree::default();
+    while let Some(next) = parser.next_event() {
+        ensure!(!cut.get(), "line {first_line}: {TOO_BIG}");
+        let place = |line: usize| format!("line {}", (first_line + line).saturating_sub(1));
+        let (event, span) =
+            next.map_err(|e| anyhow!("{}: {}", place(e.marker().line()), e.info()))?;
+        read_to.set(span.end.index());
+        queued.set(0);
+        tree.take(event).with_context(|| place(span.start.line()))?;
+    }
+    Ok(tree.documents)
+}
