@@ -10,6 +10,7 @@ mod agent;
 mod cli;
 mod config;
 mod deadline;
+mod kube;
 mod store;
 mod unit;
 

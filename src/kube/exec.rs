@@ -1,0 +1,137 @@
+//! Runs a kubeconfig's `exec` plugin, which prints a token or a certificate.
+
+use std::io::IsTerminal;
+use std::process::{Command, Stdio};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::credential::Credential;
+use super::kubeconfig::Entry;
+use super::session::Server;
+use super::trust::Authority;
+use super::{Error, Result};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Plugin {
+    api_version: String,
+    command: String,
+    args: Option<Vec<String>>,
+    env: Option<Vec<Variable>>,
+    install_hint: Option<String>,
+    interactive_mode: Option<String>,
+    provide_cluster_info: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Variable {
+    name: String,
+    value: String,
+}
+
+/// The plugin may ask its user to log in, so no deadline applies.
+pub(super) fn run(
+    exec: &Value,
+    user: &Entry,
+    cluster: &Entry,
+    server: &Server,
+    authority: &Authority,
+) -> Result<Credential> {
+    let plugin = Plugin::deserialize(exec)
+        .map_err(|why| user.mistake(&format!("exec is malformed: {why}")))?;
+    let name = format!("the exec plugin `{}`", plugin.command);
+    let interactive =
+        plugin.interactive_mode.as_deref() != Some("Never") && std::io::stdin().is_terminal();
+    if !interactive && plugin.interactive_mode.as_deref() == Some("Always") {
+        return Err(Error::config(format!(
+            "{name} needs a terminal on standard input"
+        )));
+    }
+    let about_cluster = plugin
+        .provide_cluster_info
+        .unwrap_or_default()
+        .then(|| describe(cluster, server, authority));
+    let request = json!({
+        "apiVersion": plugin.api_version,
+        "kind": "ExecCredential",
+        "spec": {"interactive": interactive, "cluster": about_cluster},
+    });
+    let program = if plugin.command.contains('/') {
+        user.path(&plugin.command)
+    } else {
+        plugin.command.into()
+    };
+    let output = Command::new(program)
+        .args(plugin.args.unwrap_or_default())
+        .envs(
+            plugin
+                .env
+                .into_iter()
+                .flatten()
+                .map(|variable| (variable.name, variable.value)),
+        )
+        .env("KUBERNETES_EXEC_INFO", request.to_string())
+        .stdin(if interactive {
+            Stdio::inherit()
+        } else {
+            Stdio::null()
+        })
+        .stderr(Stdio::inherit())
+        .output()
+        .map_err(|why| {
+            let hint = plugin
+                .install_hint
+                .map(|hint| format!("\n{hint}"))
+                .unwrap_or_default();
+            Error::config(format!("cannot run {name}: {why}{hint}"))
+        })?;
+    if !output.status.success() {
+        return Err(Error::config(format!("{name} failed: {}", output.status)));
+    }
+
+    let reply: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    let field = |key: &str| {
+        reply
+            .get("status")?
+            .get(key)?
+            .as_str()
+            .filter(|text| !text.is_empty())
+    };
+    let mut credential = Credential::new(format!("the credential from {name}"), "log in again");
+    if let (Some(certificate), Some(key)) = (field("clientCertificateData"), field("clientKeyData"))
+    {
+        credential = credential.with_certificate(certificate.as_bytes(), key.as_bytes())?;
+    }
+    if let Some(token) = field("token") {
+        credential = credential.with_token(token)?;
+    }
+    if credential.is_empty() {
+        return Err(Error::config(format!(
+            "{name} printed no ExecCredential with a token or a certificate"
+        )));
+    }
+    Ok(credential)
+}
+
+fn describe(cluster: &Entry, server: &Server, authority: &Authority) -> Value {
+    let mut extensions = cluster
+        .fields
+        .get("extensions")
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten();
+    let own = extensions.find(|it| {
+        it.get("name")
+            .is_some_and(|name| name == "client.authentication.k8s.io/exec")
+    });
+    json!({
+        "server": server.url,
+        "tls-server-name": cluster.text("tls-server-name"),
+        "proxy-url": cluster.text("proxy-url"),
+        "certificate-authority-data": BASE64_STANDARD.encode(authority.to_pem()),
+        "config": own.and_then(|it| it.get("extension")),
+    })
+}

@@ -1,0 +1,29 @@
+//! The Kubernetes API client: TLS, credentials, list, watch and the few writes that bootunit makes.
+//!
+//! Every call ends by its [`Deadline`](crate::deadline::Deadline), and every [`Error`] names its cause.
+
+mod client;
+mod credential;
+mod discovery;
+mod error;
+mod exec;
+mod kubeconfig;
+mod list;
+mod meta;
+mod node;
+pub mod paths;
+pub mod report;
+mod session;
+mod tls;
+mod token;
+mod trust;
+mod watch;
+mod workstation;
+
+pub use client::Client;
+pub use error::{Error, Kind, Result};
+pub use meta::{Metadata, label_value, short_hash};
+pub use node::{ca_pins, certified_node_name};
+pub use token::BootstrapToken;
+pub use watch::Event;
+pub use workstation::Workstation;

@@ -1,0 +1,181 @@
+//! A node's access to the cluster, put together from its settings and from what kubelet has.
+
+use std::path::Path;
+
+use super::credential::{Credential, read};
+use super::discovery::{discover, hold_to};
+use super::kubeconfig::Kubeconfig;
+use super::session::Server;
+use super::trust::Authority;
+use super::{BootstrapToken, Client, Error, Result};
+use crate::config::Settings;
+use crate::deadline::Deadline;
+use crate::unit::yaml;
+
+/// Holds the certificate and its key. kubelet points this link at a new file when it rotates them.
+const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+
+impl Client {
+    /// Reads the address, the CA and the credentials as they are now. Only a pin needs the network.
+    pub fn for_node(settings: &Settings, deadline: Deadline) -> Result<Self> {
+        let inherited = Inherited::read(settings);
+        let server = match (&inherited, &settings.server) {
+            (
+                Ok(Inherited {
+                    server: Some(server),
+                    ..
+                }),
+                _,
+            ) => server.clone(),
+            (_, Some(address)) => Server::new(address, None, settings.proxy.as_deref())?,
+            (Err(error), None) => return Err(error.clone()),
+            (Ok(_), None) => return Err(Error::config("no server and no kubeconfig is set")),
+        };
+        let credentials = credentials(settings, &inherited)?;
+        let pins = &settings.ca_cert_hashes;
+        let authority = match local_authority(settings, &inherited) {
+            Ok(authority) if pins.is_empty() => authority,
+            Ok(authority) => hold_to(&authority, pins)?,
+            Err(error) if pins.is_empty() => return Err(error),
+            Err(_) => discover(&server, pins, deadline)?,
+        };
+        Self::new(server, authority, credentials)
+    }
+}
+
+/// The pins of the CAs that the settings name, without the network. Empty if they can't be read.
+pub fn ca_pins(settings: &Settings) -> Vec<String> {
+    if !settings.ca_cert_hashes.is_empty() {
+        return settings.ca_cert_hashes.clone();
+    }
+    local_authority(settings, &Inherited::read(settings))
+        .map(|authority| authority.pins())
+        .unwrap_or_default()
+}
+
+/// The node's name in kubelet's client certificate, if there is one.
+pub fn certified_node_name(settings: &Settings) -> Option<String> {
+    let inherited = Inherited::read(settings)
+        .ok()
+        .and_then(|it| it.credential?.ok()?.node_name());
+    inherited.or_else(|| kubelet_certificate(settings)?.ok()?.node_name())
+}
+
+/// What the `kubeconfig` setting gives. Each part fails alone, since another setting may stand in for it.
+#[derive(Default)]
+struct Inherited {
+    server: Option<Server>,
+    authority: Option<Result<Authority>>,
+    credential: Option<Result<Credential>>,
+}
+
+impl Inherited {
+    fn read(settings: &Settings) -> Result<Self> {
+        let Some(file) = &settings.kubeconfig else {
+            return Ok(Self::default());
+        };
+        // A kubeconfig that is the node's own names the node's paths.
+        let on_node = settings
+            .layout
+            .root
+            .as_ref()
+            .is_some_and(|root| file.starts_with(root));
+        let locate = |path: &Path| {
+            if on_node {
+                settings.layout.inside(path)
+            } else {
+                path.to_owned()
+            }
+        };
+        let kubeconfig = Kubeconfig::load(std::slice::from_ref(file))?;
+        let (cluster, user) = kubeconfig.select(None, &locate)?;
+        let credential =
+            user.map(|user| match user.credential()? {
+                credential if credential.is_empty() => Err(user
+                    .mistake("the user has no certificate or token; a node runs no exec plugin")),
+                credential => user.impersonate(credential),
+            });
+        Ok(Self {
+            server: Some(cluster.server(settings.server.as_deref(), settings.proxy.as_deref())?),
+            authority: cluster.authority().transpose(),
+            credential,
+        })
+    }
+}
+
+fn local_authority(settings: &Settings, inherited: &Result<Inherited>) -> Result<Authority> {
+    if let Some(file) = &settings.ca_file {
+        return Authority::from_file(file);
+    }
+    let named = inherited.as_ref().map_err(Error::clone)?.authority.clone();
+    named.unwrap_or_else(|| {
+        Err(Error::config(
+            "there is no CA to verify the server by: set caFile or caCertHash",
+        ))
+    })
+}
+
+/// Those that can be read, the best first.
+fn credentials(settings: &Settings, inherited: &Result<Inherited>) -> Result<Vec<Credential>> {
+    let from_kubeconfig = inherited
+        .as_ref()
+        .map_or_else(|error| Some(Err(error.clone())), |it| it.credential.clone());
+    let found = [
+        from_kubeconfig,
+        kubelet_certificate(settings),
+        settings.token_file.as_deref().map(token),
+    ];
+    let (mut usable, mut faults) = (Vec::new(), Vec::new());
+    for credential in found.into_iter().flatten() {
+        match credential {
+            Ok(credential) => usable.push(credential),
+            Err(fault) => faults.push(fault.to_string()),
+        }
+    }
+    if usable.is_empty() && faults.is_empty() {
+        return Err(Error::config(format!(
+            "there is no credential: no tokenFile is set (`bootunit install` makes one), \
+             and kubelet has not written {KUBELET_CERTIFICATE}"
+        )));
+    }
+    if usable.is_empty() {
+        return Err(Error::config(faults.join("; ")));
+    }
+    for fault in faults {
+        log::debug!("passing over a credential: {fault}");
+    }
+    // A certificate outlives a token, but may report only for the node that it names.
+    usable.sort_by_cached_key(
+        |credential| match (credential.node_name(), &settings.node_name) {
+            (Some(certified), Some(wanted)) if certified != *wanted => 2,
+            _ => u8::from(credential.certificate.is_none()),
+        },
+    );
+    usable.dedup_by(|a, b| {
+        a.certificate
+            .as_ref()
+            .zip(b.certificate.as_ref())
+            .is_some_and(|(a, b)| a.cert == b.cert)
+    });
+    Ok(usable)
+}
+
+fn kubelet_certificate(settings: &Settings) -> Option<Result<Credential>> {
+    let path = settings.layout.inside(KUBELET_CERTIFICATE);
+    path.exists().then(|| {
+        let pem = read("kubelet's certificate", &path)?;
+        Credential::new(
+            "kubelet's certificate",
+            "it has expired, or is another cluster's",
+        )
+        .with_certificate(&pem, &pem)
+    })
+}
+
+fn token(path: &Path) -> Result<Credential> {
+    let bytes = read("the token file", path)?;
+    let token = BootstrapToken::parse(&yaml::decode(&bytes).unwrap_or_default())
+        .map_err(|error| error.while_doing(format_args!("the token file {}", path.display())))?;
+    let fix = "it has expired or was deleted; make a new one with `bootunit install`";
+    Credential::new(format!("the bootstrap token {}", token.id()), fix).with_token(&token.expose())
+}

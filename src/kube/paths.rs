@@ -1,0 +1,48 @@
+//! Where things are in the API.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+pub const UNITS: &str = "/apis/core.systemd.warmmetal.tech/v1/units";
+pub const REPORTS: &str = "/apis/bootunit.dev/v1alpha1/unitreports";
+pub const NODES: &str = "/api/v1/nodes";
+pub const SECRETS: &str = "/api/v1/namespaces/bootunit-system/secrets";
+pub const CONFIG_MAPS: &str = "/api/v1/namespaces/bootunit-system/configmaps";
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/bootunit-system/leases";
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+pub fn jobs(namespace: &str) -> String {
+    format!(
+        "/apis/batch/v1/namespaces/{}/jobs",
+        utf8_percent_encode(namespace, RESERVED)
+    )
+}
+
+/// The object called `name` in `collection`.
+pub fn object(collection: &str, name: &str) -> String {
+    format!("{collection}/{}", utf8_percent_encode(name, RESERVED))
+}
+
+/// Adds the parameters that have a value to `path`, which may have some already.
+pub fn with_query(path: &str, parameters: &[(&str, &str)]) -> String {
+    let mut path = path.to_owned();
+    for (key, value) in parameters.iter().filter(|(_, value)| !value.is_empty()) {
+        let joint = if path.contains('?') { '&' } else { '?' };
+        path += &format!("{joint}{key}={}", utf8_percent_encode(value, RESERVED));
+    }
+    path
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_values_cannot_change_the_request() {
+        assert_eq!(object(NODES, "a/../b?c"), "/api/v1/nodes/a%2F..%2Fb%3Fc");
+        assert_eq!(
+            with_query("/x?a=1", &[("b", "c=d&e"), ("empty", "")]),
+            "/x?a=1&b=c%3Dd%26e"
+        );
+    }
+}

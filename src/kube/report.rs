@@ -1,0 +1,50 @@
+//! The `UnitReport`: what one node says about its Units.
+
+use serde::{Deserialize, Serialize};
+
+use super::Metadata;
+use crate::unit::Phase;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct UnitReport {
+    pub metadata: Metadata,
+    pub status: ReportStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportStatus {
+    pub node: String,
+    /// `System`, or `User` for a `--user` instance.
+    pub scope: String,
+    pub boot_id: String,
+    /// bootunit's own.
+    pub version: String,
+    pub applied: usize,
+    pub pending: usize,
+    /// Includes the Units that were rolled back.
+    pub failed: usize,
+    /// The first failure.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    pub units: Vec<ReportEntry>,
+}
+
+/// One Unit on one node. It speaks of the desired revision, even while an older one is laid.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReportEntry {
+    pub name: String,
+    /// Empty for a local Unit.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
+    #[serde(default)]
+    pub revision: String,
+    pub phase: Phase,
+    #[serde(default)]
+    pub message: String,
+    #[serde(default)]
+    pub good: bool,
+}

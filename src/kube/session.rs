@@ -1,0 +1,237 @@
+//! HTTP to one server as one credential: a single request, with no retry.
+
+use std::io::Read;
+use std::net::{IpAddr, SocketAddr};
+
+use ureq::config::Config;
+use ureq::http::{Method, Request, Uri};
+use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{ConnectProxyConnector, Connector, NextTimeout, TcpConnector};
+use ureq::{Agent, BodyReader, Proxy, ProxyProtocol};
+
+use super::credential::Credential;
+use super::tls::Tls;
+use super::{Error, Result};
+use crate::config::parse_server;
+use crate::deadline::Deadline;
+
+/// One TLS record. ureq's default is eight times this, twice over for each connection.
+const BUFFER: usize = 16 << 10;
+
+/// Where the API server is.
+#[derive(Clone)]
+pub(super) struct Server {
+    /// Has no trailing slash, and may have a path, as Rancher's have.
+    pub url: String,
+    /// The name that its certificate must have.
+    pub tls_name: String,
+    proxy: Option<Proxy>,
+}
+
+impl Server {
+    /// Takes a URL, or `host:port` as `kubeadm join` prints it.
+    pub fn new(address: &str, tls_name: Option<&str>, proxy: Option<&str>) -> Result<Self> {
+        let url = parse_server(address).map_err(|why| Error::config(why.to_string()))?;
+        let uri: Uri = url.parse().unwrap_or_default();
+        let host = bare_host(&uri).unwrap_or_default();
+        let proxy = proxy.map(|proxy| {
+            Proxy::new(proxy)
+                .ok()
+                .filter(|proxy| proxy.protocol() == ProxyProtocol::Http)
+                .ok_or_else(|| Error::config("the proxy is not of the form http://host:port"))
+        });
+        Ok(Self {
+            tls_name: tls_name.unwrap_or(host).to_owned(),
+            url,
+            proxy: proxy.transpose()?,
+        })
+    }
+}
+
+/// The host, without the brackets of an IPv6 address.
+fn bare_host(uri: &Uri) -> Option<&str> {
+    uri.host()
+        .map(|host| host.trim_matches(['[', ']']))
+        .filter(|host| !host.is_empty())
+}
+
+pub(super) struct Call<'a> {
+    pub method: Method,
+    pub path: &'a str,
+    /// The content type and the content.
+    pub body: Option<(&'static str, Vec<u8>)>,
+}
+
+impl<'a> Call<'a> {
+    pub fn get(path: &'a str) -> Self {
+        Self {
+            method: Method::GET,
+            path,
+            body: None,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Session {
+    pub server: Server,
+    pub credential: Credential,
+    tls: Tls,
+    agent: Agent,
+}
+
+impl Session {
+    pub fn new(server: Server, tls: Tls, credential: Credential) -> Self {
+        let config = Config::builder()
+            // Set even when it is none: ureq would take one from the environment.
+            .proxy(server.proxy.clone())
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .no_delay(true)
+            .input_buffer_size(BUFFER)
+            .output_buffer_size(BUFFER)
+            .user_agent(concat!("bootunit/", env!("CARGO_PKG_VERSION")))
+            .accept("application/json")
+            .build();
+        let connector =
+            ().chain(ConnectProxyConnector::default())
+                .chain(TcpConnector::default())
+                .chain(tls.clone());
+        let agent = Agent::with_parts(config, connector, Addresses);
+        Self {
+            server,
+            credential,
+            tls,
+            agent,
+        }
+    }
+
+    /// The same, with connections of its own.
+    pub fn detached(&self) -> Self {
+        Self::new(
+            self.server.clone(),
+            self.tls.clone(),
+            self.credential.clone(),
+        )
+    }
+
+    pub fn hang_up(&self) {
+        self.agent.clone().shutdown();
+    }
+
+    /// Returns the body of a successful reply. The deadline covers reading it too.
+    pub fn send(&self, call: &Call, deadline: Deadline) -> Result<BodyReader<'static>> {
+        let server = &self.server.url;
+        if deadline.remaining().is_zero() {
+            return Err(Error::silent(server));
+        }
+        let mut request = Request::builder()
+            .method(&call.method)
+            .uri(format!("{server}{}", call.path));
+        for (name, value) in &self.credential.headers {
+            request = request.header(*name, value);
+        }
+        let reply = match &call.body {
+            Some((kind, body)) => self.run(
+                request.header("content-type", *kind).body(body.as_slice()),
+                deadline,
+            ),
+            None => self.run(request.body(()), deadline),
+        };
+        let (head, body) = reply
+            .map_err(|error| Error::transport(server, error))?
+            .into_parts();
+        if head.status.is_success() {
+            return Ok(body.into_reader());
+        }
+        let mut text = Vec::new();
+        // The status is the answer even if its explanation is cut off.
+        let _ = body.into_reader().take(64 << 10).read_to_end(&mut text);
+        let retry_after = head
+            .headers
+            .get("retry-after")
+            .and_then(|value| value.to_str().ok()?.parse().ok());
+        Err(Error::refusal(
+            head.status.as_u16(),
+            retry_after,
+            &text,
+            call.path,
+            &self.rejected(),
+        ))
+    }
+
+    fn run(
+        &self,
+        request: ureq::http::Result<Request<impl ureq::AsSendBody>>,
+        deadline: Deadline,
+    ) -> std::result::Result<ureq::http::Response<ureq::Body>, ureq::Error> {
+        self.agent.run(
+            self.agent
+                .configure_request(request?)
+                .timeout_global(Some(deadline.remaining()))
+                .build(),
+        )
+    }
+
+    fn rejected(&self) -> String {
+        format!("{}: {}", self.credential.name, self.credential.fix)
+    }
+}
+
+/// ureq's resolver, which starts a thread for each request, only where there is a name to resolve.
+#[derive(Debug)]
+struct Addresses;
+
+impl Resolver for Addresses {
+    fn resolve(
+        &self,
+        uri: &Uri,
+        config: &Config,
+        timeout: NextTimeout,
+    ) -> std::result::Result<ResolvedSocketAddrs, ureq::Error> {
+        let Some(address) = bare_host(uri).and_then(|host| host.parse::<IpAddr>().ok()) else {
+            return DefaultResolver::default()
+                .resolve(uri, config, timeout)
+                .map_err(|_| ureq::Error::HostNotFound);
+        };
+        let port = uri
+            .port_u16()
+            .unwrap_or(if uri.scheme_str() == Some("https") {
+                443
+            } else {
+                80
+            });
+        let mut addresses = self.empty();
+        addresses.push(SocketAddr::new(address, port));
+        Ok(addresses)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Server;
+
+    #[test]
+    fn a_server_is_taken_as_people_write_it() {
+        for (given, url, name) in [
+            ("192.0.2.1:6443", "https://192.0.2.1:6443", "192.0.2.1"),
+            ("https://[::1]:6443/", "https://[::1]:6443", "::1"),
+            (
+                "https://a.example/k8s/clusters/c1",
+                "https://a.example/k8s/clusters/c1",
+                "a.example",
+            ),
+        ] {
+            let server = Server::new(given, None, None).unwrap();
+            assert_eq!((server.url.as_str(), server.tls_name.as_str()), (url, name));
+        }
+    }
+
+    #[test]
+    fn plain_http_and_other_proxies_are_refused() {
+        for given in ["http://a.example", "", "https://", "https://a b"] {
+            assert!(Server::new(given, None, None).is_err(), "{given}");
+        }
+        assert!(Server::new("a.example", None, Some("socks5://b.example")).is_err());
+    }
+}

@@ -1,0 +1,204 @@
+//! TLS under ureq with our own rustls configuration, since ureq's panics on a mismatched key.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, SignatureScheme, StreamOwned};
+use ureq::unversioned::transport::time::Instant;
+use ureq::unversioned::transport::{
+    Buffers, ConnectionDetails, Connector, Either, LazyBuffers, NextTimeout, Transport,
+    TransportAdapter,
+};
+
+use super::trust::Authority;
+use super::{Error, Result};
+
+/// Wraps each connection to the API server.
+#[derive(Clone, Debug)]
+pub(super) struct Tls {
+    config: Arc<ClientConfig>,
+    name: ServerName<'static>,
+}
+
+impl Tls {
+    /// Verifies the server against `authority`, and shows it `certificate`.
+    pub fn verified(
+        name: &str,
+        authority: &Authority,
+        certificate: Option<Arc<CertifiedKey>>,
+    ) -> Result<Self> {
+        let builder = builder()?.with_root_certificates(authority.roots()?);
+        Self::new(
+            name,
+            match certificate {
+                Some(key) => {
+                    builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key)))
+                }
+                None => builder.with_no_client_auth(),
+            },
+        )
+    }
+
+    /// Only for fetching the CA that a pin then vouches for. No credential may go over this.
+    pub fn for_discovery(name: &str) -> Result<Self> {
+        let verifier = AnyServer(provider().signature_verification_algorithms);
+        let builder = builder()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        Self::new(name, builder.with_no_client_auth())
+    }
+
+    fn new(name: &str, config: ClientConfig) -> Result<Self> {
+        let name = ServerName::try_from(name.to_owned()).map_err(|_| {
+            Error::config(format!(
+                "the server's name {name:?} is no host name or IP address"
+            ))
+        })?;
+        Ok(Self {
+            config: Arc::new(config),
+            name,
+        })
+    }
+}
+
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but the alternative is a large C library"
+)]
+fn provider() -> crypto::CryptoProvider {
+    crypto::ring::default_provider()
+}
+
+fn builder() -> Result<rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier>> {
+    ClientConfig::builder_with_provider(Arc::new(provider()))
+        .with_safe_default_protocol_versions()
+        .map_err(|why| Error::config(format!("cannot set TLS up: {why}")))
+}
+
+impl<In: Transport> Connector<In> for Tls {
+    type Out = Either<In, Stream>;
+
+    fn connect(
+        &self,
+        details: &ConnectionDetails,
+        chained: Option<In>,
+    ) -> std::result::Result<Option<Self::Out>, ureq::Error> {
+        let Some(transport) = chained else {
+            return Ok(None);
+        };
+        // The hop to a proxy is plain HTTP.
+        if !details.needs_tls() {
+            return Ok(Some(Either::A(transport)));
+        }
+        let mut connection = ClientConnection::new(self.config.clone(), self.name.clone())
+            .map_err(std::io::Error::other)?;
+        let mut socket = TransportAdapter::new(transport.boxed(), details.current_time.clone());
+        // The timeout dates from before the TCP connection was made.
+        let spent = match details.now {
+            Instant::Exact(start) => start.elapsed(),
+            _ => Duration::ZERO,
+        };
+        let after = details.timeout.after.saturating_sub(spent).into();
+        socket.set_timeout(NextTimeout {
+            after,
+            ..details.timeout
+        });
+        connection.complete_io(&mut socket)?;
+        Ok(Some(Either::B(Stream {
+            buffers: LazyBuffers::new(
+                details.config.input_buffer_size(),
+                details.config.output_buffer_size(),
+            ),
+            stream: StreamOwned::new(connection, socket),
+        })))
+    }
+}
+
+pub(super) struct Stream {
+    buffers: LazyBuffers,
+    stream: StreamOwned<ClientConnection, TransportAdapter>,
+}
+
+impl std::fmt::Debug for Stream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("TLS stream")
+    }
+}
+
+impl Transport for Stream {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        &mut self.buffers
+    }
+
+    fn transmit_output(
+        &mut self,
+        amount: usize,
+        timeout: NextTimeout,
+    ) -> std::result::Result<(), ureq::Error> {
+        self.stream.sock.set_timeout(timeout);
+        self.stream
+            .write_all(self.buffers.output().get(..amount).unwrap_or_default())?;
+        // rustls keeps a failed write to itself until the next call.
+        Ok(self.stream.flush()?)
+    }
+
+    fn await_input(&mut self, timeout: NextTimeout) -> std::result::Result<bool, ureq::Error> {
+        self.stream.sock.set_timeout(timeout);
+        let amount = self.stream.read(self.buffers.input_append_buf())?;
+        self.buffers.input_appended(amount);
+        Ok(amount > 0)
+    }
+
+    fn is_open(&mut self) -> bool {
+        self.stream.sock.get_mut().is_open()
+    }
+
+    fn is_tls(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Debug)]
+struct AnyServer(WebPkiSupportedAlgorithms);
+
+type Verdict<T> = std::result::Result<T, rustls::Error>;
+
+impl ServerCertVerifier for AnyServer {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Verdict<ServerCertVerified> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}

@@ -1,0 +1,84 @@
+//! The certificate authorities that a server is verified against, and their kubeadm pins.
+
+use std::path::Path;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::server::ParsedCertificate;
+
+use super::credential::read;
+use super::meta::sha256_hex;
+use super::{Error, Result};
+
+/// One or more CA certificates.
+#[derive(Clone)]
+pub(super) struct Authority(Vec<CertificateDer<'static>>);
+
+impl Authority {
+    pub fn from_file(path: &Path) -> Result<Self> {
+        Self::from_pem(&read("the CA file", path)?, &path.display().to_string())
+    }
+
+    pub fn from_pem(pem: &[u8], origin: &str) -> Result<Self> {
+        match CertificateDer::pem_slice_iter(pem).collect::<std::result::Result<Vec<_>, _>>() {
+            Ok(certificates) if !certificates.is_empty() => Ok(Self(certificates)),
+            Ok(_) => Err(Error::config(format!(
+                "{origin} holds no CA certificate in PEM form"
+            ))),
+            Err(why) => Err(Error::config(format!(
+                "the CA certificate in {origin} is damaged: {why}"
+            ))),
+        }
+    }
+
+    /// Each certificate's `sha256:<hex>`, as `kubeadm join` takes it.
+    pub fn pins(&self) -> Vec<String> {
+        self.0.iter().filter_map(pin).collect()
+    }
+
+    /// Only the certificates that match a pin: a bundle must not smuggle in another.
+    pub fn pinned(&self, pins: &[String]) -> Option<Self> {
+        let matches = |pin: String| pins.iter().any(|wanted| wanted.eq_ignore_ascii_case(&pin));
+        let kept: Vec<_> = self
+            .0
+            .iter()
+            .filter(|ca| pin(ca).is_some_and(matches))
+            .cloned()
+            .collect();
+        (!kept.is_empty()).then_some(Self(kept))
+    }
+
+    pub fn roots(&self) -> Result<RootCertStore> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.0.iter().cloned());
+        if roots.is_empty() {
+            return Err(Error::config(
+                "the CA certificate is not a valid X.509 certificate",
+            ));
+        }
+        Ok(roots)
+    }
+
+    pub fn to_pem(&self) -> String {
+        let mut pem = String::new();
+        for certificate in &self.0 {
+            pem += "-----BEGIN CERTIFICATE-----\n";
+            for line in certificate.chunks(48) {
+                BASE64_STANDARD.encode_string(line, &mut pem);
+                pem.push('\n');
+            }
+            pem += "-----END CERTIFICATE-----\n";
+        }
+        pem
+    }
+}
+
+fn pin(certificate: &CertificateDer<'_>) -> Option<String> {
+    let key = ParsedCertificate::try_from(certificate)
+        .ok()?
+        .subject_public_key_info();
+    Some(format!("sha256:{}", sha256_hex(&key)))
+}

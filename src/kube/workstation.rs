@@ -1,0 +1,93 @@
+//! An operator's access to the cluster: the same one that kubectl would use.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use super::credential::Credential;
+use super::kubeconfig::Kubeconfig;
+use super::trust::Authority;
+use super::{Client, Error, Result, exec};
+
+/// Where Debian, Fedora, SUSE and macOS keep the public CAs, for a cluster that names none.
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+/// What the command line says. Each part that is absent comes from kubectl's defaults.
+#[derive(Clone, Debug, Default)]
+pub struct Workstation {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub server: Option<String>,
+    pub proxy: Option<String>,
+}
+
+impl Client {
+    /// Reads the kubeconfig, and runs its `exec` plugin if it has one. Nothing is sent yet.
+    pub fn for_workstation(options: &Workstation) -> Result<Self> {
+        let kubeconfig = Kubeconfig::load(&files(options)?)?;
+        let (cluster, user) = kubeconfig.select(options.context.as_deref(), &Path::to_path_buf)?;
+        let server = cluster.server(options.server.as_deref(), options.proxy.as_deref())?;
+        let authority = match cluster.authority()? {
+            Some(authority) => authority,
+            None => system_authority()
+                .ok_or_else(|| cluster.mistake("the cluster has no certificate-authority"))?,
+        };
+        let mut credential = Credential::new(
+            "an anonymous request",
+            "give the kubeconfig's context a user",
+        );
+        if let Some(user) = user {
+            credential = user.credential()?;
+            if credential.is_empty() {
+                let plugin = user.fields.get("exec").filter(|exec| !exec.is_null());
+                let plugin = plugin.ok_or_else(|| {
+                    user.mistake("the user has no certificate, token or exec plugin")
+                })?;
+                credential = exec::run(plugin, &user, &cluster, &server, &authority)?;
+            }
+            credential = user.impersonate(credential)?;
+        }
+        Self::new(server, authority, vec![credential])
+    }
+}
+
+fn files(options: &Workstation) -> Result<Vec<PathBuf>> {
+    if let Some(file) = &options.kubeconfig {
+        return Ok(vec![file.clone()]);
+    }
+    let wanted: Vec<PathBuf> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+        Some(list) => env::split_paths(&list).collect(),
+        None => env::home_dir()
+            .map(|home| home.join(".kube/config"))
+            .into_iter()
+            .collect(),
+    };
+    let found: Vec<PathBuf> = wanted
+        .iter()
+        .filter(|file| file.exists())
+        .cloned()
+        .collect();
+    if found.is_empty() {
+        let places = wanted
+            .iter()
+            .map(|file| file.display().to_string())
+            .collect::<Vec<_>>()
+            .join(" or ");
+        return Err(Error::config(format!(
+            "there is no kubeconfig at {places}; pass --kubeconfig or set KUBECONFIG"
+        )));
+    }
+    Ok(found)
+}
+
+fn system_authority() -> Option<Authority> {
+    let chosen = env::var_os("SSL_CERT_FILE").map(PathBuf::from);
+    chosen
+        .into_iter()
+        .chain(SYSTEM_BUNDLES.map(PathBuf::from))
+        .find_map(|file| Authority::from_file(&file).ok())
+}
