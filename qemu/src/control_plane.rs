@@ -75,6 +75,14 @@ impl ControlPlane {
         for name in ["kube-scheduler", "kube-controller-manager"] {
             let mut command = self.command(program(name));
             command.args([&kubeconfig, "--leader-elect=false", "--secure-port=0"]);
+            if name == "kube-controller-manager" {
+                command
+                    .arg("--cluster-signing-cert-file")
+                    .arg(&self.ca.cert);
+                command.arg("--cluster-signing-key-file").arg(&self.ca.key);
+                // An emulated node that reboots is silent for minutes.
+                command.arg("--node-monitor-grace-period=30m");
+            }
             self.servers().others.push(self.spawn(&mut command));
         }
         self
@@ -179,6 +187,17 @@ impl ControlPlane {
         install.env("KUBECONFIG", self.kubeconfig());
         install.args(["install", "--out"]).arg(&out).run().ok();
         out
+    }
+
+    /// [`Self::install`], with the server's address as a QEMU guest sees it.
+    pub fn install_for_guest(&self) -> PathBuf {
+        let dir = self.install();
+        let config = dir.join("config.yaml");
+        files::write(
+            &config,
+            files::read(&config).replace(&self.url(), &self.guest_url()),
+        );
+        dir
     }
 
     fn write_kubeconfig(&self) {

@@ -99,6 +99,11 @@ pub(crate) fn search_path() -> Vec<PathBuf> {
     env::split_paths(&path).chain(sbin).collect()
 }
 
+/// [`search_path`], as a value for `PATH`.
+pub(crate) fn path_variable() -> std::ffi::OsString {
+    env::join_paths(search_path()).expect("it was a PATH")
+}
+
 /// Where a program is on `PATH`.
 pub fn which(name: &str) -> Option<PathBuf> {
     let mut candidates = search_path().into_iter().map(|dir| dir.join(name));

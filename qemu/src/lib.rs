@@ -15,6 +15,7 @@ mod process;
 mod programs;
 mod sandbox;
 mod shell;
+mod vm;
 mod wait;
 
 pub use container::{Container, ContainerBuilder, Systemd};
@@ -26,4 +27,5 @@ pub use process::{Output, Process, Run, Signal};
 pub use programs::program;
 pub use sandbox::Sandbox;
 pub use shell::{Shell, quote};
+pub use vm::{Arch, BUSYBOX, Firmware, Image, Iso, Vm};
 pub use wait::{wait_for, wait_for_some, wait_within};

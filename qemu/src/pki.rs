@@ -93,7 +93,20 @@ impl Certificate {
 
     /// A kubeconfig that needs no other file, for a server that this authority signed.
     pub fn kubeconfig(&self, server: &str, user: Option<&Certificate>) -> String {
-        let data = |path: &Path| BASE64_STANDARD.encode(files::read(path));
+        let user = user.map(|user| {
+            let (cert, key) = (data(&user.cert), data(&user.key));
+            format!("client-certificate-data: {cert}\n    client-key-data: {key}")
+        });
+        self.kubeconfig_for(server, user.as_deref())
+    }
+
+    /// [`Self::kubeconfig`], for the bearer of a token.
+    pub fn token_kubeconfig(&self, server: &str, token: &str) -> String {
+        self.kubeconfig_for(server, Some(&format!("token: {token}")))
+    }
+
+    /// `user` is the fields of the one user, as YAML.
+    pub(crate) fn kubeconfig_for(&self, server: &str, user: Option<&str>) -> String {
         let ca = data(&self.cert);
         let cluster = format!(
             "apiVersion: v1
@@ -106,13 +119,11 @@ clusters:
 "
         );
         let Some(user) = user else { return cluster };
-        let (cert, key) = (data(&user.cert), data(&user.key));
         format!(
             "{cluster}users:
 - name: lab
   user:
-    client-certificate-data: {cert}
-    client-key-data: {key}
+    {user}
 contexts:
 - name: lab
   context: {{cluster: lab, user: lab}}
@@ -120,4 +131,8 @@ current-context: lab
 "
         )
     }
+}
+
+fn data(path: &Path) -> String {
+    BASE64_STANDARD.encode(files::read(path))
 }

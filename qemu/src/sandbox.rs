@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::{env, thread};
+use std::thread;
 
 use nix::sched::{CloneFlags, setns};
 
@@ -46,10 +46,7 @@ impl Sandbox {
         command.arg(network.map_or("--net".into(), |n| format!("--net={}", n.display())));
         command.args(["sh", "-c", include_str!("janitor.sh"), "janitor"]);
         command.arg(&cgroup).arg(&dir);
-        command.env(
-            "PATH",
-            env::join_paths(host::search_path()).expect("it was a PATH"),
-        );
+        command.env("PATH", host::path_variable());
         // Its own group, so that it survives what kills the test's.
         command.process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());

@@ -1,5 +1,7 @@
 //! What a container and a virtual machine have in common: a root shell.
 
+use std::time::Duration;
+
 use crate::Output;
 
 /// A machine that runs shell commands as root.
@@ -50,6 +52,33 @@ pub trait Shell {
     #[track_caller]
     fn property(&self, unit: &str, name: &str) -> String {
         self.sh(&format!("systemctl show --value -p {name} {}", quote(unit)))
+    }
+
+    /// Panics unless systemd's own clock says that `first` had started, or as a oneshot had
+    /// finished, before `second` began to start. Returns the two times, counted from power-on.
+    #[track_caller]
+    fn assert_before(&self, first: &str, second: &str) -> (Duration, Duration) {
+        let time = |unit, event| {
+            let micros = self.property(unit, &format!("{event}TimestampMonotonic"));
+            Duration::from_micros(micros.parse().expect("systemd gives a number"))
+        };
+        let done = match self.property(first, "Type").as_str() {
+            "oneshot" => time(first, "ExecMainExit"),
+            _ => time(first, "ActiveEnter"),
+        };
+        let began = time(second, "InactiveExit");
+        assert!(
+            !done.is_zero() && done <= began && self.property(first, "Result") == "success",
+            "{first} (at {done:?}) did not succeed before {second} (at {began:?}):\n{}",
+            self.run("journalctl -b -n 60 -o short-monotonic").stdout
+        );
+        (done, began)
+    }
+
+    /// The kind of filesystem that `path` is on, as the kernel reports it.
+    #[track_caller]
+    fn filesystem(&self, path: &str) -> String {
+        self.sh(&format!("stat -fc %T {}", quote(path)))
     }
 
     /// What a unit logged in this boot, with systemd's own lines about it.

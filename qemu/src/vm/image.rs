@@ -1,0 +1,159 @@
+//! What goes into a guest's root, before bootunit is baked in.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::base::{self, sh};
+use super::{Arch, Iso};
+use crate::{Run, Sandbox, files, host};
+
+/// Units of Debian's that would only slow a boot down, or need a writable root.
+const MASKED: &str = "getty.target ldconfig.service systemd-sysusers.service \
+    systemd-firstboot.service systemd-logind.service systemd-update-done.service \
+    systemd-journal-catalog-update.service systemd-update-utmp.service \
+    systemd-update-utmp-runlevel.service systemd-random-seed.service \
+    systemd-machine-id-commit.service systemd-remount-fs.service systemd-ask-password-console.path";
+
+/// An image in the making: a root for tmpfs, with systemd and no kubelet.
+pub struct Image {
+    pub(super) arch: Arch,
+    /// Whether a guest needs the disk with containerd and Kubernetes.
+    pub(super) runtime: bool,
+    pub(super) sandbox: Sandbox,
+}
+
+impl Image {
+    /// An x86_64 node named `node-1`, whose disk is mounted at `/var/lib`.
+    pub fn node() -> Self {
+        Self::new(Arch::X86_64, "node-1")
+            .file("/etc/fstab", "/dev/vda /var/lib ext4 defaults 0 0\n")
+    }
+
+    /// A node named `minikube`, whose disk a service mounts where minikube does.
+    pub fn minikube(arch: Arch) -> Self {
+        Self::new(arch, "minikube")
+            .layer("minikube")
+            .enable("minikube-automount.service")
+    }
+
+    fn new(arch: Arch, hostname: &str) -> Self {
+        host::need_root();
+        host::need(&arch.tools());
+        let image = Self {
+            arch,
+            runtime: false,
+            sandbox: Sandbox::new(),
+        };
+        for unit in MASKED.split(' ') {
+            image.link(&format!("etc/systemd/system/{unit}"), "/dev/null");
+        }
+        image
+            .layer("common")
+            .enable("lab-network.service")
+            .file("/etc/hostname", format!("{hostname}\n"))
+            .file("/etc/machine-id", format!("{:032x}\n", fastrand::u128(..)))
+    }
+
+    /// Adds a `kubelet.service` that only notes, in `/run/kubelet-saw`, the sysctls and modules
+    /// in effect when it starts.
+    pub fn stand_in_kubelet(self) -> Self {
+        self.layer("stand-in").enable("kubelet.service")
+    }
+
+    /// Adds a file.
+    pub fn file(self, path: &str, content: impl AsRef<[u8]>) -> Self {
+        files::write(self.tree().join(path.trim_start_matches('/')), content);
+        self
+    }
+
+    /// Starts a unit of `/usr/lib/systemd/system` at boot.
+    pub fn enable(self, unit: &str) -> Self {
+        let link = format!("etc/systemd/system/multi-user.target.wants/{unit}");
+        self.link(&link, &format!("/usr/lib/systemd/system/{unit}"));
+        self
+    }
+
+    /// Makes an ISO whose initrd is the root, and runs `bootunit bake --iso` with `args` on it.
+    pub fn bake(self, args: &[&str]) -> Iso {
+        let initrd = self.disc().join("boot/initrd");
+        sh(
+            &self.disc().join("boot"),
+            r#"cp "$1" initrd"#,
+            &[&base::initrd(self.arch)],
+        );
+        base::append_archive(self.arch, &self.tree(), &initrd);
+        let stock = self.master("stock.iso");
+        let baked = self.sandbox.dir().join("baked.iso");
+        let mut bake = Command::new(host::binary());
+        bake.args(["bake", "--iso"])
+            .arg(stock)
+            .arg("--out")
+            .arg(&baked);
+        bake.args(args).run().ok();
+        Iso {
+            path: baked,
+            image: self,
+        }
+    }
+
+    /// Runs `bootunit bake --dir` with `args` on the root, and puts that on an ISO as erofs.
+    pub fn bake_read_only(self, args: &[&str]) -> Iso {
+        let (dir, base) = (self.sandbox.dir(), base::root(self.arch));
+        let root = dir.join("root");
+        sh(&root, r#"cp -a "$1/." "$2/." ."#, &[&base, &self.tree()]);
+        let mut bake = Command::new(host::binary());
+        bake.args(["bake", "--dir"])
+            .arg(&root)
+            .args(args)
+            .run()
+            .ok();
+        sh(
+            &self.disc().join("boot"),
+            r#"mkfs.erofs --all-root ../root.erofs "$1""#,
+            &[&root],
+        );
+
+        let initrd = dir.join("initrd");
+        let script = r#"mkdir -p usr/bin lib; cp "$1/usr/bin/busybox" usr/bin
+            cp -a "$1/usr/lib/modules" lib; cp "$2/init" ."#;
+        sh(&initrd, script, &[&base, &layer("read-only")]);
+        base::append_archive(self.arch, &initrd, &self.disc().join("boot/initrd"));
+        Iso {
+            path: self.master("read-only.iso"),
+            image: self,
+        }
+    }
+
+    /// Adds one of the trees in `qemu/guest`.
+    pub(super) fn layer(self, name: &str) -> Self {
+        sh(
+            &self.tree(),
+            r#"cp -r "$1/." .; chmod -R a+rX ."#,
+            &[&layer(name)],
+        );
+        self
+    }
+
+    fn link(&self, path: &str, target: &str) {
+        let link = self.tree().join(path);
+        files::make_dir(link.parent().expect("it is in the tree"));
+        symlink(target, &link).unwrap_or_else(|e| panic!("cannot link {path}: {e}"));
+    }
+
+    /// What is laid over the cached root.
+    fn tree(&self) -> PathBuf {
+        self.sandbox.dir().join("tree")
+    }
+
+    /// What becomes the ISO.
+    pub(super) fn disc(&self) -> PathBuf {
+        self.sandbox.dir().join("disc")
+    }
+}
+
+pub(super) fn layer(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("guest")
+        .join(name)
+}
