@@ -7,6 +7,7 @@
 
 #[cfg(target_os = "linux")]
 mod agent;
+mod bake;
 mod cli;
 mod config;
 mod deadline;

@@ -1,5 +1,6 @@
 //! Arguments and output.
 
+mod bake;
 mod check;
 #[cfg(target_os = "linux")]
 mod node;
@@ -57,6 +58,8 @@ enum Command {
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
     },
+    /// Add bootunit to an ISO, an initrd or a directory tree
+    Bake(bake::Bake),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -114,6 +117,7 @@ fn dispatch(
             Err(Usage(anyhow::anyhow!("this is no node; use `status --cluster`")).into())
         }
         Command::Check { paths } => check::run(&paths),
+        Command::Bake(bake) => bake::run(bake, &global),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command(), "bootunit", &mut script);

@@ -1,0 +1,133 @@
+//! A node's `config.yaml` and the files that it names.
+//!
+//! Nothing else in the directory is baked: it may be one that holds an administrator's keys too.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use log::info;
+use serde_json::Value;
+
+use super::tree::Tree;
+use super::{input, services};
+use crate::config;
+use crate::unit::yaml;
+
+const ON_NODE: &str = "/etc/bootunit";
+const TOKEN: Option<&str> = Some("a token");
+
+/// Adds the config in `dir`, as `install --out` wrote it.
+pub fn add(tree: &mut Tree, dir: &Path) -> Result<()> {
+    let file = dir.join("config.yaml");
+    ensure!(
+        file.is_file(),
+        "there is no {}; --node-config takes the directory that `bootunit install --out` wrote",
+        file.display()
+    );
+    let bytes = input::read(&file)?;
+    let config = config::check(&bytes).with_context(|| file.display().to_string())?;
+    // A proxy's URL may hold a password.
+    let mode = if config.proxy.as_ref().is_some_and(|url| url.contains('@')) {
+        0o600
+    } else {
+        0o644
+    };
+    tree.file("etc/bootunit/config.yaml", mode, bytes);
+    if let Some(state_dir) = &config.state_dir {
+        services::await_state_dir(tree, &Path::new(ON_NODE).join(state_dir));
+    }
+
+    let mut files = Files { tree, dir };
+    let implied = dir.join("token").exists().then(|| PathBuf::from("token"));
+    if let Some(path) = config.token_file.or(implied) {
+        files.add("tokenFile", &path, TOKEN)?;
+    }
+    if let Some(path) = config.ca_file {
+        files.add("caFile", &path, None)?;
+    }
+    if let Some(path) = config.kubeconfig {
+        files.add_kubeconfig(&path)?;
+    }
+    Ok(())
+}
+
+struct Files<'a, 'b> {
+    tree: &'a mut Tree<'b>,
+    dir: &'a Path,
+}
+
+impl Files<'_, '_> {
+    /// Adds the file that `setting` names and returns its bytes, unless it is the node's own.
+    fn add(
+        &mut self,
+        setting: &str,
+        path: &Path,
+        credential: Option<&'static str>,
+    ) -> Result<Option<Vec<u8>>> {
+        let relative = match path.strip_prefix(ON_NODE) {
+            Ok(below) if self.dir.join(below).exists() => below,
+            _ if path.is_relative() => path,
+            _ => {
+                info!(
+                    "{setting}: {} is not baked; the node must have it",
+                    path.display()
+                );
+                return Ok(None);
+            }
+        };
+        let name = normalise(relative).with_context(|| format!("{setting}: {}", path.display()))?;
+        let source = self.dir.join(&name);
+        let bytes = input::read(&source).with_context(|| setting.to_owned())?;
+        ensure!(
+            !bytes.trim_ascii().is_empty(),
+            "{setting}: {} is empty",
+            source.display()
+        );
+        let target = format!("etc/bootunit/{name}");
+        match credential {
+            Some(kind) => self.tree.credential(&target, kind, bytes.clone()),
+            None => self.tree.file(&target, 0o644, bytes.clone()),
+        }
+        Ok(Some(bytes))
+    }
+
+    fn add_kubeconfig(&mut self, path: &Path) -> Result<()> {
+        let Some(bytes) = self.add("kubeconfig", path, Some("a kubeconfig"))? else {
+            return Ok(());
+        };
+        let kubeconfig = yaml::parse(&bytes).with_context(|| path.display().to_string())?;
+        let beside = path.parent().unwrap_or(path);
+        for (list, item, key, credential) in [
+            ("clusters", "cluster", "certificate-authority", None),
+            ("users", "user", "client-certificate", None),
+            ("users", "user", "client-key", Some("a private key")),
+            ("users", "user", "tokenFile", TOKEN),
+        ] {
+            let entries = kubeconfig.get(list).and_then(Value::as_array);
+            for entry in entries.into_iter().flatten() {
+                let named = entry.get(item).and_then(|item| item.get(key)?.as_str());
+                if let Some(named) = named.filter(|named| !named.is_empty()) {
+                    self.add(
+                        &format!("the kubeconfig's {key}"),
+                        &beside.join(named),
+                        credential,
+                    )?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn normalise(path: &Path) -> Result<String> {
+    let mut parts = Vec::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(part) => parts.push(part.to_string_lossy()),
+            Component::CurDir => {}
+            _ if parts.pop().is_some() => {}
+            _ => bail!("it lies outside the config's directory; move it inside"),
+        }
+    }
+    Ok(parts.join("/"))
+}

@@ -1,0 +1,195 @@
+//! bootunit's systemd units from `initramfs/`, and what starts and orders them in an image.
+
+use std::fmt::Write;
+use std::path::{Component, Path};
+
+use anyhow::{Result, ensure};
+
+use super::tree::Tree;
+use crate::unit::GATE_DROP_IN;
+
+/// Pairs each path in the image with the text of that file below a directory of the checkout.
+macro_rules! embed {
+    ($dir:literal: $($path:literal),+ $(,)?) => {
+        &[$(($path, include_str!(concat!("../../", $dir, "/", $path)))),+]
+    };
+}
+
+const UNITS: &[(&str, &str)] = embed!("initramfs":
+    "usr/lib/systemd/system/bootunit-replay.service",
+    "usr/lib/systemd/system/bootunit-required.service",
+    "usr/lib/systemd/system/bootunit-watch.service",
+    "usr/lib/systemd/system/bootunit.service",
+    "usr/lib/systemd/user/bootunit-watch.service",
+);
+const MINIKUBE: &[(&str, &str)] = embed!("initramfs/minikube":
+    "usr/lib/bootunit/config.d/10-minikube.yaml",
+    "usr/lib/systemd/system/bootunit-replay.service.d/minikube.conf",
+);
+const GATE: &str =
+    include_str!("../../initramfs/usr/lib/systemd/system/kubelet.service.d/10-bootunit.conf");
+
+const SYSTEM: &str = "usr/lib/systemd/system";
+const REPLAY: &str = "bootunit-replay.service";
+const WATCH: &str = "bootunit-watch.service";
+
+/// How the replay and the watcher come to run.
+#[derive(Clone, Copy)]
+pub enum Start {
+    /// As `systemctl enable` has it.
+    ByLinks,
+    /// For `~/.minikube/files`, which is copied without its links into a node that has
+    /// already booted: whatever minikube starts next pulls them in.
+    ByDropIns,
+}
+
+pub fn add(tree: &mut Tree, start: Start, before: &[String], minikube: bool) -> Result<()> {
+    let extra = if minikube { MINIKUBE } else { &[] };
+    for (path, text) in UNITS.iter().chain(extra) {
+        tree.text(path, text);
+    }
+    for name in before.iter().map(String::as_str).chain(["kubelet"]) {
+        let unit = gated_unit(name)?;
+        tree.text(&format!("{SYSTEM}/{unit}.d/{GATE_DROP_IN}"), GATE);
+    }
+    match start {
+        Start::ByLinks => {
+            for unit in [REPLAY, WATCH] {
+                let link = format!("etc/systemd/system/multi-user.target.wants/{unit}");
+                tree.link(&link, format!("../../../../{SYSTEM}/{unit}"));
+            }
+        }
+        Start::ByDropIns => {
+            let both = format!("{REPLAY} {WATCH}");
+            for (unit, wanted) in [
+                ("multi-user.target", &*both),
+                ("containerd.service", REPLAY),
+                ("crio.service", REPLAY),
+                ("docker.service", REPLAY),
+                ("bootunit.service", WATCH),
+            ] {
+                tree.text(
+                    &format!("{SYSTEM}/{unit}.d/start-bootunit.conf"),
+                    &format!("# In place of a link in {unit}.wants.\n[Unit]\nWants={wanted}\n"),
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Orders the replay after whichever mount holds a state directory that the config names.
+pub fn await_state_dir(tree: &mut Tree, state_dir: &Path) {
+    tree.text(
+        &format!("{SYSTEM}/{REPLAY}.d/state-dir.conf"),
+        &format!(
+            "[Unit]\n# Any of these may hold the configured stateDir.\nAfter={}\n",
+            mount_units(state_dir).join(" ")
+        ),
+    );
+}
+
+/// The mount unit of `path` and of each directory above it, as `systemd-escape` spells them.
+fn mount_units(path: &Path) -> Vec<String> {
+    let mut units = Vec::new();
+    let mut name = String::new();
+    for component in path.components() {
+        let Component::Normal(component) = component else {
+            continue;
+        };
+        for &byte in component.as_encoded_bytes() {
+            let dot = byte == b'.' && !name.is_empty();
+            if byte.is_ascii_alphanumeric() || b":_".contains(&byte) || dot {
+                name.push(char::from(byte));
+            } else {
+                let _ = write!(name, "\\x{byte:02x}");
+            }
+        }
+        units.push(format!("{name}.mount"));
+        name.push('-');
+    }
+    units
+}
+
+/// The full name of the unit that `--before` gives; as for `systemctl`, `.service` is implied.
+fn gated_unit(given: &str) -> Result<String> {
+    const TYPES: &[&str] = &[
+        "service",
+        "socket",
+        "target",
+        "timer",
+        "path",
+        "mount",
+        "automount",
+        "swap",
+        "device",
+        "slice",
+        "scope",
+    ];
+    let (stem, kind) = given
+        .rsplit_once('.')
+        .filter(|(_, kind)| TYPES.contains(kind))
+        .unwrap_or((given, "service"));
+    let unit = format!("{stem}.{kind}");
+    let allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.@\\".contains(c);
+    ensure!(
+        !stem.is_empty()
+            && !stem.starts_with('@')
+            && stem.chars().all(allowed)
+            && unit.len() <= 253,
+        "--before {given:?} is no systemd unit's name; give one such as k3s.service"
+    );
+    // Sockets, mounts and the like come before basic.target, and bootunit's services after it.
+    let early = [
+        "basic",
+        "sysinit",
+        "local-fs",
+        "sockets",
+        "network",
+        "network-pre",
+    ];
+    ensure!(
+        kind == "service" || (kind == "target" && !early.contains(&stem)),
+        "--before {unit}: it starts before bootunit can, so the two would wait for each other; \
+         name the service that needs the Units"
+    );
+    ensure!(
+        !UNITS
+            .iter()
+            .any(|(path, _)| path.ends_with(&format!("/{unit}"))),
+        "--before {unit}: bootunit can't run before itself; name the service that needs the Units"
+    );
+    Ok(unit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mount_units_are_escaped_as_systemd_does() {
+        assert_eq!(
+            mount_units(Path::new("/.a//node-state/v1.2 b/")),
+            [
+                r"\x2ea.mount",
+                r"\x2ea-node\x2dstate.mount",
+                r"\x2ea-node\x2dstate-v1.2\x20b.mount"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_name_without_a_type_is_a_service() {
+        for (given, unit) in [
+            ("k3s", "k3s.service"),
+            (
+                "snap.microk8s.daemon-kubelite",
+                "snap.microk8s.daemon-kubelite.service",
+            ),
+            ("agent@.service", "agent@.service"),
+            ("node.target", "node.target"),
+        ] {
+            assert_eq!(gated_unit(given).unwrap(), unit);
+        }
+    }
+}

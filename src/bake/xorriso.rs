@@ -1,0 +1,106 @@
+//! Reads and rewrites an ISO with `xorriso`.
+
+use std::io::ErrorKind;
+use std::path::{self, Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// An ISO, with what `xorriso` reports of it.
+pub struct Iso {
+    path: PathBuf,
+    report: String,
+}
+
+impl Iso {
+    pub fn open(path: &Path) -> Result<Iso> {
+        let path = path::absolute(path)?;
+        let mut command = reading(&path);
+        command.args(["-toc", "-pvd_info", "-report_el_torito", "plain"]);
+        command.args(["-find", "/", "-type", "f"]);
+        let report = run(command)?;
+        Ok(Iso { path, report })
+    }
+
+    /// The absolute path of each regular file.
+    pub fn files(&self) -> Vec<String> {
+        self.report
+            .lines()
+            .filter_map(|line| line.strip_prefix("'/")?.strip_suffix('\''))
+            .map(|quoted| format!("/{}", quoted.replace(r#"'"'"'"#, "'")))
+            .collect()
+    }
+
+    pub fn label(&self) -> Option<&str> {
+        self.fields("Volume Id").next()
+    }
+
+    /// Each El Torito entry: its number, platform, whether it boots, and its emulation.
+    pub fn boot_records(&self) -> Vec<Vec<&str>> {
+        self.fields("El Torito boot img")
+            .map(|entry| entry.split_whitespace().take(4).collect())
+            .collect()
+    }
+
+    pub fn extract(&self, file: &str, to: &Path) -> Result<()> {
+        let mut command = reading(&self.path);
+        command.args(["-osirrox", "on", "-extract", file]).arg(to);
+        run(command).map(drop)
+    }
+
+    /// Writes a copy to `output`, in which `file` has the bytes of `replacement`.
+    pub fn rewrite(&self, file: &str, replacement: &Path, output: &Path) -> Result<()> {
+        let mut command = reading(&self.path);
+        command.arg("-outdev").arg(device(output));
+        // A boot loader spells names by the extensions that it finds, so add and drop none.
+        for (option, extension) in [("-rockridge", "Rock_Ridge"), ("-joliet", "Joliet")] {
+            let offered = self.fields("ISO offers").any(|all| all.contains(extension));
+            command.args([option, if offered { "on" } else { "off" }]);
+        }
+        command.arg("-map").arg(replacement).arg(file);
+        command.args(["-chown", "0", file, "--", "-chgrp", "0", file, "--"]);
+        command.args(["-chmod", "0644", file, "--"]);
+        command.args(["-boot_image", "any", "replay", "-commit"]);
+        run(command).map(drop)
+    }
+
+    fn fields<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.report.lines().filter_map(move |line| {
+            let (key, value) = line.split_once(':')?;
+            (key.trim_end() == name).then_some(value.trim())
+        })
+    }
+}
+
+fn reading(iso: &Path) -> Command {
+    let mut command = Command::new("xorriso");
+    // Without -no_rc, the user's own xorriso settings would shape the image.
+    command.args(["-no_rc", "-report_about", "WARNING", "-abort_on", "FAILURE"]);
+    command.args(["-return_with", "SORRY", "32", "-iso_rr_pattern", "off"]);
+    command.arg("-indev").arg(device(iso));
+    command
+}
+
+/// The prefix keeps xorriso from taking a file below /dev for a drive.
+fn device(path: &Path) -> std::ffi::OsString {
+    let mut address = std::ffi::OsString::from("stdio:");
+    address.push(path);
+    address
+}
+
+fn run(mut command: Command) -> Result<String> {
+    let output = match command.stdin(Stdio::null()).output() {
+        Err(error) if error.kind() == ErrorKind::NotFound => bail!(
+            "xorriso is not on PATH, and --iso needs it; install it with \
+             `apt install xorriso`, `dnf install xorriso` or `brew install xorriso`"
+        ),
+        other => other.context("cannot run xorriso")?,
+    };
+    ensure!(
+        output.status.success(),
+        "xorriso failed ({}):\n{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

@@ -1,0 +1,74 @@
+//! `bootunit bake`'s arguments.
+
+use super::{Global, Usage, output};
+use crate::bake::{self, Contents, Image};
+use crate::config::Layer;
+use anyhow::{Result, anyhow};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("image").required(true)))]
+pub struct Bake {
+    /// The ISO to read; it is never changed
+    #[arg(long, value_name = "IN", group = "image", requires = "out")]
+    iso: Option<PathBuf>,
+    /// The initrd to read; it is never changed
+    #[arg(long, value_name = "IN", group = "image", requires = "out")]
+    initrd: Option<PathBuf>,
+    /// The tree to write into: a root filesystem, or ~/.minikube/files
+    #[arg(long, value_name = "DIR", group = "image")]
+    dir: Option<PathBuf>,
+    /// The ISO or initrd to write
+    #[arg(long, value_name = "OUT", conflicts_with = "dir")]
+    out: Option<PathBuf>,
+    /// The initrd's path inside the ISO, if it has several or an unusual name
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["dir", "initrd"])]
+    iso_initrd: Option<String>,
+    /// The node's config, as `install --out` wrote it
+    #[arg(long, value_name = "DIR")]
+    node_config: Option<PathBuf>,
+    /// A Unit file, or a directory of them, for the image's local Units; may be repeated
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    units: Vec<PathBuf>,
+    /// The static Linux bootunit to bake [default: this program]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+    /// A service that waits for bootunit as kubelet does, such as k3s.service; may be repeated
+    #[arg(long, value_name = "UNIT")]
+    before: Vec<String>,
+    /// Keep state on minikube's disk, and reach the API server with kubelet's kubeconfig
+    #[arg(long)]
+    minikube: bool,
+}
+
+pub fn run(bake: Bake, global: &Global) -> Result<bool> {
+    let paths = global.config.is_some() || global.root.is_some();
+    if paths || global.user || global.settings != Layer::default() {
+        return Err(Usage(anyhow!(
+            "bake takes no settings as flags, and they would not reach the image; \
+             put them in a config.yaml and name its directory with --node-config"
+        ))
+        .into());
+    }
+    let image = match (bake.iso, bake.initrd, bake.dir, bake.out) {
+        (Some(input), _, _, Some(output)) => Image::Iso {
+            input,
+            output,
+            initrd: bake.iso_initrd,
+        },
+        (_, Some(input), _, Some(output)) => Image::Initrd { input, output },
+        (_, _, Some(dir), _) => Image::Dir(dir),
+        _ => return Err(Usage(anyhow!("give --dir, or --out with --iso or --initrd")).into()),
+    };
+    let contents = Contents {
+        binary: bake.binary,
+        node_config: bake.node_config,
+        units: bake.units,
+        before: bake.before,
+        minikube: bake.minikube,
+    };
+    // Exit status 1 means that a Unit failed on a node, which no bake can say.
+    let summary = bake::bake(&image, &contents).map_err(Usage)?;
+    output::print(&format!("{summary}\n"))?;
+    Ok(true)
+}
