@@ -52,7 +52,7 @@ spec:
                 what it replaced there comes back.
               x-kubernetes-validations:
                 - rule: >-
-                    (has(self.unit) && (has(self.unit.path) || (has(self.unit.config) && size(self.unit.config) > 0)))
+                    (has(self.unit) && has(self.unit.path) && self.unit.path != '')
                     || (has(self.job) && has(self.job.name) && self.job.name != '')
                     || (has(self.files) && size(self.files) > 0)
                     || (has(self.kernelModules) && size(self.kernelModules) > 0)
@@ -62,6 +62,15 @@ spec:
                     !has(self.scope) || self.scope != 'User'
                     || ((!has(self.kernelModules) || size(self.kernelModules) == 0) && (!has(self.sysctl) || size(self.sysctl) == 0))
                   message: kernelModules and sysctl need root, so they cannot have scope User
+                - rule: >-
+                    !has(self.unit) || !has(self.unit.path) || self.unit.path == ''
+                    || (has(self.scope) && self.scope == 'User'
+                    ? self.unit.path.matches('/systemd/+user/+[^/]+/*$')
+                    : self.unit.path.matches('^/+(etc|run|(usr/+(local/+)?)?lib)/+systemd/+system/+[^/]+/*$'))
+                  fieldPath: .unit.path
+                  message: >-
+                    must lie in one of systemd's unit directories: /etc/systemd/system, say, or a
+                    systemd/user directory for scope User
               properties:
                 unit:
                   type: object
@@ -70,10 +79,11 @@ spec:
                     A systemd unit to start, once for each boot and revision. One that is already
                     running is restarted only if its files changed.
                   x-kubernetes-validations:
-                    - rule: "has(self.path) || !has(self.definition) || self.definition == ''"
-                      message: a definition needs a path
-                    - rule: "has(self.path) || !has(self.mask) || !self.mask"
-                      message: mask needs a path
+                    - rule: >-
+                        (has(self.path) && self.path != '')
+                        || ((!has(self.definition) || self.definition == '') && (!has(self.config) || size(self.config) == 0)
+                        && (!has(self.mask) || !self.mask) && !has(self.onChange))
+                      message: needs a path, which names the systemd unit
                     - rule: "!has(self.mask) || !self.mask || !has(self.definition) || self.definition == ''"
                       message: a masked unit cannot have a definition
                   properties:
@@ -85,11 +95,13 @@ spec:
                         /etc/systemd/system/mirror.service. Its last component is the unit's name.
                         A template (name@.service) is laid and not started.
                       x-kubernetes-validations:
-                        - rule: "self.startsWith('/') && !self.contains('/../') && !self.contains('/./')"
+                        - rule: "self == '' || (self.startsWith('/') && !self.contains('/../') && !self.contains('/./'))"
                           message: must be absolute, with no . or .. component
                         - rule: >-
-                            self.matches('/[A-Za-z0-9:_.@\\\\-]+[.](service|socket|target|device|mount|automount|swap|timer|path|slice|scope)$')
+                            self == '' || self.matches(r'/[\w:.\\-][\w:.@\\-]*[.](service|socket|timer|mount|automount|path|target|slice|swap)/*$')
                           message: must end in a systemd unit's name, such as mirror.service
+                        - rule: "!self.matches('/bootunit(-replay|-required|-watch)?[.]service/*$')"
+                          message: is one of bootunit's own files
                     definition:
                       type: string
                       description: The text of the unit file. Without it, the host's own unit is used.
@@ -105,6 +117,8 @@ spec:
                           message: each path must be absolute, with no . or .. component
                         - rule: "self.all(p, !(p + '/').matches('^/+((proc|sys|dev)/|$)'))"
                           message: each path must name a file outside /proc, /sys and /dev
+                        - rule: "self.all(p, !p.matches('^/(etc|run|(usr/)?(lib|bin)|var/lib(/minikube)?)/bootunit(/|$)'))"
+                          message: no path may be one of bootunit's own files
                     onChange:
                       type: string
                       enum: [Restart, Reload, None]
@@ -123,7 +137,8 @@ spec:
                     - rule: "!has(self.kind) || self.kind in ['', 'Job']"
                       message: kind must be Job
                     - rule: >-
-                        (has(self.name) && self.name != '') || !has(self.__namespace__) || self.__namespace__ == ''
+                        (has(self.name) && self.name != '')
+                        || ((!has(self.kind) || self.kind == '') && (!has(self.__namespace__) || self.__namespace__ == ''))
                       message: the Job needs a name
                   properties:
                     kind: {type: string, maxLength: 253, description: "Job, if given."}
@@ -170,6 +185,12 @@ spec:
                               !(self in ['/', '/proc', '/sys', '/dev'])
                               && !self.startsWith('/proc/') && !self.startsWith('/sys/') && !self.startsWith('/dev/')
                             message: must name a file outside /proc, /sys and /dev
+                          - rule: >-
+                              !(self in ['/etc/bootunit', '/run/bootunit', '/var/lib/bootunit', '/usr/bin/bootunit'])
+                              && !self.startsWith('/etc/bootunit/') && !self.startsWith('/run/bootunit/')
+                              && !self.startsWith('/usr/lib/bootunit/') && !self.startsWith('/var/lib/bootunit/')
+                              && !self.startsWith('/var/lib/minikube/bootunit/')
+                            message: is one of bootunit's own files
                       content:
                         type: string
                         description: The file's text, written byte for byte.
@@ -185,16 +206,16 @@ spec:
                           Takes the content from a Secret in the namespace bootunit-system, and follows
                           its changes. Every node can read that Secret, selected or not.
                         properties:
-                          name: {type: string, minLength: 1, description: "The Secret's name."}
-                          key: {type: string, minLength: 1, description: "The key in its data."}
+                          name: {type: string, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', description: "The Secret's name."}
+                          key: {type: string, pattern: '^[\w.-]+$', description: "The key in its data."}
                       configMapKeyRef:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         required: [name, key]
                         description: Takes the content from a ConfigMap in the namespace bootunit-system, and follows its changes.
                         properties:
-                          name: {type: string, minLength: 1, description: "The ConfigMap's name."}
-                          key: {type: string, minLength: 1, description: "The key in its data or binaryData."}
+                          name: {type: string, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', description: "The ConfigMap's name."}
+                          key: {type: string, pattern: '^[\w.-]+$', description: "The key in its data or binaryData."}
                       symlink:
                         type: string
                         minLength: 1
@@ -212,9 +233,9 @@ spec:
                           put in.
                       mode:
                         x-kubernetes-int-or-string: true
-                        pattern: '^(0o?)?[0-7]{1,4}$'
+                        pattern: '^(0o)?0*[0-7]{1,4}$'
                         minimum: 0
-                        maximum: 4095
+                        maximum: 511
                         description: >-
                           The permissions in octal, such as "0600". A number is read as Kubernetes reads
                           it, so 0644 and 420 are the same. The default is 0644, 0600 for a Secret and
@@ -231,15 +252,19 @@ spec:
                   items:
                     type: string
                     maxLength: 255
-                    pattern: '^[A-Za-z0-9:_.@\\-]+[.](service|socket|target|device|mount|automount|swap|timer|path|slice|scope)$'
+                    pattern: '^[\w:.\\-][\w:.@\\-]*[.](service|socket|timer|mount|automount|path|target|slice|swap)$'
                 kernelModules:
                   type: array
                   description: Kernel modules to load, by name. They stay loaded when the Unit goes.
                   items:
                     type: string
-                    pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]*$'
+                    pattern: '^[A-Za-z0-9][A-Za-z0-9_-]*$'
                 sysctl:
                   type: object
+                  maxProperties: 1024
+                  x-kubernetes-validations:
+                    - rule: self.all(key, key.matches(r'^[^./\s*?\[=]+([./][^./\s*?\[=]+)+$'))
+                      message: each key must be a sysctl's name, such as net.ipv4.ip_forward
                   additionalProperties:
                     x-kubernetes-int-or-string: true
                   description: >-
@@ -254,7 +279,11 @@ spec:
                   properties:
                     matchLabels:
                       type: object
-                      additionalProperties: {type: string}
+                      maxProperties: 1024
+                      additionalProperties: {type: string, pattern: '^([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?$'}
+                      x-kubernetes-validations:
+                        - rule: self.all(key, key.matches(r'^([a-z0-9.-]+/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$'))
+                          message: each key must be a valid label key
                       description: Labels that the Node must have, with these values.
                     matchExpressions:
                       type: array
@@ -268,14 +297,17 @@ spec:
                           - rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
                             message: In and NotIn need values; Exists and DoesNotExist take none
                         properties:
-                          key: {type: string, minLength: 1, description: "The label's key."}
+                          key:
+                            type: string
+                            pattern: '^([a-z0-9.-]+/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$'
+                            description: The label's key.
                           operator:
                             type: string
                             enum: [In, NotIn, Exists, DoesNotExist]
                             description: How the label is tested. NotIn also matches a Node without the label.
                           values:
                             type: array
-                            items: {type: string}
+                            items: {type: string, pattern: '^([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?$'}
                             description: The values for In and NotIn.
                 required:
                   type: boolean

@@ -5,6 +5,7 @@
 // Elsewhere only the workstation's commands are built, and they use a part of the shared modules.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
+mod admin;
 #[cfg(target_os = "linux")]
 mod agent;
 mod bake;

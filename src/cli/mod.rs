@@ -1,5 +1,6 @@
 //! Arguments and output.
 
+mod admin;
 mod bake;
 mod check;
 #[cfg(target_os = "linux")]
@@ -44,11 +45,15 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     Node(node::Command),
+    #[command(flatten)]
+    Admin(admin::Command),
     /// Show this node's Units, or the cluster's by node
     Status {
         /// Show every node's report, from a workstation
         #[arg(long)]
         cluster: bool,
+        #[command(flatten)]
+        context: admin::Cluster,
         #[command(flatten)]
         format: Format,
     },
@@ -109,7 +114,12 @@ fn dispatch(
     match chosen {
         #[cfg(target_os = "linux")]
         Command::Node(command) => node::run(command, &global),
-        Command::Status { cluster: true, .. } => anyhow::bail!("status --cluster is not built yet"),
+        Command::Admin(command) => admin::run(command, &global),
+        Command::Status {
+            cluster: true,
+            context,
+            format,
+        } => admin::status(&global, context, format),
         #[cfg(target_os = "linux")]
         Command::Status { format, .. } => node::status(&global, format),
         #[cfg(not(target_os = "linux"))]

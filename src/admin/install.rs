@@ -1,0 +1,137 @@
+//! `bootunit install`: the manifests, a token, and the files that a node needs.
+
+use super::manifests::{self, ADMISSION, RBAC};
+use super::{NodeConfig, Progress, jobs, settle, soon, token};
+use crate::kube::{Client, Kind, paths};
+use crate::unit::{API_VERSION, JobRef, Manifest, NAMESPACE};
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+const OLD_CONTROLLER: &str =
+    "/apis/apps/v1/namespaces/kube-systemd-system/daemonsets/kube-systemd-controller-manager";
+
+/// Installs or upgrades, and returns what to tell the user. A `ttl` of zero never ends.
+pub fn install(client: &Client, config: NodeConfig, ttl: Option<Duration>) -> Result<String> {
+    check_cluster(client)?;
+    config.make_directory()?;
+    let all = manifests::all()?.into_iter();
+    let (rights, rest): (Vec<_>, Vec<_>) = all.partition(|object| object["apiVersion"] == RBAC);
+    for object in &rest {
+        manifests::apply(client, object)?;
+    }
+    await_policies(client)?;
+    for object in &rights {
+        manifests::apply(client, object)?;
+    }
+    let mut summary = format!("installed in {}\n", client.server());
+    for job in adopt_units(client)? {
+        match jobs::find(client, &job)? {
+            Some(_) => summary += &jobs::allow_job(client, &job)?,
+            None => log::warn!(
+                "a Unit names the Job {0}/{1}, which does not exist; create it, then run `bootunit allow-job {0}/{1}`",
+                job.namespace,
+                job.name
+            ),
+        }
+    }
+    let (token, lifetime) = token::ensure(client, config.token(), ttl)?;
+    summary += &format!("token {} {lifetime}\n", token.id());
+    summary += &config.write(client, &token)?;
+    if client.get::<Value>(OLD_CONTROLLER, soon()).is_ok() {
+        log::warn!(
+            "kube-systemd's controller still applies the same Units; once the nodes run bootunit, remove it \
+             with `kubectl delete namespace kube-systemd-system` (its install.yaml would delete the Units too)"
+        );
+    }
+    Ok(summary)
+}
+
+/// Fails before anything is changed if the installation could not be finished.
+fn check_cluster(client: &Client) -> Result<()> {
+    let policies = manifests::collection(ADMISSION, "ValidatingAdmissionPolicy", None);
+    match client.get::<Value>(&paths::with_query(&policies, &[("limit", "1")]), soon()) {
+        Err(error) if error.kind == Kind::NoResource => bail!(
+            "{} has no ValidatingAdmissionPolicy, which confines the nodes; bootunit needs Kubernetes 1.30 or later",
+            client.server()
+        ),
+        other => other.context("cannot install")?,
+    };
+    settle(|| {
+        let namespace: Option<Value> =
+            client.find(&paths::object("/api/v1/namespaces", NAMESPACE), soon())?;
+        Ok(match namespace {
+            Some(found) if found["status"]["phase"] == "Terminating" => {
+                Progress::Waiting(format!("the namespace {NAMESPACE} is still being deleted"))
+            }
+            _ => Progress::Done(()),
+        })
+    })
+}
+
+/// RBAC takes effect at once and a policy within a second, so the rights have to wait. The server
+/// loads policies in order: when the last one refuses a typo, the CRDs and all the others hold.
+fn await_policies(client: &Client) -> Result<()> {
+    let typo = json!({
+        "apiVersion": API_VERSION, "kind": "Unit", "metadata": {"generateName": "probe-"},
+        "spec": {"kernelModules": ["probe"], "noSuchField": true},
+    });
+    let dry_run = paths::with_query(paths::UNITS, &[("dryRun", "All")]);
+    settle(|| {
+        if let Err(error) = client.get::<Value>(
+            &paths::with_query(paths::REPORTS, &[("limit", "1")]),
+            soon(),
+        ) {
+            return Ok(Progress::Waiting(error.to_string()));
+        }
+        Ok(match client.create(&dry_run, &typo, soon()) {
+            Err(error) if error.to_string().contains("bootunit-unit-fields") => Progress::Done(()),
+            Err(error) => Progress::Waiting(error.to_string()),
+            Ok(_) => Progress::Waiting(
+                "the API server does not enforce the policies; enable its ValidatingAdmissionPolicy plugin".into(),
+            ),
+        })
+    })
+}
+
+/// Looks over the Units that are there already, and returns the Jobs that they name.
+fn adopt_units(client: &Client) -> Result<BTreeSet<JobRef>> {
+    let mut jobs = BTreeSet::new();
+    for unit in client.list::<Value>(paths::UNITS, soon())?.items {
+        clear_foreign_error(client, &unit)?;
+        let unit = Manifest::from_object(unit)?;
+        match unit.spec.parse() {
+            Ok(spec) => jobs.extend(spec.job),
+            Err(error) => log::warn!("Unit {} will fail on the nodes: {error:#}", unit.name),
+        }
+    }
+    Ok(jobs)
+}
+
+/// A node clears only an error that starts with a node's name, so kube-systemd's would stay for good.
+fn clear_foreign_error(client: &Client, unit: &Value) -> Result<()> {
+    let (Some(error), Some(name)) = (
+        unit["status"]["error"].as_str(),
+        unit["metadata"]["name"].as_str(),
+    ) else {
+        return Ok(());
+    };
+    let (reporter, _) = error.split_once(": ").unwrap_or_default();
+    let report = paths::object(paths::REPORTS, reporter);
+    if crate::unit::check_object_name(reporter).is_ok()
+        && client.find::<Value>(&report, soon())?.is_some()
+    {
+        return Ok(());
+    }
+    let version = &unit["metadata"]["resourceVersion"];
+    let patch = json!({"metadata": {"resourceVersion": version}, "status": {"error": null}});
+    match client.merge_patch(
+        &(paths::object(paths::UNITS, name) + "/status"),
+        &patch,
+        soon(),
+    ) {
+        Err(error) if !matches!(error.kind, Kind::Conflict | Kind::NotFound) => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,66 @@
+//! The manifests of `deploy/`, and where the API keeps each.
+
+use crate::kube::paths;
+use crate::unit::yaml;
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+/// In the order of `kustomization.yaml`.
+const FILES: [&str; 7] = [
+    include_str!("../../deploy/namespace.yaml"),
+    include_str!("../../deploy/crd-unit.yaml"),
+    include_str!("../../deploy/crd-unitreport.yaml"),
+    include_str!("../../deploy/policy-status.yaml"),
+    include_str!("../../deploy/policy-jobs.yaml"),
+    include_str!("../../deploy/policy-fields.yaml"),
+    include_str!("../../deploy/rbac.yaml"),
+];
+
+/// The label and value on everything that `install` and `allow-job` make.
+pub const PART_OF: (&str, &str) = ("app.kubernetes.io/part-of", "bootunit");
+
+pub const RBAC: &str = "rbac.authorization.k8s.io/v1";
+pub const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+
+pub fn all() -> Result<Vec<Value>> {
+    let documents = FILES.into_iter().flat_map(yaml::documents);
+    documents.map(|(_, document)| document).collect()
+}
+
+/// The path of an object, which has to name its version and kind.
+pub fn path(object: &Value) -> Result<String> {
+    let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
+    let need = |pointer| text(pointer).with_context(|| format!("a manifest has no {pointer}"));
+    let collection = collection(
+        need("/apiVersion")?,
+        need("/kind")?,
+        text("/metadata/namespace"),
+    );
+    Ok(paths::object(&collection, need("/metadata/name")?))
+}
+
+/// The path of a kind's objects. The plural is right for the kinds that bootunit makes.
+pub fn collection(version: &str, kind: &str, namespace: Option<&str>) -> String {
+    let root = if version == "v1" { "api" } else { "apis" };
+    let scope = namespace.map_or_else(String::new, |name| paths::object("/namespaces", name));
+    let kind = kind.to_ascii_lowercase();
+    match kind.strip_suffix('y') {
+        Some(stem) => format!("/{root}/{version}{scope}/{stem}ies"),
+        None => format!("/{root}/{version}{scope}/{kind}s"),
+    }
+}
+
+/// `Kind name`, for messages.
+pub fn describe(object: &Value) -> String {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    format!(
+        "{} {}",
+        text(&object["kind"]),
+        text(&object["metadata"]["name"])
+    )
+}
+
+pub fn apply(client: &crate::kube::Client, object: &Value) -> Result<Value> {
+    let applied = client.apply(&path(object)?, object, super::soon());
+    applied.with_context(|| format!("cannot apply {}", describe(object)))
+}

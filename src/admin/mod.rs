@@ -1,0 +1,71 @@
+//! What an operator does to the cluster, from a workstation.
+
+mod fleet;
+mod install;
+mod jobs;
+mod manifests;
+mod node_config;
+mod status;
+mod token;
+mod uninstall;
+mod wait;
+
+pub use install::install;
+pub use jobs::allow_job;
+pub use node_config::NodeConfig;
+pub use status::{Overview, status};
+pub use uninstall::uninstall;
+pub use wait::wait;
+
+use crate::deadline::Deadline;
+use anyhow::Result;
+use std::time::{Duration, Instant};
+
+/// How long one request may take, and the server's caches to catch up with one.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The deadline of one request.
+fn soon() -> Deadline {
+    Deadline::after(PATIENCE)
+}
+
+/// What one look at the cluster found.
+enum Progress<T> {
+    Done(T),
+    /// Why not yet.
+    Waiting(String),
+}
+
+/// Looks until it is done or `limit` has passed, and returns the last finding.
+fn poll<T>(limit: Duration, mut look: impl FnMut() -> Result<Progress<T>>) -> Result<Progress<T>> {
+    let (began, deadline) = (Instant::now(), Deadline::after(limit));
+    loop {
+        let start = Instant::now();
+        let progress = look()?;
+        if matches!(progress, Progress::Done(_)) || deadline.expired() {
+            return Ok(progress);
+        }
+        // A large cluster answers slowly, and is asked less often for it.
+        let pause =
+            (began.elapsed() / 10).clamp(Duration::from_millis(100), Duration::from_secs(2));
+        deadline.sleep(pause.max(start.elapsed() * 3));
+    }
+}
+
+/// Waits for something that the API server does by itself, in a moment.
+fn settle(look: impl FnMut() -> Result<Progress<()>>) -> Result<()> {
+    match poll(PATIENCE, look)? {
+        Progress::Done(()) => Ok(()),
+        Progress::Waiting(why) => anyhow::bail!("gave up after a minute: {why}"),
+    }
+}
+
+/// The first few of `items`, and how many more there are.
+fn some_of(items: &[String]) -> String {
+    const SHOWN: usize = 5;
+    let shown: Vec<_> = items.iter().take(SHOWN).map(String::as_str).collect();
+    match items.len() - shown.len() {
+        0 => shown.join("; "),
+        more => format!("{}; and {more} more", shown.join("; ")),
+    }
+}

@@ -1,0 +1,107 @@
+//! The nodes' bootstrap token, as a Secret in `kube-system`.
+
+use super::manifests::{self, PART_OF};
+use super::soon;
+use crate::kube::{BootstrapToken, Client, paths};
+use crate::unit::Bytes;
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+pub const GROUP: &str = "system:bootstrappers:bootunit";
+pub const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
+
+const DEFAULT_TTL: Duration = Duration::from_secs(24 * 3600);
+
+/// A token's Secret.
+#[derive(Deserialize)]
+pub struct Secret {
+    #[serde(default)]
+    data: BTreeMap<String, Bytes>,
+}
+
+impl Secret {
+    fn text(&self, key: &str) -> Option<&str> {
+        std::str::from_utf8(self.data.get(key)?).ok()
+    }
+
+    /// Whether this is a token of bootunit's group, and of no other.
+    pub fn is_ours(&self) -> bool {
+        self.text("auth-extra-groups") == Some(GROUP)
+    }
+
+    /// As the server reads it: none is never, and one that can't be read has passed.
+    fn expiry(&self) -> Option<SystemTime> {
+        let text = self.text("expiration").filter(|text| !text.is_empty())?;
+        Some(humantime::parse_rfc3339(text).unwrap_or(SystemTime::UNIX_EPOCH))
+    }
+}
+
+/// Returns a token that works, and its lifetime in words.
+///
+/// Images may hold the `earlier` one, so it is kept while it is valid, and only a `ttl` that was
+/// asked for shortens its life. One that expired or was revoked is never brought back.
+pub fn ensure(
+    client: &Client,
+    earlier: Option<BootstrapToken>,
+    ttl: Option<Duration>,
+) -> Result<(BootstrapToken, String)> {
+    let now = SystemTime::now();
+    let span = ttl.unwrap_or(DEFAULT_TTL);
+    let mut expiry = (!span.is_zero()).then(|| now + span);
+    let token = match still_valid(client, earlier)? {
+        Some((token, secret)) => {
+            if ttl.is_none() {
+                expiry = secret.expiry().zip(expiry).map(|(old, new)| old.max(new));
+            }
+            token
+        }
+        None => BootstrapToken::generate()?,
+    };
+    let expiry = expiry.map(|time| humantime::format_rfc3339_seconds(time).to_string());
+    let data = [
+        (
+            "description",
+            "Lets nodes pull their Units. Made by `bootunit install`.",
+        ),
+        ("token-id", token.id()),
+        ("token-secret", token.secret()),
+        ("usage-bootstrap-authentication", "true"),
+        ("auth-extra-groups", GROUP),
+        // Empty, as opposed to absent, so that it replaces what another manager set.
+        ("expiration", expiry.as_deref().unwrap_or_default()),
+    ];
+    let data = data.map(|(key, text)| (key, Bytes::from(text.as_bytes().to_vec())));
+    let secret = json!({
+        "apiVersion": "v1", "kind": "Secret", "type": "bootstrap.kubernetes.io/token",
+        "metadata": {"name": name(&token), "namespace": "kube-system", "labels": {PART_OF.0: PART_OF.1}},
+        "data": BTreeMap::from(data),
+    });
+    manifests::apply(client, &secret)?;
+    let lifetime = expiry.map_or("never expires".into(), |time| format!("expires at {time}"));
+    Ok((token, lifetime))
+}
+
+fn name(token: &BootstrapToken) -> String {
+    format!("bootstrap-token-{}", token.id())
+}
+
+fn still_valid(
+    client: &Client,
+    token: Option<BootstrapToken>,
+) -> Result<Option<(BootstrapToken, Secret)>> {
+    let Some(token) = token else { return Ok(None) };
+    let found = client.find::<Secret>(&paths::object(SECRETS, &name(&token)), soon());
+    let secret = found
+        .context("cannot look up the earlier token")?
+        .filter(|secret| {
+            secret.is_ours()
+                && secret.text("token-secret") == Some(token.secret())
+                && secret
+                    .expiry()
+                    .is_none_or(|expiry| expiry > SystemTime::now())
+        });
+    Ok(secret.map(|secret| (token, secret)))
+}

@@ -1,0 +1,151 @@
+//! `bootunit uninstall`: the Units first, and the rest once the nodes have restored their files.
+
+use super::jobs::{BINDING, SOURCE};
+use super::manifests::{self, ADMISSION, RBAC};
+use super::wait::is_passing;
+use super::{Progress, poll, some_of, soon, token};
+use crate::kube::report::UnitReport;
+use crate::kube::{Client, Kind, paths};
+use crate::unit::NAMESPACE;
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::time::Duration;
+
+/// Deleting a namespace is the controller manager's work, and takes it at least five seconds.
+const SWEEP: Duration = Duration::from_secs(20);
+
+/// Returns what to tell the user. With `force`, nodes that don't restore in time are left as they are.
+pub fn uninstall(client: &Client, timeout: Duration, force: bool) -> Result<String> {
+    let mut deleted = 0;
+    let restored = poll(timeout, || {
+        let look = delete_units(client).and_then(|count| {
+            deleted += count;
+            restoration(client)
+        });
+        match look {
+            Err(error) if deleted > 0 && is_passing(&error) => {
+                Ok(Progress::Waiting(format!("{error:#}")))
+            }
+            other => other,
+        }
+    })?;
+    // A node that loses its rights or the CRD keeps what it has laid, for good.
+    match restored {
+        Progress::Done(()) => {}
+        Progress::Waiting(why) if force => log::warn!("{why}; run `bootunit reset` there"),
+        Progress::Waiting(why) => bail!(
+            "{why}. The rest is still installed, so that they can: run this again once they are up, \
+             or with --force to leave them as they are"
+        ),
+    }
+    remove_the_rest(client)?;
+    Ok(format!(
+        "deleted {deleted} Units, and removed bootunit from {}\n",
+        client.server()
+    ))
+}
+
+fn delete_units(client: &Client) -> Result<usize> {
+    let mut count = 0;
+    for unit in list::<Value>(client, paths::UNITS)? {
+        if let (Some(name), None) = (
+            unit["metadata"]["name"].as_str(),
+            unit["metadata"].get("deletionTimestamp"),
+        ) {
+            count += usize::from(delete(client, &paths::object(paths::UNITS, name))?);
+        }
+    }
+    Ok(count)
+}
+
+/// A node lists a Unit until it has taken it back.
+fn restoration(client: &Client) -> Result<Progress<()>> {
+    let reports = list::<UnitReport>(client, paths::REPORTS)?.into_iter();
+    let behind =
+        reports.filter(|report| report.status.units.iter().any(|unit| !unit.uid.is_empty()));
+    let behind: Vec<_> = behind.map(|report| report.metadata.name).collect();
+    Ok(match behind.is_empty() {
+        true => Progress::Done(()),
+        false => Progress::Waiting(format!(
+            "these nodes have not restored their files: {}",
+            some_of(&behind)
+        )),
+    })
+}
+
+/// Rights go before the policies that confine them.
+fn remove_the_rest(client: &Client) -> Result<()> {
+    for (version, kind) in [
+        (RBAC, "RoleBinding"),
+        (RBAC, "Role"),
+        ("batch/v1", "Job"),
+        (ADMISSION, BINDING),
+    ] {
+        let labelled = paths::with_query(
+            &manifests::collection(version, kind, None),
+            &[("labelSelector", SOURCE)],
+        );
+        for mut object in list::<Value>(client, &labelled)? {
+            if let Some(fields) = object.as_object_mut() {
+                fields.extend([
+                    ("apiVersion".into(), version.into()),
+                    ("kind".into(), kind.into()),
+                ]);
+            }
+            delete(client, &manifests::path(&object)?)?;
+        }
+    }
+    let tokens = paths::with_query(
+        token::SECRETS,
+        &[("fieldSelector", "type=bootstrap.kubernetes.io/token")],
+    );
+    for secret in list::<Value>(client, &tokens)? {
+        if let (Some(name), true) = (
+            secret["metadata"]["name"].as_str(),
+            token::Secret::deserialize(&secret)?.is_ours(),
+        ) {
+            delete(client, &paths::object(token::SECRETS, name))?;
+        }
+    }
+    let mut going = Vec::new();
+    for object in manifests::all()?.iter().rev() {
+        let path = manifests::path(object)?;
+        if object["kind"] == "Namespace"
+            && client
+                .find::<Value>(&path, soon())?
+                .is_some_and(|found| found["status"]["phase"] == "Terminating")
+        {
+            continue;
+        }
+        delete(client, &path)?;
+        going.push((manifests::describe(object), path));
+    }
+    let swept = poll(SWEEP, || {
+        going.retain(|(_, path)| !matches!(client.find::<Value>(path, soon()), Ok(None)));
+        Ok(going.first().map_or(Progress::Done(()), |(what, _)| {
+            Progress::Waiting(what.clone())
+        }))
+    })?;
+    if let Progress::Waiting(what) = swept {
+        log::warn!(
+            "the cluster is still deleting the {what}; until {NAMESPACE} is gone, `install` has to wait"
+        );
+    }
+    Ok(())
+}
+
+/// An earlier run may have got as far as the CRDs.
+fn list<T: DeserializeOwned>(client: &Client, path: &str) -> Result<Vec<T>> {
+    match client.list(path, soon()) {
+        Err(error) if error.kind == Kind::NoResource => Ok(Vec::new()),
+        other => Ok(other?.items),
+    }
+}
+
+fn delete(client: &Client, path: &str) -> Result<bool> {
+    client
+        .delete(path, soon())
+        .with_context(|| format!("cannot delete {path}"))
+}

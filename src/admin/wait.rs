@@ -1,0 +1,101 @@
+//! `bootunit wait`: until a Unit's current revision is good on every node that it selects.
+
+use super::fleet::{self, Standing, Wanted};
+use super::{Progress, poll, some_of, soon};
+use crate::kube::{self, Client, Kind, paths};
+use crate::unit::Phase;
+use anyhow::{Context, Result, bail};
+use std::time::Duration;
+
+/// Returns what to tell the user.
+pub fn wait(client: &Client, name: &str, timeout: Duration) -> Result<String> {
+    let mut said = None;
+    let progress = poll(timeout, || {
+        // A Unit may restart the API server, but a server that never answered is a mistake.
+        let progress = match look(client, name) {
+            Err(error) if said.is_some() && is_passing(&error) => {
+                Progress::Waiting(format!("{error:#}"))
+            }
+            other => other?,
+        };
+        if let Progress::Waiting(why) = &progress
+            && said.as_ref() != Some(why)
+        {
+            log::info!("waiting: {why}");
+            said = Some(why.clone());
+        }
+        Ok(progress)
+    })?;
+    match progress {
+        Progress::Done(summary) => Ok(summary),
+        Progress::Waiting(why) => {
+            bail!(
+                "timed out after {} on Unit {name}: {why}",
+                humantime::format_duration(timeout)
+            )
+        }
+    }
+}
+
+pub(super) fn is_passing(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref()
+        .is_some_and(|kube::Error { kind, .. }| {
+            matches!(
+                kind,
+                Kind::Unreachable | Kind::Silent | Kind::Busy(_) | Kind::Server | Kind::BadReply
+            )
+        })
+}
+
+fn look(client: &Client, name: &str) -> Result<Progress<String>> {
+    let members = fleet::members(client)?;
+    // Read last, so that an edit in between makes the reports old, and never the Unit.
+    let unit = client.find(&paths::object(paths::UNITS, name), soon())?;
+    let wanted = Wanted::resolve(
+        client,
+        unit.with_context(|| format!("there is no Unit {name}"))?,
+    )?;
+    let standings = members
+        .iter()
+        .filter_map(|member| Some((&member.name, member.standing(&wanted)?)));
+    let standings: Vec<_> = standings.collect();
+    let those = |test: fn(&Standing) -> bool| -> Vec<String> {
+        let found = standings.iter().filter(|(_, standing)| test(standing));
+        found
+            .map(|(node, standing)| describe(node, standing))
+            .collect()
+    };
+    let failed = those(|standing| standing.phase.is_failure());
+    if !failed.is_empty() {
+        bail!("Unit {name} failed on {}", some_of(&failed));
+    }
+    let good = those(|standing| standing.good).len();
+    let disabled = those(|standing| standing.phase == Phase::Disabled);
+    let behind = those(|standing| !standing.good && standing.phase != Phase::Disabled);
+    Ok(if !behind.is_empty() {
+        Progress::Waiting(format!(
+            "good on {good} of {} nodes; {}",
+            good + behind.len(),
+            some_of(&behind)
+        ))
+    } else if good == 0 {
+        Progress::Waiting("it selects no node, or only nodes where it is disabled".into())
+    } else {
+        if !disabled.is_empty() {
+            log::warn!("not waited for: {}", some_of(&disabled));
+        }
+        let (generation, plural) = (wanted.unit.generation, if good == 1 { "" } else { "s" });
+        Progress::Done(format!(
+            "Unit {name}, generation {generation}, is good on {good} node{plural}\n"
+        ))
+    })
+}
+
+fn describe(node: &str, Standing { phase, message, .. }: &Standing) -> String {
+    match message.as_str() {
+        "" if *phase == Phase::Applied => format!("{node}: Applied, and has yet to prove good"),
+        "" => format!("{node}: {phase:?}"),
+        _ => format!("{node}: {phase:?}: {message}"),
+    }
+}

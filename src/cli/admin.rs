@@ -1,0 +1,190 @@
+//! The commands that act on the cluster, from a workstation.
+
+use super::{Format, Global, Usage, output};
+use crate::admin::{self, NodeConfig, Overview};
+use crate::config::parse_duration;
+use crate::kube::{Client, Workstation};
+use crate::unit::{JobRef, check_object_name};
+use anyhow::{Result, anyhow, ensure};
+use std::{path::PathBuf, time::Duration};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Set the cluster up, make a token, and write the nodes' config
+    ///
+    /// Here, --server is the address that nodes should use. The cluster is reached as kubectl reaches it.
+    Install {
+        /// Where to write config.yaml, ca.crt and token
+        #[arg(long, value_name = "DIR", default_value = "bootunit-node")]
+        out: PathBuf,
+        /// How long the token lasts; 0 is for ever [default: 24h]
+        #[arg(long, value_name = "TIME", value_parser = span)]
+        token_ttl: Option<Duration>,
+        #[command(flatten)]
+        cluster: Cluster,
+    },
+    /// Let nodes run copies of a Job
+    AllowJob {
+        /// The Job, which has to exist
+        #[arg(value_name = "NAMESPACE/NAME", value_parser = job)]
+        job: JobRef,
+        #[command(flatten)]
+        cluster: Cluster,
+    },
+    /// Wait until a Unit's current revision is good on every node that it selects
+    Wait {
+        /// The Unit
+        #[arg(value_parser = unit)]
+        name: String,
+        /// How long to wait; 0 looks once
+        #[arg(long, value_name = "TIME", default_value = "5m", value_parser = span)]
+        timeout: Duration,
+        #[command(flatten)]
+        cluster: Cluster,
+    },
+    /// Delete every Unit, wait for the nodes to restore their files, and remove the rest
+    Uninstall {
+        /// How long to wait for the nodes
+        #[arg(long, value_name = "TIME", default_value = "2m", value_parser = span)]
+        timeout: Duration,
+        /// Go on after the timeout; nodes that are behind keep their files
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        cluster: Cluster,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Cluster {
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Cluster {
+    fn connect(self, global: &Global, server: Option<&String>) -> Result<Client, Usage> {
+        let flags = &global.settings;
+        // Ignoring one of these would act on a cluster that the user did not mean.
+        let for_nodes = [
+            ("--root", global.root.is_some()),
+            ("--config", global.config.is_some()),
+            ("--token-file", flags.token_file.is_some()),
+            ("--ca-file", flags.ca_file.is_some()),
+            ("--ca-cert-hash", !flags.ca_cert_hash.is_empty()),
+        ];
+        if let Some((flag, _)) = for_nodes.iter().find(|(_, given)| *given) {
+            return Err(Usage(anyhow!(
+                "{flag} is for a node; this command takes --kubeconfig and --context"
+            )));
+        }
+        let options = Workstation {
+            kubeconfig: flags.kubeconfig.clone(),
+            context: self.context,
+            server: server.cloned(),
+            proxy: flags.proxy.clone(),
+        };
+        Client::for_workstation(&options).map_err(|error| Usage(error.into()))
+    }
+}
+
+pub fn run(command: Command, global: &Global) -> Result<bool> {
+    let server = global.settings.server.as_ref();
+    let summary = match command {
+        Command::Install {
+            out,
+            token_ttl,
+            cluster,
+        } => {
+            let config = NodeConfig::open(&out, server.map(String::as_str)).map_err(Usage)?;
+            admin::install(&cluster.connect(global, None)?, config, token_ttl)
+        }
+        Command::AllowJob { job, cluster } => {
+            admin::allow_job(&cluster.connect(global, server)?, &job)
+        }
+        Command::Wait {
+            name,
+            timeout,
+            cluster,
+        } => admin::wait(&cluster.connect(global, server)?, &name, timeout),
+        Command::Uninstall {
+            timeout,
+            force,
+            cluster,
+        } => admin::uninstall(&cluster.connect(global, server)?, timeout, force),
+    }?;
+    output::print(&summary)?;
+    Ok(true)
+}
+
+pub fn status(global: &Global, cluster: Cluster, format: Format) -> Result<bool> {
+    let overview = admin::status(&cluster.connect(global, global.settings.server.as_ref())?)?;
+    format.print(&overview, table)?;
+    Ok(!overview.failed())
+}
+
+fn table(overview: &Overview) -> String {
+    let row = |cells: [&str; 4]| cells.map(str::to_owned);
+    let mut rows = vec![row(["NODE", "UNIT", "PHASE", "MESSAGE"])];
+    for node in &overview.nodes {
+        if node.units.is_empty() {
+            rows.push(row([
+                &node.node,
+                "-",
+                "-",
+                if node.reported {
+                    "no Units"
+                } else {
+                    "no report"
+                },
+            ]));
+        }
+        for unit in &node.units {
+            rows.push(row([
+                &node.node,
+                &unit.name,
+                &format!("{:?}", unit.phase),
+                &unit.message,
+            ]));
+        }
+    }
+    rows.extend(
+        overview
+            .unselected
+            .iter()
+            .map(|unit| row(["-", unit, "-", "selects no node"])),
+    );
+    output::table(&rows)
+}
+
+fn span(text: &str) -> Result<Duration> {
+    const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+    if humantime::parse_duration(text) == Ok(Duration::ZERO) {
+        return Ok(Duration::ZERO);
+    }
+    let span = parse_duration(text)?;
+    ensure!(span <= LONGEST, "that is over 100 years");
+    Ok(span)
+}
+
+fn job(text: &str) -> Result<JobRef> {
+    let (namespace, name) = text.split_once('/').unwrap_or_default();
+    ensure!(
+        check_object_name(namespace).is_ok() && check_object_name(name).is_ok(),
+        "expected NAMESPACE/NAME, such as default/binfmt-register"
+    );
+    Ok(JobRef {
+        namespace: namespace.into(),
+        name: name.into(),
+    })
+}
+
+/// Also takes a name as `kubectl apply -o name` prints it.
+fn unit(text: &str) -> Result<String> {
+    let mut kinds = ["unit/", "units/", "unit.core.systemd.warmmetal.tech/"].into_iter();
+    let name = kinds
+        .find_map(|kind| text.strip_prefix(kind))
+        .unwrap_or(text);
+    check_object_name(name)?;
+    Ok(name.to_owned())
+}
