@@ -1,18 +1,23 @@
 //! Installs what the named tiers need, or says in one line why they can't run.
 
-use lab::host;
+use lab::{Arch, host};
 
 fn main() {
-    host::plain_failures("tests/run");
-    let tiers: Vec<String> = std::env::args().skip(1).collect();
-    let mut tools = host::ISO.to_vec();
-    if tiers.iter().any(|tier| tier != "root") {
-        host::need_root();
-        host::cgroup_root();
-        tools.extend([host::SANDBOX, host::API].concat());
-    }
-    if tiers.iter().any(|tier| tier == "systemd") {
-        tools.extend([host::DEBIAN, host::CONTAINER].concat());
+    host::plain_failures("lab");
+    let mut tools = Vec::new();
+    for tier in std::env::args().skip(1) {
+        if tier != "root" {
+            host::need_root();
+            host::cgroup_root();
+            tools.extend([host::SANDBOX, host::API].concat());
+        }
+        tools.extend(match tier.as_str() {
+            "root" => host::ISO.to_vec(),
+            "systemd" => [host::DEBIAN, host::CONTAINER].concat(),
+            "boot" => Arch::X86_64.tools(),
+            "slow" => [&Arch::X86_64.tools(), &Arch::Aarch64.tools(), host::CROSS].concat(),
+            _ => Vec::new(),
+        });
     }
     host::need(&tools);
 }

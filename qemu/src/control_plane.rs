@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::{Certificate, Process, Run, Sandbox, files, program, wait_within};
+use crate::{Certificate, Output, Process, Run, Sandbox, files, program, wait_within};
 
 /// The names in the server's certificate. A QEMU guest finds the host's loopback at 10.0.2.2.
 pub(crate) const SERVER_NAMES: &str =
@@ -38,7 +38,7 @@ impl ControlPlane {
 
     /// A new control plane, ready, with `cluster-info` published.
     pub fn start() -> Self {
-        let plane = Self::unstarted();
+        let plane = Self::unstarted(6443);
         let mut etcd = plane.command(program("etcd"));
         etcd.args(ETCD_FLAGS)
             .arg("--data-dir")
@@ -50,7 +50,7 @@ impl ControlPlane {
     }
 
     /// The sandbox, keys and kubeconfig, for servers that a guest will run.
-    pub(crate) fn unstarted() -> Self {
+    pub(crate) fn unstarted(port: u16) -> Self {
         let sandbox = Sandbox::new();
         let dir = sandbox.dir();
         let ca = Certificate::authority(&dir.join("ca"));
@@ -58,7 +58,7 @@ impl ControlPlane {
         let plane = Self {
             admin: ca.issue_client(&dir.join("admin"), "admin", &["system:masters"]),
             servers: Mutex::new(Servers {
-                port: 6443,
+                port,
                 api: None,
                 others: Vec::new(),
             }),
@@ -180,24 +180,35 @@ impl ControlPlane {
         command
     }
 
+    /// Runs one of bootunit's workstation commands, with the administrator's kubeconfig.
+    pub fn as_admin(&self, args: &[&str]) -> Output {
+        let mut command = self.bootunit();
+        command
+            .env("KUBECONFIG", self.kubeconfig())
+            .current_dir(self.dir());
+        command.args(args).run()
+    }
+
     /// Runs `bootunit install`, and returns the directory with the node's config.
     pub fn install(&self) -> PathBuf {
         let out = self.fresh_path("node-config");
-        let mut install = self.bootunit();
-        install.env("KUBECONFIG", self.kubeconfig());
-        install.args(["install", "--out"]).arg(&out).run().ok();
+        self.as_admin(&["install", "--out", &out.to_string_lossy()])
+            .ok();
         out
     }
 
-    /// [`Self::install`], with the server's address as a QEMU guest sees it.
-    pub fn install_for_guest(&self) -> PathBuf {
+    /// [`Self::install`] for `bake --node-config`, with the server's address as a guest sees it.
+    pub fn install_for_guest(&self) -> String {
         let dir = self.install();
-        let config = dir.join("config.yaml");
-        files::write(
-            &config,
-            files::read(&config).replace(&self.url(), &self.guest_url()),
-        );
-        dir
+        let path = dir.join("config.yaml");
+        let config = files::read(&path).replace(&self.url(), &self.guest_url());
+        files::write(&path, config + crate::EMULATED_DEADLINE);
+        dir.display().to_string()
+    }
+
+    /// An administrator's kubeconfig for use in a guest.
+    pub fn guest_kubeconfig(&self) -> String {
+        self.ca.kubeconfig(&self.guest_url(), Some(&self.admin))
     }
 
     fn write_kubeconfig(&self) {

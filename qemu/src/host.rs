@@ -32,6 +32,12 @@ pub const ISO: &[Tool] = &[
     ("lz4", "lz4"),
 ];
 
+/// What building for aarch64 needs.
+pub const CROSS: &[Tool] = &[
+    ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu"),
+    ("/usr/aarch64-linux-gnu/lib/libc.a", "libc6-dev-arm64-cross"),
+];
+
 /// The bootunit binary under test: `BOOTUNIT_BIN`, or else the one built with the running test.
 pub fn binary() -> PathBuf {
     let path = match env::var_os("BOOTUNIT_BIN") {
@@ -81,6 +87,7 @@ pub fn need(tools: &[Tool]) {
 fn missing(tools: &[Tool]) -> Vec<&'static str> {
     let absent = tools.iter().filter(|(name, _)| which(name).is_none());
     let mut packages: Vec<_> = absent.map(|(_, package)| *package).collect();
+    packages.sort_unstable();
     packages.dedup();
     packages
 }

@@ -79,6 +79,18 @@ impl ControlPlane {
         (status == 200).then_some(body)
     }
 
+    /// Whether a kubelet has reported this Node `Ready`.
+    pub fn node_is_ready(&self, name: &str) -> bool {
+        let node = self
+            .fetch(&format!("/api/v1/nodes/{name}"))
+            .unwrap_or_default();
+        let mut conditions = node["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+    }
+
     /// Creates an object in the collection at `path`, and returns it.
     #[track_caller]
     pub fn create(&self, path: &str, object: &Value) -> Value {

@@ -6,6 +6,7 @@
 mod cache;
 mod container;
 mod control_plane;
+mod cross;
 mod debian;
 mod files;
 pub mod host;
@@ -20,6 +21,7 @@ mod wait;
 
 pub use container::{Container, ContainerBuilder, Systemd};
 pub use control_plane::ControlPlane;
+pub use cross::aarch64_binary;
 pub use files::write;
 pub use host::binary;
 pub use pki::Certificate;
@@ -27,5 +29,8 @@ pub use process::{Output, Process, Run, Signal};
 pub use programs::program;
 pub use sandbox::Sandbox;
 pub use shell::{Shell, quote};
-pub use vm::{Arch, BUSYBOX, Firmware, Image, Iso, Vm};
+pub use vm::{Arch, BUSYBOX, Firmware, Image, Iso, Minikube, Vm};
 pub use wait::{wait_for, wait_for_some, wait_within};
+
+/// A line for a guest's `config.yaml`. An emulated guest is some twenty times slower than a node.
+pub const EMULATED_DEADLINE: &str = "deadline: 30s\n";

@@ -39,8 +39,12 @@ fn installed(name: &str) -> Option<PathBuf> {
 
 fn conda_forge() -> PathBuf {
     let kubernetes = ["server", "node", "client"].map(|p| format!("kubernetes-{p}={KUBERNETES}"));
-    let packages = format!("etcd {}", kubernetes.join(" "));
-    cache::cached("kubernetes", &packages, |dir| {
+    conda("kubernetes", &format!("etcd {}", kubernetes.join(" ")))
+}
+
+/// An environment with conda-forge's `packages`.
+pub(crate) fn conda(name: &str, packages: &str) -> PathBuf {
+    cache::cached(name, packages, |dir| {
         // micromamba refuses a directory that it didn't make.
         fs::remove_dir(dir).ok();
         Command::new("micromamba")

@@ -4,10 +4,12 @@ mod accel;
 mod agent;
 mod arch;
 mod base;
+mod bootunit;
 mod image;
 mod iso;
 mod kubelet;
 mod machine;
+mod minikube;
 mod terminal;
 
 pub use arch::Arch;
@@ -15,3 +17,4 @@ pub use image::Image;
 pub use iso::Iso;
 pub use kubelet::BUSYBOX;
 pub use machine::{Firmware, Vm};
+pub use minikube::Minikube;
