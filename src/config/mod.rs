@@ -37,6 +37,8 @@ pub struct Settings {
     pub off: bool,
     /// The main config file, whether or not it exists.
     pub config_file: PathBuf,
+    /// What `--config` and the other flags said.
+    given: (Option<PathBuf>, Layer),
 }
 
 impl Settings {
@@ -55,7 +57,15 @@ impl Settings {
             let line = std::fs::read(layout.inside("/proc/cmdline")).unwrap_or_default();
             merged = merged.under(Layer::from_kernel(&String::from_utf8_lossy(&line), &layout));
         }
-        Self::validate(merged.under(flags), layout, config_file)
+        let given = (config.map(Path::to_owned), flags.clone());
+        let settings = Self::validate(merged.under(flags), layout, config_file)?;
+        Ok(Self { given, ..settings })
+    }
+
+    /// The settings as their files have them now.
+    pub fn reload(&self) -> Result<Self> {
+        let (config, flags) = &self.given;
+        Self::load(self.layout.clone(), config.as_deref(), flags.clone())
     }
 
     pub fn has_cluster(&self) -> bool {
@@ -95,6 +105,7 @@ impl Settings {
             disabled: layer.disabled,
             off: layer.off,
             config_file,
+            given: Default::default(),
             layout,
         };
         let verifiable = settings.ca_file.is_some()

@@ -95,7 +95,21 @@ impl Client {
 
     /// The same client with connections of its own, which [`Self::hang_up`] ends alone.
     pub fn detached(&self) -> Self {
-        self.with_sessions(self.0.sessions.iter().map(Session::detached).collect())
+        let detached = self.with_sessions(self.0.sessions.iter().map(Session::detached).collect());
+        detached
+            .0
+            .current
+            .store(self.0.current.load(Ordering::Relaxed), Ordering::Relaxed);
+        detached
+    }
+
+    /// Whether one is a clone of the other.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(super) fn credentials(&self) -> impl Iterator<Item = &Credential> {
+        self.0.sessions.iter().map(|session| &session.credential)
     }
 
     /// Fails the calls in flight on any thread, and all later ones.

@@ -23,6 +23,13 @@ pub(super) struct Credential {
     pub fix: &'static str,
 }
 
+impl PartialEq for Credential {
+    fn eq(&self, other: &Self) -> bool {
+        let chains = [self, other].map(|it| it.certificate.as_ref().map(|pair| &pair.cert));
+        chains[0] == chains[1] && self.headers == other.headers
+    }
+}
+
 impl Credential {
     pub fn new(name: impl Into<String>, fix: &'static str) -> Self {
         Self {

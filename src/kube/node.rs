@@ -19,18 +19,7 @@ impl Client {
     /// Reads the address, the CA and the credentials as they are now. Only a pin needs the network.
     pub fn for_node(settings: &Settings, deadline: Deadline) -> Result<Self> {
         let inherited = Inherited::read(settings);
-        let server = match (&inherited, &settings.server) {
-            (
-                Ok(Inherited {
-                    server: Some(server),
-                    ..
-                }),
-                _,
-            ) => server.clone(),
-            (_, Some(address)) => Server::new(address, None, settings.proxy.as_deref())?,
-            (Err(error), None) => return Err(error.clone()),
-            (Ok(_), None) => return Err(Error::config("no server and no kubeconfig is set")),
-        };
+        let server = server(settings, &inherited)?;
         let credentials = credentials(settings, &inherited)?;
         let pins = &settings.ca_cert_hashes;
         let authority = match local_authority(settings, &inherited) {
@@ -40,6 +29,13 @@ impl Client {
             Err(_) => discover(&server, pins, deadline)?,
         };
         Self::new(server, authority, credentials)
+    }
+
+    /// Whether the address or the credentials have changed since this client was made.
+    pub fn is_outdated(&self, settings: &Settings) -> bool {
+        let inherited = Inherited::read(settings);
+        server(settings, &inherited).is_ok_and(|server| server.url != self.server())
+            || credentials(settings, &inherited).is_ok_and(|now| !now.iter().eq(self.credentials()))
     }
 }
 
@@ -103,6 +99,21 @@ impl Inherited {
     }
 }
 
+fn server(settings: &Settings, inherited: &Result<Inherited>) -> Result<Server> {
+    match (inherited, &settings.server) {
+        (
+            Ok(Inherited {
+                server: Some(server),
+                ..
+            }),
+            _,
+        ) => Ok(server.clone()),
+        (_, Some(address)) => Server::new(address, None, settings.proxy.as_deref()),
+        (Err(error), None) => Err(error.clone()),
+        (Ok(_), None) => Err(Error::config("no server and no kubeconfig is set")),
+    }
+}
+
 fn local_authority(settings: &Settings, inherited: &Result<Inherited>) -> Result<Authority> {
     if let Some(file) = &settings.ca_file {
         return Authority::from_file(file);
@@ -151,12 +162,7 @@ fn credentials(settings: &Settings, inherited: &Result<Inherited>) -> Result<Vec
             _ => u8::from(credential.certificate.is_none()),
         },
     );
-    usable.dedup_by(|a, b| {
-        a.certificate
-            .as_ref()
-            .zip(b.certificate.as_ref())
-            .is_some_and(|(a, b)| a.cert == b.cert)
-    });
+    usable.dedup();
     Ok(usable)
 }
 

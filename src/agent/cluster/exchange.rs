@@ -18,6 +18,16 @@ pub struct Identity {
     pub fallback_labels: Labels,
 }
 
+impl Identity {
+    /// The name of this agent's `UnitReport`, and the one by which it signs errors.
+    pub fn reporter(&self) -> String {
+        match self.scope {
+            Scope::System => self.name.clone(),
+            Scope::User => format!("{}.user-{}", self.name, self.uid),
+        }
+    }
+}
+
 /// What a pass asks of the cluster. Each one replaces the one before.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {

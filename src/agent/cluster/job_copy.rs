@@ -1,0 +1,162 @@
+//! Makes one node's copy of a Job. Nothing here touches the cluster.
+
+use super::{Identity, JobWish};
+use crate::kube::{label_value, short_hash};
+use crate::unit::API_VERSION;
+use serde_json::{Map, Value, json};
+
+pub const RUN: &str = "bootunit.dev/run";
+pub const ATTEMPT: &str = "bootunit.dev/attempt";
+
+/// Tie a Job to its Pods, so each Job needs its own.
+const OWN_LABELS: [&str; 4] = [
+    "controller-uid",
+    "job-name",
+    "batch.kubernetes.io/controller-uid",
+    "batch.kubernetes.io/job-name",
+];
+
+/// Names one Unit's Job on one node in one boot, across its attempts.
+pub fn run_id(identity: &Identity, unit: &str, wish: &JobWish) -> String {
+    let parts = [
+        unit,
+        &wish.unit_uid,
+        &identity.name,
+        &identity.boot_id,
+        &wish.job.namespace,
+        &wish.job.name,
+    ];
+    short_hash(&parts.join("\n"))
+}
+
+/// Selects the copies that `node` has made for `unit`, in any boot.
+pub fn selector(node: &str, unit: &str) -> String {
+    format!(
+        "bootunit.dev/node={},bootunit.dev/unit={}",
+        label_value(node),
+        label_value(unit)
+    )
+}
+
+/// Has no dot and leaves room for an index, as an Indexed Job's Pods need.
+fn name(source: &str, run: &str, attempt: u32) -> String {
+    let stem: String = source.replace('.', "-").chars().take(39).collect();
+    format!("{stem}-{}", short_hash(&format!("{run}\n{attempt}")))
+}
+
+pub fn copy(
+    source: &Value,
+    identity: &Identity,
+    unit: &str,
+    wish: &JobWish,
+    attempt: u32,
+) -> Value {
+    let (node, run) = (&identity.name, run_id(identity, unit, wish));
+    let owner =
+        json!({"apiVersion": API_VERSION, "kind": "Unit", "name": unit, "uid": wish.unit_uid});
+    let mut spec = source["spec"].clone();
+    // With a time to live, a finished copy could vanish before the node has seen it, and be run again.
+    without(
+        &mut spec,
+        &[
+            "selector",
+            "manualSelector",
+            "suspend",
+            "ttlSecondsAfterFinished",
+        ],
+    );
+    without(
+        at(&mut spec, &["template", "metadata", "labels"]),
+        &OWN_LABELS,
+    );
+    pin(at(&mut spec, &["template", "spec"]), node);
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {
+            "name": name(&wish.job.name, &run, attempt),
+            "labels": {
+                "bootunit.dev/source-job": label_value(&wish.job.name),
+                "bootunit.dev/node": label_value(node),
+                "bootunit.dev/unit": label_value(unit),
+            },
+            "annotations": {"bootunit.dev/node": node, RUN: run, ATTEMPT: attempt.to_string()},
+            "ownerReferences": if wish.unit_uid.is_empty() { vec![] } else { vec![owner] },
+        },
+        "spec": spec,
+    })
+}
+
+/// By affinity, since `nodeName` would skip the scheduler. Terms are alternatives, so each gets the pin.
+fn pin(pod: &mut Value, node: &str) {
+    without(pod, &["nodeName"]);
+    let required = [
+        "affinity",
+        "nodeAffinity",
+        "requiredDuringSchedulingIgnoredDuringExecution",
+        "nodeSelectorTerms",
+    ];
+    let place = at(pod, &required);
+    let mut terms = place
+        .as_array()
+        .filter(|terms| !terms.is_empty())
+        .cloned()
+        .unwrap_or_else(|| vec![json!({})]);
+    for term in &mut terms {
+        let fields = at(term, &["matchFields"]);
+        let pin = json!({"key": "metadata.name", "operator": "In", "values": [node]});
+        *fields = fields
+            .as_array()
+            .into_iter()
+            .flatten()
+            .cloned()
+            .chain([pin])
+            .collect();
+    }
+    *place = terms.into();
+}
+
+/// The value at `path`, with objects made on the way.
+fn at<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
+    path.iter().fold(value, |value, key| {
+        if !value.is_object() {
+            *value = Map::new().into();
+        }
+        &mut value[*key]
+    })
+}
+
+fn without(object: &mut Value, keys: &[&str]) {
+    if let Some(object) = object.as_object_mut() {
+        object.retain(|key, _| !keys.contains(&key.as_str()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_term_of_the_sources_affinity_gets_the_pin() {
+        let zone = |zone| json!([{"key": "zone", "operator": "In", "values": [zone]}]);
+        let affinity = |terms| json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
+        let pinned = json!([{"key": "metadata.name", "operator": "In", "values": ["n1"]}]);
+        let terms = ["a", "b"].map(|name| json!({"matchExpressions": zone(name)}));
+        let mut pod = json!({"nodeName": "other", "affinity": affinity(terms)});
+        pin(&mut pod, "n1");
+        let terms =
+            ["a", "b"].map(|name| json!({"matchExpressions": zone(name), "matchFields": pinned}));
+        assert_eq!(pod, json!({"affinity": affinity(terms)}));
+    }
+
+    #[test]
+    fn a_name_fits_an_indexed_job_and_differs_by_attempt() {
+        let source = "a.b".repeat(21);
+        let first = name(&source, "run", 0);
+        assert!(
+            first.len() + "-99999".len() <= 63 && !first.contains('.'),
+            "{first}"
+        );
+        assert_ne!(first, name(&source, "run", 1));
+    }
+}

@@ -1,0 +1,157 @@
+//! The thread that keeps a view current: it connects, lists, takes events in, and starts over on any fault.
+
+use super::follower::Shared;
+use super::pace::{after_failure, spread};
+use super::stream::{Message, News, Stream};
+use super::view::{Feed, View};
+use crate::config::Settings;
+use crate::deadline::Deadline;
+use crate::kube::{Client, Error, Kind, Result};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+/// A watch from a version in the future, as after a restore of etcd, is silent. Only a list ends that.
+const RELIST: Duration = Duration::from_secs(20 * 60);
+
+/// A connection that lasted this long ends a run of failures.
+const STEADY: Duration = Duration::from_secs(10);
+
+/// No boot waits for these lists, so a busy server or a large set gets more than `deadline`.
+const LIST_PATIENCE: u32 = 6;
+
+/// The most events that one snapshot waits for.
+const BATCH: usize = 256;
+
+pub struct Mirror {
+    pub settings: Settings,
+    pub shared: Arc<Shared>,
+    pub inbox: Receiver<Message>,
+}
+
+impl Mirror {
+    pub fn run(mut self) {
+        let mut failures = 0;
+        while !self.shared.lock().stopped {
+            let (view, streams) = match self.connect() {
+                Ok(connected) => connected,
+                Err(error) => {
+                    failures += 1;
+                    self.shared.lose_contact(Some(&error));
+                    self.pause(after_failure(failures, &error));
+                    continue;
+                }
+            };
+            let started = Instant::now();
+            let Err(error) = self.follow(view, streams) else {
+                continue;
+            };
+            log::debug!("reconnecting: {error}");
+            failures = if started.elapsed() < STEADY {
+                failures + 1
+            } else {
+                1
+            };
+            // One broken watch says little about the server; the next list will tell.
+            self.shared.lose_contact(None);
+            self.pause(after_failure(failures, &error));
+        }
+    }
+
+    fn connect(&mut self) -> Result<(View, BTreeMap<Feed, Stream>)> {
+        self.reload();
+        let identity = self.shared.lock().identity.clone();
+        let client = Client::for_node(&self.settings, Deadline::after(self.settings.deadline))?;
+        let (mut view, mut streams) = (View::new(client, identity), BTreeMap::new());
+        self.complete(&mut view, &mut streams)?;
+        self.shared.lock().recheck = true;
+        self.shared.publish(&view, true);
+        Ok((view, streams))
+    }
+
+    fn reload(&mut self) {
+        match self.settings.reload() {
+            Ok(settings) => self.settings = settings,
+            Err(why) => log::debug!("keeping the earlier settings: {why:#}"),
+        }
+    }
+
+    fn complete(&self, view: &mut View, streams: &mut BTreeMap<Feed, Stream>) -> Result<()> {
+        let patience = self.settings.deadline;
+        for (feed, version) in
+            view.complete(Deadline::after(patience.saturating_mul(LIST_PATIENCE)))?
+        {
+            streams.remove(&feed);
+            if let Some(version) = version {
+                let (path, outbox) = (feed.path(&view.identity.name), self.shared.outbox.clone());
+                streams.insert(
+                    feed,
+                    Stream::start(&view.client, feed, path, version, patience, outbox)?,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns `Ok` when it is time to connect afresh, though nothing failed.
+    fn follow(&mut self, mut view: View, mut streams: BTreeMap<Feed, Stream>) -> Result<()> {
+        let relist = Deadline::after(spread(RELIST));
+        while let Ok(first) = self.inbox.recv_timeout(relist.remaining()) {
+            let (mut changed, mut renewed) = (false, false);
+            for message in [first].into_iter().chain(self.inbox.try_iter().take(BATCH)) {
+                let Message::From(feed, news) = message else {
+                    continue;
+                };
+                let Some(feed) = feed.upgrade().map(|feed| *feed) else {
+                    continue;
+                };
+                match news {
+                    News::Event { object, deleted } => {
+                        changed |= view.update(feed, &object, deleted)?
+                    }
+                    News::Renewed => renewed |= feed == Feed::Units,
+                    News::Ended(Error {
+                        kind: Kind::Gone, ..
+                    }) => {
+                        view.forget(feed);
+                        changed = true;
+                    }
+                    News::Ended(error) => return Err(error),
+                }
+            }
+            if renewed {
+                self.reload();
+                if view.client.is_outdated(&self.settings) {
+                    return Ok(());
+                }
+                view.forget_denials();
+            }
+            let mut state = self.shared.lock();
+            if state.stopped || state.identity.name != view.identity.name {
+                return Ok(());
+            }
+            if let Some(error) = state.rejection.take() {
+                return Err(error);
+            }
+            state.recheck |= renewed;
+            changed |= renewed || state.identity != view.identity;
+            view.identity.clone_from(&state.identity);
+            drop(state);
+            if changed {
+                self.complete(&mut view, &mut streams)?;
+            }
+            self.shared.publish(&view, changed);
+            if relist.expired() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sleeps, while emptying the inbox so that ended streams can finish.
+    fn pause(&self, span: Duration) {
+        let end = Deadline::after(span);
+        while !self.shared.lock().stopped && self.inbox.recv_timeout(end.remaining()).is_ok() {}
+    }
+}

@@ -1,0 +1,214 @@
+//! Keeps this node's `UnitReport` current, and writes only when it differs.
+
+use super::Identity;
+use super::pace::Timer;
+use super::writer::{Mode, Round};
+use crate::kube::report::{ReportEntry, ReportStatus, UnitReport};
+use crate::kube::{Result, label_value, paths};
+use crate::unit::{Phase, Report};
+use serde_json::json;
+use std::time::Duration;
+
+/// A burst of passes makes one report.
+const SPACING: Duration = Duration::from_millis(200);
+
+const LONGEST_MESSAGE: usize = 1024;
+
+/// What the entries may take of etcd's 1.5 MiB for one object.
+const ROOM: usize = 1_400_000;
+
+#[derive(Default)]
+pub struct Reporter {
+    /// What the server holds, as far as we know.
+    stored: Option<Stored>,
+    /// The name last reported under.
+    name: Option<String>,
+    timer: Timer,
+    error: Option<String>,
+}
+
+#[derive(PartialEq)]
+struct Stored {
+    owner: Option<String>,
+    status: ReportStatus,
+}
+
+impl Reporter {
+    pub fn recheck(&mut self) {
+        self.stored = None;
+    }
+
+    pub fn step(&mut self, round: &mut Round) {
+        let wanted = Stored {
+            owner: round.contact.node_uid.clone(),
+            status: status(round.identity, &round.outcome.report),
+        };
+        if self.stored.as_ref() != Some(&wanted) && round.is_due(&self.timer) {
+            match self.write(round, wanted) {
+                Ok(()) => {
+                    self.error = None;
+                    self.timer.rest(if round.mode == Mode::Follow {
+                        SPACING
+                    } else {
+                        Duration::ZERO
+                    });
+                }
+                Err(error) => {
+                    // A write that timed out may have happened.
+                    self.stored = None;
+                    round.failed(&mut self.timer, &error);
+                    self.error = Some(
+                        error
+                            .while_doing("cannot report to the cluster")
+                            .to_string(),
+                    );
+                }
+            }
+        }
+        round.step.feedback.error = self.error.clone();
+    }
+
+    fn write(&mut self, round: &Round, wanted: Stored) -> Result<()> {
+        let name = round.identity.reporter();
+        if let Some(earlier) = self
+            .name
+            .replace(name.clone())
+            .filter(|earlier| *earlier != name)
+        {
+            self.stored = None;
+            if let Err(error) = withdraw(round, &earlier) {
+                log::warn!(
+                    "cannot delete the report under this node's earlier name, {earlier}: {error}"
+                );
+            }
+        }
+        let path = paths::object(paths::REPORTS, &name);
+        if self.stored.is_none() {
+            // One that can't be read, perhaps from a later version, is simply written again.
+            let found = round.client.find(&path, round.deadline)?;
+            self.stored = found
+                .and_then(|found| serde_json::from_value(found).ok())
+                .map(|report: UnitReport| Stored {
+                    owner: report
+                        .metadata
+                        .owner_references
+                        .into_iter()
+                        .next()
+                        .map(|owner| owner.uid),
+                    status: report.status,
+                });
+        }
+        if self.stored.as_ref() != Some(&wanted) {
+            let node = &round.identity.name;
+            let owner = |uid| json!({"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid});
+            let report = json!({
+                "apiVersion": "bootunit.dev/v1alpha1",
+                "kind": "UnitReport",
+                "metadata": {
+                    "name": name,
+                    "labels": {"bootunit.dev/node": label_value(node)},
+                    "ownerReferences": wanted.owner.iter().map(owner).collect::<Vec<_>>(),
+                },
+                "status": wanted.status,
+            });
+            round.client.apply(&path, &report, round.deadline)?;
+            self.stored = Some(wanted);
+        }
+        Ok(())
+    }
+}
+
+/// Deletes the report made under a provisional name, unless another machine has taken that over.
+fn withdraw(round: &Round, name: &str) -> Result<()> {
+    let path = paths::object(paths::REPORTS, name);
+    let report = round.client.find::<UnitReport>(&path, round.deadline)?;
+    if let Some(report) = report.filter(|report| report.status.boot_id == round.identity.boot_id) {
+        round
+            .client
+            .delete_version(&path, &report.metadata.resource_version, round.deadline)?;
+    }
+    Ok(())
+}
+
+fn status(identity: &Identity, report: &Report) -> ReportStatus {
+    let count =
+        |test: fn(Phase) -> bool| report.units.iter().filter(|unit| test(unit.phase)).count();
+    let failure = report.units.iter().find(|unit| unit.phase.is_failure());
+    let failure = failure.map(|unit| format!("{}: {}", unit.name, unit.message));
+    let entries = report.units.iter().map(|unit| ReportEntry {
+        name: unit.name.clone(),
+        uid: unit.uid.clone(),
+        generation: (!unit.uid.is_empty()).then_some(unit.generation),
+        revision: unit.revision.clone(),
+        phase: unit.phase,
+        message: shortened(&unit.message),
+        good: unit.good,
+    });
+    ReportStatus {
+        node: identity.name.clone(),
+        scope: format!("{:?}", identity.scope),
+        boot_id: identity.boot_id.clone(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        applied: count(|phase| phase == Phase::Applied),
+        pending: count(|phase| phase == Phase::Pending),
+        failed: count(Phase::is_failure),
+        message: shortened(
+            failure
+                .as_ref()
+                .or(report.errors.first())
+                .map_or("", String::as_str),
+        ),
+        units: fitted(entries.collect()),
+    }
+}
+
+/// As many entries as one object has room for, failures first. The counts still cover them all.
+fn fitted(mut entries: Vec<ReportEntry>) -> Vec<ReportEntry> {
+    let size = |entry: &ReportEntry| serde_json::to_vec(entry).map_or(0, |text| text.len() + 1);
+    if entries.iter().map(size).sum::<usize>() > ROOM {
+        entries.sort_by_key(|entry| (!entry.phase.is_failure(), entry.good));
+        let mut used = 0;
+        entries.retain(|entry| {
+            used += size(entry);
+            used <= ROOM
+        });
+    }
+    entries
+}
+
+pub fn shortened(message: &str) -> String {
+    match message
+        .char_indices()
+        .nth(LONGEST_MESSAGE)
+        .and_then(|(end, _)| message.get(..end))
+    {
+        Some(start) => format!("{start}..."),
+        None => message.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_too_large_for_etcd_keeps_its_failures() {
+        let entry = |number: usize| ReportEntry {
+            name: format!("{number:0>200}"),
+            uid: String::new(),
+            generation: None,
+            revision: String::new(),
+            phase: if number == 9_999 {
+                Phase::Failed
+            } else {
+                Phase::Applied
+            },
+            message: shortened(&"é".repeat(if number == 9_999 { 5_000 } else { 0 })),
+            good: number != 9_999,
+        };
+        let kept = fitted((0..10_000).map(entry).collect());
+        assert!(serde_json::to_vec(&kept).unwrap().len() <= ROOM + 1);
+        assert_eq!(kept[0], entry(9_999));
+        assert_eq!(kept[0].message.chars().count(), LONGEST_MESSAGE + 3);
+    }
+}

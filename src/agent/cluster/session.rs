@@ -1,0 +1,69 @@
+//! `apply`'s use of the cluster: one view, and the writes that follow from one pass.
+
+use super::view::{Contact, View};
+use super::writer::{Mode, Writer};
+use super::{Feedback, Identity, Outcome};
+use crate::config::Settings;
+use crate::deadline::{Deadline, backoff};
+use crate::kube::{self, Client, Kind};
+use crate::unit::Snapshot;
+use anyhow::Result;
+use std::time::Duration;
+
+/// One `apply`'s connection to the cluster.
+pub struct Session {
+    contact: Contact,
+    writer: Writer,
+}
+
+impl Session {
+    /// Takes one complete view. With `patient`, a server that can't be reached yet is tried
+    /// again until `deadline`; a refusal that waiting won't mend ends it at once.
+    pub fn pull(
+        settings: &Settings,
+        identity: &Identity,
+        patient: bool,
+        deadline: Deadline,
+    ) -> Result<(Self, Snapshot)> {
+        let mut failures = 0;
+        let view = loop {
+            let error = match take_view(settings, identity, deadline) {
+                Ok(view) => break view,
+                Err(error) => error,
+            };
+            failures += 1;
+            let pause = backoff(failures, Duration::from_millis(200), Duration::from_secs(1));
+            let passing = matches!(
+                error.kind,
+                Kind::Unreachable | Kind::BadReply | Kind::Server
+            );
+            // An attempt with no time to finish would hide the cause behind a timeout.
+            if !patient || !passing || deadline.remaining() < pause + Duration::from_millis(250) {
+                return Err(error.into());
+            }
+            deadline.sleep(pause);
+        };
+        // Run by systemd, this pass holds kubelet up, and `watch` is there to do what can wait.
+        let gate = settings.layout.root.is_none() && std::env::var_os("INVOCATION_ID").is_some();
+        let writer = Writer::new(settings, if gate { Mode::Gate } else { Mode::Once });
+        Ok((
+            Self {
+                contact: view.contact(),
+                writer,
+            },
+            view.snapshot(),
+        ))
+    }
+
+    /// Starts Jobs, takes and returns Leases, and reports. `apply` runs another pass and calls
+    /// this again while the feedback changes. Nothing is written that is there already.
+    pub fn push(&mut self, outcome: &Outcome, deadline: Deadline) -> Feedback {
+        self.writer.step(&self.contact, outcome, deadline).feedback
+    }
+}
+
+fn take_view(settings: &Settings, identity: &Identity, deadline: Deadline) -> kube::Result<View> {
+    let mut view = View::new(Client::for_node(settings, deadline)?, identity.clone());
+    view.complete(deadline)?;
+    Ok(view)
+}

@@ -1,0 +1,311 @@
+//! Writes `Unit.status`, which all nodes share.
+//!
+//! Every write is sent on to every node, so a node waits a random moment first, and writes only
+//! if no other has done the job by then.
+
+use super::objects::Standing;
+use super::pace::Timer;
+use super::reporter::shortened;
+use super::writer::{Mode, Round};
+use crate::deadline::{Deadline, backoff};
+use crate::kube::report::UnitReport;
+use crate::kube::{Kind, Result, paths};
+use crate::unit::{Phase, UnitStatus, check_object_name};
+use serde::de::IgnoredAny;
+use serde_json::{Map, json};
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+const LONGEST_JITTER: Duration = Duration::from_secs(2);
+
+/// A stamp younger than this is left alone.
+const FRESH: Duration = Duration::from_secs(60);
+
+/// Leases, Jobs and the report get a turn after this much of a long run of writes.
+const SLICE: Duration = Duration::from_millis(250);
+
+pub struct UnitStatuses {
+    /// When the Units of the first outcome were applied, at the earliest.
+    booted: Option<SystemTime>,
+    units: BTreeMap<String, Tracked>,
+    /// The other nodes that errors name.
+    blamed: BTreeMap<String, Blamed>,
+    timer: Timer,
+}
+
+#[derive(Default)]
+struct Tracked {
+    /// The generation and revision last seen `Applied`.
+    applied: Option<(i64, String)>,
+    /// When that was, until the stamp has been seen to.
+    unstamped: Option<SystemTime>,
+    jitter: Option<Deadline>,
+    /// The version that our last write was conditional on, and what it made of it, if it won.
+    written: Option<(String, Option<Standing>)>,
+}
+
+struct Blamed {
+    gone: bool,
+    checks: u32,
+    next: Deadline,
+    seen: bool,
+}
+
+impl UnitStatuses {
+    pub fn new(booted: SystemTime) -> Self {
+        Self {
+            booted: Some(booted),
+            units: BTreeMap::new(),
+            blamed: BTreeMap::new(),
+            timer: Timer::default(),
+        }
+    }
+
+    pub fn step(&mut self, round: &mut Round) {
+        let (standings, report) = (&round.contact.standings, &round.outcome.report);
+        let ours: BTreeMap<_, _> = report.units.iter().map(|unit| (&unit.name, unit)).collect();
+        let applied_at = self.booted.take().unwrap_or_else(SystemTime::now);
+        let slice = if round.mode == Mode::Follow {
+            round.deadline.within(SLICE)
+        } else {
+            round.deadline
+        };
+        let mut earlier = std::mem::take(&mut self.units);
+        for (name, standing) in standings.iter() {
+            let here = ours.get(name).copied().filter(|unit| !unit.uid.is_empty());
+            if here.is_none() && standing.error.is_empty() {
+                continue;
+            }
+            let mut tracked = earlier.remove(&standing.uid).unwrap_or_default();
+            // Otherwise a pass on the edit is yet to come.
+            if here.is_none_or(|unit| {
+                unit.uid == standing.uid && unit.generation == standing.generation
+            }) {
+                tracked.note(here, applied_at);
+                if let Err(error) = self.tend(round, name, standing, here, &mut tracked, slice) {
+                    log::debug!("cannot write the status of {name}: {error}");
+                    round.failed(&mut self.timer, &error);
+                }
+            }
+            self.units.insert(standing.uid.clone(), tracked);
+        }
+        self.blamed
+            .retain(|_, blamed| std::mem::take(&mut blamed.seen));
+    }
+
+    fn tend(
+        &mut self,
+        round: &mut Round,
+        name: &str,
+        standing: &Standing,
+        here: Option<&UnitStatus>,
+        tracked: &mut Tracked,
+        slice: Deadline,
+    ) -> Result<()> {
+        let seen = standing.version.clone();
+        tracked.written.take_if(|(version, _)| *version != seen);
+        let standing = match &tracked.written {
+            None => standing.clone(),
+            Some((_, Some(newer))) => newer.clone(),
+            // We lost, and the winner's write is still on its way here.
+            Some((_, None)) => return Ok(()),
+        };
+        tracked
+            .unstamped
+            .take_if(|applied_at| !needs_stamp(&standing, *applied_at));
+        let abandoned = self.is_abandoned(round, &standing.error)?;
+        let mut status = Map::new();
+        if let Some(error) = new_error(&standing.error, &round.identity.reporter(), here, abandoned)
+        {
+            status.insert("error".into(), error.into());
+        }
+        if tracked.unstamped.is_some() {
+            status.insert("execTimestamp".into(), stamp(&standing).into());
+        }
+        if status.is_empty() {
+            tracked.jitter = None;
+            return Ok(());
+        }
+        let jitter = *tracked.jitter.get_or_insert_with(|| jitter(round.mode));
+        if !jitter.expired() || slice.expired() {
+            round.come_back(jitter);
+            return Ok(());
+        }
+        if !round.is_due(&self.timer) {
+            return Ok(());
+        }
+
+        let patch = json!({"metadata": {"resourceVersion": standing.version}, "status": status});
+        let path = paths::object(paths::UNITS, name) + "/status";
+        let newer = match round.client.merge_patch(&path, &patch, round.deadline) {
+            Ok(unit) => Some(super::objects::unit(&unit.to_string())?.1),
+            Err(error) if matches!(error.kind, Kind::Conflict | Kind::NotFound) => None,
+            Err(error) => return Err(error),
+        };
+        self.timer = Timer::default();
+        (tracked.unstamped, tracked.jitter, tracked.written) = (None, None, Some((seen, newer)));
+        Ok(())
+    }
+
+    /// Whether `error` is that of another node, which has been deleted. Asked less and less often.
+    fn is_abandoned(&mut self, round: &mut Round, error: &str) -> Result<bool> {
+        let Some(author) = author(error).filter(|author| *author != round.identity.reporter())
+        else {
+            return Ok(false);
+        };
+        let first = || Blamed {
+            gone: false,
+            checks: 0,
+            next: jitter(round.mode),
+            seen: true,
+        };
+        let blamed = self.blamed.entry(author.to_owned()).or_insert_with(first);
+        blamed.seen = true;
+        if blamed.next.expired() {
+            blamed.checks += 1;
+            blamed.next = Deadline::after(backoff(
+                blamed.checks,
+                Duration::from_secs(20),
+                Duration::from_secs(1200),
+            ));
+            blamed.gone = is_deleted(round, author)?;
+        }
+        round.come_back(blamed.next);
+        Ok(blamed.gone)
+    }
+}
+
+impl Tracked {
+    fn note(&mut self, here: Option<&UnitStatus>, now: SystemTime) {
+        let applied = here.filter(|unit| unit.phase == Phase::Applied);
+        let applied = applied.map(|unit| (unit.generation, unit.revision.clone()));
+        if self.applied != applied {
+            self.unstamped = applied.is_some().then_some(now);
+            self.applied = applied;
+        }
+    }
+}
+
+fn jitter(mode: Mode) -> Deadline {
+    Deadline::after(if mode == Mode::Follow {
+        LONGEST_JITTER.mul_f64(fastrand::f64())
+    } else {
+        Duration::ZERO
+    })
+}
+
+fn needs_stamp(standing: &Standing, applied_at: SystemTime) -> bool {
+    standing
+        .stamp
+        .is_none_or(|stamp| Some(stamp) < standing.edited || stamp + FRESH <= applied_at)
+}
+
+/// Now, but never before the edit: a slow clock's stamp would make the next node write again.
+fn stamp(standing: &Standing) -> String {
+    let time = SystemTime::now().max(standing.edited.unwrap_or(UNIX_EPOCH));
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+fn author(error: &str) -> Option<&str> {
+    error
+        .split_once(": ")
+        .map(|(name, _)| name)
+        .filter(|name| check_object_name(name).is_ok())
+}
+
+/// What this node should make of the `current` error, if anything: another text, or none.
+fn new_error(
+    current: &str,
+    me: &str,
+    here: Option<&UnitStatus>,
+    abandoned: bool,
+) -> Option<Option<String>> {
+    let own = author(current) == Some(me);
+    if !current.is_empty() && !own && !abandoned {
+        return None;
+    }
+    let wanted = match here {
+        Some(unit) if unit.phase.is_failure() => {
+            Some(format!("{me}: {}", shortened(&unit.message)))
+        }
+        // Another attempt is under way, and may well fail again.
+        Some(unit) if unit.phase == Phase::Pending && own => return None,
+        _ => None,
+    };
+    (wanted.as_deref().unwrap_or_default() != current).then_some(wanted)
+}
+
+/// A node that has no Node yet, but reports, is not deleted: it would only put its error back.
+fn is_deleted(round: &Round, reporter: &str) -> Result<bool> {
+    let user = reporter
+        .rsplit_once(".user-")
+        .filter(|(_, uid)| uid.parse::<u32>().is_ok());
+    let node = paths::object(paths::NODES, user.map_or(reporter, |(node, _)| node));
+    if round
+        .client
+        .find::<IgnoredAny>(&node, round.deadline)?
+        .is_some()
+    {
+        return Ok(false);
+    }
+    let report = round
+        .client
+        .find::<UnitReport>(&paths::object(paths::REPORTS, reporter), round.deadline)?;
+    Ok(report.is_none_or(|report| !report.metadata.owner_references.is_empty()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_touches_only_an_empty_error_its_own_or_a_deleted_nodes() {
+        use Phase::*;
+        let (set, clear) = (Some(Some("n1: boom")), Some(None));
+        for (current, phase, abandoned, expected) in [
+            ("", Some(Failed), false, set),
+            ("", Some(RolledBack), false, set),
+            ("", Some(Applied), false, None),
+            ("n1: boom", Some(Failed), false, None),
+            ("n1: earlier", Some(Failed), false, set),
+            ("n1: boom", Some(Pending), false, None),
+            ("n1: boom", Some(Applied), false, clear),
+            ("n1: boom", Some(Disabled), false, clear),
+            ("n1: boom", None, false, clear),
+            ("n10: other", Some(Failed), false, None),
+            ("n10: other", Some(Applied), false, None),
+            ("n10: other", Some(Applied), true, clear),
+            ("n10: other", Some(Failed), true, set),
+            ("exit status 1", Some(Failed), false, None),
+        ] {
+            let unit = |phase| {
+                serde_json::from_value(json!({"name": "u", "phase": phase, "message": "boom"}))
+                    .unwrap()
+            };
+            let found = new_error(current, "n1", phase.map(unit).as_ref(), abandoned);
+            assert_eq!(
+                found.as_ref().map(Option::as_deref),
+                expected,
+                "{current:?} {phase:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_stamp_is_advanced_only_if_old_or_older_than_the_edit() {
+        let at = |seconds| UNIX_EPOCH + Duration::from_secs(seconds);
+        for (stamp, expected) in [
+            (None, true),
+            (Some(99), true),
+            (Some(100), true),
+            (Some(101), false),
+        ] {
+            let standing = Standing {
+                stamp: stamp.map(at),
+                edited: Some(at(100)),
+                ..Standing::default()
+            };
+            assert_eq!(needs_stamp(&standing, at(160)), expected, "{stamp:?}");
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! One node's view of the cluster, filled by lists and kept current by events.
+
+use super::Identity;
+use super::objects::{self, NodeObject, Standing, UnitObject};
+use crate::deadline::Deadline;
+use crate::kube::{Client, Error, Kind, Result, paths};
+use crate::unit::{Bytes, Labels, Snapshot, ValueKind, ValueRef, check_limits};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+/// A collection that a node lists and watches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Feed {
+    Units,
+    Node,
+    Values(ValueKind),
+}
+
+impl Feed {
+    pub fn path(self, node: &str) -> String {
+        match self {
+            Self::Units => paths::UNITS.to_owned(),
+            Self::Node => paths::with_query(
+                paths::NODES,
+                &[("fieldSelector", &format!("metadata.name={node}"))],
+            ),
+            Self::Values(ValueKind::Secret) => paths::SECRETS.to_owned(),
+            Self::Values(ValueKind::ConfigMap) => paths::CONFIG_MAPS.to_owned(),
+        }
+    }
+}
+
+/// All that writing to the cluster needs to know of it.
+#[derive(Clone)]
+pub struct Contact {
+    pub client: Client,
+    pub identity: Identity,
+    pub node_uid: Option<String>,
+    /// Why this node must not write under its name.
+    pub refusal: Option<String>,
+    pub standings: Arc<BTreeMap<String, Standing>>,
+}
+
+#[derive(Default)]
+struct Units {
+    objects: BTreeMap<String, UnitObject>,
+    standings: Arc<BTreeMap<String, Standing>>,
+    bytes: u64,
+}
+
+pub struct View {
+    pub client: Client,
+    pub identity: Identity,
+    units: Units,
+    node: Option<NodeObject>,
+    /// The keys that this node's Units refer to. No other is kept, even in memory.
+    wanted: BTreeSet<ValueRef>,
+    values: BTreeMap<ValueRef, Bytes>,
+    listed: BTreeSet<Feed>,
+    /// The feeds that we have no right to read, and so take as empty.
+    denied: BTreeSet<Feed>,
+    /// The Node's last labels, which outlast it.
+    labels: Option<Labels>,
+}
+
+impl View {
+    /// A view with nothing in it until [`Self::complete`].
+    pub fn new(client: Client, identity: Identity) -> Self {
+        Self {
+            client,
+            identity,
+            units: Units::default(),
+            node: None,
+            wanted: BTreeSet::new(),
+            values: BTreeMap::new(),
+            listed: BTreeSet::new(),
+            denied: BTreeSet::new(),
+            labels: None,
+        }
+    }
+
+    /// Lists whatever the view lacks. Returns each feed that is now to be watched from another
+    /// version, or not at all.
+    pub fn complete(&mut self, deadline: Deadline) -> Result<Vec<(Feed, Option<String>)>> {
+        let mut moved = Vec::new();
+        for feed in [Feed::Units, Feed::Node] {
+            if !self.listed.contains(&feed) {
+                moved.push((feed, self.list(feed, deadline)?));
+            }
+        }
+        if let Some(node) = self.own_node() {
+            self.labels = Some(node.labels.clone());
+        }
+
+        let labels = self
+            .labels
+            .as_ref()
+            .unwrap_or(&self.identity.fallback_labels);
+        let referring = self
+            .units
+            .objects
+            .values()
+            .filter(|unit| !unit.refs.is_empty());
+        let selected = referring.filter(|unit| unit.manifest.selects(self.identity.scope, labels));
+        let wanted: BTreeSet<_> = selected
+            .flat_map(|unit| unit.refs.iter().cloned())
+            .collect();
+        for new in wanted.difference(&self.wanted) {
+            self.listed.remove(&Feed::Values(new.kind));
+        }
+        self.values.retain(|key, _| wanted.contains(key));
+        self.wanted = wanted;
+
+        for kind in [ValueKind::Secret, ValueKind::ConfigMap] {
+            let feed = Feed::Values(kind);
+            if !self.wanted.iter().any(|it| it.kind == kind) {
+                moved.extend(self.listed.take(&feed).map(|feed| (feed, None)));
+            } else if !self.listed.contains(&feed) {
+                moved.push((feed, self.list(feed, deadline)?));
+            }
+        }
+        Ok(moved)
+    }
+
+    /// Makes the next [`Self::complete`] list `feed` again.
+    pub fn forget(&mut self, feed: Feed) {
+        self.listed.remove(&feed);
+    }
+
+    /// Makes the next [`Self::complete`] ask again for what was denied.
+    pub fn forget_denials(&mut self) {
+        self.listed.retain(|feed| !self.denied.contains(feed));
+    }
+
+    fn list(&mut self, feed: Feed, deadline: Deadline) -> Result<Option<String>> {
+        let version = match self.fetch(feed, deadline) {
+            Ok(version) => {
+                self.denied.remove(&feed);
+                Some(version)
+            }
+            // The Units that need neither labels nor values can still be applied.
+            Err(error) if error.kind == Kind::Forbidden && feed != Feed::Units => {
+                if self.denied.insert(feed) {
+                    log::warn!("{error}; `bootunit install` grants the rights that a node needs");
+                }
+                None
+            }
+            Err(error) => return Err(error),
+        };
+        self.listed.insert(feed);
+        Ok(version)
+    }
+
+    fn fetch(&mut self, feed: Feed, deadline: Deadline) -> Result<String> {
+        let (client, path) = (&self.client, feed.path(&self.identity.name));
+        match feed {
+            Feed::Units => {
+                let list = client.list_into(&path, deadline, |units: &mut Units, text| {
+                    units.put(text).map(drop)
+                })?;
+                self.units = list.items;
+                Ok(list.version)
+            }
+            Feed::Node => {
+                let list = client.list_into(&path, deadline, |node: &mut Option<_>, text| {
+                    *node = Some(objects::node(text)?);
+                    Ok(())
+                })?;
+                self.node = list.items;
+                Ok(list.version)
+            }
+            Feed::Values(kind) => {
+                let list =
+                    client.list_into(&path, deadline, |values: &mut BTreeMap<_, _>, text| {
+                        values.extend(objects::values(text, kind, &self.wanted)?);
+                        within_limits(0, self.units.bytes + size(values))
+                    })?;
+                self.values.retain(|key, _| key.kind != kind);
+                self.values.extend(list.items);
+                Ok(list.version)
+            }
+        }
+    }
+
+    /// Takes in one event. Returns whether the snapshot may have changed.
+    pub fn update(&mut self, feed: Feed, text: &str, deleted: bool) -> Result<bool> {
+        match feed {
+            Feed::Units if deleted => {
+                Ok(self.units.remove(&objects::metadata(text)?.name).is_some())
+            }
+            Feed::Units => self.units.put(text),
+            Feed::Node => {
+                let node = Some(objects::node(text)?).filter(|_| !deleted);
+                Ok(std::mem::replace(&mut self.node, node) != self.node)
+            }
+            Feed::Values(kind) => {
+                let name = objects::metadata(text)?.name;
+                let in_object = |key: &ValueRef| key.kind == kind && key.name == name;
+                self.values.retain(|key, _| !in_object(key));
+                if !deleted {
+                    self.values
+                        .extend(objects::values(text, kind, &self.wanted)?);
+                }
+                within_limits(0, self.units.bytes + size(&self.values))?;
+                Ok(self.wanted.iter().any(in_object))
+            }
+        }
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            ca_pins: self.client.ca_pins(),
+            node: self.identity.name.clone(),
+            labels: self.own_node().map(|node| node.labels.clone()),
+            units: self
+                .units
+                .objects
+                .values()
+                .map(|unit| unit.manifest.clone())
+                .collect(),
+            values: self
+                .values
+                .iter()
+                .map(|(key, value)| (key.id(), value.clone()))
+                .collect(),
+        }
+    }
+
+    pub fn contact(&self) -> Contact {
+        Contact {
+            client: self.client.clone(),
+            identity: self.identity.clone(),
+            node_uid: self.own_node().map(|node| node.uid.clone()),
+            refusal: self.nameless().or_else(|| self.name_clash()),
+            standings: self.units.standings.clone(),
+        }
+    }
+
+    fn own_node(&self) -> Option<&NodeObject> {
+        self.node.as_ref().filter(|_| self.name_clash().is_none())
+    }
+
+    fn nameless(&self) -> Option<String> {
+        let name = &self.identity.name;
+        matches!(name.as_str(), "localhost" | "localhost.localdomain").then(|| {
+            format!("this node is called {name}, as any machine may be, so it does not report; set its hostname or nodeName")
+        })
+    }
+
+    fn name_clash(&self) -> Option<String> {
+        let (theirs, ours) = (
+            self.node.as_ref()?.system_uuid.trim(),
+            self.identity.system_uuid.as_ref()?.trim(),
+        );
+        let name = &self.identity.name;
+        (!theirs.is_empty() && !ours.is_empty() && !theirs.eq_ignore_ascii_case(ours)).then(|| {
+            format!(
+                "two hosts have the name {name}: its Node belongs to another machine, with the systemUUID {theirs}, \
+                 and this one has {ours}; rename one of them, or delete the Node if that machine is gone"
+            )
+        })
+    }
+}
+
+impl Units {
+    /// Returns whether the Unit is new or was edited.
+    fn put(&mut self, text: &str) -> Result<bool> {
+        let (unit, standing) = objects::unit(text)?;
+        let name = unit.manifest.name.clone();
+        let edited = self
+            .remove(&name)
+            .is_none_or(|old| old.manifest != unit.manifest);
+        self.bytes += unit.manifest.spec.json().len() as u64;
+        Arc::make_mut(&mut self.standings).insert(name.clone(), standing);
+        self.objects.insert(name, unit);
+        within_limits(self.objects.len(), self.bytes)?;
+        Ok(edited)
+    }
+
+    fn remove(&mut self, name: &str) -> Option<UnitObject> {
+        let old = self.objects.remove(name)?;
+        self.bytes -= old.manifest.spec.json().len() as u64;
+        Arc::make_mut(&mut self.standings).remove(name);
+        Some(old)
+    }
+}
+
+fn size(values: &BTreeMap<ValueRef, Bytes>) -> u64 {
+    values.values().map(|value| value.len() as u64).sum()
+}
+
+fn within_limits(units: usize, bytes: u64) -> Result<()> {
+    check_limits(units, bytes)
+        .map_err(|why| Error::new(Kind::Limit, format!("the cluster is {why}")))
+}
