@@ -149,6 +149,8 @@ fn write(path: &Path, entry: &Entry) -> io::Result<()> {
     make_directory(parent)?;
     let temporary = tempfile::Builder::new();
     match entry {
+        // minikube copies a file again if its time changed, and can't copy over a running program.
+        Entry::File { mode, bytes } if is_in_place(path, *mode, bytes) => {}
         Entry::File { mode, bytes } => {
             let mut file = temporary.tempfile_in(parent)?;
             file.write_all(bytes)?;
@@ -161,6 +163,12 @@ fn write(path: &Path, entry: &Entry) -> io::Result<()> {
             .persist(path)?,
     }
     Ok(())
+}
+
+fn is_in_place(path: &Path, mode: u32, bytes: &[u8]) -> bool {
+    let alike =
+        |found: fs::Metadata| found.is_file() && found.permissions().mode() & 0o7777 == mode;
+    fs::symlink_metadata(path).is_ok_and(alike) && fs::read(path).is_ok_and(|found| found == bytes)
 }
 
 /// Makes what is missing of `path`, with a mode that the workstation's umask has no say in.

@@ -62,6 +62,18 @@ fn baking_again_takes_out_what_is_no_longer_asked_for() {
 }
 
 #[test]
+fn baking_again_rewrites_only_what_differs() {
+    let bench = Bench::new();
+    bench.bake("--minikube --dir files");
+    bench.sh(&format!(
+        "find files -type f -exec touch -d 2001-01-01 {{}} +; chmod 600 files/{SYSTEM}/bootunit.service"
+    ));
+    bench.bake("--minikube --dir files");
+    let rewritten = bench.sh("find files -type f -newermt 2002-01-01 -printf '%f %m'");
+    assert_eq!(rewritten, "bootunit.service 644");
+}
+
+#[test]
 fn baking_again_keeps_what_someone_edited_or_added() {
     let bench = Bench::new();
     bench.bake("--dir root --units motd.yaml --before k3s");
