@@ -1,6 +1,7 @@
 //! The boot tier: baked ISOs under QEMU, judged by what the guest's own systemd and kernel report.
 
 mod cmdline;
+mod examples;
 mod jobs;
 mod kernel;
 mod power;
