@@ -8,6 +8,7 @@ resources:
   - namespace.yaml
   - crd-unit.yaml
   - crd-unitreport.yaml
+  - crd-unitlease.yaml
   - policy-status.yaml
   - policy-jobs.yaml
   - policy-fields.yaml

@@ -97,13 +97,10 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    namespaceSelector:
-      matchLabels:
-        kubernetes.io/metadata.name: bootunit-system
     resourceRules:
-      - apiGroups: [coordination.k8s.io]
+      - apiGroups: [bootunit.dev]
         apiVersions: ["*"]
-        resources: [leases]
+        resources: [unitleases]
         operations: [CREATE, UPDATE, DELETE]
   matchConditions:
     - name: from-a-node

@@ -43,8 +43,8 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [get, list, watch]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
+  - apiGroups: [bootunit.dev]
+    resources: [unitleases]
     verbs: [get, list, watch, create, patch, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -6,10 +6,11 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 /// In the order of `kustomization.yaml`.
-const FILES: [&str; 7] = [
+const FILES: [&str; 8] = [
     include_str!("../../deploy/namespace.yaml"),
     include_str!("../../deploy/crd-unit.yaml"),
     include_str!("../../deploy/crd-unitreport.yaml"),
+    include_str!("../../deploy/crd-unitlease.yaml"),
     include_str!("../../deploy/policy-status.yaml"),
     include_str!("../../deploy/policy-jobs.yaml"),
     include_str!("../../deploy/policy-fields.yaml"),
