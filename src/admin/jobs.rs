@@ -1,15 +1,12 @@
 //! `bootunit allow-job`: lets nodes run copies of one Job, and nothing else.
 
-use super::manifests::{self, ADMISSION, PART_OF, RBAC};
-use super::{Progress, settle, soon};
+use super::confinement::{self, BINDING, labels, role_name};
+use super::manifests::{self, ADMISSION, RBAC};
+use super::soon;
 use crate::kube::{Client, Kind, label_value, paths};
 use crate::unit::JobRef;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-
-/// On a copy, and on what allows it: the name of the source Job.
-pub const SOURCE: &str = "bootunit.dev/source-job";
-pub const BINDING: &str = "ValidatingAdmissionPolicyBinding";
 
 pub fn find(client: &Client, job: &JobRef) -> Result<Option<Value>> {
     match client.find(
@@ -25,39 +22,20 @@ pub fn find(client: &Client, job: &JobRef) -> Result<Option<Value>> {
 pub fn allow_job(client: &Client, job: &JobRef) -> Result<String> {
     let JobRef { namespace, name } = job;
     let subjects = installed_subjects(client)?;
-    find(client, job)?
+    let source = find(client, job)?
         .with_context(|| format!("there is no Job {namespace}/{name}; create it first"))?;
     ensure!(
         label_value(name) == *name,
         "the Job {namespace}/{name} needs a name of at most 63 characters"
     );
+    let binding = confinement::confine(client, job, &source).context("granted nothing")?;
 
-    let labels = json!({PART_OF.0: PART_OF.1, SOURCE: name});
-    let binding = manifests::apply(
-        client,
-        &json!({
-            "apiVersion": ADMISSION, "kind": BINDING,
-            "metadata": {"name": format!("bootunit-job.{namespace}.{name}"), "labels": labels},
-            "spec": {
-                "policyName": "bootunit-job-copy",
-                "validationActions": ["Deny"],
-                "paramRef": {"namespace": namespace, "name": name, "parameterNotFoundAction": "Deny"},
-                "matchResources": {
-                    "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-                    "objectSelector": {"matchLabels": {SOURCE: name}},
-                },
-            },
-        }),
-    )?;
-    await_refusal(client, job)?;
-
-    let role = format!("bootunit-job.{name}");
+    let role = role_name(job);
     let made = &binding["metadata"];
     // The rights must not outlive the binding that confines them.
     let owner =
         json!({"apiVersion": ADMISSION, "kind": BINDING, "name": made["name"], "uid": made["uid"]});
-    let metadata =
-        json!({"name": role, "namespace": namespace, "labels": labels, "ownerReferences": [owner]});
+    let metadata = json!({"name": role, "namespace": namespace, "labels": labels(job), "ownerReferences": [owner]});
     manifests::apply(
         client,
         &json!({
@@ -100,23 +78,4 @@ fn installed_subjects(client: &Client) -> Result<Value> {
         }
     }
     Ok(subjects)
-}
-
-/// Waits until the server refuses a false copy, since rights would take effect before the binding does.
-fn await_refusal(client: &Client, job: &JobRef) -> Result<()> {
-    let container = json!({"name": "bootunit-probe", "image": "bootunit.invalid/probe"});
-    let false_copy = json!({
-        "apiVersion": "batch/v1", "kind": "Job",
-        "metadata": {"generateName": "probe-", "labels": {SOURCE: job.name}},
-        "spec": {"template": {"spec": {"restartPolicy": "Never", "containers": [container]}}},
-    });
-    let dry_run = paths::with_query(&paths::jobs(&job.namespace), &[("dryRun", "All")]);
-    settle(|| match client.create(&dry_run, &false_copy, soon()) {
-        Err(error) if error.to_string().contains("must be faithful") => Ok(Progress::Done(())),
-        Err(error) => Ok(Progress::Waiting(error.to_string())),
-        Ok(_) => Ok(Progress::Waiting(
-            "the API server does not enforce the policy bootunit-job-copy".into(),
-        )),
-    })
-    .context("granted nothing")
 }

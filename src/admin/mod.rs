@@ -1,5 +1,6 @@
 //! What an operator does to the cluster, from a workstation.
 
+mod confinement;
 mod fleet;
 mod install;
 mod jobs;

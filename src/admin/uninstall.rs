@@ -1,6 +1,6 @@
 //! `bootunit uninstall`: the Units first, and the rest once the nodes have restored their files.
 
-use super::jobs::{BINDING, SOURCE};
+use super::confinement::{BINDING, POLICY, SOURCE};
 use super::manifests::{self, ADMISSION, RBAC};
 use super::wait::is_passing;
 use super::{Progress, poll, some_of, soon, token};
@@ -82,6 +82,7 @@ fn remove_the_rest(client: &Client) -> Result<()> {
         (RBAC, "Role"),
         ("batch/v1", "Job"),
         (ADMISSION, BINDING),
+        (ADMISSION, POLICY),
     ] {
         let labelled = paths::with_query(
             &manifests::collection(version, kind, None),
