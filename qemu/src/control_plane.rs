@@ -199,11 +199,12 @@ impl ControlPlane {
 
     /// [`Self::install`] for `bake --node-config`, with the server's address as a guest sees it.
     pub fn install_for_guest(&self) -> String {
-        let dir = self.install();
-        let path = dir.join("config.yaml");
-        let config = files::read(&path).replace(&self.url(), &self.guest_url());
-        files::write(&path, config + crate::EMULATED_DEADLINE);
-        dir.display().to_string()
+        let out = self.fresh_path("node-config");
+        let (config, out) = (out.join("config.yaml"), out.display().to_string());
+        self.as_admin(&["install", "--out", &out, "--server", &self.guest_url()])
+            .ok();
+        files::write(&config, files::read(&config) + crate::EMULATED_DEADLINE);
+        out
     }
 
     /// An administrator's kubeconfig for use in a guest.

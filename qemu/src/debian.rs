@@ -17,8 +17,9 @@ pub(crate) fn bootstrap(suite: &str, options: &[&str], packages: &[&str]) -> Pat
     let recipe = format!("{suite} {} {include}", options.join(" "));
     cache::cached(suite, &recipe, |dir| {
         host::need(host::DEBIAN);
-        let mut command = Command::new("unshare");
-        // In namespaces of its own, its mounts and processes go when it does.
+        let mut command = Command::new("setpriv");
+        command.args(["--pdeathsig", "KILL", "unshare"]);
+        // In namespaces of its own, its mounts and processes go when it or this process does.
         command.args(["--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]);
         command.arg("mmdebstrap").args(options).arg(&include);
         command.arg("--aptopt=Acquire::Check-Valid-Until \"false\"");

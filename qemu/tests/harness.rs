@@ -2,6 +2,7 @@
 
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
+use std::process::Command;
 
 use lab::{Container, ControlPlane, Run, Sandbox, Shell, Signal, Systemd, wait_for};
 
@@ -80,4 +81,31 @@ fn a_read_only_container_can_write_only_under_var() {
     assert!(!node.succeeds("touch /etc/x") && !node.succeeds("touch /usr/x"));
     node.sh("touch /var/lib/x /run/x /tmp/x");
     node.sh("mkdir /run/{u,w,m}; mount -t overlay o -o lowerdir=/etc,upperdir=/run/u,workdir=/run/w /run/m");
+}
+
+#[test]
+fn a_killed_test_leaves_no_process_cgroup_or_file() {
+    const NAME: &str = "a_killed_test_leaves_no_process_cgroup_or_file";
+    if std::env::var_os("LAB_DIE").is_some() {
+        let node = Container::builder(Systemd::V252).boot();
+        eprintln!(
+            "{}\n{}",
+            node.path("/").display(),
+            node.sandbox().dir().display()
+        );
+        nix::sys::signal::raise(Signal::SIGKILL).unwrap();
+    }
+    let mut test = Command::new(std::env::current_exe().unwrap());
+    let died = test.args([NAME, "--nocapture"]).env("LAB_DIE", "1").run();
+    assert_eq!(died.status, 137, "{died}");
+    let paths: Vec<_> = died
+        .stderr
+        .lines()
+        .filter(|line| line.starts_with('/'))
+        .map(Path::new)
+        .collect();
+    let cgroup = lab::host::cgroup_root().join(paths[1].file_name().unwrap());
+    for path in [paths[0], paths[1], &cgroup] {
+        wait_for(&format!("{} to go", path.display()), || !path.exists());
+    }
 }

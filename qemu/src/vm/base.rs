@@ -13,7 +13,8 @@ const PACKAGES: &str = "base-files bash dash coreutils grep sed findutils util-l
 
 /// These modules are kept, with those that they depend on.
 const MODULES: &str = "virtio_pci virtio_blk virtio_net virtio_console virtio_rng ata_piix sr_mod \
-    isofs loop erofs ext4 crc32c_generic overlay binfmt_misc br_netfilter 8021q dummy";
+    isofs loop erofs ext4 crc32c_generic overlay binfmt_misc br_netfilter 8021q dummy \
+    fuse tun veth vxlan ip_tables iptable_nat";
 
 /// No script of a package has run, so this merges `/usr`. Then it drops what no guest uses.
 const TRIM: &str = r#"cp -a "$1/." .; cp -a "$2/modules" usr/lib/

@@ -87,10 +87,12 @@ impl Deref for Minikube {
     }
 }
 
-/// Both programs are static, so busybox's image can run them from the guest's disk.
+/// A Pod in busybox's image that runs a program of the guest's, with the guest's libraries.
 fn static_pod(program: &str, flags: Vec<String>) -> Value {
     let mounts = [
         ("programs", "/opt/kubernetes"),
+        ("lib", "/lib"),
+        ("lib64", "/lib64"),
         ("state", "/var/lib/minikube"),
     ];
     json!({
