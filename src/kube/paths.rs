@@ -7,7 +7,7 @@ pub const REPORTS: &str = "/apis/bootunit.dev/v1alpha1/unitreports";
 pub const NODES: &str = "/api/v1/nodes";
 pub const SECRETS: &str = "/api/v1/namespaces/bootunit-system/secrets";
 pub const CONFIG_MAPS: &str = "/api/v1/namespaces/bootunit-system/configmaps";
-pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/bootunit-system/leases";
+pub const LEASES: &str = "/apis/bootunit.dev/v1alpha1/namespaces/bootunit-system/unitleases";
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 

@@ -130,29 +130,42 @@ impl Leases {
                 .filter(|lease| lease.metadata.labels.get(UNIT) == Some(&label))
                 .collect::<Vec<_>>()
         };
+        // One Unit's trouble must not hold another's rollout up.
+        let mut result = Ok(());
         for unit in self.leftovers(round).cloned().collect::<Vec<_>>() {
-            give_back(round, &of(&unit))?;
-            self.held.remove(&unit);
+            let returned = give_back(round, &of(&unit));
+            result = result.and(returned.map(|()| drop(self.held.remove(&unit))));
         }
         for (unit, wish) in self.open.clone() {
             let leases = of(&unit);
-            let holding = leases
-                .iter()
-                .any(|lease| lease.is_ours(round) && lease.is_held_for(&wish));
-            let holding = match wish.need {
-                LeaseNeed::Take => holding || take(round, &unit, &wish, &leases)?,
-                LeaseNeed::Keep => holding,
-                LeaseNeed::Return => give_back(round, &leases).map(|()| false)?,
-            };
-            if holding {
-                self.held.insert(unit.clone(), wish.clone());
-            } else if wish.need == LeaseNeed::Return {
-                self.held.remove(&unit);
-            }
-            if holding || wish.need != LeaseNeed::Take {
-                self.open.remove(&unit);
-                self.met.insert(unit, wish);
-            }
+            result = result.and(self.meet(round, unit, wish, &leases));
+        }
+        result
+    }
+
+    fn meet(
+        &mut self,
+        round: &Round,
+        unit: String,
+        wish: LeaseWish,
+        leases: &[&Lease],
+    ) -> Result<()> {
+        let holding = leases
+            .iter()
+            .any(|lease| lease.is_ours(round) && lease.is_held_for(&wish));
+        let holding = match wish.need {
+            LeaseNeed::Take => holding || take(round, &unit, &wish, leases)?,
+            LeaseNeed::Keep => holding,
+            LeaseNeed::Return => give_back(round, leases).map(|()| false)?,
+        };
+        if holding {
+            self.held.insert(unit.clone(), wish.clone());
+        } else if wish.need == LeaseNeed::Return {
+            self.held.remove(&unit);
+        }
+        if holding || wish.need != LeaseNeed::Take {
+            self.open.remove(&unit);
+            self.met.insert(unit, wish);
         }
         Ok(())
     }
@@ -192,8 +205,8 @@ fn take(round: &Round, unit: &str, wish: &LeaseWish, leases: &[&Lease]) -> Resul
     });
     for name in free.iter().take(3) {
         let mut lease = json!({
-            "apiVersion": "coordination.k8s.io/v1",
-            "kind": "Lease",
+            "apiVersion": "bootunit.dev/v1alpha1",
+            "kind": "UnitLease",
             "metadata": {
                 "name": name,
                 "labels": {UNIT: label_value(unit)},
