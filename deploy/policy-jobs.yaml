@@ -37,8 +37,9 @@ spec:
         variables.source != "" && authorizer.group("batch").resource("jobs")
         .namespace(request.namespace).name(variables.source).check("rerun").allowed()
       message: a node may create or delete only a copy of a Job that `bootunit allow-job` allowed
-    - expression: size(variables.owners) == 1 && variables.owners[0].kind == "Unit"
-      message: a copy of a Job must be owned by its Unit alone
+    # A local Unit is no object, so its copy has no owner.
+    - expression: size(variables.owners) <= 1 && variables.owners.all(o, o.kind == "Unit")
+      message: a copy of a Job may be owned only by its Unit
     - expression: >-
         !has(variables.job.spec.template.spec.nodeName) && size(variables.terms) > 0
         && variables.terms.all(t, t.?matchFields.orValue([]).exists(f,
