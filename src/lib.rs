@@ -12,7 +12,10 @@ mod bake;
 mod cli;
 mod config;
 mod deadline;
+#[cfg(target_os = "linux")]
+mod host;
 mod kube;
+mod plan;
 mod store;
 mod unit;
 

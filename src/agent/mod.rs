@@ -1,3 +1,17 @@
 //! What runs on the node: the pass, the watch loop, and the commands around them.
 
+pub mod apply;
 pub mod cluster;
+pub mod control;
+mod desired;
+pub mod dry_run;
+mod lay;
+mod node;
+mod observe;
+mod pass;
+pub mod required;
+mod start;
+mod survey;
+mod tune;
+mod wait;
+pub mod watch;

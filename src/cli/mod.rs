@@ -80,6 +80,8 @@ pub fn run() -> ExitCode {
     let level = env_logger::Env::new().filter_or("BOOTUNIT_LOG", "bootunit=info");
     env_logger::Builder::from_env(level)
         .format(|out, record| match record.level() {
+            // The HTTP client's trace has tokens and Secrets in it.
+            _ if !record.target().starts_with("bootunit") => Ok(()),
             log::Level::Error => writeln!(out, "error: {}", record.args()),
             log::Level::Warn => writeln!(out, "warning: {}", record.args()),
             _ => writeln!(out, "{}", record.args()),

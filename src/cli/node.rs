@@ -1,19 +1,231 @@
 //! The commands that run on a node.
 
-use super::{Format, Global};
-use anyhow::Result;
+use super::{Format, Global, Usage, output};
+use crate::{
+    agent::{apply, control, dry_run, required, watch},
+    config::Settings,
+    deadline::Deadline,
+    host::lock,
+    store::local::Local,
+    unit::{Origin, Report, check_object_name},
+};
+use anyhow::{Result, anyhow};
+use nix::sys::stat::{Mode, umask};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Follow the cluster and the local Units
+    /// Run one pass: pull the Units, lay their files, and start their systemd units
+    Apply {
+        /// Add the Units in a file or directory until the next boot; - is standard input
+        #[arg(short, long = "filename", value_name = "PATH")]
+        filename: Vec<PathBuf>,
+        /// Use the cache, and don't ask the API server
+        #[arg(long)]
+        offline: bool,
+        /// Print the plan, with diffs, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// For bootunit's own systemd units: the boot waits for this pass
+        #[arg(long, hide = true)]
+        gate: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Follow the cluster, the local Units, and the health of their services
     Watch,
+    /// Take a Unit off this node until `enable`
+    Disable {
+        #[arg(value_parser = unit_name)]
+        name: String,
+    },
+    /// Let a disabled Unit back on to this node
+    Enable {
+        #[arg(value_parser = unit_name)]
+        name: String,
+    },
+    /// Take back everything that bootunit did on this node
+    Reset,
+    /// For bootunit-required.service: wait until nothing that is required is missing
+    #[command(hide = true)]
+    WaitRequired,
+    /// For a batch's hold unit: wait until the pass has queued all its jobs
+    #[command(hide = true)]
+    Hold { lock: PathBuf },
 }
 
-pub fn run(_command: Command, global: &Global) -> Result<bool> {
-    global.node_settings()?;
-    anyhow::bail!("not built yet")
+fn unit_name(text: &str) -> Result<String> {
+    check_object_name(text).map(|()| text.to_owned())
 }
 
-pub fn status(_global: &Global, _format: Format) -> Result<bool> {
-    anyhow::bail!("not built yet")
+pub fn run(command: Command, global: &Global) -> Result<bool> {
+    // Modes are given in full, and a directory made on the way must not depend on the caller.
+    umask(Mode::from_bits_truncate(0o022));
+    let settings = || global.node_settings();
+    match command {
+        Command::Apply {
+            filename,
+            offline,
+            dry_run,
+            gate,
+            format,
+        } => run_apply(
+            &settings()?,
+            &filename,
+            apply::Options { offline, gate },
+            dry_run,
+            format,
+        ),
+        Command::Watch => match settings()? {
+            settings if is_off(&settings) => Ok(true),
+            settings => watch::watch(settings).map(|()| true),
+        },
+        Command::Disable { name } => conclude(&control::set_disabled(&settings()?, &name, true)?),
+        Command::Enable { name } => conclude(&control::set_disabled(&settings()?, &name, false)?),
+        Command::Reset => conclude(&control::reset(&settings()?)?),
+        Command::WaitRequired => {
+            required::wait(&settings()?);
+            Ok(true)
+        }
+        Command::Hold { lock } => {
+            Ok(lock::take(&lock, Deadline::after(Duration::from_secs(30))).is_ok())
+        }
+    }
+}
+
+fn is_off(settings: &Settings) -> bool {
+    if settings.off {
+        log::warn!("bootunit.off is on the kernel command line, so nothing is done");
+    }
+    settings.off
+}
+
+fn run_apply(
+    settings: &Settings,
+    paths: &[PathBuf],
+    options: apply::Options,
+    dry: bool,
+    format: Format,
+) -> Result<bool> {
+    let mut given = Local::default();
+    for path in paths {
+        if path != Path::new("-") && !path.exists() {
+            return Err(Usage(anyhow!("-f: {} does not exist", path.display())).into());
+        }
+        given.read_argument(path);
+    }
+    given.notes.iter().for_each(|note| log::info!("{note}"));
+    if dry {
+        let plan = dry_run::plan(settings, options, &given)?;
+        format.print(&plan, plan_text)?;
+        return Ok(complain(&plan.report));
+    }
+    let report = if is_off(settings) {
+        Report::default()
+    } else {
+        apply::apply(settings, options, given)?
+    };
+    format.print(&report, text)?;
+    Ok(complain(&report))
+}
+
+pub fn status(global: &Global, format: Format) -> Result<bool> {
+    let settings = global.node_settings()?;
+    let status = control::status(&settings)?;
+    format.print(&status.report, |report| {
+        let held = required::missing(&settings)
+            .into_iter()
+            .map(|line| format!("kubelet waits for {line}\n"));
+        let journals = status
+            .journals
+            .iter()
+            .map(|(unit, lines)| format!("\nThe journal of {unit}:\n{lines}"));
+        [text(report)]
+            .into_iter()
+            .chain(held)
+            .chain(journals)
+            .collect()
+    })?;
+    Ok(complain(&status.report))
+}
+
+fn conclude(report: &Report) -> Result<bool> {
+    output::print(&units_text(report))?;
+    Ok(complain(report))
+}
+
+/// Logs what is wrong, and says whether nothing has failed.
+fn complain(report: &Report) -> bool {
+    report
+        .source_error
+        .iter()
+        .for_each(|error| log::warn!("the API server was not used: {error}"));
+    report
+        .warnings
+        .iter()
+        .for_each(|warning| log::warn!("{warning}"));
+    report
+        .errors
+        .iter()
+        .for_each(|error| log::error!("{error}"));
+    let failed = report
+        .units
+        .iter()
+        .filter(|unit| unit.phase.is_failure() && !report.errors.contains(&unit.message));
+    failed.for_each(|unit| log::error!("Unit {}: {}", unit.name, unit.message));
+    !report.failed()
+}
+
+fn text(report: &Report) -> String {
+    let source = match (report.source, &report.synced_at) {
+        (Origin::Api, _) => "from the API server".to_owned(),
+        (Origin::Cache, Some(at)) => format!("from the cache, synced at {at}"),
+        (Origin::Cache, None) => "from the cache".to_owned(),
+        (Origin::Local, _) => "local only".to_owned(),
+    };
+    let plural = if report.units.len() == 1 { "" } else { "s" };
+    format!(
+        "node {}: {} Unit{plural}, {source}\n{}",
+        report.node,
+        report.units.len(),
+        units_text(report)
+    )
+}
+
+fn units_text(report: &Report) -> String {
+    if report.units.is_empty() {
+        return String::new();
+    }
+    let rows = report.units.iter().map(|unit| {
+        [
+            unit.name.clone(),
+            format!("{:?}", unit.phase),
+            unit.message.clone(),
+        ]
+    });
+    output::table(&Vec::from_iter(
+        [["UNIT", "PHASE", "MESSAGE"].map(str::to_owned)]
+            .into_iter()
+            .chain(rows),
+    ))
+}
+
+fn plan_text(plan: &dry_run::Plan) -> String {
+    let changes = plan
+        .changes
+        .iter()
+        .map(|change| format!("{} {}\n{}", change.action, change.target, change.diff));
+    let changes: String = changes.collect();
+    format!(
+        "{}\n{}",
+        if changes.is_empty() {
+            "nothing to change\n"
+        } else {
+            &changes
+        },
+        text(&plan.report)
+    )
 }

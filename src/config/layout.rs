@@ -4,7 +4,7 @@ use crate::unit::{Scope, is_unit_file_name};
 use anyhow::{Context, Result, ensure};
 use std::path::{Component, Path, PathBuf};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Layout {
     /// `--root`, made absolute.
     pub root: Option<PathBuf>,
@@ -110,6 +110,18 @@ fn open_root(dir: &Path) -> Result<PathBuf> {
         dir.display()
     );
     Ok(root)
+}
+
+/// `path`, absolute and with its links resolved, whether or not all of it exists.
+pub fn canonical(path: &Path) -> PathBuf {
+    let mut found = PathBuf::new();
+    follow(
+        Path::new("/"),
+        &mut found,
+        &std::path::absolute(path).unwrap_or_else(|_| path.to_owned()),
+        &mut 40,
+    );
+    found
 }
 
 fn follow(root: &Path, at: &mut PathBuf, path: &Path, links_left: &mut u32) {

@@ -14,7 +14,7 @@ use std::{
 };
 
 /// Every path in here is one that this process opens as it is: `--root` is already applied.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub layout: Layout,
     /// `https://HOST[:PORT][/PATH]`, with no slash at the end.
@@ -37,6 +37,7 @@ pub struct Settings {
     pub off: bool,
     /// The main config file, whether or not it exists.
     pub config_file: PathBuf,
+    own_paths: Vec<PathBuf>,
     /// What `--config` and the other flags said.
     given: (Option<PathBuf>, Layer),
 }
@@ -59,13 +60,39 @@ impl Settings {
         }
         let given = (config.map(Path::to_owned), flags.clone());
         let settings = Self::validate(merged.under(flags), layout, config_file)?;
-        Ok(Self { given, ..settings })
+        let Self {
+            layout,
+            state_dir,
+            config_file,
+            ..
+        } = &settings;
+        let own = [
+            layout.run_dir(),
+            layout.config_dir(),
+            state_dir.clone(),
+            config_file.clone(),
+        ];
+        let own_paths = own
+            .iter()
+            .chain(&layout.units_dirs())
+            .map(|path| layout::canonical(path))
+            .collect();
+        Ok(Self {
+            given,
+            own_paths,
+            ..settings
+        })
     }
 
     /// The settings as their files have them now.
     pub fn reload(&self) -> Result<Self> {
         let (config, flags) = &self.given;
         Self::load(self.layout.clone(), config.as_deref(), flags.clone())
+    }
+
+    /// Whether `path` is bootunit's own, so that a Unit must not touch it.
+    pub fn owns(&self, path: &Path) -> bool {
+        self.own_paths.iter().any(|own| path.starts_with(own))
     }
 
     pub fn has_cluster(&self) -> bool {
@@ -105,6 +132,7 @@ impl Settings {
             disabled: layer.disabled,
             off: layer.off,
             config_file,
+            own_paths: Vec::new(),
             given: Default::default(),
             layout,
         };

@@ -9,6 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+#[derive(Clone)]
 pub struct LocalUnit {
     pub manifest: Manifest,
     pub file: PathBuf,
@@ -21,7 +22,7 @@ impl LocalUnit {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Local {
     /// By name. The one that was read later wins.
     pub units: BTreeMap<String, LocalUnit>,

@@ -1,3 +1,7 @@
 //! What is kept on disk: local Units, the cache, the ledger and the originals.
 
+pub mod cache;
+pub mod envelope;
+pub mod ledger;
 pub mod local;
+pub mod shelf;

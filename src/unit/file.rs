@@ -62,7 +62,7 @@ impl fmt::Display for ValueRef {
 }
 
 impl File {
-    pub(super) fn plain(path: HostPath, source: Source) -> Self {
+    pub fn plain(path: HostPath, source: Source) -> Self {
         let strategy = Strategy::Replace;
         Self {
             path,

@@ -19,7 +19,7 @@ pub use manifest::{Manifest, Revision};
 pub use name::{SysctlKey, UnitName, check_object_name};
 pub use parse::{is_unit_file_name, parse_file};
 pub use path::{HostPath, is_unit_directory};
-pub use report::{Origin, Phase, Report, UnitStatus};
+pub use report::{JobState, Origin, Phase, Report, UnitStatus};
 pub use selector::{Labels, Selector};
 pub use snapshot::Snapshot;
 pub use spec::{JobRef, OnChange, Scope, Spec, SystemdUnit};

@@ -63,11 +63,10 @@ impl UnitName {
 
     /// What `systemctl` lists this unit by: for a template, a glob of its instances.
     pub fn pattern(&self) -> String {
-        let literal = self.0.replace('\\', "\\\\");
         if self.is_template() {
-            literal.replacen('@', "@*", 1)
+            self.0.replacen('@', "@*", 1)
         } else {
-            literal
+            self.0.clone()
         }
     }
 }

@@ -17,6 +17,9 @@ pub struct Report {
     /// Failures that belong to no Unit, such as a local file that can't be parsed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
+    /// What is amiss but fails nothing, such as a state directory that can't be written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 impl Report {
@@ -69,4 +72,14 @@ impl Phase {
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Failed | Self::RolledBack)
     }
+}
+
+/// How a Unit's Job is doing in this boot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum JobState {
+    /// The Unit is `Pending`, with this message.
+    Running(String),
+    Complete,
+    /// The Unit is `Failed`, with this message, until a retry completes.
+    Failed(String),
 }

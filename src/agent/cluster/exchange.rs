@@ -1,7 +1,7 @@
 //! What the pass and the cluster side tell each other.
 
+pub use crate::unit::JobState;
 use crate::unit::{JobRef, Labels, Report, Scope};
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// Who this node is.
@@ -78,14 +78,4 @@ pub struct Feedback {
     pub leases: BTreeMap<String, String>,
     /// Why this node can't report, such as a name that another machine has.
     pub error: Option<String>,
-}
-
-/// Kept in `/run` for the rest of the boot.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum JobState {
-    /// The Unit is `Pending`, with this message.
-    Running(String),
-    Complete,
-    /// The Unit is `Failed`, with this message, until a retry completes.
-    Failed(String),
 }

@@ -1,0 +1,374 @@
+//! Carries a survey out. At any moment the ledger covers what may be on the disk, and the boot's
+//! record covers what systemd is owed, so a killed pass is finished by the next.
+
+use super::{
+    desired::Desired,
+    node::Node,
+    start,
+    survey::{Action, Survey, Surveyor, Work},
+};
+use crate::{
+    deadline::Deadline,
+    host::{facts, systemctl::Systemd, tree::Tree, write::Writer},
+    plan::{
+        ledger::{Body, Entry, Laid, Ledger, Lifetime},
+        step::{Step, Version},
+    },
+    store::ledger::LedgerStore,
+};
+use anyhow::{Result, anyhow};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+/// Errors by index into the actions.
+type Failures = Vec<(usize, anyhow::Error)>;
+
+pub struct Files<'a> {
+    store: LedgerStore<'a>,
+    pub ledger: Ledger,
+    stuck: BTreeMap<PathBuf, String>,
+    /// Whether this pass has changed a file.
+    pub touched: bool,
+}
+
+impl<'a> Files<'a> {
+    pub fn open(node: &Node<'a>) -> Self {
+        let (store, mut ledger) = LedgerStore::open(&node.shelves.disk, &node.shelves.run);
+        follow_moves(&mut ledger, &Tree::new(&node.settings.layout));
+        Self {
+            store,
+            ledger,
+            stuck: BTreeMap::new(),
+            touched: false,
+        }
+    }
+
+    pub fn survey(&self, node: &Node, desired: &mut Desired, may_defer: bool) -> Survey {
+        let surveyor = Surveyor {
+            settings: node.settings,
+            tree: Tree::new(&node.settings.layout),
+            ledger: &self.ledger,
+            boot: &node.boot,
+            kept: &|name| self.store.read(name),
+            stuck: &self.stuck,
+            may_defer,
+        };
+        surveyor.survey(desired)
+    }
+
+    /// Makes the files as `desired` has them. A revision that fails gives way to the one before
+    /// it, which also undoes whatever part of it was in place.
+    pub fn lay(
+        &mut self,
+        node: &mut Node,
+        desired: &mut Desired,
+        deadline: Deadline,
+    ) -> Result<Survey> {
+        let writer = Writer::new(&node.settings.layout);
+        self.ledger
+            .files
+            .iter()
+            .filter(|(_, entry)| !entry.settled)
+            .for_each(|(path, _)| writer.discard(path));
+        let (mut may_defer, mut losses) = (true, Vec::new());
+        loop {
+            let mut survey = self.survey(node, desired, may_defer);
+            let failures = self.carry_out(node, desired, &survey, deadline)?;
+            losses.append(&mut survey.losses);
+            if failures.is_empty() && !survey.deferred {
+                self.store.save(&self.ledger, true)?;
+                self.store.tidy(&self.ledger);
+                losses.dedup();
+                return Ok(Survey {
+                    losses,
+                    actions: Vec::new(),
+                    ..survey
+                });
+            }
+            may_defer &= !failures.is_empty();
+            for (action, error) in failures
+                .iter()
+                .filter_map(|(index, error)| Some((survey.actions.get(*index)?, error)))
+            {
+                if let Work::Release(_) = action.work {
+                    self.stuck.insert(action.path.clone(), format!("{error:#}"));
+                }
+                for owner in &action.owners {
+                    desired.fail(
+                        owner,
+                        &format!("cannot write {}: {error:#}", action.path.display()),
+                    );
+                }
+            }
+        }
+    }
+
+    fn carry_out(
+        &mut self,
+        node: &mut Node,
+        desired: &mut Desired,
+        survey: &Survey,
+        deadline: Deadline,
+    ) -> Result<Failures> {
+        let (layout, actions) = (&node.settings.layout, &survey.actions);
+        let writer = Writer::new(layout);
+        let laid_units = start::unit_files(layout, self.ledger.files.keys());
+        let mut failures = each(actions, |action| self.announce(action, &writer));
+        if !actions.is_empty() {
+            self.store.save(&self.ledger, false)?;
+        }
+        let lasting = |action: &Action| {
+            self.ledger
+                .files
+                .get(&action.path)
+                .filter(|entry| entry.lifetime == Lifetime::Disk)
+        };
+        let durable: Vec<_> = actions
+            .iter()
+            .filter(|a| a.writes() && lasting(a).is_some())
+            .map(|a| a.path.as_path())
+            .collect();
+        let forgetful = layout.root.is_none() && !durable.is_empty() && node.is_forgetful();
+        if failures.is_empty() {
+            failures = each(actions, |action| match (&action.work, lasting(action)) {
+                _ if !action.writes() => Ok(()),
+                (Work::Lay { .. }, Some(entry))
+                    if forgetful && entry.original.body.needs_copy() =>
+                {
+                    Err(anyhow!(
+                        "it outlasts the boot, and its original would not: {} is not on a writable disk",
+                        node.settings.state_dir.display()
+                    ))
+                }
+                _ => writer.stage(&action.path, action.target()),
+            });
+        }
+        let ready = if failures.is_empty() {
+            writer
+                .sync(&durable, true)
+                .and_then(|()| start::prepare(node, desired, survey, laid_units))
+        } else {
+            Ok(())
+        };
+        if ready.is_err() || !failures.is_empty() {
+            actions
+                .iter()
+                .for_each(|action| writer.discard(&action.path));
+            return ready.map(|()| failures);
+        }
+        if let Some(systemd) = Systemd::of(layout, deadline) {
+            start::stop(&mut node.boot, systemd);
+        }
+        let failures = each(actions, |action| {
+            if action.writes() {
+                writer.commit(&action.path, action.target())
+            } else {
+                Ok(())
+            }
+        });
+        Writer::new(layout).sync(&durable, false)?;
+        if failures.is_empty() {
+            self.confirm(node, actions);
+            self.prune(&Writer::new(layout));
+            return Ok(failures);
+        }
+        for action in failures.iter().filter_map(|(index, _)| actions.get(*index)) {
+            writer.discard(&action.path);
+            // With no revision to go back to, a Unit that is half in place has to go.
+            for owner in action.owners.iter().filter(|owner| {
+                node.cache
+                    .units
+                    .get(*owner)
+                    .is_none_or(|past| past.current.is_none())
+            }) {
+                desired
+                    .choices
+                    .entry(owner.clone())
+                    .and_modify(|choice| choice.withdrawn = true);
+            }
+        }
+        Ok(failures)
+    }
+
+    /// Enters in the ledger what is about to be done, and keeps what would be lost by it.
+    fn announce(&mut self, action: &Action, writer: &Writer) -> Result<()> {
+        let path = &action.path;
+        let earlier = self.ledger.files.get(path).cloned();
+        let Work::Lay {
+            step:
+                Step {
+                    adopted,
+                    target,
+                    strategy,
+                    trace,
+                    ..
+                },
+            ..
+        } = &action.work
+        else {
+            // What another writer made of the file is the original now, but needs no copy: it is in place.
+            self.ledger
+                .files
+                .entry(path.clone())
+                .and_modify(|entry| entry.settled = false);
+            return Ok(());
+        };
+        let (here, mut missing) = writer.prospect(path)?;
+        let lifetime = earlier
+            .as_ref()
+            .map(|entry| entry.lifetime)
+            .filter(|its| *its == Lifetime::Disk)
+            .unwrap_or(here);
+        let original = action.found.shape.clone();
+        let mut entry = earlier.unwrap_or(Entry {
+            owners: Vec::new(),
+            original,
+            copy: None,
+            laid: Vec::new(),
+            settled: false,
+            secret: false,
+            lifetime,
+        });
+        let moved = entry
+            .copy
+            .as_ref()
+            .filter(|_| entry.lifetime != lifetime && adopted.is_none());
+        let moved = moved
+            .and_then(|copy| self.store.read(copy).ok())
+            .map(|content| Version {
+                shape: entry.original.clone(),
+                content: Some(content),
+            });
+        if let Some(version) = adopted.as_ref().or(moved.as_ref()) {
+            let needed = version.shape.body.needs_copy();
+            entry.copy = needed
+                .then(|| self.store.keep_original(path, version, lifetime))
+                .transpose()?;
+            entry.original = version.shape.clone();
+        }
+        let trace = trace
+            .as_ref()
+            .map(|trace| self.store.keep_trace(path, trace, lifetime))
+            .transpose()?;
+        let laid = Laid {
+            shape: target.shape.clone(),
+            strategy: *strategy,
+            trace,
+        };
+        if entry.laid.is_empty() && adopted.is_none() {
+            // The record was lost, so what stands there is taken for ours until it is replaced.
+            entry.laid.push(Laid {
+                shape: action.found.shape.clone(),
+                trace: None,
+                ..laid.clone()
+            });
+        }
+        entry.laid.retain(|other| *other != laid);
+        entry.laid.push(laid);
+        entry.owners.extend(
+            action
+                .owners
+                .iter()
+                .filter(|owner| !action.former.contains(owner))
+                .cloned(),
+        );
+        (entry.settled, entry.secret, entry.lifetime) =
+            (false, entry.secret || action.secret, lifetime);
+        if target.shape.body == Body::Directory && action.found.shape.body == Body::Absent {
+            missing.push(path);
+        }
+        self.ledger
+            .directories
+            .extend(missing.into_iter().map(|dir| (dir.to_owned(), here)));
+        self.ledger.files.insert(path.clone(), entry);
+        Ok(())
+    }
+
+    fn confirm(&mut self, node: &mut Node, actions: &[Action]) {
+        for action in actions {
+            let path = &action.path;
+            let verb = match (&action.work, self.ledger.files.get_mut(path)) {
+                (
+                    Work::Lay {
+                        repair, additive, ..
+                    },
+                    Some(entry),
+                ) => {
+                    if !additive {
+                        entry.laid.drain(..entry.laid.len().saturating_sub(1));
+                        entry.secret = action.secret;
+                    }
+                    (entry.owners, entry.settled) = (action.owners.clone(), true);
+                    if *repair {
+                        node.boot.count_repair(path, facts::now());
+                    }
+                    if *repair { "repaired" } else { "laid" }
+                }
+                _ => {
+                    self.ledger.files.remove(path);
+                    if action.target().shape.body == Body::Absent {
+                        "removed"
+                    } else {
+                        "restored"
+                    }
+                }
+            };
+            if action.writes() {
+                self.touched = true;
+                let level = if actions.len() > 20 {
+                    log::Level::Debug
+                } else {
+                    log::Level::Info
+                };
+                log::log!(level, "{verb} {}", path.display());
+            }
+        }
+    }
+
+    /// Removes the directories that we made and no longer need, deepest first, if they are empty.
+    fn prune(&mut self, writer: &Writer) {
+        let unused = self
+            .ledger
+            .directories
+            .keys()
+            .filter(|dir| self.ledger.under(dir).next().is_none());
+        for dir in unused.rev().cloned().collect::<Vec<_>>() {
+            writer.remove_if_empty(&dir);
+            self.ledger.directories.remove(&dir);
+        }
+    }
+
+    /// For `reset`, once nothing is left in the ledger.
+    pub fn remove(&self) -> Result<()> {
+        self.store.remove()
+    }
+}
+
+fn each(actions: &[Action], mut work: impl FnMut(&Action) -> Result<()>) -> Failures {
+    actions
+        .iter()
+        .enumerate()
+        .filter_map(|(index, action)| Some((index, work(action).err()?)))
+        .collect()
+}
+
+/// Where a directory has been moved and a link left in its place, its entries go with it.
+fn follow_moves(ledger: &mut Ledger, tree: &Tree) {
+    let moved = |path: &Path| {
+        tree.resolve(path, false)
+            .ok()
+            .filter(|now| now != path && !ledger.files.contains_key(now))
+    };
+    let moves: Vec<_> = ledger
+        .files
+        .keys()
+        .filter_map(|path| Some((path.clone(), moved(path)?)))
+        .collect();
+    for (from, to) in moves {
+        if let Some(entry) = ledger.files.remove(&from) {
+            ledger.files.insert(to, entry);
+        }
+    }
+}

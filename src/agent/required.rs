@@ -1,0 +1,67 @@
+//! Holds kubelet for what the user has marked as required, and for nothing else.
+//!
+//! A pass lists what is missing in a file. `bootunit-required.service` runs only while that file
+//! exists, so a pass that crashes holds nothing.
+
+use crate::{config::Settings, deadline::Deadline, host::facts, plan::boot::Boot, store::envelope};
+use anyhow::Result;
+use std::{path::PathBuf, time::Duration};
+
+fn flag(settings: &Settings) -> PathBuf {
+    settings.layout.run_dir().join("required")
+}
+
+/// `has_set` says whether there are Units from the API or the cache.
+pub fn publish(settings: &Settings, boot: &Boot, has_set: bool) -> Result<()> {
+    let mut missing = boot.missing_required();
+    if settings.require_sync && !has_set {
+        let cause = boot
+            .summary
+            .source_error
+            .as_ref()
+            .map(|cause| format!(": {cause}"));
+        missing.push(format!(
+            "a first sync with the API server (requireSync){}",
+            cause.unwrap_or_default()
+        ));
+    }
+    if missing.is_empty() {
+        return envelope::remove(&flag(settings));
+    }
+    envelope::write_plain(
+        &flag(settings),
+        (missing.join("\n") + "\n").as_bytes(),
+        0o644,
+    )
+}
+
+/// What kubelet is held for.
+pub fn missing(settings: &Settings) -> Vec<String> {
+    let text = std::fs::read_to_string(flag(settings)).unwrap_or_default();
+    text.lines().map(str::to_owned).collect()
+}
+
+/// Returns once nothing is missing.
+pub fn wait(settings: &Settings) {
+    let deadline = Deadline::after(settings.deadline);
+    let mut said = Vec::new();
+    loop {
+        let missing = missing(settings);
+        if missing.is_empty() {
+            return;
+        }
+        if missing != said {
+            missing
+                .iter()
+                .for_each(|line| log::warn!("kubelet waits for {line}"));
+            said = missing;
+        }
+        if deadline.expired() && facts::hosts_api_server(&settings.layout) {
+            log::warn!(
+                "giving up: this kubelet runs the API server, without which nothing can be mended"
+            );
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}

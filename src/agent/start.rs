@@ -1,0 +1,421 @@
+//! Tells systemd what a change of files calls for: stops before it, a reload and starts after it.
+
+use super::{
+    desired::Desired,
+    node::Node,
+    survey::{Survey, Work},
+};
+use crate::{
+    config::Layout,
+    deadline::Deadline,
+    host::{batch::Batch, facts, systemctl::Systemd, tree::split},
+    plan::{
+        boot::{Boot, Role, Run},
+        ledger::Body,
+        service::{Queued, Seen, Service, State, Verb, Wish},
+        wish::{self, Change, Context},
+    },
+    unit::{OnChange, Source, Spec, UnitName},
+};
+use anyhow::Result;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+/// systemd's unit directories, as the ledger spells them.
+fn unit_dirs(layout: &Layout) -> [PathBuf; 7] {
+    layout.systemd_dirs().map(|dir| {
+        dir.canonicalize()
+            .ok()
+            .filter(|_| layout.root.is_none())
+            .unwrap_or(dir)
+    })
+}
+
+/// The units whose files are among `paths`.
+pub fn unit_files<'a>(
+    layout: &Layout,
+    paths: impl Iterator<Item = &'a PathBuf>,
+) -> BTreeSet<UnitName> {
+    let dirs = unit_dirs(layout);
+    let files = paths
+        .map(|path| split(path))
+        .filter(|(dir, _)| dirs.iter().any(|known| known == dir));
+    files
+        .filter_map(|(_, name)| name.to_str()?.to_owned().try_into().ok())
+        .collect()
+}
+
+/// Records what systemd is owed once the survey's files are in place, and saves that.
+pub fn prepare(
+    node: &mut Node,
+    desired: &Desired,
+    survey: &Survey,
+    laid: BTreeSet<UnitName>,
+) -> Result<()> {
+    record(node, desired, survey, laid);
+    if survey.actions.is_empty() {
+        Ok(())
+    } else {
+        node.save_boot()
+    }
+}
+
+pub fn record(node: &mut Node, desired: &Desired, survey: &Survey, laid: BTreeSet<UnitName>) {
+    let layout = &node.settings.layout;
+    let writes = || survey.actions.iter().filter(|action| action.writes());
+    let touched: BTreeSet<_> = writes()
+        .flat_map(|action| action.owners.iter().chain(&action.former))
+        .collect();
+    let known: BTreeSet<_> = node
+        .boot
+        .units
+        .keys()
+        .chain(&desired.gone)
+        .chain(desired.choices.keys())
+        .cloned()
+        .collect();
+    let mut changes = Vec::new();
+    for name in known.iter().filter(|name| !desired.is_frozen(name)) {
+        let next = desired.choices.get(name).and_then(|choice| choice.taken());
+        let in_effect = node.boot.units.get(name).map_or("", |run| &run.revision);
+        let past = node
+            .cache
+            .units
+            .get(name)
+            .and_then(|history| history.current.as_ref());
+        let files_changed = touched.contains(name);
+        if !files_changed
+            && next.map_or(in_effect.is_empty() && past.is_none(), |next| {
+                next.revision.id == in_effect
+            })
+        {
+            continue;
+        }
+        if let Some(next) = next.filter(|next| next.revision.id != in_effect) {
+            next.spec
+                .warnings()
+                .for_each(|warning| log::warn!("Unit {name}: {warning}"));
+        }
+        let past = past.filter(|past| {
+            in_effect.is_empty() && next.is_none_or(|next| next.revision.id != past.id)
+        });
+        changes.push(Change {
+            name,
+            next: next.map(|next| (next.revision.id.as_str(), Role::from(&next.spec))),
+            remembered: past
+                .and_then(|past| past.spec.parse().ok())
+                .map(|spec| Role::from(&spec))
+                .unwrap_or_default(),
+            files_changed,
+            unconditional: next.is_some_and(|next| is_unconditional(&next.spec)),
+        });
+    }
+    let systemd = Systemd::of(layout, Deadline::after(Duration::ZERO));
+    let protected = |name: &UnitName| systemd.is_some_and(|systemd| systemd.is_protected(name));
+    wish::record(
+        &mut node.boot,
+        changes,
+        &Context {
+            protected: &protected,
+            laid,
+            vanishing: vanishing(layout, survey),
+        },
+    );
+    let dirs = unit_dirs(layout);
+    let manager_config = |path: &Path| path.to_string_lossy().contains("/systemd/system.conf");
+    node.boot.reload |= writes().any(|action| {
+        manager_config(&action.path) || dirs.iter().any(|dir| action.path.starts_with(dir))
+    });
+    if systemd.is_none() {
+        node.boot.services.clear();
+        node.boot.reload = false;
+    }
+}
+
+fn is_unconditional(spec: &Spec) -> bool {
+    spec.files.iter().all(|file| match &file.source {
+        Source::Content(content) => !content.windows(9).any(|word| word == b"Condition"),
+        _ => false,
+    })
+}
+
+/// The units that lose their only file.
+fn vanishing(layout: &Layout, survey: &Survey) -> BTreeSet<UnitName> {
+    let removals = survey.actions.iter().filter(
+        |action| matches!(&action.work, Work::Release(left) if left.shape.body == Body::Absent),
+    );
+    // A link is an alias or a mask, and the unit itself stays.
+    let removed: BTreeSet<_> = removals
+        .filter(|action| matches!(action.found.shape.body, Body::File(_)))
+        .map(|action| &action.path)
+        .collect();
+    let dirs = unit_dirs(layout);
+    let remains = |path: PathBuf| {
+        survey.claims.files.contains_key(&path)
+            || (!removed.contains(&path) && path.symlink_metadata().is_ok())
+    };
+    let mut names = unit_files(layout, removed.iter().copied());
+    names.retain(|name| !dirs.iter().any(|dir| remains(dir.join(name.as_str()))));
+    names
+}
+
+/// Stops the units that are going or being masked, while their files are still there for `ExecStop=`.
+pub fn stop(boot: &mut Boot, systemd: Systemd) {
+    if let Err(error) = try_stop(boot, systemd) {
+        boot.summary.systemd_error = Some(format!("{error:#}"));
+    }
+}
+
+fn try_stop(boot: &mut Boot, systemd: Systemd) -> Result<()> {
+    let stops = |service: &Service| service.wish.is_some_and(|wish| wish.stop);
+    expand_templates(boot, systemd, stops)?;
+    let names: Vec<_> = boot
+        .services
+        .iter()
+        .filter(|(_, service)| stops(service))
+        .map(|(name, _)| name.to_string())
+        .collect();
+    let mut seen = systemd.list(&names)?;
+    if !names.is_empty() {
+        log::info!("stopping {}", names.join(" "));
+    }
+    systemd.tell("stop", &names)?;
+    for (name, service) in boot
+        .services
+        .iter_mut()
+        .filter(|(_, service)| stops(service))
+    {
+        service.interrupted = seen.get(name.as_str()).is_some_and(Seen::is_running);
+        service.wish = service.wish.filter(|wish| wish.start).map(|wish| Wish {
+            stop: false,
+            ..wish
+        });
+        (service.state, service.failure) = (State::Stopping, None);
+    }
+    // One that is slow to stop must leave time for the rest of the pass.
+    let patience = systemd.deadline.within(systemd.deadline.remaining() / 3);
+    while !patience.expired() && seen.values().any(|seen| !seen.is_down()) {
+        patience.sleep(Duration::from_millis(10));
+        seen = systemd.list(&names)?;
+    }
+    Ok(())
+}
+
+/// Hands the wish for each template on to its instances.
+fn expand_templates(
+    boot: &mut Boot,
+    systemd: Systemd,
+    which: impl Fn(&Service) -> bool,
+) -> Result<()> {
+    let templates = boot
+        .services
+        .iter()
+        .filter(|(name, service)| name.is_template() && which(service));
+    let templates: Vec<_> = templates.map(|(name, _)| name.clone()).collect();
+    let listed = systemd.list(&templates.iter().map(UnitName::pattern).collect::<Vec<_>>())?;
+    for template in templates {
+        let inherited = boot
+            .services
+            .remove(&template)
+            .and_then(|service| service.wish)
+            .unwrap_or_default();
+        let instances = listed
+            .keys()
+            .filter_map(|name| UnitName::try_from(name.clone()).ok());
+        for instance in instances.filter(|name| name.template().as_ref() == Some(&template)) {
+            let wish = boot
+                .services
+                .entry(instance.clone())
+                .or_default()
+                .wish
+                .get_or_insert_default();
+            wish.stop |= inherited.stop;
+            wish.refresh(inherited.refresh.unwrap_or(OnChange::None));
+            for run in boot
+                .units
+                .values_mut()
+                .filter(|run| run.follows.contains(&template))
+            {
+                run.follows.insert(instance.clone());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Reloads systemd if it is owed that, and queues what is wished for.
+pub fn queue(boot: &mut Boot, systemd: Systemd) -> Result<()> {
+    if boot.reload {
+        systemd.reload()?;
+        boot.reload = false;
+    }
+    expand_templates(boot, systemd, |service| service.wish.is_some())?;
+    // Within a Unit, modules and sysctls come before systemd.
+    let unready = boot.units.values().filter(|run| run.kernel_error.is_some());
+    let unready: BTreeSet<_> = unready
+        .flat_map(|run| run.follows.iter().cloned())
+        .collect();
+    let due = boot
+        .services
+        .iter()
+        .filter(|(name, _)| !unready.contains(*name));
+    let wishes: BTreeMap<_, _> = due
+        .filter_map(|(name, service)| Some((name.clone(), service.wish.filter(|wish| !wish.stop)?)))
+        .collect();
+    let mut seen = systemd.list(&wishes.keys().map(UnitName::to_string).collect::<Vec<_>>())?;
+    // A unit that isn't listed is an alias, or not in memory. One that we define is no alias.
+    let unknown = wishes
+        .iter()
+        .filter(|(name, wish)| wish.resume || !(wish.plain || seen.contains_key(name.as_str())));
+    seen.extend(
+        systemd.show(
+            &unknown
+                .map(|(name, _)| name.to_string())
+                .collect::<Vec<_>>(),
+        )?,
+    );
+
+    let (mut jobs, now) = (BTreeMap::new(), facts::now());
+    let seen_of = |name: &UnitName| {
+        seen.get(name.as_str())
+            .cloned()
+            .unwrap_or_else(Seen::inactive)
+    };
+    for (name, wish) in &wishes {
+        let interrupted = boot
+            .services
+            .get(name)
+            .is_some_and(|service| service.interrupted);
+        jobs.extend(
+            verb(
+                *wish,
+                &seen_of(name),
+                interrupted,
+                systemd.is_protected(name),
+            )
+            .map(|verb| (name.clone(), verb)),
+        );
+    }
+    let refusals = submit(boot, systemd, &jobs, &seen_of)?;
+    for (name, wish) in wishes {
+        let (Some(service), seen) = (boot.services.get_mut(&name), seen_of(&name)) else {
+            continue;
+        };
+        service.wish = None;
+        let Some(verb) = jobs.get(&name).copied() else {
+            if wish.start && matches!(service.state, State::Idle | State::Done(_)) {
+                service.come_up(name.as_str(), &seen, now);
+            } else if !matches!(service.state, State::Queued(_)) && service.state != State::Stopping
+            {
+                unfollow_bystander(&mut boot.units, &name);
+            }
+            continue;
+        };
+        if !wish.retry {
+            (service.failure, service.behind_kubelet) = (None, false);
+        }
+        let joins = verb == Verb::Start && seen.is_running();
+        service.started |= verb == Verb::Start && !joins && !seen.has_job;
+        service.interrupted |= verb != Verb::Start && seen.is_running();
+        // A start that is under way already counts, whenever it began.
+        let at = if joins { 1 } else { now };
+        service.state = State::Queued(Queued {
+            at,
+            batch: boot.last_batch,
+            verb,
+            plain: wish.plain,
+            replaces: seen.invocation.clone(),
+            running_since: None,
+            overdue: false,
+        });
+        if let Some(refusal) = refusals.get(&name) {
+            let cause = seen.load_problem().map_or_else(
+                || format!("was refused by systemd: {refusal}"),
+                str::to_owned,
+            );
+            service.fail(format!("{name} {cause}"), now);
+        }
+    }
+    Ok(())
+}
+
+/// A unit that wasn't running is left alone, and how it does is no result of the Units that named it.
+fn unfollow_bystander(units: &mut BTreeMap<String, Run>, name: &UnitName) {
+    for run in units.values_mut().filter(|run| run.follows.contains(name)) {
+        if run.role.unit.as_ref().is_none_or(|unit| unit.name != *name) {
+            run.follows.remove(name);
+        }
+    }
+}
+
+fn verb(wish: Wish, seen: &Seen, interrupted: bool, protected: bool) -> Option<Verb> {
+    let enabled = seen.details.as_ref().is_some_and(|details| details.enabled);
+    let revive = interrupted && (wish.resume || wish.refresh.is_some());
+    let start = wish.start || revive || (wish.resume && enabled && !protected);
+    match wish.refresh {
+        Some(OnChange::Reload) if seen.is_active() => Some(Verb::Reload),
+        Some(_) if seen.is_running() => Some(Verb::Restart),
+        _ if seen.is_active() && !seen.has_job => None,
+        // A start would wait out `RestartSec=`.
+        refresh if seen.awaits_restart() => {
+            (start || (refresh.is_some() && !protected)).then_some(Verb::Restart)
+        }
+        _ => start.then_some(Verb::Start),
+    }
+}
+
+fn submit(
+    boot: &mut Boot,
+    systemd: Systemd,
+    jobs: &BTreeMap<UnitName, Verb>,
+    seen: &dyn Fn(&UnitName) -> Seen,
+) -> Result<BTreeMap<UnitName, String>> {
+    if jobs.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    for (wanted, word) in [
+        (Verb::Start, "starting"),
+        (Verb::Restart, "restarting"),
+        (Verb::Reload, "reloading"),
+    ] {
+        let names: Vec<_> = jobs
+            .iter()
+            .filter(|(_, verb)| **verb == wanted)
+            .map(|(name, _)| name.as_str())
+            .collect();
+        if !names.is_empty() {
+            log::info!("{word} {}", names.join(" "));
+        }
+    }
+    // A start that is asked for must not fail on the start limit, and `NRestarts` begins at 0.
+    let used = jobs
+        .iter()
+        .filter(|(name, verb)| **verb != Verb::Start || seen(name).active == "failed");
+    systemd.tell(
+        "reset-failed",
+        &used.map(|(name, _)| name.as_str()).collect::<Vec<_>>(),
+    )?;
+    // A socket can't be bound again while its service has it; the next connection brings that back.
+    let sockets = jobs
+        .iter()
+        .filter(|(_, verb)| **verb == Verb::Restart)
+        .filter_map(|(name, _)| name.as_str().strip_suffix(".socket"));
+    let holders = sockets.filter_map(|stem| UnitName::try_from(format!("{stem}.service")).ok());
+    let holders = holders.filter(|name| !jobs.contains_key(name) && !systemd.is_protected(name));
+    systemd.tell(
+        "stop",
+        &holders.map(|name| name.to_string()).collect::<Vec<_>>(),
+    )?;
+    // The number is new even if the record of the last one was lost: systemd would use what it has in memory.
+    boot.last_batch = (boot.last_batch + 1).max(facts::now() / 1000);
+    boot.batches.insert(boot.last_batch);
+    let forced = |name: &UnitName| !systemd.is_protected(name) || !seen(name).is_running();
+    Batch {
+        systemd,
+        number: boot.last_batch,
+    }
+    .queue(jobs, &forced)
+}

@@ -1,0 +1,29 @@
+//! Users and groups by name, from the node's own files: a static binary has no NSS.
+
+use crate::config::Layout;
+use anyhow::{Context, Result};
+
+pub fn user(layout: &Layout, name: &str) -> Result<u32> {
+    look_up(layout, "/etc/passwd", name)
+        .with_context(|| format!("owner {name}: no such user in /etc/passwd"))
+}
+
+pub fn group(layout: &Layout, name: &str) -> Result<u32> {
+    look_up(layout, "/etc/group", name)
+        .with_context(|| format!("group {name}: no such group in /etc/group"))
+}
+
+fn look_up(layout: &Layout, table: &str, name: &str) -> Option<u32> {
+    if name == "root" {
+        return Some(0);
+    }
+    // chown takes the largest id for "no change".
+    name.parse().ok().filter(|id| *id != u32::MAX).or_else(|| {
+        let text = std::fs::read(layout.inside(table)).ok()?;
+        let text = String::from_utf8_lossy(&text);
+        let rest = text
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+        rest.split(':').nth(1)?.parse().ok()
+    })
+}

@@ -1,0 +1,187 @@
+//! What this machine is, read from its files without running anything.
+
+use crate::{config::Layout, plan::Moment, store::envelope, unit::Labels};
+use anyhow::{Context, Result};
+use nix::time::{ClockId, clock_gettime};
+use std::{
+    fs,
+    io::ErrorKind,
+    time::{Duration, SystemTime},
+};
+
+pub fn now() -> Moment {
+    clock_gettime(ClockId::CLOCK_MONOTONIC)
+        .map_or(0, |time| Duration::from(time).as_micros() as Moment)
+}
+
+/// Seconds since 1970.
+pub fn wall_clock() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_secs())
+}
+
+fn read(layout: &Layout, path: &str) -> String {
+    let bytes = fs::read(layout.inside(path)).unwrap_or_default();
+    String::from_utf8_lossy(&bytes)
+        .trim_matches(|c: char| c.is_whitespace() || c == '\0')
+        .to_owned()
+}
+
+/// In lower case. Under `--root`, the tree's own, if it has one.
+pub fn hostname(layout: &Layout) -> String {
+    let written = layout
+        .root
+        .as_ref()
+        .map(|_| read(layout, "/etc/hostname"))
+        .filter(|name| !name.is_empty());
+    let name = written.or_else(|| nix::unistd::gethostname().ok()?.into_string().ok());
+    name.map_or_else(|| "localhost".to_owned(), |name| name.to_lowercase())
+}
+
+/// The kernel's boot id. Under `--root` it is a file in the tree's `/run`, made if `may_write`.
+pub fn boot_id(layout: &Layout, may_write: bool) -> Result<String> {
+    let path = match layout.root {
+        Some(_) => layout.run_dir().join("boot-id"),
+        None => "/proc/sys/kernel/random/boot_id".into(),
+    };
+    match fs::read(&path) {
+        Ok(id) if !id.trim_ascii().is_empty() => {
+            Ok(String::from_utf8_lossy(id.trim_ascii()).into_owned())
+        }
+        Err(error) if layout.root.is_none() => {
+            Err(error).with_context(|| format!("cannot read {}", path.display()))
+        }
+        _ => {
+            let id = format!("{:032x}", fastrand::u128(..));
+            if may_write {
+                envelope::write_plain(&path, format!("{id}\n").as_bytes(), 0o644)?;
+            }
+            Ok(id)
+        }
+    }
+}
+
+/// What kubelet reports as the Node's `systemUUID`: the first of these that the machine has.
+pub fn system_uuid(layout: &Layout) -> Option<String> {
+    const PLACES: [&str; 4] = [
+        "/sys/class/dmi/id/product_uuid",
+        "/proc/device-tree/system-id",
+        "/proc/device-tree/vm,uuid",
+        "/etc/machine-id",
+    ];
+    let missing = |place: &&str| {
+        fs::metadata(layout.inside(place)).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    };
+    let place = PLACES.into_iter().find(|place| !missing(place))?;
+    Some(read(layout, place)).filter(|uuid| !uuid.is_empty())
+}
+
+/// The labels that kubelet will give the Node.
+pub fn well_known_labels(node: &str) -> Labels {
+    let arch = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "powerpc64" => "ppc64le",
+        other => other,
+    };
+    let labels = [("hostname", node), ("os", "linux"), ("arch", arch)];
+    labels
+        .map(|(key, value)| (format!("kubernetes.io/{key}"), value.to_owned()))
+        .into()
+}
+
+/// Whether the API server runs only once this node's kubelet does: under kubeadm, minikube, k3s or RKE2.
+pub fn hosts_api_server(layout: &Layout) -> bool {
+    let signs = [
+        "/etc/kubernetes/manifests/kube-apiserver.yaml",
+        "/var/lib/minikube/certs/apiserver.crt",
+        "/var/lib/rancher/k3s/server",
+        "/var/lib/rancher/rke2/server",
+    ];
+    signs.iter().any(|sign| layout.inside(sign).exists())
+}
+
+/// The systemd service that this process belongs to.
+pub fn own_service() -> Option<String> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let group = groups
+        .lines()
+        .find(|line| line.contains(":name=systemd:"))
+        .or(groups.lines().last())?;
+    group
+        .rsplit('/')
+        .find(|part| part.ends_with(".service"))
+        .map(str::to_owned)
+}
+
+/// The text of `node.env`.
+pub fn node_env(layout: &Layout, node: &str) -> String {
+    let unified = layout.inside("/sys/fs/cgroup/cgroup.controllers").exists();
+    format!(
+        "BOOTUNIT_NODE_NAME={node}\nBOOTUNIT_CGROUP_VERSION={}\nBOOTUNIT_CGROUP_DRIVER={}\n\
+         BOOTUNIT_RESOLV_CONF={}\nBOOTUNIT_IPTABLES_MODE={}\n",
+        if unified { 2 } else { 1 },
+        cgroup_driver(layout, unified),
+        resolv_conf(layout),
+        iptables_mode(layout),
+    )
+}
+
+/// The one that the container runtime is set to use, since kubelet has to agree with it.
+fn cgroup_driver(layout: &Layout, unified: bool) -> &'static str {
+    let settings = [
+        ("/etc/docker/daemon.json", "native.cgroupdriver="),
+        ("/etc/containerd/config.toml", "SystemdCgroup"),
+        ("/etc/crio/crio.conf", "cgroup_manager"),
+    ];
+    let configured = settings.into_iter().find_map(|(file, key)| {
+        let text = read(layout, file);
+        let mut lines = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'));
+        let (_, value) = lines.find_map(|line| line.split_once(key))?;
+        let value = value.trim_start_matches([' ', '=', '"']);
+        Some(value.starts_with("systemd") || value.starts_with("true"))
+    });
+    if configured.unwrap_or(unified) {
+        "systemd"
+    } else {
+        "cgroupfs"
+    }
+}
+
+/// Pods can't reach a resolver on the node's loopback, so they need the one behind it.
+fn resolv_conf(layout: &Layout) -> &'static str {
+    let text = read(layout, "/etc/resolv.conf");
+    let mut servers = text
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("nameserver"))
+        .map(str::trim);
+    let stub = servers.all(|server| server.starts_with("127.") || server == "::1");
+    let upstream = [
+        "/run/systemd/resolve/resolv.conf",
+        "/run/NetworkManager/no-stub-resolv.conf",
+    ];
+    upstream
+        .into_iter()
+        .find(|path| stub && layout.inside(path).exists())
+        .unwrap_or("/etc/resolv.conf")
+}
+
+/// Legacy where the kernel has legacy tables in use, or the node's own `iptables` is the legacy one.
+fn iptables_mode(layout: &Layout) -> &'static str {
+    let in_use = ["/proc/net/ip_tables_names", "/proc/net/ip6_tables_names"]
+        .iter()
+        .any(|names| !read(layout, names).is_empty());
+    let mut programs = ["/usr/sbin/iptables", "/sbin/iptables"].into_iter();
+    let program = programs.find_map(|path| layout.inside(path).canonicalize().ok());
+    let legacy = program.is_some_and(|path| {
+        !path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .contains("nft")
+    });
+    if in_use || legacy { "legacy" } else { "nft" }
+}

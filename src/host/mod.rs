@@ -1,0 +1,12 @@
+//! The machine: its files, mounts, systemd, kernel settings and facts.
+
+pub mod accounts;
+pub mod batch;
+mod command;
+pub mod facts;
+pub mod kernel;
+pub mod lock;
+pub mod overlay;
+pub mod systemctl;
+pub mod tree;
+pub mod write;

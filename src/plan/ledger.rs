@@ -1,0 +1,144 @@
+//! The record of what bootunit laid down, and of what stood there before.
+
+use crate::unit::{Bytes, Strategy, digest};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::BTreeMap,
+    ops::Bound,
+    path::{Path, PathBuf},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// By path, with the links among its directories resolved.
+    pub files: BTreeMap<PathBuf, Entry>,
+    /// The directories that bootunit made.
+    pub directories: BTreeMap<PathBuf, Lifetime>,
+}
+
+/// A record has to last exactly as long as what it describes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lifetime {
+    Boot,
+    Disk,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub owners: Vec<String>,
+    /// The version to restore.
+    pub original: Shape,
+    /// The name of its copy in the store.
+    pub copy: Option<String>,
+    /// The versions that are bootunit's: one, or two while it is replaced. None if the record was lost.
+    pub laid: Vec<Laid>,
+    /// False from before the file is touched until after, so that a killed pass is known.
+    pub settled: bool,
+    pub secret: bool,
+    pub lifetime: Lifetime,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Laid {
+    pub shape: Shape,
+    pub strategy: Strategy,
+    /// For a shared file, the name in the store of the record of what was put into it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
+}
+
+/// What stands at a path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub body: Body,
+    /// For `Absent`, what a new file would get.
+    #[serde(flatten)]
+    pub meta: Meta,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Body {
+    Absent,
+    /// By the digest of its content.
+    File(String),
+    Symlink(Bytes),
+    Directory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Meta {
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl Body {
+    pub fn of(content: &[u8]) -> Self {
+        Self::File(digest(&[content]))
+    }
+
+    /// Whether replacing this loses something that has to be kept.
+    pub fn needs_copy(&self) -> bool {
+        matches!(self, Self::File(_) | Self::Symlink(_))
+    }
+}
+
+impl Shape {
+    pub fn same(&self, other: &Self) -> bool {
+        self.body == other.body && (self.body == Body::Absent || self.meta == other.meta)
+    }
+}
+
+impl Ledger {
+    /// The entries at and under `dir`.
+    pub fn under<'a>(&'a self, dir: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Entry)> {
+        let from = self
+            .files
+            .range::<Path, _>((Bound::Included(dir), Bound::Unbounded));
+        from.take_while(move |(path, _)| path.starts_with(dir))
+    }
+
+    pub fn part(&self, lifetime: Lifetime) -> Self {
+        let files = self
+            .files
+            .iter()
+            .filter(|(_, entry)| entry.lifetime == lifetime);
+        let directories = self.directories.iter().filter(|(_, its)| **its == lifetime);
+        Self {
+            files: files
+                .map(|(path, entry)| (path.clone(), entry.clone()))
+                .collect(),
+            directories: directories
+                .map(|(path, its)| (path.clone(), *its))
+                .collect(),
+        }
+    }
+
+    /// Adds a ledger that was written later. Where that took a file of ours for an original,
+    /// the true original stays.
+    pub fn absorb(&mut self, later: Self) {
+        self.directories.extend(later.directories);
+        for (path, mut entry) in later.files {
+            if let Some(earlier) = self.files.remove(&path)
+                && earlier
+                    .laid
+                    .iter()
+                    .any(|laid| laid.shape.body == entry.original.body)
+            {
+                (entry.original, entry.copy) = (earlier.original, earlier.copy);
+                entry.lifetime = earlier.lifetime;
+            }
+            self.files.insert(path, entry);
+        }
+    }
+
+    /// The names of everything in the store that is still needed.
+    pub fn kept(&self) -> impl Iterator<Item = &String> {
+        self.files.values().flat_map(|entry| {
+            entry
+                .copy
+                .iter()
+                .chain(entry.laid.iter().filter_map(|laid| laid.trace.as_ref()))
+        })
+    }
+}

@@ -1,0 +1,17 @@
+//! From the desired set and what is there, to actions. Nothing here touches the machine.
+
+pub mod boot;
+pub mod claims;
+pub mod history;
+pub mod ledger;
+pub mod queue;
+pub mod service;
+mod share;
+pub mod status;
+pub mod step;
+pub mod wish;
+
+/// Microseconds on the monotonic clock, which is systemd's too.
+pub type Moment = u64;
+
+pub const SECOND: Moment = 1_000_000;
