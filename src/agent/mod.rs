@@ -4,6 +4,7 @@ pub mod apply;
 pub mod cluster;
 pub mod control;
 mod desired;
+pub mod doctor;
 pub mod dry_run;
 mod lay;
 mod node;

@@ -409,7 +409,7 @@ impl<'a> Pass<'a> {
     }
 }
 
-fn read_local(settings: &Settings, extra: Option<&Local>) -> Local {
+pub(super) fn read_local(settings: &Settings, extra: Option<&Local>) -> Local {
     let layout = &settings.layout;
     let inside = |file: &std::path::Path| match layout
         .root

@@ -4,6 +4,8 @@ mod admin;
 mod bake;
 mod check;
 #[cfg(target_os = "linux")]
+mod doctor;
+#[cfg(target_os = "linux")]
 mod node;
 mod output;
 

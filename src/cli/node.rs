@@ -49,6 +49,11 @@ pub enum Command {
     },
     /// Take back everything that bootunit did on this node
     Reset,
+    /// Check the config, clock, CA, credential, rights, state directory and ordering, and name each fix
+    Doctor {
+        #[command(flatten)]
+        format: Format,
+    },
     /// For bootunit-required.service: wait until nothing that is required is missing
     #[command(hide = true)]
     WaitRequired,
@@ -86,6 +91,7 @@ pub fn run(command: Command, global: &Global) -> Result<bool> {
         Command::Disable { name } => conclude(&control::set_disabled(&settings()?, &name, true)?),
         Command::Enable { name } => conclude(&control::set_disabled(&settings()?, &name, false)?),
         Command::Reset => conclude(&control::reset(&settings()?)?),
+        Command::Doctor { format } => super::doctor::run(global, format),
         Command::WaitRequired => {
             required::wait(&settings()?);
             Ok(true)

@@ -1,0 +1,187 @@
+//! The way to the cluster, step by step: the server, its CA, the clock, the credentials and the CRDs.
+
+use super::{Diagnosis, SET_THE_CLOCK, Verdict, rights};
+use crate::agent::node::{Node, Shelves};
+use crate::config::Settings;
+use crate::deadline::Deadline;
+use crate::host::facts;
+use crate::kube::{self, Client, Error, Kind, paths};
+use crate::unit::Labels;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub const INSTALL: &str = "run `bootunit install` on a workstation";
+
+pub fn check(diagnosis: &mut Diagnosis, settings: &Settings) {
+    let deadline = Deadline::after(settings.deadline);
+    if let Err(error) = follow(diagnosis, settings, deadline) {
+        let (check, fix) = remedy(&error, settings);
+        diagnosis.fail(check, error, fix);
+    }
+    for check in ["server", "CA", "credential", "CRDs", "rights"] {
+        if !diagnosis.has(check) {
+            diagnosis.skip(check, "not until the failure above is mended");
+        }
+    }
+}
+
+fn remedy(error: &Error, settings: &Settings) -> (&'static str, &'static str) {
+    let hosted = facts::hosts_api_server(&settings.layout);
+    match error.kind {
+        Kind::Config
+            if settings
+                .kubeconfig
+                .as_ref()
+                .is_some_and(|file| !file.exists()) =>
+        {
+            (
+                "config",
+                "start or join the cluster, which writes the kubeconfig, or correct its path",
+            )
+        }
+        Kind::Config => (
+            "config",
+            "`bootunit install --out DIR` writes a config, a CA and a token that belong together",
+        ),
+        Kind::Clock => ("clock", SET_THE_CLOCK),
+        Kind::Untrusted => (
+            "CA",
+            "use the ca.crt that `bootunit install` writes for this cluster, and a server address that is in its certificate",
+        ),
+        Kind::Unreachable | Kind::Silent if hosted => (
+            "server",
+            "this node's own kubelet runs the API server: start kubelet",
+        ),
+        _ => (
+            "server",
+            "check that the API server is up, the `server` setting, and the network between",
+        ),
+    }
+}
+
+fn follow(diagnosis: &mut Diagnosis, settings: &Settings, deadline: Deadline) -> kube::Result<()> {
+    let client = Client::for_node(settings, deadline)?;
+    let mut answers = Vec::new();
+    for (name, alone) in client.each_credential() {
+        // Anyone who is known may ask this, so a refusal is about the credential and not its rights.
+        match alone.get::<Value>("/api", deadline) {
+            Err(error) if error.kind == Kind::Unauthorized => answers.push(Err(error)),
+            Err(error) if error.kind != Kind::Forbidden => return Err(error),
+            _ => answers.push(Ok((name, alone))),
+        }
+    }
+    diagnosis.ok("server", format!("{} answers", client.server()));
+    diagnosis.ok("CA", "it signed the server's certificate");
+    diagnosis.ok("clock", "it is within the life of the server's certificate");
+
+    let covered = answers.iter().any(Result::is_ok);
+    for answer in &answers {
+        match answer {
+            Ok((name, _)) => diagnosis.ok("credential", format!("{name} is accepted")),
+            Err(error) => diagnosis.add(
+                "credential",
+                if covered { Verdict::Warning } else { Verdict::Failed },
+                error,
+                match covered {
+                    true => "none while the other one works; a node that has no disk needs a token at each boot",
+                    false => "run `bootunit install --out DIR` (--token-ttl sets its life), and give this node DIR/token",
+                },
+            ),
+        }
+    }
+    let accepted: Vec<_> = answers.into_iter().flatten().collect();
+    if covered
+        && check_crds(diagnosis, &client, deadline)?
+        && rights::check(diagnosis, &accepted, deadline)?
+    {
+        let labels = check_name(diagnosis, settings, &client, deadline)?;
+        rights::check_jobs(diagnosis, &client, settings.layout.scope, &labels, deadline)?;
+    }
+    Ok(())
+}
+
+/// Asks discovery, since a request for the objects is a 403 where the rights are missing as well.
+fn check_crds(
+    diagnosis: &mut Diagnosis,
+    client: &Client,
+    deadline: Deadline,
+) -> kube::Result<bool> {
+    let mut missing = Vec::new();
+    for (group, version, plural) in [
+        (rights::UNITS, "v1", "units"),
+        (rights::OURS, "v1alpha1", "unitreports"),
+        (rights::OURS, "v1alpha1", "unitleases"),
+    ] {
+        let served = match client.get::<Value>(&format!("/apis/{group}/{version}"), deadline) {
+            Err(error) if matches!(error.kind, Kind::NoResource | Kind::NotFound) => Value::Null,
+            other => other?,
+        };
+        if !served["resources"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|it| it["name"] == plural)
+        {
+            missing.push(format!("{plural}.{group}"));
+        }
+    }
+    if missing.is_empty() {
+        diagnosis.ok("CRDs", "they are installed");
+    } else {
+        diagnosis.fail(
+            "CRDs",
+            format!("a CRD is missing: {}", missing.join(", ")),
+            INSTALL,
+        );
+    }
+    Ok(missing.is_empty())
+}
+
+/// Returns the labels by which Units select this node.
+fn check_name(
+    diagnosis: &mut Diagnosis,
+    settings: &Settings,
+    client: &Client,
+    deadline: Deadline,
+) -> kube::Result<Labels> {
+    let identity = match Node::open(settings, &Shelves::new(settings), false) {
+        Ok(mut node) => node.identify(),
+        Err(error) => return Err(Error::new(Kind::Config, format!("{error:#}"))),
+    };
+    let name = identity.name;
+    let node: Option<Value> = client.find(&paths::object(paths::NODES, &name), deadline)?;
+    let theirs = node
+        .as_ref()
+        .and_then(|node| node["status"]["nodeInfo"]["systemUUID"].as_str());
+    let uuids = theirs
+        .filter(|uuid| !uuid.is_empty())
+        .zip(identity.system_uuid);
+    if matches!(name.as_str(), "localhost" | "localhost.localdomain") {
+        diagnosis.fail(
+            "name",
+            format!("this node is called {name}, so it does not report"),
+            "set its hostname, or nodeName",
+        );
+    } else if uuids.is_some_and(|(theirs, ours)| !theirs.eq_ignore_ascii_case(&ours)) {
+        let message =
+            format!("two hosts have the name {name}: its Node has another machine's systemUUID");
+        diagnosis.fail(
+            "name",
+            message,
+            "rename one, or delete the Node if that machine is gone",
+        );
+    } else if node.is_none() {
+        let message = format!(
+            "there is no Node {name}, so Units select this node by its last known or default labels"
+        );
+        diagnosis.warn(
+            "name",
+            message,
+            "none if kubelet has yet to join; if it uses another name, set nodeName to that",
+        );
+    } else {
+        diagnosis.ok("name", name.as_str());
+    }
+    let labels = node.and_then(|node| Labels::deserialize(&node["metadata"]["labels"]).ok());
+    Ok(labels.unwrap_or(identity.fallback_labels))
+}

@@ -1,0 +1,118 @@
+//! What the API server says that this node's credentials may do.
+
+use super::cluster::INSTALL;
+use super::{Diagnosis, Verdict};
+use crate::deadline::Deadline;
+use crate::kube::{Client, Result, paths};
+use crate::unit::{JobRef, Labels, Manifest, NAMESPACE, Scope};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+pub const UNITS: &str = "core.systemd.warmmetal.tech";
+pub const OURS: &str = "bootunit.dev";
+
+/// The API group, the resource, its namespace, and the verbs.
+const NEEDED: [(&str, &str, &str, &[&str]); 7] = [
+    (UNITS, "units", "", &["get", "list", "watch"]),
+    (UNITS, "units/status", "", &["patch"]),
+    ("", "nodes", "", &["get", "list", "watch"]),
+    ("", "secrets", NAMESPACE, &["get", "list", "watch"]),
+    ("", "configmaps", NAMESPACE, &["get", "list", "watch"]),
+    (OURS, "unitreports", "", &["get", "create", "patch"]),
+    (
+        OURS,
+        "unitleases",
+        NAMESPACE,
+        &["list", "create", "update", "delete"],
+    ),
+];
+
+fn may(client: &Client, attributes: &Value, deadline: Deadline) -> Result<bool> {
+    let review = json!({"spec": {"resourceAttributes": attributes}});
+    let answer = client.create(
+        "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+        &review,
+        deadline,
+    )?;
+    Ok(answer["status"]["allowed"] == true)
+}
+
+fn missing(client: &Client, deadline: Deadline) -> Result<Vec<String>> {
+    let mut missing = Vec::new();
+    for (group, name, namespace, verbs) in NEEDED {
+        let (resource, subresource) = name.split_once('/').unwrap_or((name, ""));
+        let mut refused = Vec::new();
+        for verb in verbs {
+            let attributes = json!({
+                "group": group, "resource": resource, "subresource": subresource, "namespace": namespace, "verb": verb,
+            });
+            if !may(client, &attributes, deadline)? {
+                refused.push(*verb);
+            }
+        }
+        if !refused.is_empty() {
+            missing.push(format!("{} {name}", refused.join("/")));
+        }
+    }
+    Ok(missing)
+}
+
+/// Returns whether one of the credentials has all that a node needs.
+pub fn check(
+    diagnosis: &mut Diagnosis,
+    accepted: &[(String, Client)],
+    deadline: Deadline,
+) -> Result<bool> {
+    let lacks = accepted
+        .iter()
+        .map(|(name, client)| Ok((name, missing(client, deadline)?)));
+    let lacks = lacks.collect::<Result<Vec<_>>>()?;
+    let covered = lacks.iter().any(|(_, missing)| missing.is_empty());
+    for (name, missing) in lacks {
+        if missing.is_empty() {
+            diagnosis.ok("rights", format!("{name} has all that a node needs"));
+        } else {
+            diagnosis.add(
+                "rights",
+                if covered { Verdict::Warning } else { Verdict::Failed },
+                format!("{name} may not {}", missing.join(", ")),
+                format!("{INSTALL}: it grants them, and makes a token in the group system:bootstrappers:bootunit"),
+            );
+        }
+    }
+    Ok(covered)
+}
+
+/// The Jobs that this node's Units name have to be allowed one by one.
+pub fn check_jobs(
+    diagnosis: &mut Diagnosis,
+    client: &Client,
+    scope: Scope,
+    labels: &Labels,
+    deadline: Deadline,
+) -> Result<()> {
+    let jobs = client.list_into(
+        paths::UNITS,
+        deadline,
+        |jobs: &mut BTreeSet<JobRef>, text| {
+            let unit = serde_json::from_str(text)
+                .ok()
+                .and_then(|object| Manifest::from_object(object).ok());
+            let selected = unit.filter(|unit| unit.selects(scope, labels));
+            jobs.extend(selected.and_then(|unit| unit.spec.parse().ok()?.job));
+            Ok(())
+        },
+    )?;
+    for JobRef { namespace, name } in jobs.items {
+        let attributes = json!({"group": "batch", "resource": "jobs", "namespace": namespace, "name": name, "verb": "rerun"});
+        if !may(client, &attributes, deadline)? {
+            let fix = format!("run `bootunit allow-job {namespace}/{name}` on a workstation");
+            diagnosis.fail(
+                "rights",
+                format!("this node may not run the Job {namespace}/{name}"),
+                fix,
+            );
+        }
+    }
+    Ok(())
+}

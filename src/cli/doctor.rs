@@ -1,0 +1,41 @@
+//! `bootunit doctor`, as text or JSON.
+
+use super::{Format, Global, Usage, output};
+use crate::agent::doctor::{Diagnosis, Verdict, diagnose};
+use anyhow::Result;
+
+pub fn run(global: &Global, format: Format) -> Result<bool> {
+    let settings = global.node_settings().map_err(|Usage(error)| {
+        Usage(error.context(
+            "nothing works until the config is mended; `bootunit install` writes a sound one",
+        ))
+    })?;
+    let diagnosis = diagnose(&settings);
+    format.print(&diagnosis, text)?;
+    Ok(!diagnosis.failed())
+}
+
+fn text(diagnosis: &Diagnosis) -> String {
+    let mut rows = Vec::new();
+    for finding in &diagnosis.checks {
+        let verdict = match finding.result {
+            Verdict::Ok => "ok",
+            Verdict::Warning => "warning",
+            Verdict::Failed => "FAILED",
+            Verdict::Skipped => "skipped",
+        };
+        rows.push([
+            verdict.into(),
+            finding.check.into(),
+            finding.message.clone(),
+        ]);
+        if !finding.fix.is_empty() {
+            rows.push([
+                String::new(),
+                String::new(),
+                format!("fix: {}", finding.fix),
+            ]);
+        }
+    }
+    output::table(&rows)
+}
