@@ -3,16 +3,18 @@
 use super::soon;
 use crate::kube::report::{ReportEntry, UnitReport};
 use crate::kube::{Client, Metadata, Result, paths};
-use crate::unit::{Bytes, Labels, Manifest, Phase, Scope, ValueKind};
+use crate::unit::{Bytes, Labels, Manifest, Phase, Scope, Selector, ValueKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map::Entry};
 
 /// A Unit as it is now.
 pub struct Wanted {
     pub unit: Manifest,
     /// Empty where the spec is invalid or a value is missing, as in a report.
     revision: String,
+    /// Whom a valid spec is for, read once and not for each node.
+    audience: Option<(Scope, Selector)>,
 }
 
 impl Wanted {
@@ -20,15 +22,19 @@ impl Wanted {
     pub fn resolve(client: &Client, unit: Value) -> anyhow::Result<Self> {
         let unit = Manifest::from_object(unit)?;
         let spec = unit.spec.parse().ok();
-        let mut values = BTreeMap::new();
+        let (mut objects, mut values) = (BTreeMap::new(), BTreeMap::new());
         for wanted in spec.iter().flat_map(|spec| spec.value_refs()) {
             let (collection, encoded) = match wanted.kind {
                 ValueKind::Secret => (paths::SECRETS, "data"),
                 ValueKind::ConfigMap => (paths::CONFIG_MAPS, "binaryData"),
             };
-            let object: Option<Value> =
-                client.find(&paths::object(collection, &wanted.name), soon())?;
-            let object = object.unwrap_or_default();
+            let object: &Value = match objects.entry(paths::object(collection, &wanted.name)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let found = client.find(new.key(), soon())?;
+                    new.insert(found.unwrap_or_default())
+                }
+            };
             let decoded = Bytes::deserialize(&object[encoded][&wanted.key]).ok();
             let text = || {
                 Some(
@@ -45,7 +51,19 @@ impl Wanted {
             .resolve(&values)
             .map(|(revision, _)| revision.id)
             .unwrap_or_default();
-        Ok(Self { unit, revision })
+        let audience = spec.map(|spec| (spec.scope, spec.selector));
+        Ok(Self {
+            unit,
+            revision,
+            audience,
+        })
+    }
+
+    fn selects(&self, scope: Scope, labels: &Labels) -> bool {
+        match &self.audience {
+            Some((meant, selector)) => *meant == scope && selector.matches(labels),
+            None => self.unit.selects(scope, labels),
+        }
     }
 }
 
@@ -125,15 +143,16 @@ impl Member {
 
     /// None if the Unit is not meant for this member. What a report says of any other generation,
     /// revision or boot counts as `Pending`, whether it was a success or a failure.
-    pub fn standing(&self, Wanted { unit, revision }: &Wanted) -> Option<Standing> {
+    pub fn standing(&self, wanted: &Wanted) -> Option<Standing> {
+        let Wanted { unit, revision, .. } = wanted;
         let entry = self.entries().find(|entry| entry.uid == unit.uid);
         let current = entry.filter(|entry| {
             entry.generation == Some(unit.generation) && entry.revision == *revision
         });
         let selected = match &self.node {
-            Some(node) => unit.selects(self.scope(), &node.metadata.labels),
+            Some(node) => wanted.selects(self.scope(), &node.metadata.labels),
             // With no Node, only the member itself knows its labels.
-            None => entry.is_some() || unit.selects(self.scope(), &self.presumed_labels()),
+            None => entry.is_some() || wanted.selects(self.scope(), &self.presumed_labels()),
         };
         if !selected {
             return None;

@@ -1,0 +1,311 @@
+//! The CRDs: what they refuse, and what `kubectl` shows of them.
+
+use lab::Run;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const SERVICE: &str = "/etc/systemd/system/a.service";
+
+/// The API server's verdict on `spec`, with its reason, and whether `bootunit check` passes it.
+/// The request is not strict, so the server would prune a field that it does not know.
+fn verdicts(spec: &Value) -> (u16, String, bool) {
+    let (plane, _) = installed();
+    let object = unit("verdict", spec.clone());
+    let (status, reply) = plane.request("POST", &format!("{UNITS}?dryRun=All"), Some(&object));
+    if status == 201 {
+        assert_eq!(reply["spec"], *spec, "the server changed the spec");
+    }
+    let check = plane
+        .bootunit()
+        .args(["check", "-"])
+        .run_with(object.to_string().as_bytes());
+    (status, reply["message"].to_string(), check.success())
+}
+
+fn file(entry: Value) -> Value {
+    json!({"files": [entry]})
+}
+
+fn at(path: &str) -> Value {
+    file(json!({"path": path, "content": ""}))
+}
+
+/// A valid spec with one more field.
+fn plus(key: &str, value: Value) -> Value {
+    let mut spec = at("/etc/a");
+    spec[key] = value;
+    spec
+}
+
+fn selecting(expression: Value) -> Value {
+    plus(
+        "nodeLabelSelector",
+        json!({"matchExpressions": [expression]}),
+    )
+}
+
+#[track_caller]
+fn both_refuse(cases: &[(Value, &str)]) {
+    for (spec, reason) in cases {
+        let (status, message, checked) = verdicts(spec);
+        assert_eq!(status, 422, "{spec}");
+        assert!(message.contains(reason), "{spec}: {message}");
+        assert!(!checked, "`check` passes {spec}");
+    }
+}
+
+#[test]
+fn the_server_accepts_what_check_accepts() {
+    let key = json!({"name": "a.b", "key": "A_b-c.pem"});
+    let specs = [
+        json!({"unit": {"path": SERVICE, "definition": "x", "config": {"/etc/a": ""}, "onChange": "Reload"}, "job": {}}),
+        json!({"unit": {"path": "/lib/systemd/system/a@.service", "mask": true}}),
+        json!({"unit": {"path": "/usr/local/lib/systemd/system/a\\x2db.mount"}}),
+        json!({"unit": {"path": "/run/systemd/system/-.slice", "config": {"/device": "", "/etc/bootunit.conf": ""}}}),
+        json!({"unit": {"path": "/home/a/.config/systemd/user/a.timer"}, "scope": "User"}),
+        json!({"unit": {}, "job": {"kind": "Job", "namespace": "a", "name": "b", "apiVersion": "batch/v1", "uid": "u", "resourceVersion": "1", "fieldPath": ""}}),
+        json!({"unit": {"path": ""}, "job": {"name": "b"}}),
+        json!({"kernelModules": ["br_netfilter", "nf-nat"]}),
+        json!({"sysctl": {"vm.swappiness": 0, "net/ipv4/conf/eth0.103/rp_filter": "2", "net.ipv4.conf.eth0/103.arp_ignore": "1"}}),
+        at("/device/..a/b..c/.d"),
+        at("/etc/bootunit.conf"),
+        file(
+            json!({"path": "/a", "contentBase64": "YWJj\nZA==\n", "mode": 420, "owner": 0, "group": "adm"}),
+        ),
+        file(json!({"path": "/a", "secretKeyRef": key, "mode": "0600", "strategy": "Append"})),
+        file(
+            json!({"path": "/a", "configMapKeyRef": key, "mode": "4755", "strategy": "MergeJson"}),
+        ),
+        file(json!({"path": "/a", "symlink": "../b", "directory": false})),
+        file(json!({"path": "/a/", "directory": true, "mode": "01777"})),
+        plus("restart", json!(["docker.service", "getty@tty1.service"])),
+        plus("rollout", json!({"maxParallel": 2})),
+        plus("required", json!(true)),
+        plus(
+            "nodeLabelSelector",
+            json!({"matchLabels": {"kubernetes.io/arch": "amd64", "a": ""}}),
+        ),
+        selecting(json!({"key": "a", "operator": "NotIn", "values": ["b", ""]})),
+        selecting(json!({"key": "a.io/b", "operator": "Exists"})),
+    ];
+    for spec in &specs {
+        let (status, message, checked) = verdicts(spec);
+        assert_eq!(status, 201, "{spec}: {message}");
+        assert!(checked, "`check` refuses {spec}");
+    }
+}
+
+#[test]
+fn a_typo_anywhere_is_refused_and_not_pruned() {
+    let key = json!({"name": "a", "key": "b", "namespace": "default"});
+    both_refuse(&[
+        (plus("nodeSelector", json!({"a": "b"})), "spec.nodeSelector"),
+        (
+            json!({"unit": {"path": SERVICE, "defintion": "x"}}),
+            "spec.unit.defintion",
+        ),
+        (json!({"job": {"name": "a", "ns": "b"}}), "spec.job.ns"),
+        (
+            file(json!({"path": "/a", "content": "", "mod": "0600"})),
+            "spec.files[].mod",
+        ),
+        (
+            file(json!({"path": "/a", "secretKeyRef": key})),
+            "secretKeyRef.namespace",
+        ),
+        (
+            file(json!({"path": "/a", "configMapKeyRef": key})),
+            "configMapKeyRef.namespace",
+        ),
+        (
+            plus("nodeLabelSelector", json!({"disk": "ssd"})),
+            "spec.nodeLabelSelector.disk",
+        ),
+        (
+            selecting(json!({"key": "a", "operator": "Exists", "value": "b"})),
+            "matchExpressions[].value",
+        ),
+        (
+            plus("rollout", json!({"maxParallel": 1, "pause": true})),
+            "spec.rollout.pause",
+        ),
+    ]);
+}
+
+#[test]
+fn bad_paths_are_refused_by_both() {
+    let paths = [
+        ("etc/a", "absolute"),
+        ("/etc/../a", "absolute"),
+        ("/etc/./a", "absolute"),
+        ("/etc/..", "absolute"),
+        ("/", "outside"),
+        ("/proc/sys/a", "outside"),
+        ("/sys/a", "outside"),
+        ("/dev", "outside"),
+        ("/etc/bootunit/config.yaml", "own files"),
+        ("/usr/bin/bootunit", "own files"),
+    ];
+    for (path, reason) in paths {
+        let config = json!({"unit": {"path": SERVICE, "config": {path: ""}}});
+        both_refuse(&[(at(path), reason), (config, reason)]);
+    }
+    let unit_at = |path| json!({"unit": {"path": path}});
+    both_refuse(&[
+        (unit_at("a.service"), "absolute"),
+        (unit_at("/opt/a.service"), "unit directories"),
+        (unit_at("/etc/systemd/user/a.service"), "unit directories"),
+        (unit_at("/etc/systemd/system/a.conf"), "unit's name"),
+        (unit_at("/etc/systemd/system/*.service"), "unit's name"),
+        (unit_at("/etc/systemd/system/bootunit.service"), "own files"),
+    ]);
+}
+
+#[test]
+fn bad_values_are_refused_by_both() {
+    let with = |key: &str, value: Value| file(json!({"path": "/a", "content": "", key: value}));
+    both_refuse(&[
+        (json!({}), "at least one"),
+        (json!({"job": {}, "unit": {}, "files": []}), "at least one"),
+        (plus("unit", json!({"config": {"/a": ""}})), "needs a path"),
+        (
+            json!({"unit": {"path": SERVICE, "mask": true, "definition": "x"}}),
+            "masked",
+        ),
+        (
+            json!({"unit": {"path": SERVICE, "onChange": "restart"}}),
+            "onChange",
+        ),
+        (
+            json!({"job": {"kind": "CronJob", "name": "a"}}),
+            "must be Job",
+        ),
+        (plus("job", json!({"kind": "Job"})), "needs a name"),
+        (file(json!({"path": "/a"})), "exactly one"),
+        (with("symlink", json!("/b")), "exactly one"),
+        (with("mode", json!("0999")), "mode"),
+        (with("mode", json!(644)), "mode"),
+        (with("strategy", json!("Merge")), "strategy"),
+        (
+            file(json!({"path": "/a", "contentBase64": "no!"})),
+            "contentBase64",
+        ),
+        (
+            file(json!({"path": "/a", "symlink": "/b", "mode": "0644"})),
+            "no mode",
+        ),
+        (
+            file(json!({"path": "/a", "directory": true, "strategy": "Append"})),
+            "appended",
+        ),
+        (
+            file(json!({"path": "/a", "secretKeyRef": {"name": "a/b", "key": "c"}})),
+            "name",
+        ),
+        (plus("restart", json!(["docker"])), "restart"),
+        (plus("kernelModules", json!(["-r"])), "kernelModules"),
+        (plus("sysctl", json!({"net/../../a": "1"})), "sysctl's name"),
+        (plus("sysctl", json!({"vm.a": true})), "sysctl"),
+        (
+            json!({"sysctl": {"vm.a": "1"}, "scope": "User"}),
+            "need root",
+        ),
+        (plus("rollout", json!({"maxParallel": 0})), "maxParallel"),
+        (
+            plus("nodeLabelSelector", json!({"matchLabels": {"a b": "c"}})),
+            "label key",
+        ),
+        (
+            selecting(json!({"key": "a", "operator": "In"})),
+            "need values",
+        ),
+        (
+            selecting(json!({"key": "a", "operator": "Gt", "values": ["1"]})),
+            "operator",
+        ),
+    ]);
+}
+
+#[test]
+fn a_unit_with_a_thousand_files_is_within_the_servers_budget() {
+    let entry = |n| json!({"path": format!("/etc/many/{n}"), "secretKeyRef": {"name": "a", "key": "b"}, "mode": "0600"});
+    let (status, message, _) =
+        verdicts(&json!({"files": (0..1024).map(entry).collect::<Vec<_>>()}));
+    assert_eq!(status, 201, "{message}");
+}
+
+#[test]
+fn kubectl_explain_describes_every_field() {
+    fn check(schema: &Value, path: &str) {
+        let schema = schema.get("items").unwrap_or(schema);
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+            assert!(
+                field["description"].is_string(),
+                "{path}.{name} has no description"
+            );
+            check(field, &format!("{path}.{name}"));
+        }
+    }
+    let (plane, _) = installed();
+    let crd = plane.get(&["crd", "units.core.systemd.warmmetal.tech"]);
+    let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
+    check(&schema["spec"], "spec");
+    check(&schema["status"], "status");
+    let explain = |what| {
+        lab::wait_for_some("the OpenAPI document", || {
+            Some(plane.kubectl(&["explain", what])).filter(|out| out.success())
+        })
+    };
+    says(
+        &explain("unit.spec"),
+        0,
+        &["kernelModules", "nodeLabelSelector", "Makes kubelet wait"],
+    );
+    says(
+        &explain("unit.spec.files.strategy"),
+        0,
+        &["MergeJson", "7386"],
+    );
+    says(&explain("unitreport.status.units"), 0, &["RolledBack"]);
+}
+
+#[test]
+fn kubectl_get_has_useful_columns() {
+    let (plane, _) = installed();
+    let mut spec = team_spec("columns", "a");
+    spec["unit"] = json!({"path": SERVICE});
+    plane.create(UNITS, &unit("columns", spec));
+    patch(
+        plane,
+        &format!("{UNITS}/columns/status"),
+        json!({"status": {"error": "columns: broken"}}),
+    );
+    let mut one = report("columns", json!([]));
+    one["status"] = json!({"node": "columns", "applied": 7, "pending": 8, "failed": 9, "version": "1.2.3", "message": "ntp: broken"});
+    plane.create(REPORTS, &one);
+
+    let units = plane.kubectl(&["get", "unit", "columns"]);
+    says(
+        &units,
+        0,
+        &[
+            "HOSTUNIT",
+            "JOB",
+            "APPLIED",
+            "ERROR",
+            SERVICE,
+            "columns: broken",
+        ],
+    );
+    let reports = plane.kubectl(&["get", "unitreport", "columns"]).ok();
+    let words: Vec<_> = reports.split_whitespace().collect();
+    assert_eq!(
+        words[..7],
+        [
+            "NAME", "APPLIED", "PENDING", "FAILED", "VERSION", "AGE", "MESSAGE"
+        ]
+    );
+    assert_eq!(words[7..12], ["columns", "7", "8", "9", "1.2.3"]);
+    assert!(reports.ends_with("ntp: broken"), "{reports}");
+}

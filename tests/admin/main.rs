@@ -1,0 +1,12 @@
+//! The workstation's commands, `doctor` and the manifests, against a real API server.
+
+mod crd;
+mod doctor;
+mod install;
+mod jobs;
+mod kubeconfig;
+mod rights;
+mod status;
+mod support;
+mod uninstall;
+mod wait;
