@@ -25,6 +25,7 @@ pub struct ControlPlane {
 
 struct Servers {
     port: u16,
+    flags: Vec<String>,
     api: Option<Process>,
     others: Vec<Process>,
 }
@@ -38,7 +39,13 @@ impl ControlPlane {
 
     /// A new control plane, ready, with `cluster-info` published.
     pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// [`Self::start`], with more flags for the API server.
+    pub fn start_with(flags: &[String]) -> Self {
         let plane = Self::unstarted(6443);
+        plane.servers().flags = flags.to_vec();
         let mut etcd = plane.command(program("etcd"));
         etcd.args(ETCD_FLAGS)
             .arg("--data-dir")
@@ -59,6 +66,7 @@ impl ControlPlane {
             admin: ca.issue_client(&dir.join("admin"), "admin", &["system:masters"]),
             servers: Mutex::new(Servers {
                 port,
+                flags: Vec::new(),
                 api: None,
                 others: Vec::new(),
             }),
@@ -105,6 +113,7 @@ impl ControlPlane {
         self.write_kubeconfig();
         let mut command = self.command(program("kube-apiserver"));
         command.args(api_flags(&self.dir().to_string_lossy(), port));
+        command.args(&self.servers().flags);
         let mut api = self.spawn(command.arg("--bind-address=127.0.0.1"));
         wait_within(
             Duration::from_secs(300),
