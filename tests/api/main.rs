@@ -1,0 +1,18 @@
+//! The API tier: nodes, each a `--root` directory or a container, against a real API server.
+
+mod boots;
+mod credentials;
+mod faults;
+mod fleet;
+mod identity;
+mod jobs;
+mod node;
+mod pull;
+mod reports;
+mod rollout;
+mod selectors;
+mod tap;
+mod team;
+mod trust;
+mod values;
+mod watch;

@@ -1,0 +1,186 @@
+//! What nodes write: their `UnitReport`s, and the `Unit.status` that they share.
+
+use lab::wait_for;
+use serde_json::json;
+
+use crate::tap::{Fault, Request, Tap};
+use crate::team::{NODES, Team, assert_mentions, entry, text};
+
+const LONG_AGO: &str = "2020-01-01T00:00:00Z";
+
+fn stamp(team: &Team) -> String {
+    text(&team.get(&team.unit_path())["status"]["execTimestamp"])
+}
+
+fn set_status(team: &Team, status: serde_json::Value) {
+    team.patch(
+        &format!("{}/status", team.unit_path()),
+        json!({"status": status}),
+    );
+}
+
+fn writes_status(request: &Request) -> bool {
+    request.writes() && request.path.ends_with("/status")
+}
+
+#[test]
+fn a_report_gives_the_boot_the_version_and_each_unit() {
+    let team = Team::new("report");
+    let node = team.unregistered(1);
+    node.write(
+        "/etc/bootunit/units.d/local.yaml",
+        crate::team::unit("local", crate::team::file("/etc/l", "")).to_string(),
+    );
+    team.say("one");
+    let unit = team.say("two");
+    node.pull();
+    let report = node.report();
+    let (status, found) = (&report["status"], entry(&report["status"], "report"));
+    assert!(report["metadata"]["ownerReferences"][0].is_null());
+    assert_eq!(status["version"], env!("CARGO_PKG_VERSION"));
+    assert_eq!(
+        json!([status["applied"], status["pending"], status["failed"]]),
+        json!([2, 0, 0])
+    );
+    assert_eq!(
+        json!([found["generation"], found["phase"], found["good"]]),
+        json!([2, "Applied", true])
+    );
+    assert_eq!(found["uid"], unit["metadata"]["uid"]);
+    assert_ne!(text(&found["revision"]), "");
+    assert!(entry(status, "local")["generation"].is_null());
+
+    let owner = team.register(&node.name);
+    node.reboot();
+    node.pull();
+    assert_eq!(
+        node.report()["metadata"]["ownerReferences"][0]["uid"],
+        owner["metadata"]["uid"]
+    );
+    assert_ne!(node.report()["status"]["bootId"], status["bootId"]);
+}
+
+#[test]
+fn a_report_that_was_deleted_or_refused_is_written_again() {
+    let team = Team::new("rewritten");
+    let node = team.node(1);
+    let tap = Tap::before(&node);
+    node.configure(json!({"deadline": "2s"}));
+    tap.once(
+        |it| it.writes() && it.path.contains("unitreports"),
+        Fault::Reply("500 Oops", String::new()),
+    );
+    team.say("one");
+    let _watch = node.watch();
+    node.await_phase("Applied");
+    team.delete(&node.report_path());
+    node.await_phase("Applied");
+}
+
+#[test]
+fn wait_ends_only_once_the_edit_is_on_the_node() {
+    let team = Team::new("waited");
+    let node = team.synced_node();
+    team.say("edited");
+    assert_eq!(team.admin(&["wait", "waited", "--timeout", "1s"]).status, 1);
+    let _watch = node.watch();
+    team.admin(&["wait", "waited"]).ok();
+    assert_eq!(node.motd(), "edited");
+
+    team.spoil();
+    let failed = team.admin(&["wait", "waited"]);
+    assert_eq!(failed.status, 1);
+    assert_mentions(&failed.to_string(), &["waited-1", "no-such-user"]);
+}
+
+#[test]
+fn the_stamp_advances_only_after_applying_and_only_when_old() {
+    let team = Team::new("stamp");
+    let (first, second) = (team.node(1), team.node(2));
+    team.spoil();
+    assert_eq!(first.apply().status, 1);
+    assert_eq!(stamp(&team), "");
+
+    team.say("one");
+    first.pull();
+    assert_ne!(stamp(&team), "");
+    let tap = Tap::before(&second);
+    second.pull();
+    assert_eq!(tap.count(writes_status), 0);
+
+    set_status(&team, json!({"execTimestamp": LONG_AGO}));
+    second.reboot();
+    second.pull();
+    assert!(stamp(&team).as_str() > LONG_AGO);
+}
+
+#[test]
+fn a_conflict_on_the_stamp_is_not_retried() {
+    let team = Team::new("conflict");
+    let node = team.node(1);
+    let tap = Tap::before(&node);
+    node.configure(json!({"deadline": "1s"}));
+    tap.script(|request| writes_status(request).then(|| Fault::Reply("409 Conflict", "{}".into())));
+    team.say("one");
+    let _watch = node.watch();
+    wait_for("an attempt", || tap.count(writes_status) == 1);
+    set_status(&team, json!({"execTimestamp": LONG_AGO}));
+    tap.await_more(1, Request::watches_units);
+    assert_eq!(tap.count(writes_status), 1);
+}
+
+#[test]
+fn the_error_is_the_first_failing_nodes_until_that_one_is_well() {
+    let team = Team::new("blame");
+    let [first, second, well] = [1, 2, 3].map(|number| team.node(number));
+    let give_user = |node: &crate::node::Node| {
+        let uid = std::os::unix::fs::MetadataExt::uid(&node.path("/").metadata().unwrap());
+        node.write(
+            "/etc/passwd",
+            format!("no-such-user:x:{uid}:0::/:/bin/false\n"),
+        );
+    };
+    team.spoil();
+    give_user(&well);
+    first.apply();
+    second.apply();
+    well.pull();
+    assert!(team.error().starts_with("blame-1: "), "{}", team.error());
+    assert_mentions(&team.error(), &["no-such-user"]);
+
+    let _watch = second.watch();
+    give_user(&first);
+    first.reboot();
+    first.pull();
+    wait_for("the other failing node to claim it", || {
+        team.error().starts_with("blame-2: ")
+    });
+    set_status(&team, json!({"error": null}));
+    wait_for("it to claim it again", || {
+        team.error().starts_with("blame-2: ")
+    });
+    team.say("mended");
+    wait_for("the error to go", || team.error().is_empty());
+}
+
+#[test]
+fn a_deleted_nodes_error_is_cleared_but_not_that_of_one_yet_to_register() {
+    let team = Team::new("deleted");
+    let (failing, other) = (team.unregistered(1), team.node(2));
+    team.spoil();
+    failing.apply();
+    team.say("mended");
+    other.pull();
+    assert!(team.error().starts_with("deleted-1: "));
+
+    team.register(&failing.name);
+    team.spoil();
+    failing.apply();
+    team.say("mended");
+    other.pull();
+    assert!(team.error().starts_with("deleted-1: "));
+
+    team.delete(&format!("{NODES}/deleted-1"));
+    other.pull();
+    assert_eq!(team.error(), "");
+}

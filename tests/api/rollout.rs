@@ -1,0 +1,153 @@
+//! Rollback, and rollouts by Leases.
+
+use lab::{Run, wait_for};
+use serde_json::json;
+
+use crate::node::Node;
+use crate::tap::{Request, Tap};
+use crate::team::{LEASES, Team, assert_mentions, entry, text};
+use crate::values::{from_secret, put_secret};
+
+fn lists_leases(request: &Request) -> bool {
+    !request.writes() && request.path.starts_with(LEASES)
+}
+
+fn roll_out(team: &Team, max_parallel: u32) {
+    team.say("good");
+    team.put(json!({"rollout": {"maxParallel": max_parallel}}));
+}
+
+/// The names of the nodes that report the main Unit in `phase`.
+fn in_phase(nodes: &[Node], phase: &str) -> Vec<String> {
+    let found = nodes
+        .iter()
+        .filter(|node| entry(&node.report()["status"], node.team.name)["phase"] == phase);
+    found.map(|node| node.name.clone()).collect()
+}
+
+#[test]
+fn a_bad_edit_is_rolled_back_and_the_next_boot_replays_the_good_revision() {
+    let team = Team::new("rollback");
+    let node = team.synced_node();
+    team.spoil();
+    assert_eq!(node.apply().status, 1);
+    assert_mentions(
+        &text(&node.await_phase("RolledBack")["message"]),
+        &["no-such-user"],
+    );
+    assert_eq!(node.motd(), "cached");
+
+    node.reboot();
+    node.command(&["apply", "--offline"]).run();
+    assert_eq!(node.motd(), "cached");
+    team.say("mended");
+    node.pull();
+    assert_eq!(node.motd(), "mended");
+    assert_eq!(team.error(), "");
+}
+
+#[test]
+fn with_two_leases_a_bad_edit_reaches_two_of_ten_nodes_and_a_good_one_all() {
+    let team = Team::new("ten");
+    let nodes: Vec<_> = (0..10).map(|number| team.node(number)).collect();
+    for node in nodes.iter().step_by(2) {
+        node.give_certificate(&team.plane.node_certificate(&node.name));
+        node.write(crate::node::TOKEN, "");
+    }
+    let tap = Tap::before(&nodes[1]);
+    roll_out(&team, 2);
+    let _watches: Vec<_> = nodes.iter().map(Node::watch).collect();
+    team.admin(&["wait", "ten"]).ok();
+
+    team.spoil();
+    wait_for("two failures", || in_phase(&nodes, "RolledBack").len() >= 2);
+    wait_for("the others to wait", || {
+        in_phase(&nodes, "Applied").is_empty()
+    });
+    if !team.lease_holders().contains(&nodes[1].name) {
+        tap.await_more(3, lists_leases);
+    }
+    assert_eq!(in_phase(&nodes, "RolledBack"), team.lease_holders());
+    assert_eq!(in_phase(&nodes, "Pending").len(), 8);
+    assert!(nodes.iter().all(|node| node.motd() == "good"));
+
+    team.say("better");
+    team.admin(&["wait", "ten"]).ok();
+    assert!(nodes.iter().all(|node| node.motd() == "better"));
+    wait_for("the Leases to be returned", || {
+        team.lease_holders().is_empty()
+    });
+}
+
+#[test]
+fn a_silent_node_keeps_its_lease_until_a_new_edit_and_a_booting_one_waits_its_turn() {
+    let team = Team::new("silent-holder");
+    let [silent, waiting] = [1, 2].map(|number| team.node(number));
+    roll_out(&team, 1);
+    silent.pull();
+    waiting.pull();
+    team.spoil();
+    assert_eq!(silent.apply().status, 1);
+    assert_eq!(team.lease_holders(), [silent.name.clone()]);
+
+    waiting.reboot();
+    assert_eq!(entry(&waiting.pull(), team.name)["phase"], "Pending");
+    assert_eq!(waiting.motd(), "good");
+
+    team.say("better");
+    waiting.pull();
+    assert_eq!(waiting.motd(), "better");
+    assert_eq!(team.lease_holders(), [""; 0]);
+}
+
+#[test]
+fn an_edit_of_a_secret_takes_turns_too() {
+    let team = Team::new("turns");
+    let [first, second] = [1, 2].map(|number| team.node(number));
+    let mut spec = from_secret(&team);
+    spec["files"][0]["strategy"] = "MergeJson".into();
+    spec["rollout"] = json!({"maxParallel": 1});
+    put_secret(&team, r#"{"turn": "one"}"#);
+    team.put(spec);
+    first.pull();
+    second.pull();
+
+    // Only the first node can't merge it.
+    put_secret(&team, r#"{"turn": "two"}"#);
+    std::fs::remove_file(first.path("/etc/motd")).unwrap();
+    first.write("/etc/motd/in-the-way", "");
+    assert_eq!(first.apply().status, 1);
+    assert_eq!(entry(&second.pull(), "turns")["phase"], "Pending");
+    assert_mentions(&second.motd(), &["one"]);
+
+    put_secret(&team, r#"{"turn": "three"}"#);
+    second.pull();
+    assert_mentions(&second.motd(), &["three"]);
+}
+
+#[test]
+fn a_node_that_lags_behind_takes_no_lease_from_a_later_edit() {
+    let team = Team::new("lagging");
+    let [failed, lagging] = [1, 2].map(|number| team.node(number));
+    let tap = Tap::before(&lagging);
+    roll_out(&team, 1);
+    failed.pull();
+    lagging.pull();
+    team.spoil();
+    failed.apply();
+    let _watch = lagging.watch();
+    lagging.await_phase("Pending");
+    wait_for("a watch", || tap.count(Request::watches_units) > 0);
+
+    tap.freeze();
+    team.put(
+        json!({"files": [{"path": "/etc/motd", "content": "worse", "owner": "no-such-user"}]}),
+    );
+    failed.apply();
+    tap.await_more(3, lists_leases);
+    assert_eq!(team.lease_holders(), [failed.name.clone()]);
+    assert_eq!(
+        tap.count(|request| request.writes() && request.path.starts_with(LEASES)),
+        0
+    );
+}
