@@ -44,7 +44,7 @@ fn cost_for_each_node(team: &Team, size: usize) -> Vec<[usize; 2]> {
     let _watches: Vec<_> = nodes.iter().map(Node::watch).collect();
     settle(first, "Applied");
     settle(team.say("two"), "Applied");
-    settle(team.spoil(), "RolledBack");
+    settle(team.spoil(), "Failed");
     assert_eq!(tap.count(Request::lists_units), size);
     team.delete(&team.unit_path());
     costs

@@ -118,7 +118,7 @@ fn a_job_runs_once_a_boot_and_its_copies_are_cleared_away() {
     node.await_phase("Applied");
 
     drop(watch);
-    team.delete(&format!("{JOBS}/{second}"));
+    team.delete(&format!("{JOBS}/{second}?propagationPolicy=Background"));
     team.say("an edit beside the Job");
     assert_eq!(entry(&node.pull(), "once")["phase"], "Applied");
     assert_eq!(names(&node), [""; 0]);

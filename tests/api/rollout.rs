@@ -26,13 +26,13 @@ fn in_phase(nodes: &[Node], phase: &str) -> Vec<String> {
 }
 
 #[test]
-fn a_bad_edit_is_rolled_back_and_the_next_boot_replays_the_good_revision() {
+fn an_edit_that_cannot_be_laid_leaves_the_good_revision_for_this_boot_and_the_next() {
     let team = Team::new("rollback");
     let node = team.synced_node();
     team.spoil();
     assert_eq!(node.apply().status, 1);
     assert_mentions(
-        &text(&node.await_phase("RolledBack")["message"]),
+        &text(&node.await_phase("Failed")["message"]),
         &["no-such-user"],
     );
     assert_eq!(node.motd(), "cached");
@@ -60,14 +60,14 @@ fn with_two_leases_a_bad_edit_reaches_two_of_ten_nodes_and_a_good_one_all() {
     team.admin(&["wait", "ten"]).ok();
 
     team.spoil();
-    wait_for("two failures", || in_phase(&nodes, "RolledBack").len() >= 2);
+    wait_for("two failures", || in_phase(&nodes, "Failed").len() >= 2);
     wait_for("the others to wait", || {
         in_phase(&nodes, "Applied").is_empty()
     });
     if !team.lease_holders().contains(&nodes[1].name) {
         tap.await_more(3, lists_leases);
     }
-    assert_eq!(in_phase(&nodes, "RolledBack"), team.lease_holders());
+    assert_eq!(in_phase(&nodes, "Failed"), team.lease_holders());
     assert_eq!(in_phase(&nodes, "Pending").len(), 8);
     assert!(nodes.iter().all(|node| node.motd() == "good"));
 
@@ -88,7 +88,7 @@ fn a_silent_node_keeps_its_lease_until_a_new_edit_and_a_booting_one_waits_its_tu
     waiting.pull();
     team.spoil();
     assert_eq!(silent.apply().status, 1);
-    assert_eq!(team.lease_holders(), [silent.name.clone()]);
+    assert_eq!(team.lease_holders(), [silent.name.as_str()]);
 
     waiting.reboot();
     assert_eq!(entry(&waiting.pull(), team.name)["phase"], "Pending");
@@ -145,9 +145,25 @@ fn a_node_that_lags_behind_takes_no_lease_from_a_later_edit() {
     );
     failed.apply();
     tap.await_more(3, lists_leases);
-    assert_eq!(team.lease_holders(), [failed.name.clone()]);
+    assert_eq!(team.lease_holders(), [failed.name.as_str()]);
     assert_eq!(
         tap.count(|request| request.writes() && request.path.starts_with(LEASES)),
         0
     );
+}
+
+#[test]
+fn disabling_the_unit_where_it_failed_does_not_let_the_edit_loose() {
+    let team = Team::new("opted-out");
+    let [failed, waiting] = [1, 2].map(|number| team.node(number));
+    roll_out(&team, 1);
+    failed.pull();
+    waiting.pull();
+    team.spoil();
+    failed.apply();
+
+    failed.command(&["disable", team.name]).run().ok();
+    assert_eq!(entry(&failed.pull(), team.name)["phase"], "Disabled");
+    assert_eq!(team.lease_holders(), [failed.name.as_str()]);
+    assert_eq!(entry(&waiting.pull(), team.name)["phase"], "Pending");
 }

@@ -43,9 +43,7 @@ impl Session {
             }
             deadline.sleep(pause);
         };
-        // Run by systemd, this pass holds kubelet up, and `watch` is there to do what can wait.
-        let gate = settings.layout.root.is_none() && std::env::var_os("INVOCATION_ID").is_some();
-        let writer = Writer::new(settings, if gate { Mode::Gate } else { Mode::Once });
+        let writer = Writer::new(settings, Mode::Once);
         Ok((
             Self {
                 contact: view.contact(),

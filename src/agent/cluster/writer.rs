@@ -18,8 +18,6 @@ pub enum Mode {
     Follow,
     /// For `apply`: everything now.
     Once,
-    /// For an `apply` that kubelet waits for: it leaves `Unit.status`, a request for each Unit, to `watch`.
-    Gate,
 }
 
 pub struct Writer {
@@ -108,9 +106,7 @@ impl Writer {
             self.leases.step(&mut round);
             self.jobs.step(&mut round);
             self.reporter.step(&mut round);
-            if self.mode != Mode::Gate {
-                self.statuses.step(&mut round);
-            }
+            self.statuses.step(&mut round);
         }
         round.step
     }
