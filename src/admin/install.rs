@@ -131,7 +131,10 @@ fn clear_foreign_error(client: &Client, unit: &Value) -> Result<()> {
         &patch,
         soon(),
     ) {
-        Err(error) if !matches!(error.kind, Kind::Conflict | Kind::NotFound) => Err(error.into()),
+        // An older server refuses any write to a Unit whose spec breaks the CRD's rules.
+        Err(error) if !matches!(error.kind, Kind::Conflict | Kind::NotFound | Kind::Invalid) => {
+            Err(error.into())
+        }
         _ => Ok(()),
     }
 }

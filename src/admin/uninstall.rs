@@ -88,7 +88,15 @@ fn remove_the_rest(client: &Client) -> Result<()> {
             &manifests::collection(version, kind, None),
             &[("labelSelector", SOURCE)],
         );
-        for mut object in list::<Value>(client, &labelled)? {
+        let objects = match version {
+            // Kubernetes 1.30 leaves `items` out of these lists when they are empty.
+            ADMISSION => client.get::<Value>(&labelled, soon())?["items"]
+                .as_array()
+                .cloned()
+                .unwrap_or_default(),
+            _ => list(client, &labelled)?,
+        };
+        for mut object in objects {
             if let Some(fields) = object.as_object_mut() {
                 fields.extend([
                     ("apiVersion".into(), version.into()),

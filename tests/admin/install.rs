@@ -231,7 +231,9 @@ fn install_over_kube_systemd_keeps_its_objects_and_allows_their_jobs() {
     ];
     let before = specs.map(|(name, spec)| plane.create(UNITS, &unit(name, spec)));
     let status = json!({"status": {"execTimestamp": "2021-06-05T14:23:43Z", "error": "start: exit status 1"}});
-    patch(plane, &format!("{UNITS}/ntp/status"), status);
+    for name in ["misplaced", "ntp"] {
+        patch(plane, &format!("{UNITS}/{name}/status"), status.clone());
+    }
 
     let out = plane.fresh_path("out");
     let words = [
@@ -264,10 +266,6 @@ fn install_over_kube_systemd_keeps_its_objects_and_allows_their_jobs() {
     token.await_access(plane, jobs);
     token
         .send(plane, "POST", jobs, &copy("binfmt", "n1"))
-        .passes();
-    let blame = json!({"status": {"error": "n1: no unit directory"}});
-    token
-        .send(plane, "PATCH", &format!("{UNITS}/misplaced/status"), &blame)
         .passes();
     let edited = patch(
         plane,
