@@ -32,5 +32,5 @@ pub use shell::{Shell, quote};
 pub use vm::{Arch, BUSYBOX, Firmware, Image, Iso, Minikube, Vm};
 pub use wait::{wait_for, wait_for_some, wait_within};
 
-/// A line for a guest's `config.yaml`. An emulated guest is some twenty times slower than a node.
-pub const EMULATED_DEADLINE: &str = "deadline: 30s\n";
+/// A line for a guest's `config.yaml`. The default is too short for emulation on a busy host.
+pub const EMULATED_DEADLINE: &str = "deadline: 60s\n";

@@ -25,7 +25,8 @@ const TRIM: &str = r#"cp -a "$1/." .; cp -a "$2/modules" usr/lib/
     done
     rm -rf boot usr/share/doc usr/share/man usr/share/locale usr/share/info usr/share/perl* \
         usr/share/zsh usr/share/bash-completion usr/bin/perl* usr/lib/*/perl* usr/lib/*/gconv \
-        usr/lib/udev/hwdb.d usr/lib/systemd/system-generators/* var/lib/* var/cache/*
+        usr/lib/udev/hwdb.d var/lib/* var/cache/*
+    find usr/lib/systemd/system-generators -type f ! -name systemd-fstab-generator -delete
     rm -rf var/run var/lock; ln -s ../run var/run; ln -s ../run/lock var/lock
     cp usr/share/libc-bin/nsswitch.conf etc/"#;
 
