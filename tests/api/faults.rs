@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::node::Node;
 use crate::tap::{Fault, Request, Tap};
 use crate::team::{Team, file, text, unit};
+use crate::values::{from_secret, put_secret};
 
 fn reply(head: &'static str, body: &str) -> Fault {
     Fault::Reply(head, body.to_owned())
@@ -190,4 +191,46 @@ fn watch_leaves_a_dead_connection() {
         motd == "alive"
     });
     assert!(tap.count(Request::lists_units) > 1);
+}
+
+#[test]
+fn watch_leaves_a_server_that_never_answers_its_list() {
+    let team = Team::new("mute");
+    let node = team.synced_node();
+    let tap = Tap::before(&node);
+    node.configure(json!({"deadline": "2s"}));
+    tap.once(Request::lists_units, Fault::Silence);
+    team.say("heard");
+    let watch = node.watch();
+    node.await_motd("heard");
+    assert!(
+        watch.stderr().contains("did not answer"),
+        "{}",
+        watch.stderr()
+    );
+}
+
+#[test]
+fn a_restarted_server_that_has_yet_to_read_its_roles_fails_no_unit() {
+    let team = Team::new("roles");
+    let node = team.node(1);
+    let tap = Tap::before(&node);
+    node.configure(json!({"deadline": "2s"}));
+    put_secret(&team, "before");
+    team.put(from_secret(&team));
+    let watch = node.watch();
+    node.await_phase("Applied");
+    wait_for("a watch", || {
+        tap.count(|request| request.path.contains("secrets?watch")) > 0
+    });
+
+    tap.once(
+        |request| request.path.contains("secrets?limit"),
+        reply("403 Forbidden", "not yet"),
+    );
+    tap.freeze();
+    put_secret(&team, "after");
+    node.await_motd("after");
+    let log = watch.stderr();
+    assert!(log.contains("not yet") && !log.contains("Failed"), "{log}");
 }

@@ -170,12 +170,17 @@ fn a_job_that_is_not_allowed_names_the_fix_and_runs_once_it_is() {
 }
 
 #[test]
-fn a_deselected_node_deletes_its_copy() {
+fn a_node_deletes_its_copy_when_the_unit_drops_the_job_or_the_node() {
     let team = Team::new("deselected");
     let node = team.node(1);
     name_job(&team);
     allow(&team);
     let _watch = node.watch();
+    next_copy(&node, &[]);
+    team.put(json!({"job": null, "files": [{"path": "/etc/motd", "content": ""}]}));
+    wait_for("the copy to go", || names(&node).is_empty());
+
+    team.put(json!({"job": {"name": team.name}}));
     next_copy(&node, &[]);
     team.put(json!({"nodeLabelSelector": {"matchLabels": {"team": "nobody"}}}));
     wait_for("the copy to go", || names(&node).is_empty());

@@ -71,11 +71,7 @@ impl Follower {
             Writer::new(&settings, Mode::Follow),
             settings.deadline,
         );
-        let mirror = Mirror {
-            settings,
-            shared: shared.clone(),
-            inbox,
-        };
+        let mirror = Mirror::new(settings, shared.clone(), inbox);
         spawn("mirror", move || mirror.run())
             .and_then(|()| spawn("writer", move || shared.keep_writing(writer, patience)))
             .context("cannot start a thread to follow the cluster")?;

@@ -58,12 +58,10 @@ impl Jobs {
         self.0.retain(|unit, run| {
             let obsolete = match outcome.jobs.get(unit) {
                 Some(wish) => run.id != job_copy::run_id(round.identity, unit, wish),
-                // A Unit that is failing for another reason keeps its copy, so as not to run it twice.
-                None => !outcome
-                    .report
-                    .units
-                    .iter()
-                    .any(|it| it.name == *unit && it.phase != Phase::Disabled),
+                // A Unit that is held up for another reason keeps its copy, so as not to run it twice.
+                None => !outcome.report.units.iter().any(|it| {
+                    it.name == *unit && !matches!(it.phase, Phase::Applied | Phase::Disabled)
+                }),
             };
             if obsolete && let Err(error) = run.clear_away(round, unit) {
                 log::warn!("{unit}: cannot delete the copies of its Job: {error}");

@@ -18,44 +18,64 @@ const RELIST: Duration = Duration::from_secs(20 * 60);
 /// A connection that lasted this long ends a run of failures.
 const STEADY: Duration = Duration::from_secs(10);
 
-/// No boot waits for these lists, so a busy server or a large set gets more than `deadline`.
-const LIST_PATIENCE: u32 = 6;
+/// A fault often hits every node at once, and they come back spread over this long.
+const SCATTER: Duration = Duration::from_secs(3);
+
+/// Each failure in a row gives the lists another `deadline`, for a busy server or a large set.
+const MOST_DEADLINES: u32 = 6;
+
+/// A server that has just started denies what it allowed, until it has read its roles.
+const DOUBTS: u32 = 2;
 
 /// The most events that one snapshot waits for.
 const BATCH: usize = 256;
 
 pub struct Mirror {
-    pub settings: Settings,
-    pub shared: Arc<Shared>,
-    pub inbox: Receiver<Message>,
+    settings: Settings,
+    shared: Arc<Shared>,
+    inbox: Receiver<Message>,
+    failures: u32,
+    /// How many more views with a denial to take for a passing fault.
+    doubts: u32,
 }
 
 impl Mirror {
+    pub fn new(settings: Settings, shared: Arc<Shared>, inbox: Receiver<Message>) -> Self {
+        Self {
+            settings,
+            shared,
+            inbox,
+            failures: 0,
+            doubts: 0,
+        }
+    }
+
     pub fn run(mut self) {
-        let mut failures = 0;
         while !self.shared.lock().stopped {
             let (view, streams) = match self.connect() {
                 Ok(connected) => connected,
                 Err(error) => {
-                    failures += 1;
+                    self.failures += 1;
                     self.shared.lose_contact(Some(&error));
-                    self.pause(after_failure(failures, &error));
+                    self.pause(after_failure(self.failures, &error));
                     continue;
                 }
             };
             let started = Instant::now();
-            let Err(error) = self.follow(view, streams) else {
-                continue;
-            };
-            log::debug!("reconnecting: {error}");
-            failures = if started.elapsed() < STEADY {
-                failures + 1
-            } else {
-                1
-            };
+            let ended = self.follow(view, streams);
+            if started.elapsed() >= STEADY {
+                self.failures = 0;
+            }
+            let Err(error) = ended else { continue };
             // One broken watch says little about the server; the next list will tell.
             self.shared.lose_contact(None);
-            self.pause(after_failure(failures, &error));
+            let (level, scatter) = match self.failures {
+                0 => (log::Level::Info, SCATTER.mul_f64(fastrand::f64())),
+                _ => (log::Level::Debug, Duration::ZERO),
+            };
+            log::log!(level, "connecting again: {error}");
+            self.failures += 1;
+            self.pause(after_failure(self.failures, &error) + scatter);
         }
     }
 
@@ -65,6 +85,14 @@ impl Mirror {
         let client = Client::for_node(&self.settings, Deadline::after(self.settings.deadline))?;
         let (mut view, mut streams) = (View::new(client, identity), BTreeMap::new());
         self.complete(&mut view, &mut streams)?;
+        match view.denial() {
+            None => self.doubts = DOUBTS,
+            Some(denial) if self.doubts > 0 => {
+                self.doubts -= 1;
+                return Err(denial.clone());
+            }
+            Some(_) => {}
+        }
         self.shared.lock().recheck = true;
         self.shared.publish(&view, true);
         Ok((view, streams))
@@ -79,9 +107,8 @@ impl Mirror {
 
     fn complete(&self, view: &mut View, streams: &mut BTreeMap<Feed, Stream>) -> Result<()> {
         let patience = self.settings.deadline;
-        for (feed, version) in
-            view.complete(Deadline::after(patience.saturating_mul(LIST_PATIENCE)))?
-        {
+        let deadlines = self.failures.saturating_add(1).min(MOST_DEADLINES);
+        for (feed, version) in view.complete(Deadline::after(patience.saturating_mul(deadlines)))? {
             streams.remove(&feed);
             if let Some(version) = version {
                 let (path, outbox) = (feed.path(&view.identity.name), self.shared.outbox.clone());

@@ -58,7 +58,7 @@ pub struct View {
     values: BTreeMap<ValueRef, Bytes>,
     listed: BTreeSet<Feed>,
     /// The feeds that we have no right to read, and so take as empty.
-    denied: BTreeSet<Feed>,
+    denied: BTreeMap<Feed, Error>,
     /// The Node's last labels, which outlast it.
     labels: Option<Labels>,
 }
@@ -74,7 +74,7 @@ impl View {
             wanted: BTreeSet::new(),
             values: BTreeMap::new(),
             listed: BTreeSet::new(),
-            denied: BTreeSet::new(),
+            denied: BTreeMap::new(),
             labels: None,
         }
     }
@@ -127,9 +127,14 @@ impl View {
         self.listed.remove(&feed);
     }
 
+    /// Why a part of the view is taken as empty, if one is.
+    pub fn denial(&self) -> Option<&Error> {
+        self.denied.values().next()
+    }
+
     /// Makes the next [`Self::complete`] ask again for what was denied.
     pub fn forget_denials(&mut self) {
-        self.listed.retain(|feed| !self.denied.contains(feed));
+        self.listed.retain(|feed| !self.denied.contains_key(feed));
     }
 
     fn list(&mut self, feed: Feed, deadline: Deadline) -> Result<Option<String>> {
@@ -138,10 +143,16 @@ impl View {
                 self.denied.remove(&feed);
                 Some(version)
             }
-            // The Units that need neither labels nor values can still be applied.
-            Err(error) if error.kind == Kind::Forbidden && feed != Feed::Units => {
-                if self.denied.insert(feed) {
-                    log::warn!("{error}; `bootunit install` grants the rights that a node needs");
+            Err(error) if error.kind == Kind::Forbidden => {
+                let fix =
+                    "`bootunit install` grants a node its rights, and makes a token that has them";
+                let error = Error::new(error.kind, format!("{error}; {fix}"));
+                // Without the other feeds, the Units that need neither labels nor values still apply.
+                if feed == Feed::Units {
+                    return Err(error);
+                }
+                if self.denied.insert(feed, error.clone()).is_none() {
+                    log::warn!("{error}");
                 }
                 None
             }
