@@ -142,7 +142,7 @@ pub fn settle(
 ) -> Result<Done> {
     let mut awaited = 0;
     loop {
-        let done = pass::run(settings, input)?;
+        let done = pass::run(settings, input, node::lock(settings, input.deadline)?)?;
         let queued = done.boot.services.iter().filter(|(_, service)| {
             matches!(&service.state, State::Queued(queued) if queued.batch > awaited && !queued.overdue)
         });

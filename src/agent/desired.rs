@@ -229,11 +229,11 @@ pub fn choose(node: &mut Node, sources: &Sources, input: &Input) -> Desired {
     {
         choice.standing.obstacle = Some((Phase::Disabled, "disabled on this node".to_owned()));
         (choice.candidates, choice.withdrawn) = (Vec::new(), true);
-        // A node that has opted out holds up no rollout.
+        // It takes no Lease. Returning one that it has would hand a bad edit on to the next node.
         choice
             .lease
             .iter_mut()
-            .for_each(|lease| lease.need = LeaseNeed::Return);
+            .for_each(|lease| lease.need = LeaseNeed::Keep);
     }
     // This one is known only by what it has laid.
     desired.gone.extend(

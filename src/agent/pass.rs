@@ -4,7 +4,7 @@ use super::{
     cluster::{Feedback, Identity, JobWish, LeaseNeed, Outcome},
     desired::{self, Desired, Sources},
     lay::Files,
-    node::{self, Node, Shelves},
+    node::{Node, Shelves},
     observe::{self, Overdue},
     required, start,
     survey::Survey,
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     config::Settings,
     deadline::Deadline,
-    host::{facts, systemctl::Systemd},
+    host::{facts, setback, systemctl::Systemd},
     plan::{
         Moment,
         boot::{Boot, Summary},
@@ -26,6 +26,7 @@ use crate::{
 use anyhow::Result;
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fs::File,
     path::PathBuf,
     sync::Arc,
 };
@@ -80,8 +81,8 @@ pub struct Done {
     pub notes: Vec<String>,
 }
 
-pub fn run(settings: &Settings, input: &Input) -> Result<Done> {
-    let _lock = node::lock(settings, input.deadline)?;
+/// Takes the result of [`super::node::lock`], and lets go of it at the end.
+pub fn run(settings: &Settings, input: &Input, _lock: File) -> Result<Done> {
     let shelves = Shelves::new(settings);
     let mut pass = Pass::open(settings, &shelves, input, true)?;
     let mut desired = pass.round()?;
@@ -162,7 +163,7 @@ impl<'a> Pass<'a> {
         if let Some(systemd) = Systemd::of(&self.node.settings.layout, self.input.deadline)
             && let Err(error) = work(boot, systemd)
         {
-            boot.summary.systemd_error = Some(format!("{error:#}"));
+            boot.summary.systemd_error = Some(setback(&error));
         }
     }
 

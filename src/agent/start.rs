@@ -8,7 +8,7 @@ use super::{
 use crate::{
     config::Layout,
     deadline::Deadline,
-    host::{batch::Batch, facts, systemctl::Systemd, tree::split},
+    host::{batch::Batch, facts, setback, systemctl::Systemd, tree::split},
     plan::{
         boot::{Boot, Role, Run},
         ledger::Body,
@@ -165,7 +165,7 @@ fn vanishing(layout: &Layout, survey: &Survey) -> BTreeSet<UnitName> {
 /// Stops the units that are going or being masked, while their files are still there for `ExecStop=`.
 pub fn stop(boot: &mut Boot, systemd: Systemd) {
     if let Err(error) = try_stop(boot, systemd) {
-        boot.summary.systemd_error = Some(format!("{error:#}"));
+        boot.summary.systemd_error = Some(setback(&error));
     }
 }
 

@@ -3,8 +3,11 @@
 use super::{desired::Desired, node::Node};
 use crate::{
     deadline::Deadline,
-    host::kernel,
-    plan::{boot::Sysctl, claims::Claims},
+    host::{kernel, setback},
+    plan::{
+        boot::{Setback, Sysctl},
+        claims::Claims,
+    },
 };
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
@@ -57,11 +60,9 @@ pub fn tune(
                 record.set = Some((value.clone(), kernel::read_sysctl(key)));
             }
             (Ok(()), None) => {}
-            (Err(error), _) => errors.extend(
-                owners
-                    .iter()
-                    .map(|owner| (owner.clone(), format!("{error:#}"))),
-            ),
+            (Err(error), _) => {
+                errors.extend(owners.iter().map(|owner| (owner.clone(), setback(&error))))
+            }
         }
     }
     for (name, run) in node
@@ -80,7 +81,7 @@ fn load_modules(
     loaded: &mut BTreeSet<String>,
     desired: &Desired,
     deadline: Deadline,
-) -> BTreeMap<String, String> {
+) -> BTreeMap<String, Setback> {
     let wanted = || {
         desired.taken().flat_map(|(name, taken)| {
             taken
@@ -102,7 +103,7 @@ fn load_modules(
         if !loaded.contains(module) && !errors.contains_key(name) {
             match kernel::load_modules(&[module], deadline) {
                 Ok(()) => drop(loaded.insert(module.clone())),
-                Err(error) => drop(errors.insert(name.clone(), format!("{error:#}"))),
+                Err(error) => drop(errors.insert(name.clone(), setback(&error))),
             }
         }
     }

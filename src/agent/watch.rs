@@ -5,7 +5,7 @@
 
 use super::{
     cluster::Follower,
-    node::BOOT,
+    node::{self, BOOT},
     pass::{self, Done, Input},
 };
 use crate::{
@@ -140,6 +140,8 @@ impl Watcher {
             self.read_inputs();
         }
         self.hostname = facts::hostname(&self.settings.layout);
+        // The pass gets its whole deadline, however long another one had the lock.
+        let lock = node::lock(&self.settings, Deadline::after(self.settings.deadline))?;
         let input = Input {
             cluster: self.follower.as_ref().and_then(Follower::snapshot),
             feedback: self
@@ -151,7 +153,7 @@ impl Watcher {
             retry_rejected: self.retrial.expired(),
             ..Input::offline(Deadline::after(self.settings.deadline))
         };
-        let done = pass::run(&self.settings, &input)?;
+        let done = pass::run(&self.settings, &input, lock)?;
         self.outputs = Stamp::of(self.outputs_of(&done));
         self.say(&done.outcome.report, &done.notes);
         let pause = self.pause(&done);
@@ -254,7 +256,7 @@ impl Watcher {
                     .any(|unit| unit.phase == Phase::RolledBack))
             .then(|| self.retrial.remaining()),
         );
-        if report.failed() {
+        if report.failed() || done.boot.is_behind() {
             pauses.push(self.failed());
         } else {
             self.failures = 0;

@@ -1,6 +1,6 @@
 //! Runs a program, and never for longer than a deadline.
 
-use crate::deadline::Deadline;
+use crate::{deadline::Deadline, plan::boot::Setback};
 use anyhow::{Context, Result, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::{
@@ -9,6 +9,18 @@ use std::{
     os::fd::{AsFd, OwnedFd},
     process::{Command, Stdio},
 };
+
+/// The deadline came first. That is no failure of what was asked, which is merely unfinished.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} did not end within the deadline")]
+struct OutOfTime(String);
+
+pub fn setback(error: &anyhow::Error) -> Setback {
+    Setback {
+        message: format!("{error:#}"),
+        unfinished: error.is::<OutOfTime>(),
+    }
+}
 
 pub struct Output {
     pub success: bool,
@@ -28,7 +40,7 @@ impl Output {
 
 pub fn run(command: &mut Command, what: &str, deadline: Deadline) -> Result<Output> {
     if deadline.expired() {
-        bail!("no time was left for {what}");
+        bail!(OutOfTime(what.to_owned()));
     }
     log::debug!("running {what}");
     let command = command
@@ -49,7 +61,7 @@ pub fn run(command: &mut Command, what: &str, deadline: Deadline) -> Result<Outp
             let _ = child.kill();
             // Reaped aside: one that is stuck in the kernel may never end.
             let _ = std::thread::Builder::new().spawn(move || child.wait());
-            bail!("{what} did not end in time");
+            bail!(OutOfTime(what.to_owned()));
         }
         read_ready(&mut streams, deadline);
     }

@@ -105,12 +105,12 @@ pub fn hosts_api_server(layout: &Layout) -> bool {
 /// The systemd service that this process belongs to.
 pub fn own_service() -> Option<String> {
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let group = groups
+    // The hierarchy that systemd doesn't use may be listed too, with this process at its root.
+    let ours = groups
         .lines()
-        .find(|line| line.contains(":name=systemd:"))
-        .or(groups.lines().last())?;
-    group
-        .rsplit('/')
+        .filter(|line| line.starts_with("0::") || line.contains(":name=systemd:"));
+    let mut parts = ours.flat_map(|line| line.rsplit('/'));
+    parts
         .find(|part| part.ends_with(".service"))
         .map(str::to_owned)
 }

@@ -10,3 +10,5 @@ pub mod overlay;
 pub mod systemctl;
 pub mod tree;
 pub mod write;
+
+pub use command::setback;

@@ -50,7 +50,15 @@ pub struct Summary {
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
     /// Why systemd could not be asked or told.
-    pub systemd_error: Option<String>,
+    pub systemd_error: Option<Setback>,
+}
+
+/// Why some work is not done.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub message: String,
+    /// It has not failed: the deadline came first.
+    pub unfinished: bool,
 }
 
 /// One Unit in this boot.
@@ -64,7 +72,7 @@ pub struct Run {
     /// The systemd units whose results are this Unit's.
     pub follows: BTreeSet<UnitName>,
     /// Why a module or a sysctl of that revision is not in effect.
-    pub kernel_error: Option<String>,
+    pub kernel_error: Option<Setback>,
     pub job: Option<(JobRef, Option<JobState>)>,
     /// The revision that this node holds a rollout Lease for.
     pub leased: Option<String>,
@@ -140,6 +148,13 @@ impl Boot {
                 ..Wish::default()
             });
         }
+    }
+
+    /// Whether the last pass left work that only another one can do.
+    pub fn is_behind(&self) -> bool {
+        self.summary.systemd_error.is_some()
+            || self.services.values().any(|service| service.wish.is_some())
+            || self.units.values().any(|run| run.kernel_error.is_some())
     }
 
     /// The systemd units that a `required` Unit follows.

@@ -1,7 +1,7 @@
 //! A Unit's phase, from what was seen of it.
 
 use super::{
-    boot::{Boot, Run},
+    boot::{Boot, Run, Setback},
     service::{Service, State},
 };
 use crate::unit::{JobState, Phase, Report, UnitName, UnitStatus};
@@ -49,8 +49,16 @@ impl Boot {
 
     /// Judges `run` by those of its services that `counts`.
     pub fn health(&self, run: &Run, counts: impl Fn(&Service) -> bool) -> Health {
-        if let Some(error) = &run.kernel_error {
-            return Health::Failed(error.clone());
+        if let Some(Setback {
+            message,
+            unfinished,
+        }) = run.kernel_error.clone()
+        {
+            return if unfinished {
+                Health::Pending(message)
+            } else {
+                Health::Failed(message)
+            };
         }
         let services: Vec<_> = self
             .followed(run)
@@ -80,7 +88,7 @@ impl Boot {
                 _ => continue,
             };
             return Health::Pending(match &self.summary.systemd_error {
-                Some(error) => format!("{name}: {error}"),
+                Some(error) => format!("{name}: {}", error.message),
                 None => format!("{name} {unfinished}"),
             });
         }
@@ -131,7 +139,19 @@ impl Boot {
     }
 
     pub fn report(&self) -> Report {
-        let summary = self.summary.clone();
+        let mut summary = self.summary.clone();
+        if let Some(Setback {
+            message,
+            unfinished,
+        }) = summary.systemd_error
+        {
+            if unfinished {
+                &mut summary.warnings
+            } else {
+                &mut summary.errors
+            }
+            .push(message);
+        }
         Report {
             node: summary.node,
             source: summary.source,
@@ -142,11 +162,7 @@ impl Boot {
                 .iter()
                 .map(|(name, run)| self.status(name, run))
                 .collect(),
-            errors: summary
-                .errors
-                .into_iter()
-                .chain(summary.systemd_error)
-                .collect(),
+            errors: summary.errors,
             warnings: summary.warnings,
         }
     }
