@@ -1,0 +1,79 @@
+//! A bad edit gives way to the last good revision.
+
+use crate::node::{DAEMON, Image, defines};
+use lab::{Shell, Systemd, wait_for};
+use serde_json::{Value, json};
+
+on_each_systemd![
+    a_bad_edit_is_rolled_back_across_a_reboot_and_tried_once_a_boot,
+    an_edit_that_breaks_a_restarted_unit_is_rolled_back,
+    with_no_good_revision_a_failure_stays_a_failure,
+];
+
+/// Notes its config, and fails on one that says "bad".
+fn app(config: &str) -> Value {
+    let script = "cat /etc/app.conf >>/run/noted; ! grep -q bad /etc/app.conf";
+    let mut spec = defines(
+        "app.service",
+        &format!("[Service]\nType=oneshot\nExecStart=/bin/sh -c '{script}'\n"),
+    );
+    spec["unit"]["config"] = json!({"/etc/app.conf": format!("{config}\n")});
+    spec
+}
+
+fn a_bad_edit_is_rolled_back_across_a_reboot_and_tried_once_a_boot(systemd: Systemd) {
+    let mut node = Image::watched(systemd)
+        .kubelet()
+        .unit("app", &app("good"))
+        .boot();
+    node.put("app", &app("bad"));
+    node.wait_for_phase("app", "RolledBack")
+        .expect("app", "RolledBack", "app.service failed");
+    wait_for("the good revision", || {
+        node.log() == ["good", "kubelet", "bad", "good"]
+    });
+
+    node.0.reboot();
+    wait_for("one more try", || node.log().len() == 4);
+    node.wait_for_phase("app", "RolledBack");
+    node.sh("systemctl restart bootunit-watch");
+    assert_eq!(node.try_apply().output.status, 1);
+    assert_eq!(node.log(), ["good", "kubelet", "bad", "good"]);
+
+    node.put("app", &app("better"));
+    node.wait_until_good("app");
+    assert_eq!(node.read("/etc/app.conf").trim(), "better");
+}
+
+fn an_edit_that_breaks_a_restarted_unit_is_rolled_back(systemd: Systemd) {
+    // It starts well on any config, and only then finds out.
+    let picky = "[Service]\nExecStart=/bin/sh -c 'sleep 0.3; grep -q bad /etc/app.conf || exec sleep infinity; exit 1'\n";
+    let node = Image::watched(systemd)
+        .file("/etc/app.conf", "")
+        .enabled("containerd.service", picky)
+        .boot();
+    let edit = |content| json!({"files": [{"path": "/etc/app.conf", "content": content}], "restart": ["containerd.service"]});
+    node.put("runtime", &edit("good"));
+    node.wait_until_good("runtime");
+    node.put("runtime", &edit("bad"));
+    node.wait_for_phase("runtime", "RolledBack");
+    wait_for("the runtime", || {
+        node.state("containerd.service") == "active"
+    });
+    assert_eq!(node.read("/etc/app.conf"), "good");
+}
+
+fn with_no_good_revision_a_failure_stays_a_failure(systemd: Systemd) {
+    let node = Image::new(systemd).boot();
+    for config in ["bad", "bad too"] {
+        node.put("app", &app(config));
+        node.try_apply()
+            .expect("app", "Failed", "app.service failed");
+    }
+    node.put("app", &defines("app.service", DAEMON));
+    assert_eq!(
+        node.apply().unit("app")["good"],
+        false,
+        "it has not been up for long enough"
+    );
+}
