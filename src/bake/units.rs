@@ -1,7 +1,6 @@
 //! The local Units of an image, checked here because a mistake in an ISO is slow to mend.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,13 +9,14 @@ use log::{info, warn};
 use super::input;
 use super::tree::Tree;
 use crate::store::local::unit_files;
-use crate::unit::{MAX_FILE_BYTES, Scope, check_limits, is_unit_file_name, parse_file};
+use crate::unit::{MAX_FILE_BYTES, Scope, check_limits, digest, is_unit_file_name, parse_file};
 
 const UNITS_DIR: &str = "usr/lib/bootunit/units.d";
 
 /// Adds the Unit files that `paths` name, each a file or a directory of them.
 pub fn add(tree: &mut Tree, paths: &[PathBuf]) -> Result<()> {
-    let mut sources = BTreeSet::new();
+    // A file may be named twice, by itself and by its directory.
+    let mut contents = BTreeSet::new();
     let mut file_names = BTreeSet::new();
     let mut origins = BTreeMap::new();
     let mut total = 0;
@@ -27,7 +27,7 @@ pub fn add(tree: &mut Tree, paths: &[PathBuf]) -> Result<()> {
             let names = check(&file, &bytes).with_context(|| file.display().to_string())?;
             holds_a_unit |= !names.is_empty();
             // What holds no Unit may well hold a Secret, and has no use on a node.
-            if names.is_empty() || !sources.insert(fs::canonicalize(&file)?) {
+            if names.is_empty() || !contents.insert(digest(&[&bytes])) {
                 continue;
             }
             for name in names {

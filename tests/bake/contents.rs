@@ -152,7 +152,7 @@ fn units_that_would_fail_on_the_node_are_refused() {
     bench.write("typo.yaml", unit("a").replace("content", "contnet"));
     bench.write("relative.yaml", unit("a").replace("/etc/a", "etc/a"));
     bench.write("broken.yaml", "spec: [");
-    bench.write("twin.yaml", unit("motd"));
+    bench.write("twin.yaml", unit("motd").replace("hello", "bye"));
     bench.write("pod.yaml", "apiVersion: v1\nkind: Pod\n");
     bench.write("empty/README.md", "");
     for (path, cause) in [

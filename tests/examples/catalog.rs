@@ -42,6 +42,7 @@ fn the_binfmt_job_is_copied_for_the_node_and_is_itself_never_run() {
     plane
         .bootunit()
         .args(["allow-job", "kube-system/binfmt"])
+        .env("KUBECONFIG", plane.kubeconfig())
         .run()
         .ok();
     let node = image()
