@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use lab::{EMULATED_DEADLINE, Image, Sandbox, Shell, Vm};
+use lab::{Image, Sandbox, Shell, Vm};
 
 const EXAMPLES: [&str; 5] = [
     "huge-pages",
@@ -28,7 +28,7 @@ fn the_kernel_examples_are_in_effect_before_kubelet_and_come_off_again() {
     let mut image = Image::node()
         .file("/usr/lib/systemd/system/kubelet.service", KUBELET)
         .enable("kubelet.service")
-        .file("/etc/bootunit/config.yaml", EMULATED_DEADLINE)
+        .file("/etc/bootunit/config.yaml", "deadline: 4m\n")
         .file(
             "/usr/bin/qemu-aarch64-static",
             "#!/bin/sh\necho emulated \"$1\"\n",

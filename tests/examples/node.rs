@@ -21,8 +21,10 @@ pub fn edited(name: &str, placeholder: &str, value: &str) -> String {
     text.replace(placeholder, value)
 }
 
+/// With a deadline that a loaded machine can meet.
 pub fn image() -> ContainerBuilder {
     Container::builder(Systemd::V257)
+        .file("/usr/lib/bootunit/config.d/test.yaml", "deadline: 90s\n")
 }
 
 pub trait Image {
