@@ -276,14 +276,15 @@ fn kubectl_get_has_useful_columns() {
     let mut spec = team_spec("columns", "a");
     spec["unit"] = json!({"path": SERVICE});
     plane.create(UNITS, &unit("columns", spec));
+    let mut one = report("columns", json!([]));
+    one["status"] = json!({"node": "columns", "applied": 7, "pending": 8, "failed": 9, "version": "1.2.3", "message": "ntp: broken"});
+    plane.create(REPORTS, &one);
+    // Only now: an `install` in another test clears an error whose node has no report.
     patch(
         plane,
         &format!("{UNITS}/columns/status"),
         json!({"status": {"error": "columns: broken"}}),
     );
-    let mut one = report("columns", json!([]));
-    one["status"] = json!({"node": "columns", "applied": 7, "pending": 8, "failed": 9, "version": "1.2.3", "message": "ntp: broken"});
-    plane.create(REPORTS, &one);
 
     let units = plane.kubectl(&["get", "unit", "columns"]);
     says(

@@ -177,19 +177,19 @@ pub struct Answer {
 
 impl Answer {
     #[track_caller]
-    pub fn passes(self) {
+    pub fn passes(&self) {
         assert!((200..300).contains(&self.status), "{}", self.story);
     }
 
     /// Refused by RBAC, or by NodeRestriction.
     #[track_caller]
-    pub fn is_forbidden(self) {
+    pub fn is_forbidden(&self) {
         assert_eq!(self.status, 403, "{}", self.story);
     }
 
     /// Refused by one of our policies, for this reason.
     #[track_caller]
-    pub fn is_denied(self, reason: &str) {
+    pub fn is_denied(&self, reason: &str) {
         assert_eq!(self.status, 422, "{}", self.story);
         assert!(self.reply.contains(reason), "{}", self.story);
     }
