@@ -1,0 +1,11 @@
+//! The binary against a directory as `--root`: files, Unit files, settings and commands.
+
+mod bad_input;
+mod commands;
+mod files;
+mod links;
+mod root;
+mod saved;
+mod settings;
+mod shared;
+mod watch;
