@@ -29,7 +29,9 @@ fn main() {
     });
     show(&plane.kubectl(&["get", "nodes"]).ok());
 
-    step("Stopping the API server, and rebooting (kubelet waits 30 s: the guest's deadline is long, for emulation)");
+    step(
+        "Stopping the API server, and rebooting (kubelet waits 30 s: the guest's deadline is long, for emulation)",
+    );
     plane.stop();
     node.reboot();
     check(&node, "cache");

@@ -4,10 +4,12 @@
 use super::{
     desired::Desired,
     node::Node,
+    reconcile::reconcile,
     start,
     survey::{Action, Survey, Surveyor, Work},
 };
 use crate::{
+    config::Layout,
     deadline::Deadline,
     host::{facts, systemctl::Systemd, tree::Tree, write::Writer},
     plan::{
@@ -17,10 +19,10 @@ use crate::{
     store::ledger::LedgerStore,
 };
 use anyhow::{Result, anyhow};
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::PathBuf};
+
+/// A pass plans again this often for files that others write under its hands, and then goes ahead.
+const MAX_OVERTAKEN: u32 = 3;
 
 /// Errors by index into the actions.
 type Failures = Vec<(usize, anyhow::Error)>;
@@ -35,8 +37,8 @@ pub struct Files<'a> {
 
 impl<'a> Files<'a> {
     pub fn open(node: &Node<'a>) -> Self {
-        let (store, mut ledger) = LedgerStore::open(&node.shelves.disk, &node.shelves.run);
-        follow_moves(&mut ledger, &Tree::new(&node.settings.layout));
+        let (store, lasting, volatile) = LedgerStore::open(&node.shelves.disk, &node.shelves.run);
+        let ledger = reconcile(lasting, volatile, &node.settings.layout);
         Self {
             store,
             ledger,
@@ -72,10 +74,14 @@ impl<'a> Files<'a> {
             .iter()
             .filter(|(_, entry)| !entry.settled)
             .for_each(|(path, _)| writer.discard(path));
-        let (mut may_defer, mut losses) = (true, Vec::new());
+        let (mut may_defer, mut losses, mut overtaken) = (true, Vec::new(), 0);
         loop {
             let mut survey = self.survey(node, desired, may_defer);
-            let failures = self.carry_out(node, desired, &survey, deadline)?;
+            let yielding = overtaken < MAX_OVERTAKEN;
+            let Some(failures) = self.carry_out(node, desired, &survey, deadline, yielding)? else {
+                overtaken += 1;
+                continue;
+            };
             losses.append(&mut survey.losses);
             if failures.is_empty() && !survey.deferred {
                 self.store.save(&self.ledger, true)?;
@@ -105,16 +111,22 @@ impl<'a> Files<'a> {
         }
     }
 
+    /// With `yielding`, returns `None` and changes no file if someone has written one since the survey.
     fn carry_out(
         &mut self,
         node: &mut Node,
         desired: &mut Desired,
         survey: &Survey,
         deadline: Deadline,
-    ) -> Result<Failures> {
+        yielding: bool,
+    ) -> Result<Option<Failures>> {
         let (layout, actions) = (&node.settings.layout, &survey.actions);
         let writer = Writer::new(layout);
         let laid_units = start::unit_files(layout, self.ledger.files.keys());
+        let entries: Vec<_> = actions
+            .iter()
+            .map(|action| self.ledger.files.get(&action.path).cloned())
+            .collect();
         let mut failures = each(actions, |action| self.announce(action, &writer));
         if !actions.is_empty() {
             self.store.save(&self.ledger, false)?;
@@ -153,13 +165,16 @@ impl<'a> Files<'a> {
             Ok(())
         };
         if ready.is_err() || !failures.is_empty() {
-            actions
-                .iter()
-                .for_each(|action| writer.discard(&action.path));
-            return ready.map(|()| failures);
+            self.call_off(actions, entries, layout);
+            return ready.map(|()| Some(failures));
         }
         if let Some(systemd) = Systemd::of(layout, deadline) {
             start::stop(&mut node.boot, systemd);
+        }
+        // Syncing and stopping take time, and what is written meanwhile is in no copy.
+        if yielding && is_overtaken(actions, &Tree::new(layout)) {
+            self.call_off(actions, entries, layout);
+            return Ok(None);
         }
         let failures = each(actions, |action| {
             if action.writes() {
@@ -172,7 +187,7 @@ impl<'a> Files<'a> {
         if failures.is_empty() {
             self.confirm(node, actions);
             self.prune(&Writer::new(layout));
-            return Ok(failures);
+            return Ok(Some(failures));
         }
         for action in failures.iter().filter_map(|(index, _)| actions.get(*index)) {
             writer.discard(&action.path);
@@ -189,7 +204,20 @@ impl<'a> Files<'a> {
                     .and_modify(|choice| choice.withdrawn = true);
             }
         }
-        Ok(failures)
+        Ok(Some(failures))
+    }
+
+    /// Leaves nothing of actions that were announced and staged. `entries` are theirs from before.
+    fn call_off(&mut self, actions: &[Action], entries: Vec<Option<Entry>>, layout: &Layout) {
+        let writer = Writer::new(layout);
+        for (action, entry) in actions.iter().zip(entries) {
+            writer.discard(&action.path);
+            match entry {
+                Some(entry) => self.ledger.files.insert(action.path.clone(), entry),
+                None => self.ledger.files.remove(&action.path),
+            };
+        }
+        self.prune(&writer);
     }
 
     /// Enters in the ledger what is about to be done, and keeps what would be lost by it.
@@ -342,7 +370,17 @@ impl<'a> Files<'a> {
 
     /// For `reset`, once nothing is left in the ledger.
     pub fn remove(&self) -> Result<()> {
-        self.store.remove()
+        for path in self.ledger.parked.keys() {
+            log::warn!(
+                "{} is on a disk that is read-only or not mounted; run `bootunit reset` again once it can be written",
+                path.display()
+            );
+        }
+        if self.ledger.parked.is_empty() {
+            self.store.remove()
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -354,21 +392,13 @@ fn each(actions: &[Action], mut work: impl FnMut(&Action) -> Result<()>) -> Fail
         .collect()
 }
 
-/// Where a directory has been moved and a link left in its place, its entries go with it.
-fn follow_moves(ledger: &mut Ledger, tree: &Tree) {
-    let moved = |path: &Path| {
-        tree.resolve(path, false)
-            .ok()
-            .filter(|now| now != path && !ledger.files.contains_key(now))
-    };
-    let moves: Vec<_> = ledger
-        .files
-        .keys()
-        .filter_map(|path| Some((path.clone(), moved(path)?)))
-        .collect();
-    for (from, to) in moves {
-        if let Some(entry) = ledger.files.remove(&from) {
-            ledger.files.insert(to, entry);
-        }
-    }
+fn is_overtaken(actions: &[Action], tree: &Tree) -> bool {
+    // A directory replaces nothing, and staging may have made it.
+    let replacing =
+        |action: &&Action| action.writes() && action.target().shape.body != Body::Directory;
+    actions.iter().filter(replacing).any(|action| {
+        !tree
+            .observe(&action.path)
+            .is_ok_and(|now| now.shape.same(&action.found.shape))
+    })
 }

@@ -1,10 +1,10 @@
 //! Compares the desired set with the disk and the ledger, and changes neither.
 
-use super::desired::{Candidate, Desired};
+use super::desired::Desired;
 use crate::{
     config::Settings,
     host::{
-        accounts, facts,
+        facts,
         tree::{NotADirectory, Tree},
     },
     plan::{
@@ -13,9 +13,10 @@ use crate::{
         ledger::{Body, Entry, Ledger},
         step::{self, Kept, Step, Version},
     },
-    unit::{File, HostPath, Source, Strategy, parse_json_object},
+    store::copies,
+    unit::Strategy,
 };
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
@@ -130,107 +131,6 @@ impl Surveyor<'_> {
         }
     }
 
-    /// Gives each Unit, oldest first, the best of its revisions that clashes with no other.
-    fn grant(&self, desired: &mut Desired) -> Claims {
-        let mut claims = Claims::default();
-        let mut choices: Vec<_> = desired.choices.iter_mut().collect();
-        choices.sort_by(|(_, a), (_, b)| a.created.cmp(&b.created));
-        for (name, choice) in choices {
-            choice.taken = choice.candidates.iter_mut().position(|candidate| {
-                if candidate.error.is_none() {
-                    match self.claims_of(name, candidate) {
-                        Ok(files) => {
-                            candidate.clash = claims
-                                .grant(name, files, &candidate.spec.sysctl)
-                                .err()
-                                .map(|e| e.to_string())
-                        }
-                        Err(error) => candidate.error = Some(format!("{error:#}")),
-                    }
-                }
-                candidate.error.is_none() && candidate.clash.is_none()
-            });
-        }
-        claims
-    }
-
-    fn claims_of(&self, unit: &str, candidate: &Candidate) -> Result<Vec<(PathBuf, Claim)>> {
-        let mut claims = Vec::new();
-        for file in &candidate.spec.files {
-            claims.push(
-                self.claim(unit, file, candidate)
-                    .with_context(|| format!("cannot lay {}", file.path.display()))?,
-            );
-        }
-        if let Some(masked) = candidate.spec.unit.as_ref().filter(|unit| unit.mask) {
-            let path = self
-                .settings
-                .layout
-                .systemd_admin_dir()
-                .join(masked.name.as_str());
-            let link = File::plain(
-                path.to_string_lossy().into_owned().try_into()?,
-                Source::Symlink("/dev/null".to_owned()),
-            );
-            claims.push(self.claim(unit, &link, candidate)?);
-        }
-        Ok(claims)
-    }
-
-    fn claim(&self, unit: &str, file: &File, candidate: &Candidate) -> Result<(PathBuf, Claim)> {
-        let layout = &self.settings.layout;
-        let wanted = match &file.source {
-            Source::Content(content) => Wanted::Content(content.clone()),
-            Source::Value(value) => {
-                let content = candidate
-                    .revision
-                    .values
-                    .get(&value.id())
-                    .with_context(|| format!("{value} is missing"))?;
-                if file.strategy == Strategy::MergeJson {
-                    parse_json_object(content)
-                        .with_context(|| format!("{value} is no JSON object"))?;
-                }
-                Wanted::Content(content.clone())
-            }
-            Source::Symlink(target) => Wanted::Symlink(target.as_str().into()),
-            Source::Directory => Wanted::Directory,
-        };
-        let path = self.tree.resolve(
-            &file.path,
-            file.strategy != Strategy::Replace || wanted == Wanted::Directory,
-        )?;
-        HostPath::check_allowed(&path)?;
-        ensure!(
-            !self.settings.owns(&self.tree.outer(&path)),
-            "it is one of bootunit's own files"
-        );
-        // Under `--root` a user's files stay the user's, or they would differ at every pass.
-        let may_give_away = layout.root.is_none() || self.tree.owner.uid == 0;
-        let uid = file
-            .owner
-            .as_ref()
-            .map(|name| accounts::user(layout, name))
-            .transpose()?
-            .filter(|_| may_give_away);
-        let gid = file
-            .group
-            .as_ref()
-            .map(|name| accounts::group(layout, name))
-            .transpose()?
-            .filter(|_| may_give_away);
-        let claim = Claim {
-            unit: unit.to_owned(),
-            wanted,
-            strategy: file.strategy,
-            mode: file.mode,
-            uid,
-            gid,
-            secret: file.is_secret(),
-        };
-        Ok((path, claim))
-    }
-
     fn plan_claimed(
         &self,
         path: &Path,
@@ -314,13 +214,17 @@ impl Surveyor<'_> {
             }
             found => found?,
         };
-        let target = step::release(entry, &found, self.kept).unwrap_or_else(|error| {
-            survey.losses.push(format!(
-                "the original of {} can't come back, so the file is left as it is: {error:#}",
-                path.display()
-            ));
-            found.clone()
-        });
+        let target = match step::release(entry, &found, self.kept) {
+            Ok(target) => target,
+            Err(error) if copies::is_out_of_reach(&error) => return Err(error),
+            Err(error) => {
+                survey.losses.push(format!(
+                    "the original of {} can't come back, so the file is left as it is: {error:#}",
+                    path.display()
+                ));
+                found.clone()
+            }
+        };
         let (work, former) = (Work::Release(target), entry.owners.clone());
         survey.actions.push(Action {
             path: path.to_owned(),

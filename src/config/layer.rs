@@ -2,10 +2,16 @@
 
 use super::Layout;
 use crate::unit::{Labels, yaml};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, clap::Args)]
 #[serde(
@@ -59,8 +65,13 @@ pub struct Layer {
 
 /// Parses and checks a config file's content, leaving its paths as they are written.
 pub fn check(bytes: &[u8]) -> Result<Layer> {
+    ensure!(
+        bytes.len() as u64 <= MAX_CONFIG_BYTES,
+        "over the limit of 1 MiB for a config file"
+    );
     let layer: Layer = match yaml::parse(bytes)? {
         Value::Null => Layer::default(),
+        Value::Array(_) => bail!("a list, where settings are expected, such as `server: ...`"),
         value if value.get("token").is_some() => {
             bail!("token: put the token in a file, and name that as tokenFile")
         }
@@ -73,8 +84,10 @@ pub fn check(bytes: &[u8]) -> Result<Layer> {
 impl Layer {
     /// Reads a config file. Its absolute paths are the node's; the others start at its directory.
     pub(super) fn read(file: &Path, layout: &Layout) -> Result<Self> {
-        let bytes =
-            std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+        let mut bytes = Vec::new();
+        File::open(layout.behind(file))
+            .and_then(|opened| opened.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read {}", file.display()))?;
         let layer = check(&bytes).with_context(|| file.display().to_string())?;
         Ok(layer.map_paths(|path| match file.parent() {
             Some(dir) if path.is_relative() => dir.join(path),

@@ -45,6 +45,14 @@ impl Layout {
         found
     }
 
+    /// What to open for `file`, which was found in a directory of the node and may be a link.
+    pub fn behind(&self, file: &Path) -> PathBuf {
+        match self.root.as_ref().map(|root| file.strip_prefix(root)) {
+            Some(Ok(path)) if file.is_symlink() => self.inside(path),
+            _ => file.to_owned(),
+        }
+    }
+
     pub fn config_dir(&self) -> PathBuf {
         self.inside(self.config.join("bootunit"))
     }

@@ -51,7 +51,8 @@ impl Settings {
         for fragment in layout.config_fragments() {
             merged = merged.under(Layer::read(&fragment, &layout)?);
         }
-        if config.is_some() || config_file.exists() {
+        // A link that leads nowhere is a config that is out of reach, and not the lack of one.
+        if config.is_some() || config_file.symlink_metadata().is_ok() {
             merged = merged.under(Layer::read(&config_file, &layout)?);
         }
         if layout.scope == Scope::System {
@@ -105,7 +106,7 @@ impl Settings {
             .map(|dir| Path::new(&dir).join("bootunit.token"));
         let mut usual_tokens = credential
             .into_iter()
-            .chain([config_file.with_file_name("token")]);
+            .chain([layout.behind(&config_file.with_file_name("token"))]);
         let settings = Self {
             server: layer.server.as_deref().map(parse_server).transpose()?,
             token_file: layer
@@ -161,6 +162,17 @@ impl Layer {
             .map(check_object_name)
             .transpose()
             .context("nodeName")?;
+        for (key, path) in [
+            ("tokenFile", &self.token_file),
+            ("caFile", &self.ca_file),
+            ("kubeconfig", &self.kubeconfig),
+            ("stateDir", &self.state_dir),
+        ] {
+            ensure!(
+                path.as_deref() != Some(Path::new("")),
+                "{key}: the path is empty"
+            );
+        }
         for pin in &self.ca_cert_hash {
             let digits = pin.to_ascii_lowercase();
             let digits = digits.strip_prefix("sha256:").unwrap_or_default();
@@ -186,10 +198,18 @@ pub fn parse_server(server: &str) -> Result<String> {
     let url = format!("https://{address}");
     let uri: Option<ureq::http::Uri> = url.parse().ok();
     ensure!(
-        uri.is_some_and(|uri| uri.host().is_some_and(|host| !host.is_empty())),
+        uri.is_some_and(|uri| is_address(&uri)),
         "server: {server:?} is no address, such as https://HOST:6443"
     );
     Ok(url)
+}
+
+/// `Uri` takes a port that is no number for none, which would mean 443.
+fn is_address(uri: &ureq::http::Uri) -> bool {
+    let (Some(host), Some(authority)) = (uri.host(), uri.authority()) else {
+        return false;
+    };
+    !host.is_empty() && (uri.port().is_some() || authority.as_str().ends_with(host))
 }
 
 /// `10s`, `500ms`, `1h30m`, or a bare number of seconds.

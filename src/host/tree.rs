@@ -37,11 +37,15 @@ pub const DIRECTORY: OFlag = OFlag::O_PATH
     .union(OFlag::O_NOFOLLOW)
     .union(OFlag::O_CLOEXEC);
 
+/// For some paths, the link that stands there, or `None` for anything but a link.
+pub type Links = HashMap<PathBuf, Option<PathBuf>>;
+
 /// A view that is good until the files change.
 pub struct Tree {
     root: PathBuf,
     /// The mode and owner of a new file.
     pub owner: Meta,
+    supposed: RefCell<Links>,
     resolved: RefCell<HashMap<PathBuf, PathBuf>>,
     last_opened: RefCell<Option<(PathBuf, Rc<OwnedFd>)>>,
 }
@@ -55,6 +59,7 @@ impl Tree {
                 uid: geteuid().as_raw(),
                 gid: getegid().as_raw(),
             },
+            supposed: RefCell::default(),
             resolved: RefCell::default(),
             last_opened: RefCell::default(),
         }
@@ -63,6 +68,12 @@ impl Tree {
     /// This process's path for a resolved path of the node.
     pub fn outer(&self, path: &Path) -> PathBuf {
         self.root.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// From now on, resolves paths as if `links` were in place.
+    pub fn suppose(&self, links: Links) {
+        self.supposed.replace(links);
+        self.resolved.take();
     }
 
     /// `path` with the links among its directories resolved, and with `through` a last one too.
@@ -100,24 +111,12 @@ impl Tree {
                 Component::ParentDir => drop(at.pop()),
                 Component::Normal(name) => {
                     at.push(name);
-                    let outer = self.outer(at);
-                    let Some(link) = fs::symlink_metadata(&outer)
-                        .ok()
-                        .filter(|meta| meta.is_symlink())
-                    else {
+                    let Some(target) = self.link_at(at)? else {
                         continue;
                     };
-                    let uid = link.uid();
-                    ensure!(
-                        uid == 0 || uid == self.owner.uid,
-                        "the link {} belongs to user {uid}, so it is not followed",
-                        at.display()
-                    );
                     *links_left = links_left
                         .checked_sub(1)
                         .with_context(|| format!("too many links at {}", at.display()))?;
-                    let target = fs::read_link(&outer)
-                        .with_context(|| format!("cannot read the link {}", at.display()))?;
                     at.pop();
                     self.walk(at, &target, links_left)?;
                 }
@@ -125,6 +124,26 @@ impl Tree {
             }
         }
         Ok(())
+    }
+
+    fn link_at(&self, path: &Path) -> Result<Option<PathBuf>> {
+        if let Some(target) = self.supposed.borrow().get(path) {
+            return Ok(target.clone());
+        }
+        let (outer, shown) = (self.outer(path), path.display());
+        let link = fs::symlink_metadata(&outer)
+            .ok()
+            .filter(|meta| meta.is_symlink());
+        let Some(uid) = link.map(|link| link.uid()) else {
+            return Ok(None);
+        };
+        ensure!(
+            uid == 0 || uid == self.owner.uid,
+            "the link {shown} belongs to user {uid}, so it is not followed"
+        );
+        fs::read_link(&outer)
+            .map(Some)
+            .with_context(|| format!("cannot read the link {shown}"))
     }
 
     /// Opens as much of the resolved `dir` as exists, and says which part that is.

@@ -14,6 +14,10 @@ pub struct Ledger {
     pub files: BTreeMap<PathBuf, Entry>,
     /// The directories that bootunit made.
     pub directories: BTreeMap<PathBuf, Lifetime>,
+    /// The entries of files on a disk that is read-only or not mounted now. They are saved as
+    /// they are, since nothing that happens at their paths in this boot reaches the disk.
+    #[serde(skip)]
+    pub parked: BTreeMap<PathBuf, Entry>,
 }
 
 /// A record has to last exactly as long as what it describes.
@@ -89,6 +93,13 @@ impl Shape {
     }
 }
 
+impl Entry {
+    /// Whether `body` is a version of bootunit's.
+    pub fn has_laid(&self, body: &Body) -> bool {
+        self.laid.iter().any(|laid| laid.shape.body == *body)
+    }
+}
+
 impl Ledger {
     /// The entries at and under `dir`.
     pub fn under<'a>(&'a self, dir: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Entry)> {
@@ -102,6 +113,7 @@ impl Ledger {
         let files = self
             .files
             .iter()
+            .chain(&self.parked)
             .filter(|(_, entry)| entry.lifetime == lifetime);
         let directories = self.directories.iter().filter(|(_, its)| **its == lifetime);
         Self {
@@ -111,6 +123,7 @@ impl Ledger {
             directories: directories
                 .map(|(path, its)| (path.clone(), *its))
                 .collect(),
+            parked: BTreeMap::new(),
         }
     }
 
@@ -119,14 +132,22 @@ impl Ledger {
     pub fn absorb(&mut self, later: Self) {
         self.directories.extend(later.directories);
         for (path, mut entry) in later.files {
-            if let Some(earlier) = self.files.remove(&path)
-                && earlier
-                    .laid
-                    .iter()
-                    .any(|laid| laid.shape.body == entry.original.body)
-            {
-                (entry.original, entry.copy) = (earlier.original, earlier.copy);
-                entry.lifetime = earlier.lifetime;
+            match self.files.remove(&path) {
+                // The disk is back, with the file as its own entry has it.
+                Some(mut earlier) if earlier.lifetime != entry.lifetime => {
+                    entry.laid.retain(|laid| !earlier.laid.contains(laid));
+                    earlier.laid.append(&mut entry.laid);
+                    entry = Entry {
+                        owners: entry.owners,
+                        settled: false,
+                        secret: entry.secret || earlier.secret,
+                        ..earlier
+                    };
+                }
+                Some(earlier) if earlier.has_laid(&entry.original.body) => {
+                    (entry.original, entry.copy) = (earlier.original, earlier.copy);
+                }
+                _ => {}
             }
             self.files.insert(path, entry);
         }
@@ -134,11 +155,14 @@ impl Ledger {
 
     /// The names of everything in the store that is still needed.
     pub fn kept(&self) -> impl Iterator<Item = &String> {
-        self.files.values().flat_map(|entry| {
-            entry
-                .copy
-                .iter()
-                .chain(entry.laid.iter().filter_map(|laid| laid.trace.as_ref()))
-        })
+        self.files
+            .values()
+            .chain(self.parked.values())
+            .flat_map(|entry| {
+                entry
+                    .copy
+                    .iter()
+                    .chain(entry.laid.iter().filter_map(|laid| laid.trace.as_ref()))
+            })
     }
 }

@@ -42,7 +42,15 @@ pub fn lay(
     let Some(first) = claims.first() else {
         bail!("no Unit wants it")
     };
-    let adopted = adopt(entry, found, kept);
+    // What is wanted already is ours, even if the ledger could not be told of it.
+    let unrecorded = entry.is_some()
+        && first.strategy == Strategy::Replace
+        && matches!(&first.wanted, Wanted::Content(content) if found.content.as_ref() == Some(content));
+    let adopted = if unrecorded {
+        None
+    } else {
+        adopt(entry, found, kept)
+    };
     let original = adopted
         .as_ref()
         .map(|version| &version.shape)
@@ -127,7 +135,18 @@ pub fn release(entry: &Entry, found: &Version, kept: Kept) -> Result<Version> {
     match (&entry.original.body, &found.shape.body) {
         (Body::Directory, Body::Directory) => {}
         // A directory of ours goes with the others that we made, once it is empty.
-        (_, Body::Directory) | (Body::Directory, _) => return Ok(found.clone()),
+        (_, Body::Directory) => return Ok(found.clone()),
+        // Someone had deleted their directory, or nothing else could have been laid here.
+        (Body::Directory, _) => {
+            let shape = Shape {
+                body: Body::Absent,
+                ..found.shape
+            };
+            return Ok(Version {
+                shape,
+                content: None,
+            });
+        }
         (original, present) if original == present => {
             return Ok(Version {
                 shape: entry.original.clone(),

@@ -1,9 +1,9 @@
 //! A state file: a line with its format and CRC-32, then its payload. It is replaced atomically.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use std::{
     fs,
-    io::{ErrorKind, Write},
+    io::{self, BufRead, BufReader, ErrorKind, Read, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
@@ -21,34 +21,72 @@ pub enum Unreadable {
     #[error("has format {0}, from a newer bootunit")]
     Newer(u32),
     #[error("cannot be read: {0}")]
-    Io(std::io::Error),
+    Io(io::Error),
+}
+
+/// What becomes of a file's [`previous`] generation when it is replaced.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Previous {
+    /// It has none.
+    None,
+    /// It is what the file held until now.
+    Rotate,
+    /// It is a second copy of what the file holds now.
+    Same,
+}
+
+impl From<io::Error> for Unreadable {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => Self::Missing,
+            _ => Self::Io(error),
+        }
+    }
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>, Unreadable> {
-    let mut bytes = fs::read(path).map_err(|error| match error.kind() {
-        ErrorKind::NotFound | ErrorKind::NotADirectory => Unreadable::Missing,
-        _ => Unreadable::Io(error),
-    })?;
-    let length = header_length(&bytes)?;
-    bytes.drain(..length);
-    Ok(bytes)
+    let mut payload = Vec::with_capacity(fs::metadata(path)?.len().min(1 << 30) as usize);
+    unseal(&mut open(path)?, &mut payload)?;
+    Ok(payload)
 }
 
-fn header_length(bytes: &[u8]) -> Result<usize, Unreadable> {
+/// Like [`read`], without holding the payload in memory.
+pub fn verify(path: &Path) -> Result<(), Unreadable> {
+    unseal(&mut open(path)?, &mut io::sink())
+}
+
+fn open(path: &Path) -> io::Result<impl BufRead> {
+    // A pipe in its place would wait for a writer.
+    let file = fs::File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?;
+    Ok(BufReader::new(file))
+}
+
+/// Copies the payload out, and then says whether it can be trusted.
+pub fn unseal(sealed: &mut impl BufRead, payload: &mut impl Write) -> Result<(), Unreadable> {
     let damaged = |why: &str| Unreadable::Damaged(why.to_owned());
-    let end = bytes.iter().take(64).position(|byte| *byte == b'\n');
-    let (line, payload) = bytes.split_at(end.ok_or_else(|| damaged("it has no header"))? + 1);
-    let ours = header(payload);
+    let mut line = Vec::new();
+    sealed.take(64).read_until(b'\n', &mut line)?;
+    if !line.ends_with(b"\n") {
+        return Err(damaged("it has no header"));
+    }
+    let mut crc = checksum();
+    while let part @ [_, ..] = sealed.fill_buf()? {
+        crc.update(part);
+        payload.write_all(part)?;
+        let length = part.len();
+        sealed.consume(length);
+    }
+    let ours = header(crc);
     let flipped: u32 = line
         .iter()
         .zip(ours.as_bytes())
         .map(|(a, b)| (a ^ b).count_ones())
         .sum();
     let same_length = line.len() == ours.len();
-    if same_length && flipped == 0 {
-        return Ok(line.len());
-    }
-    let format = str::from_utf8(line).ok().and_then(|line| {
+    let format = str::from_utf8(&line).ok().and_then(|line| {
         line.strip_prefix(MAGIC)?
             .split_whitespace()
             .next()?
@@ -56,6 +94,7 @@ fn header_length(bytes: &[u8]) -> Result<usize, Unreadable> {
             .ok()
     });
     match format {
+        _ if same_length && flipped == 0 => Ok(()),
         // A later format is believed, unless one flipped bit explains it.
         Some(format) if format > FORMAT && !(same_length && flipped == 1) => {
             Err(Unreadable::Newer(format))
@@ -64,17 +103,31 @@ fn header_length(bytes: &[u8]) -> Result<usize, Unreadable> {
     }
 }
 
-fn header(payload: &[u8]) -> String {
+fn checksum() -> crc32fast::Hasher {
     let mut crc = crc32fast::Hasher::new();
     crc.update(&FORMAT.to_le_bytes());
-    crc.update(payload);
+    crc
+}
+
+fn header(crc: crc32fast::Hasher) -> String {
     format!("{MAGIC} {FORMAT} {:08x}\n", crc.finalize())
 }
 
-/// Replaces `path`, and returns once that is on the disk. With `rotate`, what it held becomes
-/// its [`previous`] generation.
-pub fn write(path: &Path, payload: &[u8], mode: u32, rotate: bool) -> Result<()> {
-    replace(path, &[header(payload).as_bytes(), payload], mode, rotate)
+pub fn header_for(payload: &[u8]) -> String {
+    let mut crc = checksum();
+    crc.update(payload);
+    header(crc)
+}
+
+/// Replaces `path`, and returns once that is on the disk.
+pub fn write(path: &Path, payload: &[u8], mode: u32, previous: Previous) -> Result<()> {
+    refuse_newer(path)?;
+    replace(
+        path,
+        &[header_for(payload).as_bytes(), payload],
+        mode,
+        previous,
+    )
 }
 
 /// Like [`write`], for a file with no header, and not at all if it holds `content` already.
@@ -82,39 +135,66 @@ pub fn write_plain(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     if fs::read(path).is_ok_and(|present| present == content) {
         return Ok(());
     }
-    replace(path, &[content], mode, false)
+    replace(path, &[content], mode, Previous::None)
 }
 
-fn replace(path: &Path, parts: &[&[u8]], mode: u32, rotate: bool) -> Result<()> {
-    let new = with_suffix(path, ".new");
-    let attempt = || {
-        let mut file = fs::File::options()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(mode)
-            .open(&new)?;
+fn refuse_newer(path: &Path) -> Result<()> {
+    for file in [path, &previous(path)] {
+        if let Err(newer @ Unreadable::Newer(_)) = verify(file) {
+            bail!("{} {newer}", file.display());
+        }
+    }
+    Ok(())
+}
+
+fn replace(path: &Path, parts: &[&[u8]], mode: u32, policy: Previous) -> Result<()> {
+    let earlier = previous(path);
+    let stage = |path: &Path| {
+        let mut options = fs::File::options();
+        let options = options.write(true).create(true).truncate(true).mode(mode);
+        let mut file = options.open(unfinished(path))?;
         parts.iter().try_for_each(|part| file.write_all(part))?;
-        file.sync_all()?;
-        if rotate {
-            // A link, so that there is no moment without the current generation.
-            let _ = fs::remove_file(previous(path));
-            if fs::hard_link(path, previous(path)).is_err() {
-                let _ = fs::rename(path, previous(path));
+        file.sync_all()
+    };
+    let attempt = || {
+        // Staged first and renamed last, so that it marks a write that was cut off anywhere.
+        stage(path)?;
+        match policy {
+            Previous::None => {}
+            Previous::Same => {
+                stage(&earlier).and_then(|()| fs::rename(unfinished(&earlier), &earlier))?
+            }
+            Previous::Rotate => {
+                // A link, so that there is no moment without the current generation.
+                let _ = fs::remove_file(&earlier);
+                if fs::hard_link(path, &earlier).is_err() {
+                    let _ = fs::rename(path, &earlier);
+                }
             }
         }
-        fs::rename(&new, path)?;
-        fs::File::open(path.parent().unwrap_or(path))?.sync_all()
+        fs::rename(unfinished(path), path)?;
+        sync_parent(path)
     };
-    let written = attempt().inspect_err(|_: &std::io::Error| drop(fs::remove_file(&new)));
+    let written = attempt().inspect_err(|_| {
+        let _ = [path, &earlier].map(|file| fs::remove_file(unfinished(file)));
+    });
     written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    fs::File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()
 }
 
 pub fn previous(path: &Path) -> PathBuf {
     with_suffix(path, ".prev")
 }
 
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+/// Where `path` is staged. If this exists, a write was cut off.
+pub fn unfinished(path: &Path) -> PathBuf {
+    with_suffix(path, ".new")
+}
+
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
@@ -122,9 +202,11 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 
 /// Removes a state file with all its generations.
 pub fn remove(path: &Path) -> Result<()> {
-    for file in [with_suffix(path, ".new"), previous(path), path.to_owned()] {
+    refuse_newer(path)?;
+    let earlier = previous(path);
+    for file in [&unfinished(&earlier), &unfinished(path), &earlier, path] {
         if file.exists() {
-            fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;
+            fs::remove_file(file).with_context(|| format!("cannot remove {}", file.display()))?;
         }
     }
     Ok(())
@@ -134,20 +216,21 @@ pub fn remove(path: &Path) -> Result<()> {
 mod tests {
     use super::*;
 
+    fn check(mut bytes: &[u8]) -> Result<(), Unreadable> {
+        unseal(&mut bytes, &mut io::sink())
+    }
+
     #[test]
     fn every_flipped_bit_and_every_cut_is_damage() {
-        let whole = [header(b"{\"a\":1}").as_bytes(), b"{\"a\":1}"].concat();
-        assert_eq!(header_length(&whole).unwrap(), whole.len() - 7);
+        let whole = [header_for(b"{\"a\":1}").as_bytes(), b"{\"a\":1}"].concat();
+        check(&whole).unwrap();
         for at in 0..whole.len() {
-            assert!(matches!(
-                header_length(&whole[..at]),
-                Err(Unreadable::Damaged(_))
-            ));
+            assert!(matches!(check(&whole[..at]), Err(Unreadable::Damaged(_))));
             for bit in 0..8 {
                 let mut flipped = whole.clone();
                 flipped[at] ^= 1 << bit;
                 assert!(
-                    matches!(header_length(&flipped), Err(Unreadable::Damaged(_))),
+                    matches!(check(&flipped), Err(Unreadable::Damaged(_))),
                     "{at} {bit}"
                 );
             }
@@ -157,7 +240,7 @@ mod tests {
     #[test]
     fn a_later_format_is_no_damage() {
         assert!(matches!(
-            header_length(b"bootunit-state 3 0badc0de\nanything"),
+            check(b"bootunit-state 3 0badc0de\nanything"),
             Err(Unreadable::Newer(3))
         ));
     }

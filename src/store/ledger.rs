@@ -1,23 +1,21 @@
-//! The ledger and the originals on disk. Each part lies where it lasts as long as its files.
+//! The ledger on disk. Each part lies where it lasts as long as its files.
 
-use super::{envelope, shelf::Shelf};
+use super::{
+    copies::{self, Label},
+    shelf::Shelf,
+};
 use crate::{
     plan::{
-        ledger::{Entry, Ledger, Lifetime, Shape},
+        ledger::{Entry, Ledger, Lifetime},
         step::Version,
     },
-    unit::{Bytes, digest},
+    unit::Bytes,
 };
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use std::{
-    collections::BTreeSet,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::Path;
 
 const LEDGER: &str = "ledger";
-const ORIGINALS: &str = "originals";
 
 /// Stands for the owners of a file whose record was lost. No Unit can have this name.
 const UNKNOWN_OWNER: &str = "?";
@@ -29,14 +27,6 @@ struct Stored {
     /// The state directory had no ledger when this was begun; if it has one now, it was mounted late.
     #[serde(default)]
     detached: bool,
-}
-
-/// The first line of a copy. With it an original comes back even if the ledger is lost.
-#[derive(Serialize, Deserialize)]
-struct Label {
-    path: PathBuf,
-    /// `None` for a trace.
-    original: Option<Shape>,
 }
 
 struct Part<'a> {
@@ -53,11 +43,11 @@ pub struct LedgerStore<'a> {
 }
 
 impl<'a> LedgerStore<'a> {
-    pub fn open(disk: &'a Shelf, run: &'a Shelf) -> (Self, Ledger) {
-        let (disk, mut ledger) = Part::open(disk, Lifetime::Disk);
+    /// Returns the ledger of the files that persist, and that of the others.
+    pub fn open(disk: &'a Shelf, run: &'a Shelf) -> (Self, Ledger, Ledger) {
+        let (disk, lasting) = Part::open(disk, Lifetime::Disk);
         let (run, volatile) = Part::open(run, Lifetime::Boot);
-        ledger.absorb(volatile);
-        (Self { parts: [disk, run] }, ledger)
+        (Self { parts: [disk, run] }, lasting, volatile)
     }
 
     /// Saves the parts that have changed, and says whether any had. With `last`, no other save
@@ -127,58 +117,19 @@ impl<'a> LedgerStore<'a> {
                 false,
             )?;
         }
-        let payload = [&serde_json::to_vec(label)?[..], b"\n", content].concat();
-        let mut name = digest(&[&payload]);
-        name.truncate(32);
-        part.shelf.put(
-            &Path::new(ORIGINALS).join(&name),
-            |path| match envelope::read(path) {
-                Ok(_) => Ok(()),
-                Err(_) => envelope::write(path, &payload, 0o600, false),
-            },
-        )?;
-        Ok(name)
+        copies::keep(part.shelf, label, content)
     }
 
     pub fn read(&self, name: &str) -> Result<Bytes> {
-        let mut problem = None;
-        for place in self.parts.iter().flat_map(|part| part.shelf.places()) {
-            let path = place.join(ORIGINALS).join(name);
-            match path.exists().then(|| read_copy(&path)) {
-                Some(Ok((_, content))) => return Ok(content),
-                Some(Err(error)) => problem = Some(error),
-                None => {}
-            }
-        }
-        Err(problem.unwrap_or_else(|| anyhow!("its copy {ORIGINALS}/{name} is missing")))
+        copies::read(self.parts.iter().map(|part| part.shelf), name)
     }
 
-    /// Deletes the copies that `ledger`, which is saved, doesn't need. Those that had to go to
-    /// the spare move to the disk once that can be written again.
+    /// Deletes the copies that `ledger`, which is saved, doesn't need.
     pub fn tidy(&self, ledger: &Ledger) {
-        let needed: BTreeSet<_> = ledger.kept().map(String::as_str).collect();
-        for Part { shelf, .. } in &self.parts {
-            let places: Vec<_> = shelf.places().collect();
-            let Some((own, spares)) = places.split_last() else {
-                continue;
-            };
-            // The ledger on a disk that can't be written still needs its copies.
-            let writable = !shelf.is_barred() && !shelf.has_spilled();
-            let usable = spares.iter().chain(writable.then_some(own));
-            for (name, path) in usable.flat_map(|place| copies(place)) {
-                let is_needed = needed.contains(name.as_str());
-                let moved = is_needed && writable && !path.starts_with(own) && {
-                    let copy =
-                        |to: &Path| envelope::write(to, &envelope::read(&path)?, 0o600, false);
-                    shelf
-                        .put(&Path::new(ORIGINALS).join(&name), copy)
-                        .is_ok_and(|place| place == *own)
-                };
-                if moved || !is_needed {
-                    let _ = fs::remove_file(path);
-                }
-            }
-        }
+        let needed = ledger.kept().map(String::as_str).collect();
+        self.parts
+            .iter()
+            .for_each(|part| copies::tidy(part.shelf, &needed));
     }
 
     /// Removes both parts, once they are empty.
@@ -224,31 +175,24 @@ impl<'a> Part<'a> {
     }
 }
 
-/// Makes a ledger from the labels of the copies.
+/// Makes a ledger from the labels of the copies. Of two for one path, the later counts.
 fn rebuild(shelf: &Shelf, lifetime: Lifetime) -> Ledger {
-    let mut ledger = Ledger::default();
-    for (name, file) in shelf.places().flat_map(|place| copies(place)) {
-        if let Ok((
-            Label {
-                path,
-                original: Some(original),
-            },
-            _,
-        )) = read_copy(&file)
-        {
-            let owners = vec![UNKNOWN_OWNER.to_owned()];
-            let entry = Entry {
-                owners,
-                original,
-                copy: Some(name),
-                laid: Vec::new(),
-                settled: false,
-                secret: true,
-                lifetime,
-            };
-            ledger.files.insert(path, entry);
-        }
-    }
+    let entries = copies::originals(shelf).map(|(name, path, original)| {
+        let entry = Entry {
+            owners: vec![UNKNOWN_OWNER.to_owned()],
+            original,
+            copy: Some(name),
+            laid: Vec::new(),
+            settled: false,
+            secret: true,
+            lifetime,
+        };
+        (path, entry)
+    });
+    let ledger = Ledger {
+        files: entries.collect(),
+        ..Ledger::default()
+    };
     if !ledger.files.is_empty() {
         shelf.warn(format!(
             "the ledger is lost; rebuilt it from {} originals",
@@ -256,28 +200,4 @@ fn rebuild(shelf: &Shelf, lifetime: Lifetime) -> Ledger {
         ));
     }
     ledger
-}
-
-fn copies(place: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
-    let entries = fs::read_dir(place.join(ORIGINALS))
-        .into_iter()
-        .flatten()
-        .flatten();
-    entries.map(|entry| {
-        (
-            entry.file_name().to_string_lossy().into_owned(),
-            entry.path(),
-        )
-    })
-}
-
-fn read_copy(path: &Path) -> Result<(Label, Bytes)> {
-    let mut payload =
-        envelope::read(path).map_err(|error| anyhow!("its copy {} {error}", path.display()))?;
-    let end = payload
-        .iter()
-        .position(|byte| *byte == b'\n')
-        .context("its copy has no label")?;
-    let content = payload.split_off(end + 1);
-    Ok((serde_json::from_slice(&payload)?, content.into()))
 }

@@ -80,11 +80,11 @@ impl Local {
     fn take(&mut self, file: &Path, content: Result<Vec<u8>>) {
         let parsed = content.and_then(|bytes| {
             let parsed = parse_file(&bytes)?;
-            check_limits(
-                self.units.len() + parsed.units.len(),
-                self.bytes + bytes.len() as u64,
-            )?;
-            self.bytes += bytes.len() as u64;
+            // Aliases can make the specs larger than their file.
+            let specs = parsed.units.iter().map(|(_, unit)| unit.spec.json().len());
+            let size = bytes.len().max(specs.sum()) as u64;
+            check_limits(self.units.len() + parsed.units.len(), self.bytes + size)?;
+            self.bytes += size;
             Ok(parsed)
         });
         let parsed = match parsed {

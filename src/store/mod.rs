@@ -1,6 +1,7 @@
 //! What is kept on disk: local Units, the cache, the ledger and the originals.
 
 pub mod cache;
+pub mod copies;
 pub mod envelope;
 pub mod ledger;
 pub mod local;

@@ -1,7 +1,7 @@
 //! A directory of state files, each with its previous generation, and a spare in `/run` for
 //! when the directory can't be written.
 
-use super::envelope::{self, Unreadable};
+use super::envelope::{self, Previous, Unreadable};
 use anyhow::{Context, Result, anyhow};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
@@ -88,49 +88,52 @@ impl Shelf {
             };
             serde_json::from_slice(&envelope::read(path)?).map_err(misshapen)
         };
-        let error = match parse(path) {
-            Ok(value) => {
-                return Loaded {
-                    value: Some(value),
-                    stale: false,
-                };
+        let previous = envelope::previous(path);
+        let problem = |file: &Path, error: &Unreadable| {
+            let problem = format!("{} {error}", file.display());
+            if matches!(error, Unreadable::Newer(_) | Unreadable::Io(_)) {
+                self.warn(format!("{problem}; it is left as it is"));
+                self.barred.replace(Some(problem.clone()));
             }
-            Err(error) => error,
+            problem
         };
-        let problem = format!("{} {error}", path.display());
-        if matches!(error, Unreadable::Newer(_) | Unreadable::Io(_)) {
-            self.warn(format!("{problem}; it is left as it is"));
-            self.barred.replace(Some(problem.clone()));
-        }
-        let earlier = match error {
-            Unreadable::Newer(_) => {
-                return Loaded {
-                    value: None,
-                    stale: false,
-                };
+        // What such a write has left behind may hold a Secret's value.
+        let cut_off = envelope::unfinished(path).exists();
+        let (value, stale) = match parse(path) {
+            Ok(value) => match envelope::verify(&previous) {
+                Ok(()) => (Some(value), cut_off),
+                Err(Unreadable::Missing) if cut_off => (Some(value), true),
+                Err(error) => {
+                    let problem = problem(&previous, &error);
+                    self.warn(format!("{problem}; the current generation is sound"));
+                    (Some(value), true)
+                }
+            },
+            Err(newer @ Unreadable::Newer(_)) => {
+                problem(path, &newer);
+                (None, false)
             }
-            _ => parse(&envelope::previous(path)),
+            Err(error) => match (error, parse(&previous)) {
+                (Unreadable::Missing, Err(Unreadable::Missing)) => (None, cut_off),
+                (Unreadable::Missing, Ok(earlier)) if cut_off => (Some(earlier), true),
+                (error, Ok(earlier)) => {
+                    self.warn(format!(
+                        "{}; using its previous generation",
+                        problem(path, &error)
+                    ));
+                    (Some(earlier), true)
+                }
+                (error, Err(too)) => {
+                    self.warn(format!(
+                        "{}, and {}",
+                        problem(path, &error),
+                        problem(&previous, &too)
+                    ));
+                    (None, true)
+                }
+            },
         };
-        match (&error, &earlier) {
-            (Unreadable::Missing, Err(Unreadable::Missing)) => {
-                return Loaded {
-                    value: None,
-                    stale: false,
-                };
-            }
-            (_, Ok(_)) => self.warn(format!("{problem}; using its previous generation")),
-            (_, Err(too)) => self.warn(format!("{problem}, and its previous generation {too}")),
-        }
-        if let Err(newer @ Unreadable::Newer(_)) = &earlier {
-            self.barred.replace(Some(format!(
-                "{} {newer}",
-                envelope::previous(path).display()
-            )));
-        }
-        Loaded {
-            value: earlier.ok(),
-            stale: true,
-        }
+        Loaded { value, stale }
     }
 
     /// Saves a new generation. The first one, and one with `erase`, is saved as the previous
@@ -138,11 +141,18 @@ impl Shelf {
     pub fn save<T: Serialize>(&self, name: &str, value: &T, mode: u32, erase: bool) -> Result<()> {
         let payload = serde_json::to_vec(value)?;
         let place = self.put(Path::new(name), |path| {
-            let twice = erase || envelope::read(path).is_err();
-            if twice {
-                envelope::write(&envelope::previous(path), &payload, mode, false)?;
-            }
-            envelope::write(path, &payload, mode, !twice)
+            let twice =
+                erase || envelope::verify(path).is_err() || envelope::unfinished(path).exists();
+            envelope::write(
+                path,
+                &payload,
+                mode,
+                if twice {
+                    Previous::Same
+                } else {
+                    Previous::Rotate
+                },
+            )
         })?;
         match &self.spare {
             Some(spare) if place != spare => envelope::remove(&spare.join(name)),
@@ -171,7 +181,10 @@ impl Shelf {
                 spare.display()
             ));
         }
-        attempt(spare).map(|()| spare)
+        let spilled = make_private_dir(spare).and_then(|()| attempt(spare));
+        spilled
+            .map(|()| spare)
+            .with_context(|| format!("{error:#}"))
     }
 
     pub fn remove(&self, name: &str) -> Result<()> {
@@ -189,5 +202,6 @@ fn make_private_dir(dir: &Path) -> Result<()> {
     }
     let above = dir.parent().map_or(Ok(()), std::fs::create_dir_all);
     let made = above.and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(dir));
-    made.with_context(|| format!("cannot make {}", dir.display()))
+    made.and_then(|()| envelope::sync_parent(dir))
+        .with_context(|| format!("cannot make {}", dir.display()))
 }

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 
 const MAX_DEPTH: usize = 64;
+const MAX_COPIED: usize = 8 << 20;
 
 /// What a document's tree may take in memory beyond its own text, with rough costs of its parts.
 pub const BUDGET: usize = 56 << 20;
@@ -46,19 +47,30 @@ impl Open {
     }
 }
 
-#[derive(Default)]
-pub struct Tree {
+pub struct Tree<'a> {
     open: Vec<Open>,
     anchors: BTreeMap<usize, Node>,
     spent: usize,
+    /// What anchors and aliases have cost in the whole file.
+    copied: &'a mut usize,
     pub documents: Vec<Value>,
 }
 
-impl Tree {
+impl<'a> Tree<'a> {
+    pub fn new(copied: &'a mut usize) -> Self {
+        Self {
+            open: Vec::new(),
+            anchors: BTreeMap::new(),
+            spent: 0,
+            copied,
+            documents: Vec::new(),
+        }
+    }
+
     pub fn take(&mut self, event: Event) -> Result<()> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
-                self.spend(SCALAR_COST, TOO_BIG)?;
+                self.spend(SCALAR_COST)?;
                 let is_key = self
                     .open
                     .last()
@@ -79,7 +91,7 @@ impl Tree {
             }
             Event::Alias(anchor) => {
                 let cost = self.anchors.get(&anchor).map_or(0, |node| node.cost);
-                self.spend(cost, "aliases expand past the limit")?;
+                self.spend_on_copy(cost)?;
                 let node = self
                     .anchors
                     .get(&anchor)
@@ -98,10 +110,19 @@ impl Tree {
         }
     }
 
-    fn spend(&mut self, cost: usize, refusal: &str) -> Result<()> {
+    fn spend(&mut self, cost: usize) -> Result<()> {
         self.spent += cost;
-        ensure!(self.spent <= BUDGET, "{refusal}");
+        ensure!(self.spent <= BUDGET, TOO_BIG);
         Ok(())
+    }
+
+    fn spend_on_copy(&mut self, cost: usize) -> Result<()> {
+        *self.copied += cost;
+        ensure!(
+            *self.copied <= MAX_COPIED,
+            "aliases expand past the limit of 8 MiB for one file"
+        );
+        self.spend(cost)
     }
 
     fn check_depth(&self, height: usize) -> Result<()> {
@@ -125,13 +146,13 @@ impl Tree {
             key: None,
             merged: Vec::new(),
         });
-        self.spend(COLLECTION_COST, TOO_BIG)
+        self.spend(COLLECTION_COST)
     }
 
     fn add(&mut self, node: Node, anchor: usize) -> Result<()> {
         self.check_depth(node.height)?;
         if anchor != 0 {
-            self.spend(node.cost, "aliases expand past the limit")?;
+            self.spend_on_copy(node.cost)?;
             self.anchors.insert(anchor, node.clone());
         }
         let Some(parent) = self.open.last_mut() else {

@@ -1,11 +1,17 @@
 //! YAML and JSON text to values, read as Kubernetes reads them and within a memory budget.
 
-use super::tree::{BUDGET, COLLECTION_COST, SCALAR_COST, TOO_BIG, Tree};
+use super::{
+    json,
+    tree::{TOO_BIG, Tree},
+};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use saphyr_parser::Parser;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::{borrow::Cow, cell::Cell};
+
+/// Files that were joined by `cat` have one at the start of each.
+const BOM: char = '\u{feff}';
 
 /// The scanner queues every token of a `[...]` or `{...}` that might turn out to be a key.
 const MAX_QUEUED: usize = 100_000;
@@ -72,8 +78,9 @@ pub fn documents(text: &str) -> impl Iterator<Item = (usize, Result<Value>)> {
         rest = after;
         (!chunk.is_empty()).then_some((line, chunk))
     });
-    chunks.flat_map(|(line, chunk)| {
-        let values = match parse_chunk(chunk, line) {
+    let mut copied = 0;
+    chunks.flat_map(move |(line, chunk)| {
+        let values = match parse_chunk(chunk, line, &mut copied) {
             Ok(values) => values
                 .into_iter()
                 .filter(|v| !v.is_null())
@@ -87,59 +94,52 @@ pub fn documents(text: &str) -> impl Iterator<Item = (usize, Result<Value>)> {
 
 /// The length up to the next `---`, which at the start of a line always ends a document.
 fn chunk_length(text: &str) -> usize {
-    let only_directives = |before: &str| {
-        before.starts_with('%') && before.lines().all(|line| line.starts_with(['%', '#']))
-    };
-    let marks = text
-        .match_indices("\n---")
-        .map(|(at, _)| text.split_at(at + 1));
-    marks
-        .filter(|(_, mark)| mark.chars().nth(3).is_none_or(|c| c.is_ascii_whitespace()))
-        .find(|(before, _)| !only_directives(before))
-        .map_or(text.len(), |(before, _)| before.len())
+    let (mut length, mut directive, mut content) = (0, false, false);
+    for whole in text.split_inclusive('\n') {
+        let line = whole.trim_start_matches(BOM);
+        // A directive belongs to the document after it.
+        if after_mark(line).is_some() && length > 0 && (content || !directive) {
+            break;
+        }
+        directive |= line.starts_with('%');
+        content = content || !(line.starts_with(['%', '#']) || line.trim().is_empty());
+        length += whole.len();
+    }
+    length
 }
 
-fn parse_chunk(text: &str, line: usize) -> Result<Vec<Value>> {
+fn after_mark(text: &str) -> Option<&str> {
+    let rest = text.strip_prefix("---")?;
+    rest.bytes()
+        .next()
+        .is_none_or(|byte| byte.is_ascii_whitespace())
+        .then_some(rest)
+}
+
+/// `copied` counts what the file's aliases have cost so far.
+fn parse_chunk(text: &str, line: usize, copied: &mut usize) -> Result<Vec<Value>> {
     // The scanner takes a NUL for the end, and a file that a crash padded would lose Units.
     if let Some((before, _)) = text.split_once('\0') {
         bail!("line {}: a NUL byte", line + before.matches('\n').count());
     }
-    let text = text.trim_start_matches('\u{feff}');
-    if !text.trim_start().starts_with(['{', '[']) {
-        return parse_yaml(text, line);
-    }
-    ensure!(json_cost(text) <= BUDGET, "line {line}: {TOO_BIG}");
-    let values: Result<_, _> = serde_json::Deserializer::from_str(text)
-        .into_iter()
-        .collect();
-    values.or_else(|_| parse_yaml(text, line))
-}
-
-fn json_cost(text: &str) -> usize {
-    let (mut cost, mut quoted, mut escaped) = (0, false, false);
-    for byte in text.bytes() {
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = true,
-            b'"' => {
-                quoted = !quoted;
-                cost += SCALAR_COST / 4;
-            }
-            _ if quoted => {}
-            b'{' | b'[' => cost += COLLECTION_COST,
-            b',' => cost += SCALAR_COST,
-            _ => {}
-        }
-        if cost > BUDGET {
-            break;
+    let text = text.trim_start_matches(BOM);
+    let body = after_mark(text).unwrap_or(text).trim_start();
+    if body.starts_with(['{', '[']) {
+        ensure!(json::is_affordable(body), "line {line}: {TOO_BIG}");
+        if let Some(values) = json::values(body) {
+            return Ok(values);
         }
     }
-    cost
+    parse_yaml(text, line, copied)
 }
 
-fn parse_yaml(text: &str, first_line: usize) -> Result<Vec<Value>> {
+fn parse_yaml(text: &str, first_line: usize, copied: &mut usize) -> Result<Vec<Value>> {
     let (read_to, queued, cut) = (Cell::new(0), Cell::new(0), Cell::new(false));
-    let chars = text.chars().take_while(|c| {
+    let mut line_begins = true;
+    let chars = text
+        .chars()
+        .filter(move |c| !(std::mem::replace(&mut line_begins, *c == '\n') && *c == BOM));
+    let chars = chars.take_while(|c| {
         queued.set(queued.get() + usize::from(",[{".contains(*c)));
         if queued.get() == MAX_QUEUED {
             queued.set(MAX_QUEUED + 1);
@@ -150,15 +150,27 @@ fn parse_yaml(text: &str, first_line: usize) -> Result<Vec<Value>> {
         !cut.get()
     });
     let mut parser = Parser::new_from_iter(chars);
-    let mut tree = Tree::default();
+    let mut tree = Tree::new(copied);
     while let Some(next) = parser.next_event() {
         ensure!(!cut.get(), "line {first_line}: {TOO_BIG}");
         let place = |line: usize| format!("line {}", (first_line + line).saturating_sub(1));
-        let (event, span) =
-            next.map_err(|e| anyhow!("{}: {}", place(e.marker().line()), e.info()))?;
+        let (event, span) = next.map_err(|error| {
+            let line = error.marker().line();
+            match tab_line(text, line).filter(|_| error.info().contains("tab")) {
+                Some(line) => anyhow!("{}: a tab; YAML is indented with spaces", place(line)),
+                None => anyhow!("{}: {}", place(line), error.info()),
+            }
+        })?;
         read_to.set(span.end.index());
         queued.set(0);
         tree.take(event).with_context(|| place(span.start.line()))?;
     }
     Ok(tree.documents)
+}
+
+/// The first line from `from` on that is indented with a tab. The scanner names the token before it.
+fn tab_line(text: &str, from: usize) -> Option<usize> {
+    let mut lines = (1..).zip(text.lines()).skip(from.saturating_sub(1));
+    let (number, _) = lines.find(|(_, line)| line.trim_start_matches(' ').starts_with('\t'))?;
+    Some(number)
 }

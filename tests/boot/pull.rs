@@ -20,7 +20,10 @@ fn units_are_pulled_onto_tmpfs_before_kubelet_and_replayed_with_the_api_down() {
         node.filesystem("/etc/systemd/system/hello.service"),
         "tmpfs"
     );
-    assert_eq!(node.sh("findmnt -no SOURCE -T /var/lib/bootunit"), "/dev/vda");
+    assert_eq!(
+        node.sh("findmnt -no SOURCE -T /var/lib/bootunit"),
+        "/dev/vda"
+    );
     node.write("/etc/forgotten", "");
 
     plane.stop();

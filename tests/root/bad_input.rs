@@ -36,15 +36,31 @@ fn a_mistake_is_named_and_removes_nothing() {
         ("mode:", "mod:", &["spec.files[0]", "`mod`"]),
         ("\"0640\"", "644", &["spec.files[0]", "mode", "quotes"]),
         ("\"0640\"", "\"0689\"", &["mode", "octal"]),
-        ("/etc/clean.conf", "etc/clean.conf", &["spec.files[0].path", "absolute"]),
+        (
+            "/etc/clean.conf",
+            "etc/clean.conf",
+            &["spec.files[0].path", "absolute"],
+        ),
         ("/etc/clean.conf", "/etc/../clean.conf", &["`..`"]),
         ("/etc/clean.conf", "/proc/sys/x", &["kernel"]),
-        ("/etc/clean.conf", "/etc/bootunit/config.yaml", &["own files"]),
+        (
+            "/etc/clean.conf",
+            "/etc/bootunit/config.yaml",
+            &["own files"],
+        ),
         ("mode: \"0640\"", "symlink: x", &["exactly one of"]),
         ("mode: \"0640\"", "path: /etc/y", &["line 8", "twice"]),
         ("mode: \"0640\"", "strategy: MergeJson", &["JSON"]),
-        ("mode: \"0640\"", "strategy: append", &["strategy", "Append"]),
-        ("content: |", "contentBase64: |", &["contentBase64", "base64"]),
+        (
+            "mode: \"0640\"",
+            "strategy: append",
+            &["strategy", "Append"],
+        ),
+        (
+            "content: |",
+            "contentBase64: |",
+            &["contentBase64", "base64"],
+        ),
         ("\"1\"", "on", &["spec.sysctl", "ip_forward"]),
         ("\"1\"", "{{ .Values.forward }}", &["line 13", "template"]),
         ("\"1\"", "*nowhere", &["line 13"]),
@@ -54,9 +70,17 @@ fn a_mistake_is_named_and_removes_nothing() {
         ("  name: clean", "  name: Clean", &["metadata.name"]),
         ("  name: clean", "  nome: clean", &["metadata.name"]),
         ("  sysctl:", "sysctl:", &["sysctl", "indented"]),
-        ("  sysctl:", "  restart: [docker]\n  sysctl:", &["spec.restart[0]", ".service"]),
+        (
+            "  sysctl:",
+            "  restart: [docker]\n  sysctl:",
+            &["spec.restart[0]", ".service"],
+        ),
         ("  sysctl:", "  scope: user\n  sysctl:", &["spec.scope"]),
-        ("  sysctl:", "  nodeLabelSelector: {disk: ssd}\n  sysctl:", &["spec.nodeLabelSelector"]),
+        (
+            "  sysctl:",
+            "  nodeLabelSelector: {disk: ssd}\n  sysctl:",
+            &["spec.nodeLabelSelector"],
+        ),
     ];
     let root = with_clean_applied();
     for (right, wrong, parts) in mistakes {
@@ -72,7 +96,10 @@ fn a_mistake_is_named_and_removes_nothing() {
 #[test]
 fn a_key_given_twice_in_json_is_refused_as_in_yaml() {
     let root = with_clean_applied();
-    let unit = manifest("clean", json!({"files": [file("/etc/clean.conf", "")], "second": [file("/etc/y", "")]}));
+    let unit = manifest(
+        "clean",
+        json!({"files": [file("/etc/clean.conf", "")], "second": [file("/etc/y", "")]}),
+    );
     root.write(PATH, unit.to_string().replace("second", "files"));
     assert_refused(&root, &["line 1", "\"files\" is given twice"]);
 }
@@ -115,7 +142,10 @@ fn a_broken_document_costs_no_other_in_its_file() {
 #[test]
 fn a_local_unit_cannot_refer_to_a_secret() {
     let root = Root::new();
-    root.files("a", &[json!({"path": "/etc/x", "secretKeyRef": {"name": "s", "key": "k"}})]);
+    root.files(
+        "a",
+        &[json!({"path": "/etc/x", "secretKeyRef": {"name": "s", "key": "k"}})],
+    );
     assert_has(&root.apply_failing("a"), &["Secret", "cluster"]);
 }
 
@@ -131,14 +161,28 @@ fn deep_nesting_is_refused() {
 #[test]
 fn alias_explosions_are_refused() {
     let root = with_clean_applied();
-    let level = |n: u32| format!("a{}: &a{} [{}]\n", n + 1, n + 1, format!("*a{n},").repeat(9));
-    root.write(PATH, format!("a0: &a0 lol\n{}", (0..30).map(level).collect::<String>()));
+    let level = |n: u32| {
+        format!(
+            "a{}: &a{} [{}]\n",
+            n + 1,
+            n + 1,
+            format!("*a{n},").repeat(9)
+        )
+    };
+    root.write(
+        PATH,
+        format!("a0: &a0 lol\n{}", (0..30).map(level).collect::<String>()),
+    );
     assert_refused(&root, &["aliases", "limit"]);
 
     // Each document is modest, and together they are not.
     let document = |n| {
         let head = CLEAN.replace("name: clean", &format!("name: u{n}"));
-        format!("---\n{head}  restart: [&a {}, {}]\n", "x".repeat(10_000), "*a,".repeat(100))
+        format!(
+            "---\n{head}  restart: [&a {}, {}]\n",
+            "x".repeat(10_000),
+            "*a,".repeat(100)
+        )
     };
     root.write(PATH, (0..100).map(document).collect::<String>());
     let output = root.try_apply();
@@ -149,7 +193,12 @@ fn alias_explosions_are_refused() {
 #[test]
 fn each_limit_is_refused_by_name() {
     let root = with_clean_applied();
-    let sparse = |path: &str, size| File::create(root.path(path)).unwrap().set_len(size).unwrap();
+    let sparse = |path: &str, size| {
+        File::create(root.path(path))
+            .unwrap()
+            .set_len(size)
+            .unwrap()
+    };
     sparse(PATH, (64 << 20) + 1);
     assert_refused(&root, &["64 MiB"]);
 

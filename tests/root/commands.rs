@@ -19,12 +19,21 @@ fn apply_and_status_print_the_same_json() {
     assert_eq!((apply.status, status.status), (1, 1));
     let report = apply.json();
     assert_eq!(report, status.json());
-    assert_eq!((&report["node"], &report["source"]), (&json!("node-1"), &json!("local")));
+    assert_eq!(
+        (&report["node"], &report["source"]),
+        (&json!("node-1"), &json!("local"))
+    );
     assert!(report.get("sourceError").is_none() && report.get("syncedAt").is_none());
     let units = report["units"].as_array().unwrap().iter();
     let units = units.map(|unit| json!([unit["name"], unit["phase"], unit["message"] == ""]));
-    assert_eq!(json!(Vec::from_iter(units)), json!([["a", "Applied", true], ["b", "Failed", false]]));
-    assert_has(&root.run(&["status"]).stdout, &["PHASE", "Applied", "at least one of"]);
+    assert_eq!(
+        json!(Vec::from_iter(units)),
+        json!([["a", "Applied", true], ["b", "Failed", false]])
+    );
+    assert_has(
+        &root.run(&["status"]).stdout,
+        &["PHASE", "Applied", "at least one of"],
+    );
 }
 
 #[test]
@@ -36,11 +45,23 @@ fn a_dry_run_shows_the_diffs_and_writes_nothing() {
         root.run(&["status"]).ok();
         assert_eq!(root.stamps(), before);
     };
-    dry_run(&["change /etc/x", " same\n-theirs\n+ours\n", "would be applied"]);
+    dry_run(&[
+        "change /etc/x",
+        " same\n-theirs\n+ours\n",
+        "would be applied",
+    ]);
     root.apply();
     dry_run(&["nothing to change"]);
-    root.files("a", &[json!({"path": "/opt/blob", "contentBase64": "AAE="})]);
-    dry_run(&["restore /etc/x", "-ours\n+theirs\n", "create /opt/blob", "no text"]);
+    root.files(
+        "a",
+        &[json!({"path": "/opt/blob", "contentBase64": "AAE="})],
+    );
+    dry_run(&[
+        "restore /etc/x",
+        "-ours\n+theirs\n",
+        "create /opt/blob",
+        "no text",
+    ]);
     root.unit("a", json!({"typo": 1}));
     assert_eq!(root.run(&["apply", "--dry-run"]).status, 1);
 }
@@ -50,12 +71,22 @@ fn given_units_last_until_the_next_boot() {
     let root = Root::new();
     root.write("/etc/x", "theirs");
     let unit = manifest("a", json!({"files": [file("/etc/x", "ours")]})).to_string();
-    let give = |args: &[&str], text: &str| root.command(args).arg("--deadline=2m").run_with(text.as_bytes());
-    assert_has(&give(&["apply", "--dry-run", "-f", "-"], &unit).ok(), &["+ours"]);
+    let give = |args: &[&str], text: &str| {
+        root.command(args)
+            .arg("--deadline=2m")
+            .run_with(text.as_bytes())
+    };
+    assert_has(
+        &give(&["apply", "--dry-run", "-f", "-"], &unit).ok(),
+        &["+ours"],
+    );
     assert!(!root.exists("/run"));
     give(&["apply", "-f", "-"], &unit).ok();
     root.apply();
-    assert_eq!(give(&["apply", "-f", "-"], &unit.replace("content", "typo")).status, 1);
+    assert_eq!(
+        give(&["apply", "-f", "-"], &unit.replace("content", "typo")).status,
+        1
+    );
     root.apply();
     assert_eq!(root.read("/etc/x"), "ours");
     root.reboot();
@@ -67,7 +98,10 @@ fn given_units_last_until_the_next_boot() {
 fn check_needs_no_node() {
     let mut check = std::process::Command::new(lab::binary());
     let output = check.arg("check").arg(fixtures().join("units")).run();
-    assert_has(&output.ok(), &["clean: ok", "motd.service: ok", "warm-cache: ok"]);
+    assert_has(
+        &output.ok(),
+        &["clean: ok", "motd.service: ok", "warm-cache: ok"],
+    );
     let missing = check.arg("/no/such.yaml").run();
     assert_eq!(missing.status, 1);
     assert_has(&missing.stderr, &["/no/such.yaml"]);
@@ -92,7 +126,10 @@ fn a_unit_stays_disabled_across_reboots_until_enabled() {
 fn the_kernel_command_line_disables_a_unit_or_everything() {
     let root = with_one_unit();
     root.apply();
-    root.write("/proc/cmdline", "quiet bootunit.disable=b,a bootunit.disable=c\n");
+    root.write(
+        "/proc/cmdline",
+        "quiet bootunit.disable=b,a bootunit.disable=c\n",
+    );
     assert_eq!(unit_in(&root.try_apply(), "a")["phase"], "Disabled");
     assert_eq!(root.read("/etc/x"), "same\ntheirs\n");
     assert_has(&root.run(&["enable", "a"]).stderr, &["kernel command line"]);
@@ -108,7 +145,14 @@ fn the_kernel_command_line_disables_a_unit_or_everything() {
 fn reset_takes_everything_back_even_of_broken_units() {
     let root = with_one_unit();
     let before = root.listing();
-    root.files("b", &[file("/opt/b/c", "b"), append("/etc/hostname", "b\n"), file("/run/b", "")]);
+    root.files(
+        "b",
+        &[
+            file("/opt/b/c", "b"),
+            append("/etc/hostname", "b\n"),
+            file("/run/b", ""),
+        ],
+    );
     root.apply();
     root.run(&["disable", "c"]).ok();
     root.write(&format!("{UNITS}/b.json"), "{");
@@ -123,11 +167,20 @@ fn the_state_is_private_whatever_the_umask() {
     let root = with_one_unit();
     root.files("b", &[file("/opt/b", "")]);
     let mut shell = std::process::Command::new("sh");
-    shell.args(["-c", "umask 0; exec \"$@\"", "sh"]).arg(lab::binary());
-    shell.args(["apply", "--deadline=2m", "--root"]).arg(root.dir()).run().ok();
+    shell
+        .args(["-c", "umask 0; exec \"$@\"", "sh"])
+        .arg(lab::binary());
+    shell
+        .args(["apply", "--deadline=2m", "--root"])
+        .arg(root.dir())
+        .run()
+        .ok();
     assert_eq!(root.item("/opt"), Some(Item::Directory(0o755)));
     for path in root.walk("/var/lib") {
-        let private = matches!(root.item(&path), Some(Item::Directory(0o700) | Item::File(_, 0o600)));
+        let private = matches!(
+            root.item(&path),
+            Some(Item::Directory(0o700) | Item::File(_, 0o600))
+        );
         assert!(private, "{path}");
     }
 }
@@ -148,7 +201,15 @@ fn node_env_follows_the_node() {
     root.write("/run/systemd/resolve/resolv.conf", "");
     root.write("/proc/net/ip_tables_names", "nat\n");
     root.apply();
-    assert_has(&env(), &["VERSION=2", "DRIVER=systemd", "=/run/systemd/resolve/resolv.conf", "MODE=legacy"]);
+    assert_has(
+        &env(),
+        &[
+            "VERSION=2",
+            "DRIVER=systemd",
+            "=/run/systemd/resolve/resolv.conf",
+            "MODE=legacy",
+        ],
+    );
     let options = json!({"exec-opts": ["native.cgroupdriver=cgroupfs"]});
     root.files("a", &[merge("/etc/docker/daemon.json", options)]);
     root.apply();

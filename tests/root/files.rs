@@ -7,27 +7,36 @@ use std::fs;
 #[test]
 fn every_source_lands_byte_for_byte() {
     let root = Root::new();
-    root.unit("all", json!({
-        "unit": {
-            "path": "/etc/systemd/system/a.service",
-            "definition": "[Service]\nExecStart=/bin/true",
-            "config": {"/etc/a.conf": "a\r\n\tb  "},
-        },
-        "files": [
-            {"path": "/opt/blob", "contentBase64": "AP8K\n/w==", "mode": "4750"},
-            {"path": "/opt/link", "symlink": "../nowhere"},
-            {"path": "/opt/private", "directory": true, "mode": "0700"},
-            {"path": "/opt/private/key", "content": "k", "mode": "0400"},
-            {"path": "/data/empty", "content": ""},
-        ],
-    }));
+    root.unit(
+        "all",
+        json!({
+            "unit": {
+                "path": "/etc/systemd/system/a.service",
+                "definition": "[Service]\nExecStart=/bin/true",
+                "config": {"/etc/a.conf": "a\r\n\tb  "},
+            },
+            "files": [
+                {"path": "/opt/blob", "contentBase64": "AP8K\n/w==", "mode": "4750"},
+                {"path": "/opt/link", "symlink": "../nowhere"},
+                {"path": "/opt/private", "directory": true, "mode": "0700"},
+                {"path": "/opt/private/key", "content": "k", "mode": "0400"},
+                {"path": "/data/empty", "content": ""},
+            ],
+        }),
+    );
     root.apply();
     let definition = plain("[Service]\nExecStart=/bin/true", 0o644);
     assert_eq!(root.item("/etc/systemd/system/a.service"), definition);
     assert_eq!(root.item("/etc/a.conf"), plain("a\r\n\tb  ", 0o644));
     assert_eq!(fs::read(root.path("/opt/blob")).unwrap(), [0, 255, 10, 255]);
-    assert!(matches!(root.item("/opt/blob"), Some(Item::File(_, 0o4750))));
-    assert_eq!(root.item("/opt/link"), Some(Item::Link("../nowhere".into())));
+    assert!(matches!(
+        root.item("/opt/blob"),
+        Some(Item::File(_, 0o4750))
+    ));
+    assert_eq!(
+        root.item("/opt/link"),
+        Some(Item::Link("../nowhere".into()))
+    );
     assert_eq!(root.item("/opt/private"), Some(Item::Directory(0o700)));
     assert_eq!(root.item("/opt/private/key"), plain("k", 0o400));
     assert_eq!(root.item("/data/empty"), plain("", 0o644));
@@ -48,13 +57,16 @@ fn originals_come_back_after_edits_and_reboots() {
             0 => json!({"path": "/etc/file", "symlink": text}),
             _ => file("/etc/file", &text),
         };
-        root.files("a", &[
-            changing,
-            file("/etc/empty", &text),
-            file("/etc/link", &text),
-            file(&format!("/opt/{edit}/deep/new"), &text),
-            json!({"path": "/srv", "directory": true, "mode": format!("077{edit}")}),
-        ]);
+        root.files(
+            "a",
+            &[
+                changing,
+                file("/etc/empty", &text),
+                file("/etc/link", &text),
+                file(&format!("/opt/{edit}/deep/new"), &text),
+                json!({"path": "/srv", "directory": true, "mode": format!("077{edit}")}),
+            ],
+        );
         root.apply();
         assert_eq!(root.item("/etc/link"), plain(&text, 0o644));
         assert_eq!(root.walk("/opt").len(), 3);
@@ -128,10 +140,19 @@ fn a_units_files_land_all_or_none() {
     for (bad, cause) in [
         (file("/etc/dir", "x"), "it is a directory"),
         (file("/etc/kept/x", "x"), "/etc/kept is not a directory"),
-        (json!({"path": "/etc/kept", "directory": true}), "not a directory"),
+        (
+            json!({"path": "/etc/kept", "directory": true}),
+            "not a directory",
+        ),
         (merge("/etc/kept", json!({"a": 1})), "no JSON object"),
-        (json!({"path": "/etc/y", "content": "", "owner": "nemo"}), "no such user"),
-        (json!({"path": "/etc/y", "content": "", "group": "nemo"}), "no such group"),
+        (
+            json!({"path": "/etc/y", "content": "", "owner": "nemo"}),
+            "no such user",
+        ),
+        (
+            json!({"path": "/etc/y", "content": "", "group": "nemo"}),
+            "no such group",
+        ),
         (file("/etc/pipe", "x"), "pipe"),
     ] {
         let root = Root::new();
@@ -142,7 +163,10 @@ fn a_units_files_land_all_or_none() {
         root.apply();
         let before = root.listing();
         root.files("a", &[file("/a/first", "2"), bad.clone(), file("/z", "2")]);
-        assert_has(&root.apply_failing("a"), &[bad["path"].as_str().unwrap(), cause]);
+        assert_has(
+            &root.apply_failing("a"),
+            &[bad["path"].as_str().unwrap(), cause],
+        );
         assert_eq!(root.listing(), before);
         root.assert_settled();
 
@@ -332,7 +356,14 @@ fn a_mask_is_a_link_that_gives_the_unit_file_back() {
 fn a_reboot_rewrites_no_file_and_no_state_on_the_disk() {
     let root = Root::new();
     root.write("/etc/hosts", "theirs\n");
-    root.files("a", &[file("/etc/x", "1"), append("/etc/hosts", "ours\n"), file("/run/v", "1")]);
+    root.files(
+        "a",
+        &[
+            file("/etc/x", "1"),
+            append("/etc/hosts", "ours\n"),
+            file("/run/v", "1"),
+        ],
+    );
     root.apply();
     let on_disk = || {
         let mut stamps = root.stamps();

@@ -27,15 +27,15 @@ fn replace_never_writes_through_a_link_and_append_does() {
 
 #[test]
 fn links_resolve_inside_the_root() {
-    let (root, outside) = (Root::new(), Root::new());
-    let target = outside.dir().to_str().unwrap();
+    let (root, outside) = (Root::new(), tempfile::tempdir().unwrap());
+    let target = outside.path().to_str().unwrap();
     root.link("/absolute", target);
     root.link("/relative", &format!("../../../../..{target}"));
     root.files("a", &[file("/absolute/a", "a"), file("/relative/b", "b")]);
     root.apply();
     assert_eq!(root.read(&format!("{target}/a")), "a");
     assert_eq!(root.read(&format!("{target}/b")), "b");
-    assert!(!outside.exists("/a") && !outside.exists("/b"));
+    assert_eq!(outside.path().read_dir().unwrap().count(), 0);
 }
 
 #[test]

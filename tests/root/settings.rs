@@ -9,14 +9,22 @@ const CONFIG: &str = "/etc/bootunit/config.yaml";
 #[test]
 fn each_source_of_settings_beats_the_one_before() {
     let root = Root::new();
-    let node = |flags: &[&str]| root.run(&[&["apply", "-o", "json"], flags].concat()).json()["node"].clone();
+    let node = |flags: &[&str]| {
+        root.run(&[&["apply", "-o", "json"], flags].concat()).json()["node"].clone()
+    };
     assert_eq!(node(&[]), "node-1");
-    root.write("/usr/lib/bootunit/config.d/10-image.yaml", "nodeName: image\n");
+    root.write(
+        "/usr/lib/bootunit/config.d/10-image.yaml",
+        "nodeName: image\n",
+    );
     assert_eq!(node(&[]), "image");
     root.write(CONFIG, "\u{feff}# saved on Windows\r\nnodeName: config\r\n");
     assert_eq!(node(&[]), "config");
     root.write("/other.json", r#"{"nodeName": "other"}"#);
-    assert_eq!(node(&["--config", root.path("/other.json").to_str().unwrap()]), "other");
+    assert_eq!(
+        node(&["--config", root.path("/other.json").to_str().unwrap()]),
+        "other"
+    );
     for word in ["bootunit.node-name=kernel", "bootunit.nodeName=\"kernel\""] {
         root.write("/proc/cmdline", format!("ro x=\"a bootunit.off\" {word}\n"));
         assert_eq!(node(&[]), "kernel");
@@ -33,7 +41,12 @@ fn a_configured_path_is_inside_the_root_and_a_flags_is_not() {
     assert_has(&root.apply_failing("b"), &["own files"]);
     assert!(root.exists("/data/state/ledger") && !root.exists(STATE));
     root.delete("b");
-    root.run(&["apply", "--state-dir", outside.path("/state").to_str().unwrap()]).ok();
+    root.run(&[
+        "apply",
+        "--state-dir",
+        outside.path("/state").to_str().unwrap(),
+    ])
+    .ok();
     assert!(outside.exists("/state/ledger"));
 }
 
@@ -59,7 +72,11 @@ fn a_wrong_config_exits_2_and_touches_nothing() {
     ] {
         root.write(CONFIG, config);
         let output = root.command(&["apply", "--offline"]).run();
-        assert_eq!((output.status, &*output.stdout), (2, ""), "{config}{output}");
+        assert_eq!(
+            (output.status, &*output.stdout),
+            (2, ""),
+            "{config}{output}"
+        );
         assert_has(&output.stderr, &[cause]);
         assert!(!output.stderr.contains("0123456789abcdef") && !root.exists("/etc/x"));
     }
@@ -93,14 +110,22 @@ fn a_wrong_call_exits_2() {
         assert_eq!((output.status, &*output.stdout), (2, ""), "{output}");
     }
     let mut command = std::process::Command::new(lab::binary());
-    assert_eq!(command.args(["apply", "--root", "/no/such"]).run().status, 2);
+    assert_eq!(
+        command.args(["apply", "--root", "/no/such"]).run().status,
+        2
+    );
 }
 
 #[test]
 fn a_mistake_on_the_kernel_command_line_costs_no_boot() {
     let root = Root::new();
     root.files("a", &[file("/etc/x", "")]);
-    for word in ["bootunit.deadline=soon", "bootunit.typo", "bootunit.stateDir=", "bootunit.token=abcdef.0123456789abcdef"] {
+    for word in [
+        "bootunit.deadline=soon",
+        "bootunit.typo",
+        "bootunit.stateDir=",
+        "bootunit.token=abcdef.0123456789abcdef",
+    ] {
         root.write("/proc/cmdline", word);
         let stderr = root.apply().stderr;
         assert_has(&stderr, &["ignoring", word.split('=').next().unwrap()]);
@@ -112,7 +137,10 @@ fn a_mistake_on_the_kernel_command_line_costs_no_boot() {
 fn a_unit_goes_when_the_configured_labels_deselect_it() {
     let root = Root::new();
     let labels = json!({"disk": "ssd", "kubernetes.io/hostname": "node-1"});
-    root.unit("a", json!({"files": [file("/etc/x", "")], "nodeLabelSelector": {"matchLabels": labels}}));
+    root.unit(
+        "a",
+        json!({"files": [file("/etc/x", "")], "nodeLabelSelector": {"matchLabels": labels}}),
+    );
     for (disk, laid) in [("ssd", true), ("hdd", false)] {
         root.write(CONFIG, format!("nodeLabels: {{disk: {disk}}}\n"));
         root.apply();

@@ -33,8 +33,20 @@ fn removal_takes_out_only_what_was_put_in() {
     let root = Root::new();
     root.write(JSON, r#"{"log":{"size":1},"debug":false}"#);
     root.write(HOSTS, "had\n");
-    root.files("a", &[merge(JSON, json!({"log": {"a": 1}, "debug": true})), append(HOSTS, "had\na\nboth\n")]);
-    root.files("b", &[merge(JSON, json!({"log": {"b": 1}})), append(HOSTS, "both\nb\n")]);
+    root.files(
+        "a",
+        &[
+            merge(JSON, json!({"log": {"a": 1}, "debug": true})),
+            append(HOSTS, "had\na\nboth\n"),
+        ],
+    );
+    root.files(
+        "b",
+        &[
+            merge(JSON, json!({"log": {"b": 1}})),
+            append(HOSTS, "both\nb\n"),
+        ],
+    );
     root.apply();
     assert_eq!(root.read(HOSTS), "had\na\nboth\nb\n");
 
@@ -48,11 +60,17 @@ fn removal_takes_out_only_what_was_put_in() {
 
     root.delete("a");
     root.apply();
-    assert_eq!(root.json(JSON), json!({"log": {"size": 1, "b": 1, "theirs": 1}, "debug": false}));
+    assert_eq!(
+        root.json(JSON),
+        json!({"log": {"size": 1, "b": 1, "theirs": 1}, "debug": false})
+    );
     assert_eq!(root.read(HOSTS), "had\ntheirs\nboth\nb\n");
     root.delete("b");
     root.apply();
-    assert_eq!(root.json(JSON), json!({"log": {"size": 1, "theirs": 1}, "debug": false}));
+    assert_eq!(
+        root.json(JSON),
+        json!({"log": {"size": 1, "theirs": 1}, "debug": false})
+    );
     assert_eq!(root.read(HOSTS), "had\ntheirs\n");
 }
 
@@ -97,12 +115,20 @@ fn json_that_another_writer_broke_is_left_as_it_is() {
 #[test]
 fn merging_changes_none_of_their_numbers() {
     let root = Root::new();
-    let numbers = ["18446744073709551615", "-9223372036854775808", "0.30000000000000004", "2.2250738585072011e-300", "1.0715660391465826e-75"];
+    let numbers = [
+        "18446744073709551615",
+        "-9223372036854775808",
+        "0.30000000000000004",
+        "2.2250738585072011e-300",
+        "1.0715660391465826e-75",
+    ];
     root.write(JSON, format!("{{\"n\":[{}]}}", numbers.join(",")));
     root.files("a", &[merge(JSON, json!({"a": 1}))]);
     root.apply();
     let text = root.read(JSON);
-    let written = text.lines().filter_map(|line| line.trim().trim_end_matches(',').parse().ok());
+    let written = text
+        .lines()
+        .filter_map(|line| line.trim().trim_end_matches(',').parse().ok());
     let want = numbers.map(|number| number.parse::<f64>().unwrap());
     assert_eq!(written.collect::<Vec<f64>>(), want);
     assert_has(&text, &numbers[..2]);

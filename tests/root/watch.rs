@@ -75,7 +75,9 @@ fn sighup_runs_a_pass_and_sigterm_leaves_the_files() {
     for _ in 0..3 {
         root.remove(env);
         watch.signal(Signal::SIGHUP);
-        lab::wait_within(std::time::Duration::from_secs(50), "a pass", || root.item(env));
+        lab::wait_within(std::time::Duration::from_secs(50), "a pass", || {
+            root.item(env)
+        });
     }
     watch.signal(Signal::SIGTERM);
     assert!(wait_for_some("the end", || watch.0.try_wait().unwrap()).success());

@@ -1,0 +1,140 @@
+//! The copies in `originals/`: what files replaced, and the traces of what was put into shared ones.
+
+use super::{
+    envelope::{self, Previous, Unreadable},
+    shelf::Shelf,
+};
+use crate::{
+    plan::ledger::Shape,
+    unit::{Bytes, digest},
+};
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+const ORIGINALS: &str = "originals";
+const NAME_LENGTH: usize = 32;
+const TRACE: &str = ".trace";
+
+/// The first line of a copy. With it an original comes back even if the ledger is lost.
+#[derive(Serialize, Deserialize)]
+pub struct Label {
+    pub path: PathBuf,
+    /// `None` for a trace.
+    pub original: Option<Shape>,
+}
+
+/// Returns the copy's name.
+pub fn keep(shelf: &Shelf, label: &Label, content: &[u8]) -> Result<String> {
+    let payload = [&serde_json::to_vec(label)?[..], b"\n", content].concat();
+    let suffix = if label.original.is_some() { "" } else { TRACE };
+    let name = format!("{:.NAME_LENGTH$}{suffix}", digest(&[&payload]));
+    put(shelf, &name, &payload)?;
+    Ok(name)
+}
+
+fn put<'a>(shelf: &'a Shelf, name: &str, payload: &[u8]) -> Result<&'a PathBuf> {
+    shelf.put(&Path::new(ORIGINALS).join(name), |path| {
+        envelope::verify(path).or_else(|_| envelope::write(path, payload, 0o600, Previous::None))
+    })
+}
+
+pub fn read<'a>(shelves: impl Iterator<Item = &'a Shelf>, name: &str) -> Result<Bytes> {
+    let mut problem = anyhow!("its copy {ORIGINALS}/{name} is missing");
+    for place in shelves.flat_map(Shelf::places) {
+        match open(&place.join(ORIGINALS).join(name)) {
+            Ok((_, content)) => return Ok(content),
+            Err(error) if matches!(error.downcast_ref(), Some(Unreadable::Missing)) => {}
+            Err(error) => problem = error,
+        }
+    }
+    Err(problem)
+}
+
+/// Whether an error of [`read`] leaves hope that the copy is intact.
+pub fn is_out_of_reach(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(Unreadable::Io(_) | Unreadable::Newer(_))
+    )
+}
+
+fn open(path: &Path) -> Result<(Label, Bytes)> {
+    let mut payload =
+        envelope::read(path).with_context(|| format!("its copy {}", path.display()))?;
+    let end = payload
+        .iter()
+        .position(|byte| *byte == b'\n')
+        .context("its copy has no label")?;
+    let content = payload.split_off(end + 1);
+    Ok((serde_json::from_slice(&payload)?, content.into()))
+}
+
+/// Each intact original's name, path and shape, the oldest first.
+pub fn originals(shelf: &Shelf) -> impl Iterator<Item = (String, PathBuf, Shape)> {
+    let mut copies: Vec<_> = shelf.places().flat_map(|place| list(place)).collect();
+    copies.retain(|(name, _)| name.len() == NAME_LENGTH);
+    copies.sort_by_cached_key(|(_, file)| file.metadata().and_then(|meta| meta.modified()).ok());
+    copies.into_iter().filter_map(|(name, file)| {
+        let (label, _) = open(&file).ok()?;
+        Some((name, label.path, label.original?))
+    })
+}
+
+/// Deletes the copies that aren't `needed`. Those that had to go to the spare move to the disk
+/// once that can be written again.
+pub fn tidy(shelf: &Shelf, needed: &BTreeSet<&str>) {
+    let places: Vec<_> = shelf.places().collect();
+    let Some((own, spares)) = places.split_last() else {
+        return;
+    };
+    // The ledger on a disk that can't be written still needs its copies.
+    let writable = !shelf.is_barred() && !shelf.has_spilled();
+    let usable = spares.iter().chain(writable.then_some(own));
+    for (name, path) in usable.flat_map(|place| list(place)) {
+        if !needed.contains(name.as_str()) {
+            discard(shelf, &name, &path);
+        } else if writable
+            && !path.starts_with(own)
+            && let Ok(payload) = envelope::read(&path)
+            && put(shelf, &name, &payload).is_ok_and(|place| place == *own)
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// An original that can't be read is never deleted: most of it may still be there, for a person to save.
+fn discard(shelf: &Shelf, name: &str, path: &Path) {
+    match envelope::verify(path) {
+        Err(Unreadable::Io(_) | Unreadable::Newer(_)) => {}
+        Err(Unreadable::Damaged(_)) if name.len() == NAME_LENGTH => {
+            let aside = envelope::with_suffix(path, ".damaged");
+            if fs::rename(path, &aside).is_ok() {
+                shelf.warn(format!(
+                    "what is left of a damaged original is kept as {}",
+                    aside.display()
+                ));
+            }
+        }
+        _ => drop(fs::remove_file(path)),
+    }
+}
+
+/// The copies in a place, whole or being written. Any other file there is not ours to touch.
+fn list(place: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
+    let entries = fs::read_dir(place.join(ORIGINALS))
+        .into_iter()
+        .flatten()
+        .flatten();
+    entries.filter_map(|entry| {
+        let name = entry.file_name().into_string().ok()?;
+        let hash = name.trim_end_matches(".new").trim_end_matches(TRACE);
+        let ours = hash.len() == NAME_LENGTH && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+        ours.then(|| (name, entry.path()))
+    })
+}
