@@ -16,5 +16,6 @@ pub mod required;
 mod start;
 mod survey;
 mod tune;
+mod verdict;
 mod wait;
 pub mod watch;

@@ -5,7 +5,8 @@ use crate::{
     plan::{
         Moment,
         boot::Boot,
-        service::{DEPENDENCY_FAILED, Queued, Seen, Service, State, Verb},
+        seen::Seen,
+        service::{DEPENDENCY_FAILED, Queued, Service, State, Verb},
     },
     unit::UnitName,
 };

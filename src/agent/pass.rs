@@ -1,14 +1,13 @@
 //! One pass: sources, desired set, plan, files, kernel, systemd, report. It never touches the network.
 
 use super::{
-    cluster::{Feedback, Identity, JobWish, LeaseNeed, Outcome},
+    cluster::{Feedback, Identity, Outcome},
     desired::{self, Desired, Sources},
     lay::Files,
     node::{Node, Shelves},
     observe::{self, Overdue},
-    required, start,
-    survey::Survey,
-    tune,
+    required, start, tune,
+    verdict::outcome,
 };
 use crate::{
     config::Settings,
@@ -18,18 +17,13 @@ use crate::{
         Moment,
         boot::{Boot, Summary},
         service::State,
-        status::{Health, Standing, timestamp},
+        status::timestamp,
     },
     store::{cache::DISABLED, envelope, local::Local},
-    unit::{JobState, Origin, Phase, Snapshot, UnitName},
+    unit::{Origin, Snapshot},
 };
 use anyhow::Result;
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs::File,
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, fs::File, path::PathBuf, sync::Arc};
 
 /// `syncedAt` is stored anew at these ages, in seconds, so that a pass with no change writes nothing.
 const SYNC_NOTED_IN_RUN: u64 = 600;
@@ -96,7 +90,7 @@ pub fn run(settings: &Settings, input: &Input, _lock: File) -> Result<Done> {
 pub struct Pass<'a> {
     pub node: Node<'a>,
     pub files: Files<'a>,
-    input: &'a Input<'a>,
+    pub input: &'a Input<'a>,
     identity: Identity,
     local: Local,
     disabled: BTreeSet<String>,
@@ -245,110 +239,6 @@ impl<'a> Pass<'a> {
         Ok(desired)
     }
 
-    /// Records, for each Unit, what is in effect now and what stands in its way. `former` has the
-    /// uids from before, for a Unit that is gone but isn't yet taken back.
-    pub fn take_stock(
-        &mut self,
-        desired: &mut Desired,
-        survey: &Survey,
-        former: &BTreeMap<String, String>,
-    ) {
-        let Node { boot, cache, .. } = &mut self.node;
-        boot.units
-            .retain(|name, _| desired.choices.contains_key(name) || desired.is_frozen(name));
-        cache
-            .units
-            .retain(|name, _| desired.choices.contains_key(name));
-        boot.summary.errors.extend(survey.losses.iter().cloned());
-        for (owners, trouble) in &survey.troubles {
-            for owner in owners {
-                if let Some(choice) = desired.choices.get_mut(owner) {
-                    choice.obstruct(Phase::Failed, trouble.clone());
-                } else {
-                    let (uid, obstacle) = (
-                        former.get(owner).cloned().unwrap_or_default(),
-                        Some((Phase::Failed, trouble.clone())),
-                    );
-                    boot.units.entry(owner.clone()).or_default().standing = Standing {
-                        uid,
-                        obstacle,
-                        ..Standing::default()
-                    };
-                }
-            }
-        }
-        for (name, choice) in &mut desired.choices {
-            let first = choice.candidates.first();
-            if let Some(error) = first.and_then(|first| first.error.clone().or(first.clash.clone()))
-            {
-                choice.obstruct(Phase::Failed, error);
-            }
-            let (run, history) = (
-                boot.units.entry(name.clone()).or_default(),
-                cache.units.entry(name.clone()).or_default(),
-            );
-            if let Some(taken) = choice.taken() {
-                history.set_current(&taken.revision);
-                let known = run.job.take().filter(|(job, _)| {
-                    Some(job) == taken.spec.job.as_ref() && run.standing.uid == choice.standing.uid
-                });
-                run.job = known.or(taken.spec.job.clone().map(|job| (job, None)));
-            } else if choice.withdrawn {
-                history.clear_current();
-            }
-            if let (Some((job, state)), Some((heard_of, heard))) =
-                (&mut run.job, self.input.feedback.jobs.get(name))
-                && job == heard_of
-                && run.standing.uid == choice.standing.uid
-            {
-                *state = Some(heard.clone());
-            }
-            run.standing = choice.standing.clone();
-        }
-    }
-
-    /// Approves the revisions that have proved good and rejects those that have failed. True if
-    /// one is to be rolled back.
-    pub fn judge(&mut self) -> bool {
-        let Node { boot, cache, .. } = &mut self.node;
-        let healths: Vec<_> = boot
-            .units
-            .values()
-            .map(|run| boot.health(run, |_| true))
-            .collect();
-        let mut rejected = false;
-        for ((name, run), health) in boot.units.iter_mut().zip(healths) {
-            let Some(history) = cache
-                .units
-                .get_mut(name)
-                .filter(|history| history.is_current(&run.revision))
-            else {
-                continue;
-            };
-            let troubled = run.standing.desired == run.revision && run.standing.obstacle.is_some();
-            let job_done = run
-                .job
-                .as_ref()
-                .is_none_or(|(_, state)| *state == Some(JobState::Complete));
-            match health {
-                Health::Failed(message) if history.reject(&message) => {
-                    log::warn!("Unit {name}: {message}; rolling back");
-                    (run.tried, run.on_trial, rejected) = (Some(run.revision.clone()), false, true);
-                }
-                Health::Sound { steady: true, .. } if job_done && !troubled => {
-                    history.approve();
-                    // What it only restarted has come through that, and is the host's affair again.
-                    let own = run.role.unit.as_ref().map(|unit| &unit.name);
-                    run.follows.retain(|name: &UnitName| Some(name) == own);
-                }
-                _ => {}
-            }
-            run.standing.good =
-                history.is_good(&run.standing.desired) && run.revision == run.standing.desired;
-        }
-        rejected
-    }
-
     fn finish(mut self, desired: Desired) -> Result<Done> {
         let synced = self.note_sync();
         let node = &mut self.node;
@@ -430,36 +320,4 @@ pub(super) fn read_local(settings: &Settings, extra: Option<&Local>) -> Local {
         local.broken.extend(extra.broken);
     }
     local
-}
-
-fn outcome(boot: &Boot, desired: Desired) -> Outcome {
-    let mut outcome = Outcome {
-        report: boot.report(),
-        ..Outcome::default()
-    };
-    for (name, choice) in desired.choices {
-        let Some(run) = boot.units.get(&name) else {
-            continue;
-        };
-        // Within a Unit, the Job comes last.
-        if let Some((job, known)) = run.job.clone()
-            && (known.is_some() || matches!(boot.health(run, |_| true), Health::Sound { .. }))
-        {
-            outcome.jobs.insert(
-                name.clone(),
-                JobWish {
-                    unit_uid: run.standing.uid.clone(),
-                    job,
-                    known,
-                },
-            );
-        }
-        if let Some(mut lease) = choice.lease {
-            if run.standing.good {
-                lease.need = LeaseNeed::Return;
-            }
-            outcome.leases.insert(name, lease);
-        }
-    }
-    outcome
 }

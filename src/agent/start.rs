@@ -12,7 +12,8 @@ use crate::{
     plan::{
         boot::{Boot, Role, Run},
         ledger::Body,
-        service::{Queued, Seen, Service, State, Verb, Wish},
+        seen::Seen,
+        service::{Service, State, Verb, Wish},
         wish::{self, Change, Context},
     },
     unit::{OnChange, Source, Spec, UnitName},
@@ -304,39 +305,24 @@ pub fn queue(boot: &mut Boot, systemd: Systemd) -> Result<()> {
         let (Some(service), seen) = (boot.services.get_mut(&name), seen_of(&name)) else {
             continue;
         };
-        service.wish = None;
         let Some(verb) = jobs.get(&name).copied() else {
-            if wish.start && matches!(service.state, State::Idle | State::Done(_)) {
-                service.come_up(name.as_str(), &seen, now);
-            } else if !matches!(service.state, State::Queued(_)) && service.state != State::Stopping
-            {
+            service.leave_alone(name.as_str(), &seen, now);
+            if !wish.retry && !matches!(service.state, State::Queued(_) | State::Stopping) {
                 unfollow_bystander(&mut boot.units, &name);
             }
             continue;
         };
-        if !wish.retry {
-            (service.failure, service.behind_kubelet) = (None, false);
-        }
-        let joins = verb == Verb::Start && seen.is_running();
-        service.started |= verb == Verb::Start && !joins && !seen.has_job;
-        service.interrupted |= verb != Verb::Start && seen.is_running();
-        // A start that is under way already counts, whenever it began.
-        let at = if joins { 1 } else { now };
-        service.state = State::Queued(Queued {
-            at,
-            batch: boot.last_batch,
-            verb,
-            plain: wish.plain,
-            replaces: seen.invocation.clone(),
-            running_since: None,
-            overdue: false,
-        });
+        service.queue(verb, boot.last_batch, &seen, now);
+        service.behind_kubelet |= systemd.is_gated(name.as_str());
         if let Some(refusal) = refusals.get(&name) {
-            let cause = seen.load_problem().map_or_else(
-                || format!("was refused by systemd: {refusal}"),
-                str::to_owned,
+            let refused = || format!("was refused by systemd: {refusal}");
+            service.fail(
+                format!(
+                    "{name} {}",
+                    seen.load_problem().map_or_else(refused, str::to_owned)
+                ),
+                now,
             );
-            service.fail(format!("{name} {cause}"), now);
         }
     }
     Ok(())
@@ -354,11 +340,11 @@ fn unfollow_bystander(units: &mut BTreeMap<String, Run>, name: &UnitName) {
 fn verb(wish: Wish, seen: &Seen, interrupted: bool, protected: bool) -> Option<Verb> {
     let enabled = seen.details.as_ref().is_some_and(|details| details.enabled);
     let revive = interrupted && (wish.resume || wish.refresh.is_some());
-    let start = wish.start || revive || (wish.resume && enabled && !protected);
+    let start = revive || (!protected && (wish.start || (wish.resume && enabled)));
     match wish.refresh {
         Some(OnChange::Reload) if seen.is_active() => Some(Verb::Reload),
         Some(_) if seen.is_running() => Some(Verb::Restart),
-        _ if seen.is_active() && !seen.has_job => None,
+        _ if seen.is_active() && (!seen.has_job || protected) => None,
         // A start would wait out `RestartSec=`.
         refresh if seen.awaits_restart() => {
             (start || (refresh.is_some() && !protected)).then_some(Verb::Restart)

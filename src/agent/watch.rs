@@ -236,6 +236,7 @@ impl Watcher {
                         .clamp(SECOND / 20, SECOND),
                 ),
                 State::Stopping => Some(SECOND / 2),
+                State::Expected => Some(2 * SECOND),
                 State::Up {
                     calm_at: Some(at), ..
                 } => Some(until(*at).max(SECOND / 4)),

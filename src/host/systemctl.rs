@@ -6,7 +6,7 @@ use crate::{
     deadline::Deadline,
     plan::{
         queue::Queue,
-        service::{Details, Seen},
+        seen::{Details, Seen},
     },
     unit::{GATE_DROP_IN, Scope, UnitName},
 };

@@ -141,9 +141,10 @@ impl Boot {
             .values_mut()
             .filter(|service| service.retry_at().is_some_and(|at| at < until))
         {
+            let undone = service.failure.as_ref().and_then(|failure| failure.undone);
             service.wish = Some(Wish {
                 start: true,
-                refresh: Some(OnChange::Restart),
+                refresh: undone.or(Some(OnChange::Restart)),
                 retry: true,
                 ..Wish::default()
             });

@@ -5,6 +5,7 @@ pub mod claims;
 pub mod history;
 pub mod ledger;
 pub mod queue;
+pub mod seen;
 pub mod service;
 mod share;
 pub mod status;

@@ -1,6 +1,9 @@
 //! One systemd unit in this boot: what is to be asked of it, and what was seen of it.
 
-use super::{Moment, SECOND};
+use super::{
+    Moment, SECOND,
+    seen::{Details, Seen},
+};
 use crate::{deadline::backoff, unit::OnChange};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -23,7 +26,7 @@ pub struct Service {
     pub started: bool,
     /// It ran until bootunit restarted or masked it, so it may be started whatever it is.
     pub interrupted: bool,
-    /// Its job was seen waiting for kubelet's.
+    /// It is kubelet, or its job was seen waiting for kubelet's.
     pub behind_kubelet: bool,
 }
 
@@ -48,6 +51,8 @@ pub enum State {
     /// Not running, and nothing is under way.
     #[default]
     Idle,
+    /// kubelet or the runtime, which someone else has queued, and which will read the new files.
+    Expected,
     Queued(Queued),
     Up {
         /// When it will have been up for long enough; `None` once it has.
@@ -86,80 +91,8 @@ pub struct Failure {
     pub message: String,
     pub count: u32,
     pub retry_at: Moment,
-}
-
-/// What systemd says of a unit.
-#[derive(Clone, Debug, Default)]
-pub struct Seen {
-    pub load: String,
-    pub active: String,
-    pub sub: String,
-    pub has_job: bool,
-    /// Names the current run of a unit that has processes.
-    pub invocation: Option<String>,
-    pub details: Option<Details>,
-}
-
-/// What only `systemctl show` tells, which costs far more than a listing.
-#[derive(Clone, Debug, Default)]
-pub struct Details {
-    pub result: String,
-    pub reload_result: String,
-    pub exit_status: String,
-    pub restarts: u32,
-    pub left_inactive_at: Moment,
-    pub became_active_at: Moment,
-    pub condition_failed_at: Moment,
-    pub assertion_failed_at: Moment,
-    pub enabled: bool,
-    pub needs: Vec<String>,
-}
-
-impl Seen {
-    /// A unit that is not in memory.
-    pub fn inactive() -> Self {
-        Self {
-            load: "loaded".to_owned(),
-            active: "inactive".to_owned(),
-            ..Self::default()
-        }
-    }
-
-    pub fn is_active(&self) -> bool {
-        matches!(self.active.as_str(), "active" | "reloading" | "refreshing")
-    }
-
-    pub fn is_down(&self) -> bool {
-        matches!(self.active.as_str(), "inactive" | "failed")
-    }
-
-    pub fn awaits_restart(&self) -> bool {
-        self.sub.contains("auto-restart")
-    }
-
-    /// Whether it has processes that have read their configuration already.
-    pub fn is_running(&self) -> bool {
-        self.is_active() || (self.active == "activating" && !self.awaits_restart())
-    }
-
-    /// Why it can't be started at all.
-    pub fn load_problem(&self) -> Option<&'static str> {
-        match self.load.as_str() {
-            "loaded" => None,
-            "not-found" => Some("does not exist on this node"),
-            "masked" => Some("is masked"),
-            _ => Some("has a bad setting in its unit file"),
-        }
-    }
-}
-
-impl Details {
-    fn cause(&self) -> String {
-        match (self.result.as_str(), self.exit_status.as_str()) {
-            ("exit-code", status) if !matches!(status, "" | "0") => format!("exit-code {status}"),
-            (result, _) => result.to_owned(),
-        }
-    }
+    /// The reload or restart that didn't happen, where the unit runs on with its old configuration.
+    pub undone: Option<OnChange>,
 }
 
 impl Wish {
@@ -182,11 +115,47 @@ impl Service {
             message,
             count,
             retry_at: now + pause.as_micros() as Moment,
+            undone: None,
         });
     }
 
     fn succeed(&mut self, state: State) {
         (self.state, self.failure, self.interrupted) = (state, None, false);
+    }
+
+    /// Its wish has become a job.
+    pub fn queue(&mut self, verb: Verb, batch: u64, seen: &Seen, now: Moment) {
+        let wish = self.wish.take().unwrap_or_default();
+        if !wish.retry {
+            (self.failure, self.behind_kubelet) = (None, false);
+        }
+        let joins = verb == Verb::Start && seen.is_running();
+        self.started |= verb == Verb::Start && !joins && !seen.has_job;
+        self.interrupted |= verb != Verb::Start && seen.is_running();
+        self.state = State::Queued(Queued {
+            // A start that is under way already counts, whenever it began.
+            at: if joins { 1 } else { now },
+            batch,
+            verb,
+            plain: wish.plain,
+            replaces: seen.invocation.clone(),
+            running_since: None,
+            overdue: false,
+        });
+    }
+
+    /// Its wish calls for no job: it runs already, or isn't ours to start.
+    pub fn leave_alone(&mut self, name: &str, seen: &Seen, now: Moment) {
+        let wish = self.wish.take().unwrap_or_default();
+        if let Some(failure) = self.failure.as_ref().filter(|_| wish.retry) {
+            self.fail(failure.message.clone(), now);
+        } else if wish.start && matches!(self.state, State::Idle | State::Done(_)) {
+            if seen.is_active() && !self.failed_while_running() {
+                self.come_up(name, seen, now);
+            } else if seen.has_job && !seen.is_active() {
+                (self.state, self.failure) = (State::Expected, None);
+            }
+        }
     }
 
     /// When to start it again, if it has failed and nothing else is about to.
@@ -249,6 +218,7 @@ impl Service {
             }
             State::Queued(queued) => !seen.is_active() || queued.verb == Verb::Reload,
             State::Up { invocation, .. } => !seen.is_active() || *invocation != seen.invocation,
+            State::Expected => seen.active != "inactive",
             _ => false,
         }
     }
@@ -264,6 +234,16 @@ impl Service {
             State::Up { calm_at, since, .. } => {
                 self.see_change(name, calm_at.is_none(), since, seen, &details, now)
             }
+            State::Expected
+                if seen.is_active()
+                    || seen.awaits_restart()
+                    || (seen.active == "failed" && !seen.has_job) =>
+            {
+                // It was meant to run, so a rollback may start it.
+                self.interrupted = true;
+                self.see_change(name, false, now, seen, &details, now);
+            }
+            State::Expected if seen.is_down() && !seen.has_job => self.state = State::Idle,
             State::Stopping if seen.is_down() && !seen.has_job => {
                 self.state = State::Done(String::new())
             }
@@ -280,11 +260,17 @@ impl Service {
         }
     }
 
-    /// A reload or restart that failed leaves the unit running, with its old configuration.
     fn failed_while_running(&self) -> bool {
         self.failure
             .as_ref()
-            .is_some_and(|failure| failure.message.ends_with(STILL_RUNS))
+            .is_some_and(|failure| failure.undone.is_some())
+    }
+
+    fn fail_while_running(&mut self, message: &str, undone: OnChange, now: Moment) {
+        self.fail(format!("{message}, and runs as it did before"), now);
+        self.failure
+            .iter_mut()
+            .for_each(|failure| failure.undone = Some(undone));
     }
 
     fn see_job(
@@ -310,12 +296,14 @@ impl Service {
         } else if seen.is_active() {
             match queued.verb {
                 Verb::Reload if !matches!(details.reload_result.as_str(), "" | "success") => {
-                    format!("failed to reload ({}){STILL_RUNS}", details.reload_result)
+                    let message = format!("{name} failed to reload ({})", details.reload_result);
+                    return self.fail_while_running(&message, OnChange::Reload, now);
                 }
                 Verb::Restart
                     if queued.replaces.is_some() && queued.replaces == seen.invocation =>
                 {
-                    format!("had its restart cancelled{STILL_RUNS}")
+                    let message = format!("{name} had its restart cancelled");
+                    return self.fail_while_running(&message, OnChange::Restart, now);
                 }
                 _ => return self.come_up(name, seen, now),
             }
@@ -366,6 +354,7 @@ impl Service {
         } else if seen.is_active() {
             self.come_up(name, seen, now);
         } else if seen.is_down() && !seen.has_job {
+            self.interrupted &= self.failure.is_some();
             self.state = match self.failure {
                 Some(_) => State::Idle,
                 None => State::Done(format!("{name} has stopped")),
@@ -378,5 +367,3 @@ impl Service {
         self.succeed(State::Done(String::new()));
     }
 }
-
-const STILL_RUNS: &str = ", and runs as it did before";

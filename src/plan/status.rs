@@ -78,7 +78,11 @@ impl Boot {
         for (name, service) in &services {
             let unfinished = match &service.state {
                 _ if service.wish.is_some() => "is yet to be handed to systemd",
-                State::Queued(_) if service.behind_kubelet => "starts after kubelet",
+                State::Queued(_)
+                    if service.behind_kubelet && name.as_str() != "kubelet.service" =>
+                {
+                    "starts after kubelet"
+                }
                 State::Queued(_) => "is starting",
                 State::Stopping => "is stopping",
                 State::Done(note) if !note.is_empty() => {

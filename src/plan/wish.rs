@@ -47,8 +47,7 @@ pub fn record(boot: &mut Boot, changes: Vec<Change>, context: &Context) {
         if let Some(unit) = &role.unit {
             let wish = wish_for(boot, &unit.name);
             wish.stop = unit.mask && (fresh || wish.stop);
-            wish.start |=
-                fresh && !unit.mask && !unit.name.is_template() && !(context.protected)(&unit.name);
+            wish.start |= fresh && !unit.mask && !unit.name.is_template();
             wish.plain = unit.defined && change.unconditional;
             if change.files_changed && !unit.mask {
                 wish.refresh(unit.on_change);

@@ -124,6 +124,23 @@ fn kubelet_and_the_runtime_are_never_started(systemd: Systemd) {
     );
     node.apply();
     assert_eq!(node.log(), ["1", "2"]);
+
+    wait_for("the edit to be good", || {
+        node.apply().unit("runtime")["good"] == true
+    });
+    node.sh("systemctl kill --signal=KILL containerd");
+    let watch = node.spawn("bootunit watch");
+    wait_for("the failure", || {
+        watch.stderr().contains("containerd.service failed")
+    });
+    watch.signal(lab::Signal::SIGHUP);
+    node.put("marker", &defines("marker.service", &oneshot("marker", "")));
+    node.wait_for_phase("marker", "Applied");
+    assert_eq!(
+        node.state("containerd.service"),
+        "failed",
+        "a retry starts no runtime"
+    );
 }
 
 fn a_failed_reload_is_a_failure(systemd: Systemd) {

@@ -221,7 +221,7 @@ fn an_edit_may_restart_kubelet_and_the_runtime_that_it_requires(systemd: Systemd
         (2, json!(["kubelet.service"])),
         (3, json!(["containerd.service", "kubelet.service"])),
     ] {
-        node.put("flags", &json!({"files": [{"path": "/etc/flags", "content": starts.to_string()}], "restart": restart}));
+        node.put("flags", &json!({"files": [{"path": "/etc/flags", "content": starts.to_string()}], "restart": restart, "required": true}));
         wait_for("kubelet's restart", || node.log().len() >= starts);
         node.wait_for_phase("flags", "Applied");
     }

@@ -1,6 +1,6 @@
 //! A bad edit gives way to the last good revision.
 
-use crate::node::{DAEMON, Image, defines};
+use crate::node::{DAEMON, Image, configures, defines};
 use lab::{Shell, Systemd, wait_for};
 use serde_json::{Value, json};
 
@@ -8,6 +8,7 @@ on_each_systemd![
     a_bad_edit_is_rolled_back_across_a_reboot_and_tried_once_a_boot,
     an_edit_that_breaks_a_restarted_unit_is_rolled_back,
     with_no_good_revision_a_failure_stays_a_failure,
+    an_edit_that_breaks_kubelet_at_boot_is_rolled_back,
 ];
 
 /// Notes its config, and fails on one that says "bad".
@@ -76,4 +77,17 @@ fn with_no_good_revision_a_failure_stays_a_failure(systemd: Systemd) {
         false,
         "it has not been up for long enough"
     );
+}
+
+fn an_edit_that_breaks_kubelet_at_boot_is_rolled_back(systemd: Systemd) {
+    let picky = format!("{DAEMON}ExecStartPre=/bin/grep -q good /etc/kubelet.conf\n");
+    let edit = |content| configures("kubelet.service", "/etc/kubelet.conf", content);
+    let image = Image::watched(systemd).enabled("kubelet.service", &picky);
+    let mut node = image.unit("flags", &edit("good")).boot();
+    node.wait_until_good("flags");
+    node.sh("systemctl stop bootunit-watch");
+    node.put("flags", &edit("bad"));
+    node.0.reboot();
+    node.wait_for_phase("flags", "RolledBack");
+    wait_for("kubelet", || node.state("kubelet.service") == "active");
 }
