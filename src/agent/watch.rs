@@ -11,7 +11,7 @@ use super::{
 use crate::{
     config::Settings,
     deadline::{Deadline, backoff},
-    host::{facts, systemctl::Systemd, tree::Tree},
+    host::{facts, stamp::Stamp, systemctl::Systemd, tree::Tree},
     plan::{Moment, service::State},
     store::local::unit_files,
     unit::{Phase, Report},
@@ -23,8 +23,6 @@ use signal_hook::{
 };
 use std::{
     collections::BTreeMap,
-    hash::{DefaultHasher, Hash, Hasher},
-    os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::{Arc, mpsc},
     time::Duration,
@@ -43,39 +41,6 @@ enum Event {
     Changed,
     Hangup,
     Terminate,
-}
-
-/// Files whose state is remembered, to tell when it changes.
-#[derive(Default)]
-struct Stamp {
-    paths: Vec<PathBuf>,
-    hash: u64,
-}
-
-impl Stamp {
-    fn of(paths: Vec<PathBuf>) -> Self {
-        let mut stamp = Self { paths, hash: 0 };
-        stamp.changed();
-        stamp
-    }
-
-    fn changed(&mut self) -> bool {
-        let mut hasher = DefaultHasher::new();
-        for path in &self.paths {
-            let meta = path.symlink_metadata().ok();
-            meta.map(|meta| {
-                (
-                    meta.dev(),
-                    meta.ino(),
-                    meta.size(),
-                    meta.ctime(),
-                    meta.ctime_nsec(),
-                )
-            })
-            .hash(&mut hasher);
-        }
-        std::mem::replace(&mut self.hash, hasher.finish()) != self.hash
-    }
 }
 
 struct Watcher {
@@ -136,7 +101,7 @@ pub fn watch(settings: Settings) -> Result<()> {
 impl Watcher {
     /// Runs a pass, and returns how long the next may wait if nothing changes.
     fn pass(&mut self, hangup: bool) -> Result<Duration> {
-        if hangup || self.inputs.changed() || self.inputs.paths.is_empty() {
+        if hangup || self.inputs.paths.is_empty() || self.inputs.changed_and_settled() {
             self.read_inputs();
         }
         self.hostname = facts::hostname(&self.settings.layout);
@@ -279,13 +244,7 @@ impl Watcher {
             {
                 return self.events.1.try_iter().fold(first, Event::max);
             }
-            if self.inputs.changed() {
-                // An editor empties a file before it fills it, and an empty file has no Units.
-                let patience = Deadline::after(SECOND);
-                while {
-                    patience.sleep(SECOND / 10);
-                    self.inputs.changed() && !patience.expired()
-                } {}
+            if self.inputs.changed_and_settled() {
                 self.read_inputs();
                 return Event::Changed;
             }

@@ -7,6 +7,7 @@ pub mod facts;
 pub mod kernel;
 pub mod lock;
 pub mod overlay;
+pub mod stamp;
 pub mod systemctl;
 pub mod tree;
 pub mod write;

@@ -129,7 +129,7 @@ fn kubelet_and_the_runtime_are_never_started(systemd: Systemd) {
         node.apply().unit("runtime")["good"] == true
     });
     node.sh("systemctl kill --signal=KILL containerd");
-    let watch = node.spawn("bootunit watch");
+    let mut watch = node.spawn("bootunit watch");
     wait_for("the failure", || {
         watch.stderr().contains("containerd.service failed")
     });
