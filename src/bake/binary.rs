@@ -77,8 +77,10 @@ fn inspect(bytes: &[u8]) -> Result<Arch, &'static str> {
 fn how_to_get(arch: &str) -> String {
     let version = env!("CARGO_PKG_VERSION");
     format!(
-        "Pass a static Linux bootunit with --binary FILE. The release archive \
-         bootunit-{version}-linux-{arch}.tar.gz has one; to build one, run this in bootunit's \
-         source on Linux:\n  packaging/release {arch}"
+        "Pass a static Linux bootunit with --binary FILE. To get one:\n  \
+         - unpack the release archive bootunit-{version}-linux-{arch}.tar.gz; or\n  \
+         - on Linux, run `packaging/build {arch}` in bootunit's source; or\n  \
+         - on Linux, run `cargo install` again with `--target {arch}-unknown-linux-gnu` \
+         and RUSTFLAGS='-C target-feature=+crt-static'"
     )
 }
