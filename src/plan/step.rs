@@ -130,6 +130,10 @@ pub fn lay(
 /// The version to leave at a path that no Unit wants any more. Fails if its copy is damaged.
 pub fn release(entry: &Entry, found: &Version, kept: Kept) -> Result<Version> {
     if let Some(theirs) = adopt(Some(entry), found, kept) {
+        // Without these, our part of a shared file would pass for theirs.
+        for trace in entry.laid.iter().filter_map(|laid| laid.trace.as_ref()) {
+            kept(trace).and_then(|_| original_content(Some(entry), kept))?;
+        }
         return Ok(theirs);
     }
     match (&entry.original.body, &found.shape.body) {

@@ -1,0 +1,45 @@
+//! The state that version 0.1.0 wrote, which every later version has to open.
+
+use crate::root::*;
+
+/// The node in `tests/fixtures/state-1`. Its state is never written again.
+fn node() -> Root {
+    let root = Root::new();
+    root.fill_from(&fixtures().join("state-1"));
+    // Git keeps no modes.
+    for path in [
+        "/etc/file",
+        "/etc/hosts",
+        "/etc/daemon.json",
+        "/opt/new/file",
+    ] {
+        root.chmod(path, 0o644);
+    }
+    root
+}
+
+#[test]
+fn format_1_replays_its_cache_and_keeps_its_disabled_unit() {
+    let root = node();
+    root.remove("/opt");
+    let output = root.run(&["apply", "--offline", "-o", "json"]);
+    assert!(
+        output.success() && !output.stderr.contains(STATE),
+        "{output}"
+    );
+    assert_eq!(output.json()["source"], "cache");
+    assert_eq!(unit_in(&output, "off")["phase"], "Disabled");
+    assert_eq!(root.read("/opt/new/file"), "from a Secret\n");
+}
+
+#[test]
+fn format_1_gives_its_originals_back() {
+    let root = node();
+    root.write("/etc/hosts", root.read("/etc/hosts") + "added since\n");
+    root.run(&["reset"]).ok();
+    assert_eq!(root.item("/etc/file"), plain("their file\n", 0o640));
+    assert_eq!(root.item("/etc/link"), Some(Item::Link("file".into())));
+    assert_eq!(root.read("/etc/hosts"), "their line\nadded since\n");
+    assert_eq!(root.read("/etc/daemon.json"), "{ \"theirs\": 1 }");
+    assert!(!root.exists("/opt"));
+}

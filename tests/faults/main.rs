@@ -1,0 +1,11 @@
+//! Nothing is lost under faults: kills, damaged state, and passes and writers that race.
+
+mod damage;
+mod fixture;
+mod kills;
+mod model;
+mod races;
+#[path = "../root/root.rs"]
+mod root;
+mod scene;
+mod strace;
