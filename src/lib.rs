@@ -12,6 +12,8 @@ mod bake;
 mod cli;
 mod config;
 mod deadline;
+#[cfg(test)]
+mod fuzz;
 #[cfg(target_os = "linux")]
 mod host;
 mod kube;

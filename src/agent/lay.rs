@@ -154,7 +154,10 @@ impl<'a> Files<'a> {
                         node.settings.state_dir.display()
                     ))
                 }
-                _ => writer.stage(&action.path, action.target()),
+                // Half a file that filled the disk would fail the other Units too.
+                _ => writer
+                    .stage(&action.path, action.target())
+                    .inspect_err(|_| writer.discard(&action.path)),
             });
         }
         let ready = if failures.is_empty() {

@@ -96,7 +96,7 @@ impl Layer {
     }
 
     /// A mistake here is only logged: it can't be mended without a reboot, and must not cost this boot.
-    pub(super) fn from_kernel(line: &str, layout: &Layout) -> Self {
+    pub fn from_kernel(line: &str, layout: &Layout) -> Self {
         let mut merged = Self::default();
         let mut quoted = false;
         let words = line.split(|c: char| {

@@ -150,7 +150,7 @@ impl Settings {
 
 impl Layer {
     /// Checks each value by itself.
-    fn check_values(&self) -> Result<()> {
+    pub fn check_values(&self) -> Result<()> {
         self.server.as_deref().map(parse_server).transpose()?;
         self.deadline
             .as_deref()

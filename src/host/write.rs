@@ -12,7 +12,7 @@ use crate::{
     },
     unit::digest,
 };
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use nix::{
     errno::Errno,
     fcntl::{AtFlags, OFlag, openat, renameat},
@@ -179,7 +179,7 @@ impl<'a> Writer<'a> {
     /// Waits until the disk has the contents that are `staged` for `paths`, or else their renames.
     pub fn sync(&self, paths: &[&Path], staged: bool) -> Result<()> {
         let (mut devices, mut dirs) = (BTreeSet::new(), BTreeSet::new());
-        for (dir, name) in paths.iter().map(|path| split(path)) {
+        let mut sync = |(dir, name)| -> Result<()> {
             let (fd, _) = self.tree.open_nearest(dir)?;
             if paths.len() >= SYNC_ALL_FROM {
                 if dirs.insert(dir) && devices.insert(os(fstat(&*fd))?.st_dev) {
@@ -192,8 +192,11 @@ impl<'a> Writer<'a> {
             } else if dirs.insert(dir) {
                 open_for_sync(&fd, ".".as_ref())?.sync_all()?;
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        paths.iter().try_for_each(|path| {
+            sync(split(path)).with_context(|| format!("cannot sync {} to its disk", path.display()))
+        })
     }
 
     /// The owner comes first, since a change of owner clears the set-id bits.

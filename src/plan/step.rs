@@ -44,8 +44,13 @@ pub fn lay(
     };
     // What is wanted already is ours, even if the ledger could not be told of it.
     let unrecorded = entry.is_some()
-        && first.strategy == Strategy::Replace
-        && matches!(&first.wanted, Wanted::Content(content) if found.content.as_ref() == Some(content));
+        && match (&first.wanted, &found.shape.body) {
+            (Wanted::Content(ours), _) => {
+                first.strategy == Strategy::Replace && found.content.as_ref() == Some(ours)
+            }
+            (Wanted::Symlink(ours), Body::Symlink(target)) => ours == target,
+            _ => false,
+        };
     let adopted = if unrecorded {
         None
     } else {

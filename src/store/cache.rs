@@ -1,16 +1,33 @@
 //! The cache: the cluster's last known Units, and each Unit's history on this node.
 
+use super::shelf::Shelf;
 use crate::{
     plan::history::History,
     unit::{Labels, Snapshot},
 };
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 pub const CACHE: &str = "cache";
 
 /// The file of the names that `bootunit disable` has taken off this node.
 pub const DISABLED: &str = "disabled";
+
+/// The names in [`DISABLED`]. With `mend`, they are saved again if the file is damaged or in the spare.
+pub fn disabled(shelf: &Shelf, mend: bool) -> BTreeSet<String> {
+    let loaded = shelf.load(DISABLED);
+    let names = loaded.value.unwrap_or_default();
+    if mend
+        && loaded.stale
+        && let Err(error) = shelf.save(DISABLED, &names, 0o600, true)
+    {
+        shelf.warn(format!("{error:#}"));
+    }
+    names
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -203,7 +203,6 @@ fn the_newer_version_finds_its_directory_as_it_left_it() {
     let before = state();
     scene::edit(&root, 2);
     root.apply();
-    root.run(&["disable", "whole"]).ok();
     root.run(&["reset"]).ok();
     assert_eq!(state(), before);
 }

@@ -4,7 +4,7 @@ use crate::root::*;
 use lab::{Container, Shell, Systemd};
 use serde_json::json;
 
-const KUBELET: &str = "[Service]\nExecStart=/bin/sleep infinity\n";
+const KUBELET: &str = "[Unit]\nStartLimitIntervalSec=0\n[Service]\nExecStart=/bin/sleep infinity\n";
 
 /// Each fault, what the journal says of it, and whether the edit lands all the same.
 const FAULTS: [(&str, &str, bool); 7] = [
