@@ -7,7 +7,7 @@ pub mod ledger;
 pub mod queue;
 pub mod seen;
 pub mod service;
-mod share;
+pub mod share;
 pub mod status;
 pub mod step;
 pub mod wish;
