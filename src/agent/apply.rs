@@ -11,7 +11,6 @@ use crate::{
     config::Settings,
     deadline::Deadline,
     host::{facts, systemctl::Systemd},
-    plan::service::State,
     store::{envelope, local::Local},
     unit::{API_VERSION, Report, digest},
 };
@@ -140,32 +139,27 @@ pub fn settle(
     budget: Budget,
     replay: bool,
 ) -> Result<Done> {
-    let mut awaited = 0;
+    let run = |input: &Input| pass::run(settings, input, node::lock(settings, input.deadline)?);
+    let (mut done, mut awaited) = (run(input)?, 0);
+    let Some(systemd) = Systemd::of(&settings.layout, budget.wait) else {
+        return Ok(done);
+    };
     loop {
-        let done = pass::run(settings, input, node::lock(settings, input.deadline)?)?;
-        let queued = done.boot.services.iter().filter(|(_, service)| {
-            matches!(&service.state, State::Queued(queued) if queued.batch > awaited && !queued.overdue)
-        });
-        let units: std::collections::BTreeSet<_> =
-            queued.map(|(name, _)| name.to_string()).collect();
-        let systemd = Systemd::of(&settings.layout, budget.wait);
-        let Some(systemd) =
-            systemd.filter(|_| !units.is_empty() && input.overdue == Overdue::ByAge)
-        else {
+        let units = done.boot.queued_after(awaited);
+        if units.is_empty() || input.overdue != Overdue::ByAge {
             return Ok(done);
-        };
+        }
         awaited = done.boot.last_batch;
-        drop(done);
         match wait::for_jobs(systemd, units, replay) {
             Ok(true) => {}
-            Ok(false) => {
-                input.overdue = if replay {
-                    Overdue::Running
-                } else {
-                    Overdue::All
-                }
-            }
+            Ok(false) if replay => input.overdue = Overdue::Running,
+            Ok(false) => input.overdue = Overdue::All,
             Err(error) => log::warn!("{error:#}"),
+        }
+        done = run(input)?;
+        // The gate follows the replay, and looks again.
+        if !replay && !wait::for_newcomers(systemd, &done.boot) {
+            done = run(input)?;
         }
     }
 }

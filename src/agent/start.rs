@@ -307,7 +307,12 @@ pub fn queue(boot: &mut Boot, systemd: Systemd) -> Result<()> {
         };
         let Some(verb) = jobs.get(&name).copied() else {
             service.leave_alone(name.as_str(), &seen, now);
-            if !wish.retry && !matches!(service.state, State::Queued(_) | State::Stopping) {
+            if !wish.retry
+                && !matches!(
+                    service.state,
+                    State::Queued(_) | State::Stopping | State::Expected
+                )
+            {
                 unfollow_bystander(&mut boot.units, &name);
             }
             continue;

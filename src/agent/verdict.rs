@@ -10,11 +10,12 @@ use super::{
 use crate::{
     plan::{
         boot::Boot,
+        service::{Service, State},
         status::{Health, Standing},
     },
-    unit::{JobState, Phase, UnitName},
+    unit::{JobState, Phase, Spec},
 };
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 impl Pass<'_> {
     /// Records, for each Unit, what is in effect now and what stands in its way. `former` has the
@@ -25,7 +26,13 @@ impl Pass<'_> {
         survey: &Survey,
         former: &BTreeMap<String, String>,
     ) {
-        let Node { boot, cache, .. } = &mut self.node;
+        let Node {
+            boot,
+            cache,
+            settings,
+            ..
+        } = &mut self.node;
+        let unit_dirs = settings.layout.systemd_dirs();
         boot.units
             .retain(|name, _| desired.choices.contains_key(name) || desired.is_frozen(name));
         cache
@@ -53,6 +60,10 @@ impl Pass<'_> {
             let first = choice.candidates.first();
             if let Some(error) = first.and_then(|first| first.error.clone().or(first.clash.clone()))
             {
+                choice.obstruct(Phase::Failed, error);
+            }
+            let defining = choice.taken().filter(|_| settings.layout.root.is_none());
+            if let Some(error) = defining.and_then(|taken| overridden(&taken.spec, &unit_dirs)) {
                 choice.obstruct(Phase::Failed, error);
             }
             let (run, history) = (
@@ -109,17 +120,46 @@ impl Pass<'_> {
                 }
                 Health::Sound { steady: true, .. } if job_done && !troubled => {
                     history.approve();
-                    // What it only restarted has come through that, and is the host's affair again.
-                    let own = run.role.unit.as_ref().map(|unit| &unit.name);
-                    run.follows.retain(|name: &UnitName| Some(name) == own);
                 }
                 _ => {}
+            }
+            if history.is_good(&run.revision) {
+                // What it only restarts is the host's affair again, once it has come through that.
+                let own = run.role.unit.as_ref().map(|unit| &unit.name);
+                let open =
+                    |service: &Service| !service.is_steady() && service.state != State::Expected;
+                run.follows
+                    .retain(|name| Some(name) == own || boot.services.get(name).is_some_and(open));
             }
             run.standing.good =
                 history.is_good(&run.standing.desired) && run.revision == run.standing.desired;
         }
         rejected
     }
+}
+
+/// Says so if systemd takes another file in place of the Unit's definition. `dirs` is its search path.
+fn overridden(spec: &Spec, dirs: &[PathBuf]) -> Option<String> {
+    let name = spec
+        .unit
+        .as_ref()
+        .filter(|unit| unit.defined)?
+        .name
+        .as_str();
+    let is_ours = |path: &PathBuf| spec.files.iter().any(|file| *file.path == **path);
+    let paths = || dirs.iter().map(|dir| dir.join(name));
+    let ours = paths().find(is_ours)?;
+    let mut earlier = paths().take_while(|path| *path != ours);
+    // `/lib` is mostly a link to `/usr/lib`, which comes before it.
+    let other = earlier.find(|path| {
+        path.canonicalize()
+            .is_ok_and(|path| ours.canonicalize().is_ok_and(|ours| ours != path))
+    })?;
+    Some(format!(
+        "{} is not in effect: {} overrides it",
+        ours.display(),
+        other.display()
+    ))
 }
 
 pub fn outcome(boot: &Boot, desired: Desired) -> Outcome {

@@ -1,6 +1,9 @@
 //! Waits, without the lock, for the jobs that a pass has queued.
 
-use crate::host::{facts, systemctl::Systemd};
+use crate::{
+    host::{facts, systemctl::Systemd},
+    plan::{Moment, SECOND, boot::Boot, service::State},
+};
 use anyhow::Result;
 use std::{
     collections::BTreeSet,
@@ -9,6 +12,30 @@ use std::{
 
 /// How long the replay waits while none of its jobs can run, as when they need the network.
 const REPLAY_STALL: Duration = Duration::from_secs(1);
+
+/// A simple service's job ends at its fork, before its program is even found. This is long
+/// enough for a wrong path or a wrong flag to show.
+const GRACE: Moment = SECOND / 10;
+
+/// Gives the services that have just come up a moment, and says whether they all still run.
+pub fn for_newcomers(systemd: Systemd, boot: &Boot) -> bool {
+    let now = facts::now();
+    boot.services
+        .iter()
+        .all(|(name, service)| match &service.state {
+            State::Up {
+                calm_at: Some(_),
+                since,
+                invocation,
+            } if now < since + GRACE => {
+                systemd.deadline.sleep(Duration::from_micros(
+                    (since + GRACE).saturating_sub(facts::now()),
+                ));
+                systemd.invocation(name.as_str()) == *invocation
+            }
+            _ => true,
+        })
+}
 
 /// Returns true once the jobs of `units` have ended, or can't before this process has, and false
 /// at the deadline.

@@ -2,7 +2,7 @@
 
 use super::{
     Moment, SECOND,
-    service::{Service, Wish},
+    service::{Service, State, Wish},
     status::Standing,
 };
 use crate::unit::{JobRef, JobState, OnChange, Origin, Spec, SystemdUnit, UnitName};
@@ -149,6 +149,14 @@ impl Boot {
                 ..Wish::default()
             });
         }
+    }
+
+    /// The units that are worth waiting for, of the batches after `batch`.
+    pub fn queued_after(&self, batch: u64) -> BTreeSet<String> {
+        let queued = self.services.iter().filter(|(_, service)| {
+            matches!(&service.state, State::Queued(queued) if queued.batch > batch && !queued.overdue)
+        });
+        queued.map(|(name, _)| name.to_string()).collect()
     }
 
     /// Whether the last pass left work that only another one can do.

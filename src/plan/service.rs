@@ -51,7 +51,7 @@ pub enum State {
     /// Not running, and nothing is under way.
     #[default]
     Idle,
-    /// kubelet or the runtime, which someone else has queued, and which will read the new files.
+    /// Someone else has queued its start, at which it will read the new files.
     Expected,
     Queued(Queued),
     Up {
@@ -149,10 +149,10 @@ impl Service {
         let wish = self.wish.take().unwrap_or_default();
         if let Some(failure) = self.failure.as_ref().filter(|_| wish.retry) {
             self.fail(failure.message.clone(), now);
-        } else if wish.start && matches!(self.state, State::Idle | State::Done(_)) {
-            if seen.is_active() && !self.failed_while_running() {
+        } else if matches!(self.state, State::Idle | State::Done(_)) {
+            if wish.start && seen.is_active() && !self.failed_while_running() {
                 self.come_up(name, seen, now);
-            } else if seen.has_job && !seen.is_active() {
+            } else if (wish.start || wish.refresh.is_some()) && seen.has_job && seen.is_down() {
                 (self.state, self.failure) = (State::Expected, None);
             }
         }

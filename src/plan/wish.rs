@@ -42,7 +42,8 @@ pub fn record(boot: &mut Boot, changes: Vec<Change>, context: &Context) {
         let (revision, role) = change.next.clone().unwrap_or_default();
         let fresh = run.revision != revision;
         if fresh {
-            run.follows.clear();
+            // What the revision before restarted has yet to come through that.
+            run.follows.retain(|name| role.restart.contains(name));
         }
         if let Some(unit) = &role.unit {
             let wish = wish_for(boot, &unit.name);

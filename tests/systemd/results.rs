@@ -11,6 +11,7 @@ on_each_systemd![
     restarts_and_starts_keep_their_order_too,
     many_units_take_one_reload_and_few_processes,
     a_service_that_dies_later_is_failed_at_the_next_look,
+    a_definition_that_another_file_overrides_is_no_success,
 ];
 
 const FAILS: &str = "[Service]\nType=oneshot\nExecStart=/bin/sh -c 'echo the cause; exit 3'\n";
@@ -214,4 +215,21 @@ fn a_service_that_dies_later_is_failed_at_the_next_look(systemd: Systemd) {
     node.try_apply()
         .expect("dies", "Failed", "exit-code 1")
         .expect("loops", "Failed", "keeps restarting");
+}
+
+fn a_definition_that_another_file_overrides_is_no_success(systemd: Systemd) {
+    let node = Image::new(systemd)
+        .file("/etc/systemd/system/hidden.service", DAEMON)
+        .boot();
+    for name in ["hidden", "seen"] {
+        let path = format!("/lib/systemd/system/{name}.service");
+        node.put(name, &json!({"unit": {"path": path, "definition": DAEMON}}));
+    }
+    node.try_apply()
+        .expect(
+            "hidden",
+            "Failed",
+            "/etc/systemd/system/hidden.service overrides it",
+        )
+        .expect("seen", "Applied", "");
 }

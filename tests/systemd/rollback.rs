@@ -81,13 +81,18 @@ fn with_no_good_revision_a_failure_stays_a_failure(systemd: Systemd) {
 
 fn an_edit_that_breaks_kubelet_at_boot_is_rolled_back(systemd: Systemd) {
     let picky = format!("{DAEMON}ExecStartPre=/bin/grep -q good /etc/kubelet.conf\n");
-    let edit = |content| configures("kubelet.service", "/etc/kubelet.conf", content);
-    let image = Image::watched(systemd).enabled("kubelet.service", &picky);
-    let mut node = image.unit("flags", &edit("good")).boot();
-    node.wait_until_good("flags");
-    node.sh("systemctl stop bootunit-watch");
-    node.put("flags", &edit("bad"));
-    node.0.reboot();
-    node.wait_for_phase("flags", "RolledBack");
-    wait_for("kubelet", || node.state("kubelet.service") == "active");
+    let edits: [fn(&str) -> Value; 2] = [
+        |content| configures("kubelet.service", "/etc/kubelet.conf", content),
+        |content| json!({"files": [{"path": "/etc/kubelet.conf", "content": content}], "restart": ["kubelet.service"]}),
+    ];
+    for edit in edits {
+        let image = Image::watched(systemd).enabled("kubelet.service", &picky);
+        let mut node = image.unit("flags", &edit("good")).boot();
+        node.wait_until_good("flags");
+        node.sh("systemctl stop bootunit-watch");
+        node.put("flags", &edit("bad"));
+        node.0.reboot();
+        node.wait_for_phase("flags", "RolledBack");
+        wait_for("kubelet", || node.state("kubelet.service") == "active");
+    }
 }
