@@ -12,7 +12,7 @@ use crate::{
     deadline::Deadline,
     host::{overlay, systemctl::Systemd},
     plan::boot::Boot,
-    store::cache::{CACHE, DISABLED},
+    store::cache::{self, CACHE, DISABLED},
     unit::Report,
 };
 use anyhow::{Context, Result, ensure};
@@ -77,7 +77,7 @@ pub fn set_disabled(settings: &Settings, name: &str, disabled: bool) -> Result<R
     {
         let _lock = node::lock(settings, budget.work)?;
         let disk = Shelves::new(settings).disk;
-        let mut names: BTreeSet<String> = disk.load(DISABLED).value.unwrap_or_default();
+        let mut names = cache::disabled(&disk, true);
         if if disabled {
             names.insert(name.to_owned())
         } else {

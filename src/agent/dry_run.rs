@@ -3,8 +3,8 @@
 use super::{
     apply::{self, Budget, Options},
     node::Shelves,
+    owed,
     pass::{Input, Pass},
-    start,
     survey::{Action, Work},
 };
 use crate::{
@@ -94,8 +94,8 @@ pub fn plan(settings: &Settings, options: Options, given: &Local) -> Result<Plan
             desired.is_frozen(owner)
         }));
     }
-    let laid = start::unit_files(&settings.layout, pass.files.ledger.files.keys());
-    start::record(&mut pass.node, &desired, &survey, laid);
+    let laid = owed::unit_files(&settings.layout, pass.files.ledger.files.keys());
+    owed::record(&mut pass.node, &desired, &survey, laid);
     changes.extend(systemd_changes(&pass.node.boot));
     pass.take_stock(&mut desired, &survey, &Default::default());
     for name in changing {

@@ -4,6 +4,7 @@
 use super::{
     desired::Desired,
     node::Node,
+    owed,
     reconcile::reconcile,
     start,
     survey::{Action, Survey, Surveyor, Work},
@@ -122,7 +123,7 @@ impl<'a> Files<'a> {
     ) -> Result<Option<Failures>> {
         let (layout, actions) = (&node.settings.layout, &survey.actions);
         let writer = Writer::new(layout);
-        let laid_units = start::unit_files(layout, self.ledger.files.keys());
+        let laid_units = owed::unit_files(layout, self.ledger.files.keys());
         let entries: Vec<_> = actions
             .iter()
             .map(|action| self.ledger.files.get(&action.path).cloned())
@@ -163,7 +164,7 @@ impl<'a> Files<'a> {
         let ready = if failures.is_empty() {
             writer
                 .sync(&durable, true)
-                .and_then(|()| start::prepare(node, desired, survey, laid_units))
+                .and_then(|()| owed::prepare(node, desired, survey, laid_units))
         } else {
             Ok(())
         };

@@ -10,6 +10,7 @@ mod grant;
 mod lay;
 mod node;
 mod observe;
+mod owed;
 mod pass;
 mod reconcile;
 pub mod required;

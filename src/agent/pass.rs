@@ -19,7 +19,7 @@ use crate::{
         service::State,
         status::timestamp,
     },
-    store::{cache::DISABLED, envelope, local::Local},
+    store::{cache, envelope, local::Local},
     unit::{Origin, Snapshot},
 };
 use anyhow::Result;
@@ -113,7 +113,7 @@ impl<'a> Pass<'a> {
         } else {
             read_local(settings, input.extra)
         };
-        let mut disabled: BTreeSet<String> = shelves.disk.load(DISABLED).value.unwrap_or_default();
+        let mut disabled = cache::disabled(&shelves.disk, writable);
         disabled.extend(settings.disabled.iter().cloned());
         let errors = local
             .broken
@@ -302,19 +302,11 @@ impl<'a> Pass<'a> {
 
 pub(super) fn read_local(settings: &Settings, extra: Option<&Local>) -> Local {
     let layout = &settings.layout;
-    let inside = |file: &std::path::Path| match layout
-        .root
-        .as_ref()
-        .and_then(|root| file.strip_prefix(root).ok())
-    {
-        Some(path) if file.is_symlink() => layout.inside(path),
-        _ => file.to_owned(),
-    };
     let mut local = Local::default();
     layout
         .units_dirs()
         .iter()
-        .for_each(|dir| local.read_dir(dir, &inside));
+        .for_each(|dir| local.read_dir(dir, &|file| layout.behind(file)));
     if let Some(extra) = extra.cloned() {
         local.units.extend(extra.units);
         local.broken.extend(extra.broken);

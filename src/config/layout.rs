@@ -81,11 +81,14 @@ impl Layout {
         self.systemd_dir(&self.run)
     }
 
-    /// The node's directories that systemd loads units from.
-    pub fn systemd_dirs(&self) -> [PathBuf; 7] {
+    /// The node's directories that systemd loads units from, strongest first.
+    pub fn systemd_dirs(&self) -> Vec<PathBuf> {
         let [etc, local, usr, lib] = ["/etc", "/usr/local/lib", "/usr/lib", "/lib"].map(Path::new);
-        [&*self.config, &*self.run, &*self.data, etc, local, usr, lib]
-            .map(|dir| self.systemd_dir(dir))
+        let prefixes: &[&Path] = match self.scope {
+            Scope::System => &[etc, &self.run, local, usr, lib],
+            Scope::User => &[&self.config, etc, &self.run, &self.data, local, usr, lib],
+        };
+        prefixes.iter().map(|dir| self.systemd_dir(dir)).collect()
     }
 
     fn systemd_dir(&self, prefix: &Path) -> PathBuf {

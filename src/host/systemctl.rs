@@ -188,7 +188,6 @@ impl<'a> Systemd<'a> {
                     .layout
                     .systemd_dirs()
                     .iter()
-                    .take(5)
                     .any(|dir| dir.join(&drop_in).exists()))
     }
 

@@ -220,9 +220,14 @@ fn a_service_that_dies_later_is_failed_at_the_next_look(systemd: Systemd) {
 fn a_definition_that_another_file_overrides_is_no_success(systemd: Systemd) {
     let node = Image::new(systemd)
         .file("/etc/systemd/system/hidden.service", DAEMON)
+        .file("/usr/lib/systemd/system/local.service", DAEMON)
         .boot();
-    for name in ["hidden", "seen"] {
-        let path = format!("/lib/systemd/system/{name}.service");
+    for (name, prefix) in [
+        ("hidden", "/lib"),
+        ("seen", "/lib"),
+        ("local", "/usr/local/lib"),
+    ] {
+        let path = format!("{prefix}/systemd/system/{name}.service");
         node.put(name, &json!({"unit": {"path": path, "definition": DAEMON}}));
     }
     node.try_apply()
@@ -231,5 +236,6 @@ fn a_definition_that_another_file_overrides_is_no_success(systemd: Systemd) {
             "Failed",
             "/etc/systemd/system/hidden.service overrides it",
         )
-        .expect("seen", "Applied", "");
+        .expect("seen", "Applied", "")
+        .expect("local", "Applied", "");
 }
