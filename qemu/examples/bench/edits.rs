@@ -1,0 +1,76 @@
+//! Edits to a Unit while `watch` runs: how soon each is on the node, and whether they leave anything behind.
+
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use crate::node::Node;
+use crate::sheet::{Goal, Sheet, median, paired, times};
+
+/// Long enough for the node to report one edit before the next.
+const PAUSE: Duration = Duration::from_millis(250);
+
+/// The allocator's own drift, in KiB. A leak of its smallest block at each edit would be twice this.
+const DRIFT: f64 = 128.0;
+
+pub fn latency(sheet: &mut Sheet) {
+    let edits = sheet.pick(41, 11);
+    for units in [10, 100] {
+        let node = Node::start(units);
+        let (ours, bare) = node.cluster.plane.enter(|| race(&node, edits));
+        let (file, watch) = (times(&ours), times(&bare));
+        sheet.note(&format!("the file after {file}; a bare watch {watch}"));
+        let (what, ratio) = (format!("an edit among {units} Units"), paired(&ours, &bare));
+        sheet.judge(&what, ratio, "times a bare watch", Goal::AtMost(3.0));
+    }
+}
+
+/// Seconds from sending each edit until the node has its file, and until a bare watch has its event.
+fn race(node: &Node, edits: usize) -> (Vec<f64>, Vec<f64>) {
+    let mut events = node.cluster.api.watch();
+    let watcher = thread::spawn(move || {
+        let arrival = |number| {
+            let word = format!("edit-{number}.");
+            let event = events.find(|event| event.contains(&word));
+            event.map(|_| Instant::now())
+        };
+        (1..=edits).map_while(arrival).collect::<Vec<_>>()
+    });
+    let edit = |number| {
+        sleep(PAUSE);
+        node.edit(number)
+    };
+    let laid: Vec<_> = (1..=edits).map(edit).collect();
+    let seen = watcher.join().expect("the bare watch ended");
+    assert_eq!(seen.len(), edits, "the edits that the bare watch saw");
+    let spans = |((sent, came), seen): ((Instant, Instant), Instant)| {
+        ((came - sent).as_secs_f64(), (seen - sent).as_secs_f64())
+    };
+    laid.into_iter().zip(seen).map(spans).unzip()
+}
+
+pub fn growth(sheet: &mut Sheet) {
+    let edits = sheet.pick(10_000, 1_000);
+    let node = Node::start(10);
+    let edit = |number| {
+        node.edit(number);
+        let files = node.open_files() as f64;
+        [node.status("RssAnon"), files, node.status("Threads")]
+    };
+    let inside = || (1..=edits).map(edit).collect::<Vec<_>>();
+    let samples = node.cluster.plane.enter(inside);
+    // The first tenth warms the allocator up.
+    let tenths: Vec<_> = samples.chunks(edits / 10).skip(1).collect();
+    let measures = [
+        ("private memory", "KiB more", DRIFT),
+        ("open files", "more", 0.0),
+        ("threads", "more", 0.0),
+    ];
+    for (at, (name, unit, allowed)) in measures.into_iter().enumerate() {
+        let column = |tenth: &&[[f64; 3]]| median(&Vec::from_iter(tenth.iter().map(|s| s[at])));
+        let medians: Vec<_> = tenths.iter().map(column).collect();
+        sheet.note(&format!("{name}, in each later tenth: {medians:?}"));
+        let grown = medians[medians.len() - 1] - medians[0];
+        let what = format!("{name} after {edits} edits");
+        sheet.judge(&what, grown, unit, Goal::AtMost(allowed));
+    }
+}
