@@ -124,7 +124,7 @@ fn exercise(sheet: &mut Sheet, count: usize, rest: Option<Duration>) -> Vec<Bill
             let below = json!({"path": "/etc/kubernetes/kubelet.conf/x", "content": "x"});
             let files = json!([{"path": EDITED_PATH, "content": "bad"}, below]);
             api.edit(EDITED, &json!({"spec": {"files": files}}).to_string());
-            nodes.wait_for_reports(4, "RolledBack")
+            nodes.wait_for_reports(4, "Failed")
         });
         nodes.wait_for_file(2);
         if let Some(rest) = rest {
