@@ -28,6 +28,9 @@ pub struct Local {
     pub units: BTreeMap<String, LocalUnit>,
     /// The files and directories that may hide a Unit, each with a message that starts with its path.
     pub broken: Vec<(PathBuf, String)>,
+    /// The files with nothing at all in them, as a crash or a failed `>` leaves them. They fail only
+    /// the Units that they used to hold.
+    pub emptied: Vec<(PathBuf, String)>,
     /// What was skipped or overridden.
     pub notes: Vec<String>,
     bytes: u64,
@@ -78,6 +81,13 @@ impl Local {
     }
 
     fn take(&mut self, file: &Path, content: Result<Vec<u8>>) {
+        if content.as_ref().is_ok_and(Vec::is_empty) {
+            let message = format!(
+                "{}: the file is empty; to remove its Units, delete it",
+                file.display()
+            );
+            return self.emptied.push((file.to_owned(), message));
+        }
         let parsed = content.and_then(|bytes| {
             let parsed = parse_file(&bytes)?;
             // Aliases can make the specs larger than their file.

@@ -91,8 +91,8 @@ fn other_kind(document: &Value) -> Result<Option<String>> {
     };
     match (text("apiVersion")?, text("kind")?) {
         (API_VERSION, "Unit") => {}
-        (API_VERSION, kind) => bail!("kind: expected Unit, found {kind}"),
-        (version, "Unit") => bail!("apiVersion: expected {API_VERSION}, found {version}"),
+        (API_VERSION, kind) => bail!("kind: expected Unit, found {kind:?}"),
+        (version, "Unit") => bail!("apiVersion: expected {API_VERSION}, found {version:?}"),
         (_, "List") => bail!("items: is missing, or is no list"),
         (_, kind) => return Ok(Some(kind.to_owned())),
     }

@@ -156,10 +156,9 @@ fn parse_yaml(text: &str, first_line: usize, copied: &mut usize) -> Result<Vec<V
         let place = |line: usize| format!("line {}", (first_line + line).saturating_sub(1));
         let (event, span) = next.map_err(|error| {
             let line = error.marker().line();
-            match tab_line(text, line).filter(|_| error.info().contains("tab")) {
-                Some(line) => anyhow!("{}: a tab; YAML is indented with spaces", place(line)),
-                None => anyhow!("{}: {}", place(line), error.info()),
-            }
+            let (line, cause) =
+                invisible_cause(text, line, error.info()).unwrap_or((line, error.info()));
+            anyhow!("{}: {cause}", place(line))
         })?;
         read_to.set(span.end.index());
         queued.set(0);
@@ -168,9 +167,20 @@ fn parse_yaml(text: &str, first_line: usize, copied: &mut usize) -> Result<Vec<V
     Ok(tree.documents)
 }
 
-/// The first line from `from` on that is indented with a tab. The scanner names the token before it.
-fn tab_line(text: &str, from: usize) -> Option<usize> {
-    let mut lines = (1..).zip(text.lines()).skip(from.saturating_sub(1));
-    let (number, _) = lines.find(|(_, line)| line.trim_start_matches(' ').starts_with('\t'))?;
-    Some(number)
+/// A character near `line` that an editor doesn't show, with its own line. The scanner names a
+/// token before or after it.
+fn invisible_cause(text: &str, line: usize, complaint: &str) -> Option<(usize, &'static str)> {
+    let mut lines = (1..).zip(text.lines()).skip(line.saturating_sub(2));
+    if complaint.contains("tab") {
+        let (number, _) = lines.find(|(_, line)| line.trim_start_matches(' ').starts_with('\t'))?;
+        return Some((number, "a tab; YAML is indented with spaces"));
+    }
+    let misplaced = |line: &str| {
+        line.contains(":\u{a0}") || line.trim_start_matches([' ', '-']).starts_with('\u{a0}')
+    };
+    let (number, _) = lines.take(2).find(|(_, line)| misplaced(line))?;
+    Some((
+        number,
+        "a no-break space, as pasted from a web page; type a plain one",
+    ))
 }

@@ -65,6 +65,11 @@ fn a_mistake_is_named_and_removes_nothing() {
         ("\"1\"", "{{ .Values.forward }}", &["line 13", "template"]),
         ("\"1\"", "*nowhere", &["line 13"]),
         ("\"1\"", "\"1\"\n\0\0\0", &["line 14", "NUL"]),
+        (
+            "kind: Unit",
+            "kind:\u{a0}Unit",
+            &["line 2", "no-break space"],
+        ),
         ("kind: Unit", "kind: unit", &["kind", "expected Unit"]),
         ("tech/v1", "tech/v2", &["apiVersion"]),
         ("  name: clean", "  name: Clean", &["metadata.name"]),
@@ -114,6 +119,19 @@ fn a_file_that_cannot_be_read_keeps_its_units() {
     nix::unistd::mkfifo(&root.path(PATH), nix::sys::stat::Mode::S_IRWXU).unwrap();
     assert_has(&root.apply_failing("clean"), &["not a regular file"]);
     assert!(root.exists("/etc/clean.conf"));
+}
+
+#[test]
+fn a_file_that_a_failed_export_emptied_keeps_its_units() {
+    let root = with_clean_applied();
+    root.write(PATH, "");
+    assert_has(&root.apply_failing("clean"), &["clean.yaml", "is empty"]);
+    assert!(root.exists("/etc/clean.conf"));
+    root.write(PATH, "# Nothing for now.\n");
+    root.apply();
+    assert!(!root.exists("/etc/clean.conf"));
+    root.write(PATH, "");
+    root.apply();
 }
 
 #[test]
