@@ -158,7 +158,7 @@ fn a_provisional_hostname_is_followed_until_a_certificate_fixes_the_name() {
 
     node.write(
         "/var/lib/kubelet/pki/kubelet-client-current.pem",
-        &team.plane.node_certificate("renamed-1").pem(),
+        team.plane.node_certificate("renamed-1").pem(),
     );
     node.sh("hostname renamed-2");
     assert_eq!(
