@@ -150,12 +150,24 @@ impl Client {
 
     /// Server-side apply as the manager `bootunit`, taking over any field that another manager owns.
     pub fn apply(&self, path: &str, object: &Value, deadline: Deadline) -> Result<Value> {
+        self.apply_json(path, object.to_string(), deadline)
+    }
+
+    /// [`Self::apply`] for a large object, which would take many times its text as a [`Value`].
+    pub fn apply_json<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        json: String,
+        deadline: Deadline,
+    ) -> Result<T> {
         let path = paths::with_query(path, &[("fieldManager", "bootunit"), ("force", "true")]);
-        self.write(
-            Method::PATCH,
-            &path,
-            "application/apply-patch+yaml",
-            object,
+        let body = Some(("application/apply-patch+yaml", json.into_bytes()));
+        self.call(
+            &Call {
+                method: Method::PATCH,
+                path: &path,
+                body,
+            },
             deadline,
         )
     }

@@ -6,7 +6,8 @@ use super::writer::{Mode, Round};
 use crate::kube::report::{ReportEntry, ReportStatus, UnitReport};
 use crate::kube::{Result, label_value, paths};
 use crate::unit::{Phase, Report};
-use serde_json::json;
+use serde::de::IgnoredAny;
+use serde_json::{json, value::RawValue};
 use std::time::Duration;
 
 /// A burst of passes makes one report.
@@ -85,9 +86,9 @@ impl Reporter {
         let path = paths::object(paths::REPORTS, &name);
         if self.stored.is_none() {
             // One that can't be read, perhaps from a later version, is simply written again.
-            let found = round.client.find(&path, round.deadline)?;
+            let found = round.client.find::<Box<RawValue>>(&path, round.deadline)?;
             self.stored = found
-                .and_then(|found| serde_json::from_value(found).ok())
+                .and_then(|found| serde_json::from_str(found.get()).ok())
                 .map(|report: UnitReport| Stored {
                     owner: report
                         .metadata
@@ -101,17 +102,18 @@ impl Reporter {
         if self.stored.as_ref() != Some(&wanted) {
             let node = &round.identity.name;
             let owner = |uid| json!({"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid});
-            let report = json!({
-                "apiVersion": "bootunit.dev/v1alpha1",
-                "kind": "UnitReport",
-                "metadata": {
-                    "name": name,
-                    "labels": {"bootunit.dev/node": label_value(node)},
-                    "ownerReferences": wanted.owner.iter().map(owner).collect::<Vec<_>>(),
-                },
-                "status": wanted.status,
+            let metadata = json!({
+                "name": name,
+                "labels": {"bootunit.dev/node": label_value(node)},
+                "ownerReferences": wanted.owner.iter().map(owner).collect::<Vec<_>>(),
             });
-            round.client.apply(&path, &report, round.deadline)?;
+            let status = serde_json::to_string(&wanted.status).unwrap_or_default();
+            let report = format!(
+                r#"{{"apiVersion":"bootunit.dev/v1alpha1","kind":"UnitReport","metadata":{metadata},"status":{status}}}"#
+            );
+            round
+                .client
+                .apply_json::<IgnoredAny>(&path, report, round.deadline)?;
             self.stored = Some(wanted);
         }
         Ok(())
