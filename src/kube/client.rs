@@ -161,7 +161,7 @@ impl Client {
         deadline: Deadline,
     ) -> Result<T> {
         let path = paths::with_query(path, &[("fieldManager", "bootunit"), ("force", "true")]);
-        let body = Some(("application/apply-patch+yaml", json.into_bytes()));
+        let body = Some(("application/apply-patch+yaml", as_yaml(json).into_bytes()));
         self.call(
             &Call {
                 method: Method::PATCH,
@@ -274,6 +274,27 @@ impl Client {
             message,
         ))
     }
+}
+
+/// Escapes what JSON lets stand in a string, and the server's YAML parser refuses or takes for a line break.
+fn as_yaml(json: String) -> String {
+    let unsafe_in_yaml = |c| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    if !json.contains(unsafe_in_yaml) {
+        return json;
+    }
+    let escaped = |c| {
+        if unsafe_in_yaml(c) {
+            format!("\\u{:04x}", u32::from(c))
+        } else {
+            c.into()
+        }
+    };
+    json.chars().map(escaped).collect()
 }
 
 /// Reads a reply that holds one object.

@@ -184,3 +184,18 @@ fn a_deleted_nodes_error_is_cleared_but_not_that_of_one_yet_to_register() {
     other.pull();
     assert_eq!(team.error(), "");
 }
+
+#[test]
+fn no_character_in_a_message_keeps_a_report_from_the_server() {
+    let team = Team::new("unprintable");
+    let node = team.node(1);
+    let path = "/etc/a\u{2028}\u{feff}\u{ffff}é😀";
+    node.write(&format!("{path}/in-the-way"), "");
+    team.put(crate::team::file(path, ""));
+    let message = text(&entry(&node.apply().json(), "unprintable")["message"]);
+    assert_mentions(&message, &[path]);
+    assert_eq!(
+        entry(&node.report()["status"], "unprintable")["message"],
+        message
+    );
+}
