@@ -169,7 +169,7 @@ pub fn choose(node: &mut Node, sources: &Sources, input: &Input) -> Desired {
         let found = selected
             .get(name)
             .map(|(_, local)| local.map_or(usize::MAX, |local| rank(&local.file)));
-        let mut broken = sources.local.broken.iter();
+        let mut broken = sources.local.broken.iter().chain(&sources.local.emptied);
         match &history.file {
             // Whatever stands in for it from a weaker directory has not replaced it.
             Some(file) if found.is_none_or(|found| found < rank(file)) => {
