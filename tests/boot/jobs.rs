@@ -10,7 +10,9 @@ fn a_binfmt_job_runs_once_for_each_boot() {
     plane
         .as_admin(&["allow-job", "default/binfmt-register"])
         .ok();
+    // The kernel drops its handlers with the last mount, which must not be the Pod's.
     let iso = Image::node()
+        .enable("proc-sys-fs-binfmt_misc.mount")
         .real_kubelet(&plane)
         .bake(&["--node-config", &config]);
 
