@@ -13,7 +13,7 @@ use crate::{
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Brings every service's state up to date, and returns the queued ones that still have a job.
+/// Brings every service's state up to date, and returns the queued or failed ones that have a job.
 /// It changes nothing in systemd, and runs no process while all is as it was.
 pub fn look(boot: &mut Boot, systemd: Systemd) -> Result<BTreeMap<UnitName, Seen>> {
     let now = facts::now();
@@ -77,7 +77,7 @@ pub fn look(boot: &mut Boot, systemd: Systemd) -> Result<BTreeMap<UnitName, Seen
     for (name, service) in open {
         let (seen, was_queued) = (
             seen.remove(name.as_str()).unwrap_or_else(Seen::inactive),
-            matches!(service.state, State::Queued(_)),
+            service.is_queued(),
         );
         service.see(name.as_str(), &seen, now);
         if let Some(failure) = service
@@ -87,7 +87,7 @@ pub fn look(boot: &mut Boot, systemd: Systemd) -> Result<BTreeMap<UnitName, Seen
         {
             failure.message += &failed_dependencies(&seen, systemd)?;
         }
-        if seen.has_job && matches!(service.state, State::Queued(_)) {
+        if seen.has_job && (service.is_queued() || service.failure.is_some()) {
             pending.insert(name.clone(), seen);
         }
     }
@@ -143,7 +143,8 @@ pub fn free_kubelet(
                 || has_run_out(queued)
                 || (queued.running_since.is_none() && !behind_kubelet)
         }
-        _ => false,
+        // It has failed, and systemd's own restart of it may be waiting for kubelet.
+        other => other.is_some_and(|service| !service.behind_kubelet),
     };
     if !pending.keys().any(matters) {
         return Ok(());
@@ -154,9 +155,9 @@ pub fn free_kubelet(
         boot.required_services(),
     );
     let behind_kubelet = queue.behind(|unit| systemd.is_gated(unit));
-    let behind_ours = queue.behind(|unit| {
-        own.as_deref() == Some(unit) || pending.keys().any(|name| name.as_str() == unit)
-    });
+    let ours = boot.services.iter().filter(|(_, it)| it.is_queued());
+    let ours: BTreeSet<_> = ours.map(|(name, _)| name.as_str()).collect();
+    let behind_ours = queue.behind(|unit| own.as_deref() == Some(unit) || ours.contains(unit));
     let holding = queue.ahead_of(|unit| systemd.is_gated(unit));
     let needed = queue.ahead_of(|unit| required.iter().any(|name| name.as_str() == unit));
     let mut cancelled = Vec::new();
@@ -165,11 +166,11 @@ pub fn free_kubelet(
         .iter_mut()
         .filter(|(name, _)| pending.contains_key(*name))
     {
+        service.behind_kubelet |= behind_kubelet.contains(name.as_str());
         let (State::Queued(queued), Some(job)) = (&mut service.state, queue.0.get(name.as_str()))
         else {
             continue;
         };
-        service.behind_kubelet |= behind_kubelet.contains(name.as_str());
         queued.overdue |= has_run_out(queued)
             || (overdue == Overdue::All && !behind_ours.contains(name.as_str()));
         let spared =

@@ -106,11 +106,14 @@ pub fn queue(boot: &mut Boot, systemd: Systemd) -> Result<()> {
         boot.reload = false;
     }
     expand_templates(boot, systemd, |service| service.wish.is_some())?;
-    // Within a Unit, modules and sysctls come before systemd.
-    let unready = boot.units.values().filter(|run| run.kernel_error.is_some());
-    let unready: BTreeSet<_> = unready
-        .flat_map(|run| run.follows.iter().cloned())
-        .collect();
+    // Within a Unit, modules and sysctls come before systemd. Another Unit doesn't wait for them.
+    let followed = |ready: bool| -> BTreeSet<_> {
+        let runs = boot.units.values();
+        runs.filter(|run| run.kernel_error.is_none() == ready)
+            .flat_map(|run| run.follows.iter().cloned())
+            .collect()
+    };
+    let unready = &followed(false) - &followed(true);
     let due = boot
         .services
         .iter()
@@ -159,6 +162,7 @@ pub fn queue(boot: &mut Boot, systemd: Systemd) -> Result<()> {
         };
         let Some(verb) = jobs.get(&name).copied() else {
             service.leave_alone(name.as_str(), &seen, now);
+            service.behind_kubelet |= systemd.is_gated(name.as_str());
             if !wish.retry
                 && !matches!(
                     service.state,
@@ -199,6 +203,8 @@ fn verb(wish: Wish, seen: &Seen, interrupted: bool, protected: bool) -> Option<V
     let revive = interrupted && (wish.resume || wish.refresh.is_some());
     let start = revive || (!protected && (wish.start || (wish.resume && enabled)));
     match wish.refresh {
+        // Someone else's try is under way.
+        _ if wish.retry && seen.has_job && !seen.is_active() => start.then_some(Verb::Start),
         Some(OnChange::Reload) if seen.is_active() => Some(Verb::Reload),
         Some(_) if seen.is_running() => Some(Verb::Restart),
         _ if seen.is_active() && (!seen.has_job || protected) => None,

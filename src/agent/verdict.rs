@@ -113,8 +113,13 @@ impl Pass<'_> {
                 .job
                 .as_ref()
                 .is_none_or(|(_, state)| *state == Some(JobState::Complete));
+            let mut failures = run
+                .follows
+                .iter()
+                .filter_map(|name| boot.services.get(name)?.failure.as_ref());
+            let to_blame = run.kernel_error.is_some() || failures.any(|it| !it.inherited);
             match health {
-                Health::Failed(message) if history.reject(&message) => {
+                Health::Failed(message) if to_blame && history.reject(&message) => {
                     log::warn!("Unit {name}: {message}; rolling back");
                     (run.tried, run.on_trial, rejected) = (Some(run.revision.clone()), false, true);
                 }

@@ -205,6 +205,8 @@ impl Watcher {
                 State::Up {
                     calm_at: Some(at), ..
                 } => Some(until(*at).max(SECOND / 4)),
+                // A run that dies as it starts slips between two stamps.
+                State::Up { .. } if service.restarts_at_crash.is_some() => Some(2 * SECOND),
                 // Timers and sockets have no run to stamp.
                 State::Up {
                     invocation: None, ..

@@ -28,6 +28,8 @@ pub struct Service {
     pub interrupted: bool,
     /// It is kubelet, or its job was seen waiting for kubelet's.
     pub behind_kubelet: bool,
+    /// systemd's count of its restarts, when it was found awaiting one after a calm run.
+    pub restarts_at_crash: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -93,6 +95,9 @@ pub struct Failure {
     pub retry_at: Moment,
     /// The reload or restart that didn't happen, where the unit runs on with its old configuration.
     pub undone: Option<OnChange>,
+    /// It is older than the last change, which therefore isn't to blame.
+    #[serde(default)]
+    pub inherited: bool,
 }
 
 impl Wish {
@@ -116,6 +121,7 @@ impl Service {
             count,
             retry_at: now + pause.as_micros() as Moment,
             undone: None,
+            inherited: false,
         });
     }
 
@@ -147,6 +153,7 @@ impl Service {
     /// Its wish calls for no job: it runs already, or isn't ours to start.
     pub fn leave_alone(&mut self, name: &str, seen: &Seen, now: Moment) {
         let wish = self.wish.take().unwrap_or_default();
+        let inherited = !wish.retry || self.failure.as_ref().is_some_and(|it| it.inherited);
         if let Some(failure) = self.failure.as_ref().filter(|_| wish.retry) {
             self.fail(failure.message.clone(), now);
         } else if matches!(self.state, State::Idle | State::Done(_)) {
@@ -155,6 +162,9 @@ impl Service {
             } else if (wish.start || wish.refresh.is_some()) && seen.has_job && seen.is_down() {
                 (self.state, self.failure) = (State::Expected, None);
             }
+        }
+        if let Some(failure) = &mut self.failure {
+            failure.inherited = inherited;
         }
     }
 
@@ -165,6 +175,10 @@ impl Service {
             .as_ref()
             .filter(|_| waiting)
             .map(|failure| failure.retry_at)
+    }
+
+    pub fn is_queued(&self) -> bool {
+        matches!(self.state, State::Queued(_))
     }
 
     pub fn is_steady(&self) -> bool {
@@ -200,6 +214,7 @@ impl Service {
 
     /// Starts the clock on a unit that is active. Only a service's process can still die early.
     pub fn come_up(&mut self, name: &str, seen: &Seen, now: Moment) {
+        self.restarts_at_crash = None;
         let lasting = name.ends_with(".service") && seen.sub != "exited";
         let calm_at = Some(if lasting { now + CALM } else { now });
         self.state = State::Up {
@@ -337,14 +352,21 @@ impl Service {
     ) {
         let crashed = seen.awaits_restart() || (details.restarts > 0 && !seen.is_down());
         let slow_loop = details.restarts >= 3 && now < since + SLOW_LOOP;
+        // One that dies as it starts is never seen up, so only the count shows its loop. The
+        // count has already risen once the restart has a job.
+        let unseen_loop = was_calm
+            && seen.awaits_restart()
+            && !seen.has_job
+            && *self.restarts_at_crash.get_or_insert(details.restarts) < details.restarts;
         if seen.active == "failed" && !crashed {
             self.fail(format!("{name} failed ({})", details.cause()), now);
-        } else if crashed && (!was_calm || slow_loop) {
+        } else if crashed && (!was_calm || slow_loop || unseen_loop) {
             // The cause comes and goes with the loop; the first message stays, so that reports are quiet.
             if self.failure.is_none() {
                 let cause = details.cause().replace("success", "it exits");
                 self.fail(format!("{name} keeps restarting ({cause})"), now);
             }
+            self.restarts_at_crash = None;
             let calm_at = Some(now + if was_calm { SLOW_LOOP } else { CALM });
             self.state = State::Up {
                 calm_at,
@@ -354,7 +376,8 @@ impl Service {
         } else if seen.is_active() {
             self.come_up(name, seen, now);
         } else if seen.is_down() && !seen.has_job {
-            self.interrupted &= self.failure.is_some();
+            // Someone has stopped it, so it is no longer bootunit's to bring back.
+            self.interrupted = false;
             self.state = match self.failure {
                 Some(_) => State::Idle,
                 None => State::Done(format!("{name} has stopped")),
@@ -365,5 +388,44 @@ impl Service {
     /// A batch that succeeded as a whole has run each of its plain units.
     pub fn ran_in_batch(&mut self) {
         self.succeed(State::Done(String::new()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seen(active: &str, sub: &str, has_job: bool, restarts: u32) -> Seen {
+        Seen {
+            active: active.to_owned(),
+            sub: sub.to_owned(),
+            has_job,
+            invocation: (active == "active").then(|| restarts.to_string()),
+            details: Some(Details {
+                restarts,
+                ..Details::default()
+            }),
+            ..Seen::inactive()
+        }
+    }
+
+    #[test]
+    fn a_loop_that_begins_after_a_long_run_is_a_failure_and_single_crashes_are_not() {
+        let mut service = Service::default();
+        let mut fails_at = |second: Moment, seen: Seen| {
+            service.see("app.service", &seen, second * SECOND);
+            service.failure.is_some()
+        };
+        for crash in 0..2 {
+            let (up, down) = (crash * 1000, crash * 1000 + 900);
+            let count = crash as u32;
+            assert!(!fails_at(up, seen("active", "running", false, count)));
+            assert!(!fails_at(up + 11, seen("active", "running", false, count)));
+            let waiting = seen("activating", "auto-restart", false, count);
+            assert!(!fails_at(down, waiting.clone()) && !fails_at(down + 1, waiting));
+            let queued = seen("activating", "auto-restart-queued", true, count + 1);
+            assert!(!fails_at(down + 2, queued));
+        }
+        assert!(fails_at(1903, seen("activating", "auto-restart", false, 2)));
     }
 }

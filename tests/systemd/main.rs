@@ -25,4 +25,5 @@ mod read_only;
 mod removal;
 mod results;
 mod rollback;
+mod unsteady;
 mod watch;
