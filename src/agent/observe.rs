@@ -13,6 +13,8 @@ use crate::{
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 
+const GATE: &str = "bootunit.service";
+
 /// Brings every service's state up to date, and returns the queued or failed ones that have a job.
 /// It changes nothing in systemd, and runs no process while all is as it was.
 pub fn look(boot: &mut Boot, systemd: Systemd) -> Result<BTreeMap<UnitName, Seen>> {
@@ -120,12 +122,14 @@ pub enum Overdue {
 }
 
 /// Notes which `pending` jobs come after kubelet's, and cancels the overdue ones that hold it.
+/// `laid` gives the units whose files are bootunit's.
 pub fn free_kubelet(
     boot: &mut Boot,
     systemd: Systemd,
     pending: &BTreeMap<UnitName, Seen>,
     overdue: Overdue,
     limit: Moment,
+    laid: impl FnOnce() -> BTreeSet<UnitName>,
 ) -> Result<()> {
     let now = facts::now();
     let has_run_out = |queued: &Queued| {
@@ -160,7 +164,17 @@ pub fn free_kubelet(
     let behind_ours = queue.behind(|unit| own.as_deref() == Some(unit) || ours.contains(unit));
     let holding = queue.ahead_of(|unit| systemd.is_gated(unit));
     let needed = queue.ahead_of(|unit| required.iter().any(|name| name.as_str() == unit));
-    let mut cancelled = Vec::new();
+    // No deadline of the gate's can end a wait that keeps the gate itself from running.
+    let holding_gate = queue.ahead_of(|unit| unit == GATE);
+    let spared = |name: &UnitName| {
+        required.contains(name) || needed.contains(name.as_str()) || systemd.is_protected(name)
+    };
+    // A Unit's `files` may define units that only its own pulls in.
+    let mut helpers = laid();
+    helpers.retain(|name| {
+        holding.contains(name.as_str()) && !boot.services.contains_key(name) && !spared(name)
+    });
+    let mut cancelled = BTreeSet::new();
     for (name, service) in boot
         .services
         .iter_mut()
@@ -171,16 +185,23 @@ pub fn free_kubelet(
         else {
             continue;
         };
-        queued.overdue |= has_run_out(queued)
-            || (overdue == Overdue::All && !behind_ours.contains(name.as_str()));
-        let spared =
-            required.contains(name) || needed.contains(name.as_str()) || systemd.is_protected(name);
-        if queued.overdue && holding.contains(name.as_str()) && !spared {
-            cancelled.push(job.id.to_string());
-            service.fail(format!("{name} did not finish within the deadline, and was cancelled so that kubelet can start"), now);
+        let stuck = overdue == Overdue::All
+            || (holding_gate.contains(name.as_str()) && now > queued.at + limit && !job.running);
+        queued.overdue |= has_run_out(queued) || (stuck && !behind_ours.contains(name.as_str()));
+        if !queued.overdue || spared(name) {
+            continue;
+        }
+        let ahead = queue.ahead_of(|unit| unit == name.as_str());
+        let hung = helpers.iter().map(UnitName::as_str);
+        let hung: Vec<_> = hung.filter(|unit| ahead.contains(unit)).collect();
+        if holding.contains(name.as_str()) || !hung.is_empty() {
+            let jobs = hung.iter().filter_map(|unit| queue.0.get(*unit));
+            cancelled.extend(jobs.chain([job]).map(|job| job.id.to_string()));
+            let late = hung.first().copied().unwrap_or(name.as_str());
+            service.fail(format!("{late} did not finish within the deadline, and was cancelled so that kubelet can start"), now);
         }
     }
-    systemd.tell("cancel", &cancelled)
+    systemd.tell("cancel", &Vec::from_iter(cancelled))
 }
 
 /// Drops the records, and systemd's helper units and failed states, that nothing needs any more.

@@ -6,7 +6,7 @@ use super::{
     lay::Files,
     node::{Node, Shelves},
     observe::{self, Overdue},
-    required, start, tune,
+    owed, required, start, tune,
     verdict::outcome,
 };
 use crate::{
@@ -139,26 +139,18 @@ impl<'a> Pass<'a> {
         };
         pass.take_cluster();
         let limit = settings.deadline.as_micros() as Moment;
-        pass.with_systemd(|boot, systemd| {
+        let paths = pass.files.ledger.files.keys();
+        let laid = || owed::unit_files(&settings.layout, paths);
+        with_systemd(&mut pass.node, input.deadline, |boot, systemd| {
             let pending = observe::look(boot, systemd)?;
             if writable {
-                observe::free_kubelet(boot, systemd, &pending, input.overdue, limit)
+                observe::free_kubelet(boot, systemd, &pending, input.overdue, limit, laid)
             } else {
                 Ok(())
             }
         });
         pass.judge();
         Ok(pass)
-    }
-
-    /// Trouble with systemd ends no pass: what it is owed stays on record for the next.
-    fn with_systemd(&mut self, work: impl FnOnce(&mut Boot, Systemd) -> Result<()>) {
-        let boot = &mut self.node.boot;
-        if let Some(systemd) = Systemd::of(&self.node.settings.layout, self.input.deadline)
-            && let Err(error) = work(boot, systemd)
-        {
-            boot.summary.systemd_error = Some(setback(&error));
-        }
     }
 
     fn take_cluster(&mut self) {
@@ -225,7 +217,7 @@ impl<'a> Pass<'a> {
         let env = facts::node_env(layout, &self.identity.name);
         envelope::write_plain(&layout.run_dir().join("node.env"), env.as_bytes(), 0o644)?;
         self.node.boot.retry(self.input.retry_until);
-        self.with_systemd(|boot, systemd| {
+        with_systemd(&mut self.node, deadline, |boot, systemd| {
             start::queue(boot, systemd)?;
             if boot
                 .services
@@ -297,6 +289,19 @@ impl<'a> Pass<'a> {
             summary.synced_at = Some(now);
         }
         Some(now)
+    }
+}
+
+/// Trouble with systemd ends no pass: what it is owed stays on record for the next.
+fn with_systemd(
+    node: &mut Node,
+    deadline: Deadline,
+    work: impl FnOnce(&mut Boot, Systemd) -> Result<()>,
+) {
+    if let Some(systemd) = Systemd::of(&node.settings.layout, deadline)
+        && let Err(error) = work(&mut node.boot, systemd)
+    {
+        node.boot.summary.systemd_error = Some(setback(&error));
     }
 }
 

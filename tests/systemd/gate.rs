@@ -9,6 +9,8 @@ on_each_systemd![
     units_are_applied_although_kubelet_is_not_installed,
     a_unit_ordered_after_kubelet_costs_no_wait,
     a_hung_unit_does_not_hold_kubelet,
+    a_hung_helper_from_a_units_files_does_not_hold_kubelet,
+    a_unit_that_waits_for_ever_does_not_hold_the_pass_before_kubelet,
     failures_and_a_bad_config_do_not_hold_kubelet,
     a_required_unit_holds_kubelet_and_says_for_what,
     a_slow_required_unit_outlasts_the_deadline,
@@ -101,6 +103,43 @@ fn a_hung_unit_does_not_hold_kubelet(systemd: Systemd) {
     node.write("/etc/bootunit/config.yaml", FAR_AWAY);
     node.sh("timeout 100 systemctl restart kubelet");
     assert_eq!(node.log(), ["next", "kubelet", "kubelet"]);
+}
+
+fn a_unit_that_waits_for_ever_does_not_hold_the_pass_before_kubelet(systemd: Systemd) {
+    let order =
+        "[Unit]\nWants=network.target hangs.service\nAfter=hangs.service\nBefore=network.target";
+    let node = Image::watched(systemd)
+        .config("deadline: 8s")
+        .kubelet()
+        // The boot has yet to reach network.target when the replay queues its jobs.
+        .enabled(
+            "network.service",
+            &oneshot(
+                "network",
+                "[Unit]\nAfter=bootunit-replay.service\nWants=network.target\nBefore=network.target",
+            ),
+        )
+        .file("/usr/lib/systemd/system/hangs.service", HANGS)
+        .unit("vlan", &defines("vlan.service", &oneshot("vlan", order)))
+        .start();
+    wait_for_kubelet(&node);
+    node.wait_for_phase("vlan", "Failed")
+        .expect("vlan", "Failed", "cancelled");
+}
+
+fn a_hung_helper_from_a_units_files_does_not_hold_kubelet(systemd: Systemd) {
+    let needs = "[Unit]\nRequires=helper.service\nAfter=helper.service";
+    let mut app = defines("app.service", &oneshot("app", needs));
+    let helper = format!("[Unit]\nBefore=kubelet.service\n{HANGS}");
+    app["files"] = json!([{"path": "/etc/systemd/system/helper.service", "content": helper}]);
+    let node = Image::watched(systemd)
+        .config("deadline: 8s")
+        .kubelet()
+        .unit("app", &app)
+        .start();
+    wait_for_kubelet(&node);
+    node.wait_for_phase("app", "Failed")
+        .expect("app", "Failed", "helper.service did not finish");
 }
 
 fn failures_and_a_bad_config_do_not_hold_kubelet(systemd: Systemd) {
