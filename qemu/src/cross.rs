@@ -9,8 +9,11 @@ use crate::{Run, host, programs};
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 const RUST: &str = "1.94.0";
 
-/// Cross-builds bootunit, with conda-forge's Rust where the host's lacks the target.
+/// `BOOTUNIT_AARCH64_BIN`, or else a cross-build, with conda-forge's Rust where the host's lacks the target.
 pub fn aarch64_binary() -> PathBuf {
+    if let Some(path) = env::var_os("BOOTUNIT_AARCH64_BIN") {
+        return path.into();
+    }
     host::need(host::CROSS);
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let mut build = Command::new(checkout.join("packaging/build"));
