@@ -188,7 +188,9 @@ impl Watcher {
         let until =
             |at: Moment| Duration::from_micros(at.saturating_sub(now) + 1000).max(SECOND / 20);
         let mut pauses = vec![60 * self.tick()];
-        for service in done.boot.services.values() {
+        let systemd = Systemd::of(&self.settings.layout, self.retrial);
+        for (name, service) in &done.boot.services {
+            let run = || systemd?.invocation(name.as_str());
             pauses.extend(
                 service
                     .retry_at()
@@ -207,10 +209,8 @@ impl Watcher {
                 } => Some(until(*at).max(SECOND / 4)),
                 // A run that dies as it starts slips between two stamps.
                 State::Up { .. } if service.restarts_at_crash.is_some() => Some(2 * SECOND),
-                // Timers and sockets have no run to stamp.
-                State::Up {
-                    invocation: None, ..
-                } => Some(20 * SECOND),
+                // Timers, sockets and aliases have no run to stamp.
+                State::Up { .. } if run().is_none() => Some(20 * SECOND),
                 _ => None,
             });
         }

@@ -20,7 +20,7 @@ const RUNTIMES: [&str; 5] = ["containerd", "docker", "crio", "cri-docker", "cri-
 /// Past this many names, listing every unit is cheaper than matching each against them all.
 const MAX_PATTERNS: usize = 200;
 
-const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Job,Result,ReloadResult,ExecMainStatus,\
+const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,SubState,Job,Result,ReloadResult,ExecMainStatus,\
     NRestarts,InactiveExitTimestampMonotonic,ActiveEnterTimestampMonotonic,ConditionResult,\
     ConditionTimestampMonotonic,AssertResult,AssertTimestampMonotonic,UnitFileState,Requires,Requisite,BindsTo";
 
@@ -129,8 +129,10 @@ impl<'a> Systemd<'a> {
         }
         let text = self.checked("show", &[PROPERTIES], names)?;
         let shown = names.iter().zip(text.split("\n\n")).map(|(name, block)| {
+            // The run of an alias is kept under the unit's true name.
+            let id = block.lines().find_map(|line| line.strip_prefix("Id="));
             let seen = Seen {
-                invocation: self.invocation(name),
+                invocation: self.invocation(id.unwrap_or(name)),
                 ..parse_properties(block)
             };
             (name.clone(), seen)

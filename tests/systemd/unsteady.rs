@@ -11,6 +11,7 @@ on_each_systemd![
     a_looping_kubelet_that_was_stopped_stays_stopped,
     a_retry_does_not_interrupt_a_start_that_is_under_way,
     a_missing_module_holds_back_no_other_units_restart,
+    a_crash_is_seen_through_an_alias,
 ];
 
 /// Restarts without end, and stays up only while the shell condition holds at its start.
@@ -146,4 +147,23 @@ fn a_missing_module_holds_back_no_other_units_restart(systemd: Systemd) {
     node.put("sound", &edit("/etc/app.conf"));
     node.try_apply().expect("sound", "Applied", "");
     assert_eq!(node.log(), ["old", "new"]);
+}
+
+fn a_crash_is_seen_through_an_alias(systemd: Systemd) {
+    let revives = format!("{DAEMON}Restart=always\n");
+    let node = Image::new(systemd).enabled("ssh.service", &revives).boot();
+    node.sh("ln -s /usr/lib/systemd/system/ssh.service /etc/systemd/system/sshd.service");
+    node.sh("systemctl daemon-reload");
+    node.put("ssh", &configures("sshd.service", "/etc/sshd.conf", ""));
+    node.apply();
+    // Each look finds it up. A busy machine may let one run last long enough to be excused.
+    let failed = (0..3).any(|_| {
+        let run = node.run_id("ssh.service");
+        node.sh("systemctl kill --signal=KILL ssh");
+        wait_for("the next run", || {
+            node.run_id("ssh.service") != run && node.state("ssh.service") == "active"
+        });
+        node.try_apply().unit("ssh")["phase"] == "Failed"
+    });
+    assert!(failed, "{}", node.status().output);
 }
