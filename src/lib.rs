@@ -14,6 +14,7 @@ mod config;
 mod deadline;
 #[cfg(test)]
 mod fuzz;
+mod gather;
 #[cfg(target_os = "linux")]
 mod host;
 mod kube;

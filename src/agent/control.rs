@@ -10,6 +10,7 @@ use super::{
 use crate::{
     config::Settings,
     deadline::Deadline,
+    gather::Gather,
     host::{overlay, systemctl::Systemd},
     plan::boot::Boot,
     store::cache::{self, CACHE, DISABLED},
@@ -57,7 +58,7 @@ fn failed_journals(boot: &Boot, systemd: Systemd) -> Vec<(String, String)> {
     let failed: BTreeSet<_> = open
         .filter(|(_, service)| service.failure.is_some())
         .map(|(name, _)| name)
-        .collect();
+        .gather();
     let journals = failed
         .into_iter()
         .take(5)

@@ -6,6 +6,7 @@ use super::{
     pass::Input,
 };
 use crate::{
+    gather::Gather,
     plan::{
         boot::Run,
         history::History,
@@ -102,7 +103,7 @@ impl Desired {
     pub fn nothing(node: &Node) -> Self {
         Self {
             choices: BTreeMap::new(),
-            gone: node.cache.units.keys().cloned().collect(),
+            gone: node.cache.units.keys().cloned().gather(),
             complete: true,
         }
     }
@@ -148,7 +149,7 @@ pub fn choose(node: &mut Node, sources: &Sources, input: &Input) -> Desired {
         .filter(|(manifest, _)| manifest.selects(layout.scope, sources.labels));
     let selected: BTreeMap<_, _> = selected
         .map(|(manifest, local)| (&manifest.name, (manifest, local)))
-        .collect();
+        .gather();
     let dirs = layout.units_dirs();
     let rank = |file: &Path| {
         dirs.iter()

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     config::Settings,
+    gather::Gather,
     host::kernel,
     plan::{
         boot::Boot,
@@ -80,12 +81,12 @@ pub fn plan(settings: &Settings, options: Options, given: &Local) -> Result<Plan
         .map(|(name, _)| name)
         .chain(writes().flat_map(|action| &action.owners))
         .cloned()
-        .collect();
+        .gather();
     if settings.layout.root.is_none() {
         let modules: BTreeSet<_> = desired
             .taken()
             .flat_map(|(_, taken)| &taken.spec.kernel_modules)
-            .collect();
+            .gather();
         let missing = modules
             .into_iter()
             .filter(|module| !pass.node.boot.modules.contains(*module));

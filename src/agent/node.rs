@@ -4,6 +4,7 @@ use super::cluster::{self, Identity};
 use crate::{
     config::Settings,
     deadline::Deadline,
+    gather::Gather,
     host::{facts, lock, systemctl::Systemd, write},
     plan::boot::Boot,
     store::{
@@ -137,7 +138,7 @@ impl<'a> Node<'a> {
             facts::well_known_labels(&name)
                 .into_iter()
                 .chain(settings.node_labels.clone())
-                .collect()
+                .gather()
         };
         Identity {
             fallback_labels: known.map_or_else(defaults, |(_, labels)| labels.clone()),

@@ -1,6 +1,7 @@
 //! Finds out what systemd really did, and keeps a hung start from holding kubelet.
 
 use crate::{
+    gather::Gather,
     host::{batch::Batch, facts, systemctl::Systemd},
     plan::{
         Moment,
@@ -50,7 +51,7 @@ pub fn look(boot: &mut Boot, systemd: Systemd) -> Result<BTreeMap<UnitName, Seen
     for number in open
         .iter()
         .filter_map(|(name, service)| ended(name, service))
-        .collect::<BTreeSet<_>>()
+        .gather::<BTreeSet<_>>()
     {
         succeeded.extend(Batch { systemd, number }.succeeded()?.then_some(number));
     }
@@ -160,7 +161,7 @@ pub fn free_kubelet(
     );
     let behind_kubelet = queue.behind(|unit| systemd.is_gated(unit));
     let ours = boot.services.iter().filter(|(_, it)| it.is_queued());
-    let ours: BTreeSet<_> = ours.map(|(name, _)| name.as_str()).collect();
+    let ours: BTreeSet<_> = ours.map(|(name, _)| name.as_str()).gather();
     let behind_ours = queue.behind(|unit| own.as_deref() == Some(unit) || ours.contains(unit));
     let holding = queue.ahead_of(|unit| systemd.is_gated(unit));
     let needed = queue.ahead_of(|unit| required.iter().any(|name| name.as_str() == unit));
@@ -206,7 +207,7 @@ pub fn free_kubelet(
 
 /// Drops the records, and systemd's helper units and failed states, that nothing needs any more.
 pub fn forget_finished(boot: &mut Boot, systemd: Systemd) -> Result<()> {
-    let followed: BTreeSet<_> = boot.units.values().flat_map(|run| &run.follows).collect();
+    let followed: BTreeSet<_> = boot.units.values().flat_map(|run| &run.follows).gather();
     let finished = |name: &UnitName, service: &Service| {
         !followed.contains(name)
             && service.wish.is_none()
@@ -228,7 +229,7 @@ pub fn forget_finished(boot: &mut Boot, systemd: Systemd) -> Result<()> {
             State::Queued(queued) => Some(queued.batch),
             _ => None,
         });
-    for number in &boot.batches - &in_use.collect() {
+    for number in &boot.batches - &in_use.gather() {
         Batch { systemd, number }.finish()?;
         boot.batches.remove(&number);
     }

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     config::Settings,
     deadline::Deadline,
+    gather::Gather,
     host::{facts, setback, systemctl::Systemd},
     plan::{
         Moment,
@@ -206,7 +207,7 @@ impl<'a> Pass<'a> {
             .units
             .iter()
             .map(|(name, run)| (name.clone(), run.standing.uid.clone()))
-            .collect();
+            .gather();
         let mut desired = self.choose();
         let survey = self.files.lay(&mut self.node, &mut desired, deadline)?;
         self.take_stock(&mut desired, &survey, &former);

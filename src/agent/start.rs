@@ -1,6 +1,7 @@
 //! Pays systemd what it is owed: stops before the files change, a reload and starts after.
 
 use crate::{
+    gather::Gather,
     host::{batch::Batch, facts, setback, systemctl::Systemd},
     plan::{
         boot::{Boot, Run},
@@ -111,7 +112,7 @@ pub fn queue(boot: &mut Boot, systemd: Systemd) -> Result<()> {
         let runs = boot.units.values();
         runs.filter(|run| run.kernel_error.is_none() == ready)
             .flat_map(|run| run.follows.iter().cloned())
-            .collect()
+            .gather()
     };
     let unready = &followed(false) - &followed(true);
     let due = boot
@@ -120,7 +121,7 @@ pub fn queue(boot: &mut Boot, systemd: Systemd) -> Result<()> {
         .filter(|(name, _)| !unready.contains(*name));
     let wishes: BTreeMap<_, _> = due
         .filter_map(|(name, service)| Some((name.clone(), service.wish.filter(|wish| !wish.stop)?)))
-        .collect();
+        .gather();
     let mut seen = systemd.list(&wishes.keys().map(UnitName::to_string).collect::<Vec<_>>())?;
     // A unit that isn't listed is an alias, or not in memory. One that we define is no alias.
     let unknown = wishes

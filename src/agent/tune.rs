@@ -3,6 +3,7 @@
 use super::{desired::Desired, node::Node};
 use crate::{
     deadline::Deadline,
+    gather::Gather,
     host::{kernel, setback},
     plan::{
         boot::{Setback, Sysctl},
@@ -115,7 +116,7 @@ fn restore_sysctls(
     desired: &Desired,
     claims: &Claims,
 ) -> Vec<String> {
-    let claimed: BTreeSet<_> = claims.sysctls.keys().map(|key| key.path()).collect();
+    let claimed: BTreeSet<_> = claims.sysctls.keys().map(|key| key.path()).gather();
     let mut errors = Vec::new();
     records.retain(|key, record| {
         if claimed.contains(key.as_str())

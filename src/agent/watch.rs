@@ -11,6 +11,7 @@ use super::{
 use crate::{
     config::Settings,
     deadline::{Deadline, backoff},
+    gather::Gather,
     host::{facts, stamp::Stamp, systemctl::Systemd, tree::Tree},
     plan::{Moment, service::State},
     store::local::unit_files,
@@ -297,6 +298,6 @@ impl Watcher {
         self.said = lines
             .into_iter()
             .map(|(_, about, line)| (about, line))
-            .collect();
+            .gather();
     }
 }

@@ -4,6 +4,7 @@ use super::command::{self, Output};
 use crate::{
     config::Layout,
     deadline::Deadline,
+    gather::Gather,
     plan::{
         queue::Queue,
         seen::{Details, Seen},
@@ -119,7 +120,7 @@ impl<'a> Systemd<'a> {
                 (unit, seen)
             },
         );
-        Ok(seen.collect())
+        Ok(seen.gather())
     }
 
     /// All about each unit, which is loaded if it has to be. None may be a template.
@@ -137,7 +138,7 @@ impl<'a> Systemd<'a> {
             };
             (name.clone(), seen)
         });
-        Ok(shown.collect())
+        Ok(shown.gather())
     }
 
     /// With `order`, also who waits for whom, at two more round trips for each job.
@@ -205,7 +206,7 @@ fn parse_properties(block: &str) -> Seen {
     let properties: BTreeMap<_, _> = block
         .lines()
         .filter_map(|line| line.split_once('='))
-        .collect();
+        .gather();
     let text = |key: &str| properties.get(key).copied().unwrap_or_default();
     let number = |key: &str| text(key).parse().unwrap_or_default();
     let failed_at = |check: &str| match text(&format!("{check}Result")) {

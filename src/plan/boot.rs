@@ -5,6 +5,7 @@ use super::{
     service::{Service, State, Wish},
     status::Standing,
 };
+use crate::gather::Gather;
 use crate::unit::{JobRef, JobState, OnChange, Origin, Spec, SystemdUnit, UnitName};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -156,7 +157,7 @@ impl Boot {
         let queued = self.services.iter().filter(|(_, service)| {
             matches!(&service.state, State::Queued(queued) if queued.batch > batch && !queued.overdue)
         });
-        queued.map(|(name, _)| name.to_string()).collect()
+        queued.map(|(name, _)| name.to_string()).gather()
     }
 
     /// Whether the last pass left work that only another one can do.
@@ -171,7 +172,7 @@ impl Boot {
         let required = self.units.values().filter(|run| run.standing.required);
         required
             .flat_map(|run| run.follows.iter().cloned())
-            .collect()
+            .gather()
     }
 }
 

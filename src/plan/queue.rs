@@ -1,5 +1,6 @@
 //! systemd's queue of jobs, and who waits for whom in it.
 
+use crate::gather::Gather;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// By unit.
@@ -40,7 +41,7 @@ impl Queue {
                 ));
             }
         }
-        Self(jobs.into_iter().collect())
+        Self(jobs.into_iter().gather())
     }
 
     /// The units whose jobs can't run before that of a unit in `roots` has, however indirectly.

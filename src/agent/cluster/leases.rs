@@ -6,6 +6,7 @@ use super::objects;
 use super::pace::Timer;
 use super::writer::Round;
 use super::{LeaseNeed, LeaseWish};
+use crate::gather::Gather;
 use crate::kube::{Kind, Metadata, Result, label_value, paths};
 use crate::unit::{API_VERSION, ValueKind};
 use serde::Deserialize;
@@ -73,7 +74,7 @@ impl Leases {
             .filter(|(unit, _)| !self.met.contains_key(*unit));
         let unmet: BTreeMap<_, _> = unmet
             .map(|(unit, wish)| (unit.clone(), wish.clone()))
-            .collect();
+            .gather();
         if unmet
             .iter()
             .any(|(unit, wish)| self.open.get(unit) != Some(wish))
@@ -105,7 +106,7 @@ impl Leases {
             .filter(|(unit, held)| wishes.get(*unit).is_some_and(|it| edit(it) == edit(held)));
         round.step.feedback.leases = current
             .map(|(unit, held)| (unit.clone(), held.revision.clone()))
-            .collect();
+            .gather();
     }
 
     /// The Units whose Lease we hold, and that have since been deleted or have lost their rollout.
@@ -186,7 +187,7 @@ fn take(round: &Round, unit: &str, wish: &LeaseWish, leases: &[&Lease]) -> Resul
     let by_name: BTreeMap<_, _> = leases
         .iter()
         .map(|lease| (&lease.metadata.name, lease))
-        .collect();
+        .gather();
     // A name that was cut at a dot would be no valid name.
     let stem = label_value(unit).replace(".-", "--");
     let slots = (0..wish.max_parallel.min(MOST_SLOTS)).map(|slot| format!("{stem}-{slot}"));
@@ -248,7 +249,7 @@ fn is_latest(round: &Round, unit: &str, wish: &LeaseWish) -> Result<bool> {
         return Ok(false);
     };
     let (unit, standing) = objects::unit(text.get())?;
-    let (wanted, mut values) = (unit.refs.iter().cloned().collect(), BTreeMap::new());
+    let (wanted, mut values) = (unit.refs.iter().cloned().gather(), BTreeMap::new());
     for key in &unit.refs {
         let collection = if key.kind == ValueKind::Secret {
             paths::SECRETS

@@ -8,6 +8,7 @@ use super::pace::Timer;
 use super::reporter::shortened;
 use super::writer::{Mode, Round};
 use crate::deadline::{Deadline, backoff};
+use crate::gather::Gather;
 use crate::kube::report::UnitReport;
 use crate::kube::{Kind, Result, paths};
 use crate::unit::{Phase, UnitStatus, check_object_name};
@@ -63,7 +64,7 @@ impl UnitStatuses {
 
     pub fn step(&mut self, round: &mut Round) {
         let (standings, report) = (&round.contact.standings, &round.outcome.report);
-        let ours: BTreeMap<_, _> = report.units.iter().map(|unit| (&unit.name, unit)).collect();
+        let ours: BTreeMap<_, _> = report.units.iter().map(|unit| (&unit.name, unit)).gather();
         let applied_at = self.booted.take().unwrap_or_else(SystemTime::now);
         let slice = if round.mode == Mode::Follow {
             round.deadline.within(SLICE)

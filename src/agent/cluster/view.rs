@@ -3,6 +3,7 @@
 use super::Identity;
 use super::objects::{self, NodeObject, Standing, UnitObject};
 use crate::deadline::Deadline;
+use crate::gather::Gather;
 use crate::kube::{Client, Error, Kind, Result, paths};
 use crate::unit::{Bytes, Labels, Snapshot, ValueKind, ValueRef, check_limits};
 use std::collections::{BTreeMap, BTreeSet};
@@ -102,9 +103,7 @@ impl View {
             .values()
             .filter(|unit| !unit.refs.is_empty());
         let selected = referring.filter(|unit| unit.manifest.selects(self.identity.scope, labels));
-        let wanted: BTreeSet<_> = selected
-            .flat_map(|unit| unit.refs.iter().cloned())
-            .collect();
+        let wanted: BTreeSet<_> = selected.flat_map(|unit| unit.refs.iter().cloned()).gather();
         for new in wanted.difference(&self.wanted) {
             self.listed.remove(&Feed::Values(new.kind));
         }
@@ -233,7 +232,7 @@ impl View {
                 .values
                 .iter()
                 .map(|(key, value)| (key.id(), value.clone()))
-                .collect(),
+                .gather(),
         }
     }
 
