@@ -13,7 +13,7 @@ use crate::workload::{Cluster, Service, TMPFS, assert_applied, bare};
 /// GNU time. Its `%M` is the VmHWM that a process had when it ended.
 pub const TIME: &str = "/usr/bin/time";
 
-const MEMORY: Goal = Goal::AtMost(8.0);
+pub const MEMORY: Goal = Goal::AtMost(8.0);
 
 pub fn size(sheet: &mut Sheet) {
     let file = fs::metadata(lab::binary()).expect("the binary exists");
