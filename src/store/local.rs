@@ -55,6 +55,7 @@ impl Local {
             Ok(files) => files,
             Err(error) => return self.refuse(dir, &format!("{error:#}")),
         };
+        let before = self.clone();
         for file in files {
             let opened = open(&file);
             // Opening a FIFO would wait for its writer.
@@ -63,21 +64,37 @@ impl Local {
             } else {
                 self.take(&file, read_limited(&opened));
             }
+            if self.is_refused_whole(dir, &before) {
+                return;
+            }
         }
     }
 
     /// Reads what a user named: a file, a directory, or `-` for standard input.
     pub fn read_argument(&mut self, path: &Path) {
-        if path == Path::new("-") {
-            self.take(
+        if path != Path::new("-") && path.is_dir() {
+            return self.read_dir(path, &Path::to_owned);
+        }
+        let (name, content) = match path.to_str() {
+            Some("-") => (
                 Path::new("standard input"),
                 read_all(std::io::stdin().lock(), 0),
-            );
-        } else if path.is_dir() {
-            self.read_dir(path, &Path::to_owned);
-        } else {
-            self.take(path, read_limited(path));
-        }
+            ),
+            _ => (path, read_limited(path)),
+        };
+        let before = self.clone();
+        self.take(name, content);
+        self.is_refused_whole(name, &before);
+    }
+
+    /// Past a limit, goes back to `before`. Keeping a part would let names decide which Units count.
+    fn is_refused_whole(&mut self, path: &Path, before: &Self) -> bool {
+        let Err(error) = check_limits(self.units.len(), self.bytes) else {
+            return false;
+        };
+        self.clone_from(before);
+        self.refuse(path, &format!("{error:#}"));
+        true
     }
 
     fn take(&mut self, file: &Path, content: Result<Vec<u8>>) {
@@ -92,9 +109,7 @@ impl Local {
             let parsed = parse_file(&bytes)?;
             // Aliases can make the specs larger than their file.
             let specs = parsed.units.iter().map(|(_, unit)| unit.spec.json().len());
-            let size = bytes.len().max(specs.sum()) as u64;
-            check_limits(self.units.len() + parsed.units.len(), self.bytes + size)?;
-            self.bytes += size;
+            self.bytes += bytes.len().max(specs.sum()) as u64;
             Ok(parsed)
         });
         let parsed = match parsed {

@@ -1,12 +1,12 @@
 //! JSON text to values, within the budget of a YAML document and as strict about keys.
 
-use super::tree::{BUDGET, COLLECTION_COST, SCALAR_COST};
+use super::tree::{BUDGET, COLLECTION_COST, SCALAR_COST, text_cost};
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 /// Whether the values in `text` would stay within the budget.
 pub fn is_affordable(text: &str) -> bool {
-    let (mut cost, mut quoted, mut escaped) = (0, false, false);
+    let (mut cost, mut quoted, mut escaped) = (text_cost(text), false, false);
     text.bytes().all(|byte| {
         match byte {
             _ if escaped => escaped = false,

@@ -13,6 +13,11 @@ pub const BUDGET: usize = 56 << 20;
 pub const SCALAR_COST: usize = 100;
 pub const COLLECTION_COST: usize = 400;
 
+/// What a document has spent before its first value: a long text leaves less room for its tree.
+pub fn text_cost(text: &str) -> usize {
+    text.len().saturating_sub(24 << 20)
+}
+
 pub const TOO_BIG: &str = "over the limit of values in one document";
 
 /// A value with what it would cost to copy, and how deep it goes.
@@ -57,11 +62,11 @@ pub struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    pub fn new(copied: &'a mut usize) -> Self {
+    pub fn new(text: &str, copied: &'a mut usize) -> Self {
         Self {
             open: Vec::new(),
             anchors: BTreeMap::new(),
-            spent: 0,
+            spent: text_cost(text),
             copied,
             documents: Vec::new(),
         }

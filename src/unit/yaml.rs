@@ -150,7 +150,7 @@ fn parse_yaml(text: &str, first_line: usize, copied: &mut usize) -> Result<Vec<V
         !cut.get()
     });
     let mut parser = Parser::new_from_iter(chars);
-    let mut tree = Tree::new(copied);
+    let mut tree = Tree::new(text, copied);
     while let Some(next) = parser.next_event() {
         ensure!(!cut.get(), "line {first_line}: {TOO_BIG}");
         let place = |line: usize| format!("line {}", (first_line + line).saturating_sub(1));

@@ -225,6 +225,19 @@ fn each_limit_is_refused_by_name() {
     assert_refused(&root, &["10,000 Units"]);
 
     root.write(PATH, CLEAN);
+    for half in [0, 5000] {
+        root.write(
+            &format!("{UNITS}/{half}.json"),
+            (half..half + 5000).map(unit).collect::<String>(),
+        );
+    }
+    let report = root.try_apply().json();
+    assert_has(
+        &report["errors"].to_string(),
+        &["units.d: over the limit of 10,000 Units"],
+    );
+    assert_eq!(report["units"].as_array().unwrap().len(), 2);
+
     (0..5).for_each(|n| sparse(&format!("{UNITS}/{n}.yaml"), 60 << 20));
     let output = root.try_apply();
     assert_eq!(output.status, 1);
