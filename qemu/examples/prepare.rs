@@ -12,7 +12,7 @@ fn main() {
             tools.extend([host::SANDBOX, host::API].concat());
         }
         tools.extend(match tier.as_str() {
-            "root" => host::ISO.to_vec(),
+            "root" => [host::ISO, &[("strace", "strace")]].concat(),
             "systemd" => [host::DEBIAN, host::CONTAINER].concat(),
             "boot" => Arch::X86_64.tools(),
             "slow" => [&Arch::X86_64.tools(), &Arch::Aarch64.tools(), host::CROSS].concat(),

@@ -14,5 +14,6 @@ mount --bind root/var var
 mount --bind "$2" /sys/fs/cgroup
 mount -t tmpfs tmpfs /run
 shift 3
+# With a passive console nothing drains the terminal, and PID 1 blocks once it is full.
 SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 exec systemd-nspawn --quiet --directory=root --register=no \
-    --keep-unit --resolv-conf=off --timezone=off --link-journal=no --console=passive "$@"
+    --keep-unit --resolv-conf=off --timezone=off --link-journal=no --console=read-only "$@"

@@ -109,3 +109,9 @@ fn a_killed_test_leaves_no_process_cgroup_or_file() {
         wait_for(&format!("{} to go", path.display()), || !path.exists());
     }
 }
+
+#[test]
+fn a_container_survives_a_flood_on_its_console() {
+    let node = Container::builder(Systemd::V257).boot();
+    node.sh("timeout 60 sh -c 'seq 50000 >/dev/console'; systemctl daemon-reload");
+}
