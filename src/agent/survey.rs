@@ -3,6 +3,7 @@
 use super::desired::Desired;
 use crate::{
     config::Settings,
+    gather::Gather,
     host::{
         facts,
         tree::{NotADirectory, Tree},
@@ -153,7 +154,7 @@ impl Surveyor<'_> {
             .map(|claim| &claim.unit)
             .chain(frozen)
             .cloned()
-            .collect();
+            .gather();
         let owners = Vec::from_iter(owners);
         let step = step::lay(claims, entry, &found, self.kept, self.tree.owner, additive)?;
         let secret = claims.iter().any(|claim| claim.secret);

@@ -1,5 +1,6 @@
 //! Bakes into a directory tree, and takes out what an earlier bake put there.
 
+use crate::gather::Gather;
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
@@ -119,7 +120,7 @@ fn read_manifest(path: &Path) -> Result<BTreeMap<String, u32>> {
             let (checksum, path) = line.split_once(' ')?;
             Some((path.to_owned(), u32::from_str_radix(checksum, 16).ok()?))
         })
-        .collect())
+        .gather())
 }
 
 /// Removes a file of an earlier bake, unless someone has made it their own since.

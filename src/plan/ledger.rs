@@ -1,5 +1,6 @@
 //! The record of what bootunit laid down, and of what stood there before.
 
+use crate::gather::Gather;
 use crate::unit::{Bytes, Strategy, digest};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -120,9 +121,7 @@ impl Ledger {
             files: files
                 .map(|(path, entry)| (path.clone(), entry.clone()))
                 .collect(),
-            directories: directories
-                .map(|(path, its)| (path.clone(), *its))
-                .collect(),
+            directories: directories.map(|(path, its)| (path.clone(), *its)).gather(),
             parked: BTreeMap::new(),
         }
     }

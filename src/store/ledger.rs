@@ -5,6 +5,7 @@ use super::{
     shelf::Shelf,
 };
 use crate::{
+    gather::Gather,
     plan::{
         ledger::{Entry, Ledger, Lifetime},
         step::Version,
@@ -13,7 +14,10 @@ use crate::{
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use std::path::Path;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 const LEDGER: &str = "ledger";
 
@@ -21,12 +25,34 @@ const LEDGER: &str = "ledger";
 const UNKNOWN_OWNER: &str = "?";
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(from = "Flat")]
 struct Stored {
     #[serde(flatten)]
     ledger: Ledger,
     /// The state directory had no ledger when this was begun; if it has one now, it was mounted late.
+    detached: bool,
+}
+
+/// [`Stored`] as it is read. For `flatten`, serde would first buffer all of it, as a tree.
+#[derive(Deserialize)]
+struct Flat {
+    files: BTreeMap<PathBuf, Entry>,
+    directories: BTreeMap<PathBuf, Lifetime>,
     #[serde(default)]
     detached: bool,
+}
+
+impl From<Flat> for Stored {
+    fn from(flat: Flat) -> Self {
+        Self {
+            ledger: Ledger {
+                files: flat.files,
+                directories: flat.directories,
+                parked: BTreeMap::new(),
+            },
+            detached: flat.detached,
+        }
+    }
 }
 
 struct Part<'a> {
@@ -126,7 +152,7 @@ impl<'a> LedgerStore<'a> {
 
     /// Deletes the copies that `ledger`, which is saved, doesn't need.
     pub fn tidy(&self, ledger: &Ledger) {
-        let needed = ledger.kept().map(String::as_str).collect();
+        let needed = ledger.kept().map(String::as_str).gather();
         self.parts
             .iter()
             .for_each(|part| copies::tidy(part.shelf, &needed));
@@ -190,7 +216,7 @@ fn rebuild(shelf: &Shelf, lifetime: Lifetime) -> Ledger {
         (path, entry)
     });
     let ledger = Ledger {
-        files: entries.collect(),
+        files: entries.gather(),
         ..Ledger::default()
     };
     if !ledger.files.is_empty() {

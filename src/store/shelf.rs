@@ -139,7 +139,10 @@ impl Shelf {
     /// Saves a new generation. The first one, and one with `erase`, is saved as the previous
     /// generation too: then there is always a fallback, and it holds nothing that had to go.
     pub fn save<T: Serialize>(&self, name: &str, value: &T, mode: u32, erase: bool) -> Result<()> {
-        let payload = serde_json::to_vec(value)?;
+        // Growing by doubling would take twice the memory, at the pass's peak.
+        let before = self.dir.join(name).metadata().map_or(0, |meta| meta.len());
+        let mut payload = Vec::with_capacity(before.min(1 << 20) as usize + (16 << 10));
+        serde_json::to_writer(&mut payload, value)?;
         let place = self.put(Path::new(name), |path| {
             let twice =
                 erase || envelope::verify(path).is_err() || envelope::unfinished(path).exists();
