@@ -14,6 +14,10 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+/// The `deadline`s that a round of writes may take. After an edit a whole fleet's reports queue at
+/// the server, and one that is given up there is made again, on a new connection.
+const WRITE_PATIENCE: u32 = 6;
+
 /// `watch`'s connection to the cluster, kept up by threads of its own. No method blocks on the network.
 pub struct Follower(Arc<Shared>);
 
@@ -69,7 +73,7 @@ impl Follower {
         let (shared, writer, patience) = (
             follower.0.clone(),
             Writer::new(&settings, Mode::Follow),
-            settings.deadline,
+            settings.deadline.saturating_mul(WRITE_PATIENCE),
         );
         let mirror = Mirror::new(settings, shared.clone(), inbox);
         spawn("mirror", move || mirror.run())
