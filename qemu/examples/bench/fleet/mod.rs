@@ -49,9 +49,14 @@ pub fn run(sheet: &mut Sheet) {
     let many = sheet.pick(capacity(), 100);
     let small = exercise(sheet, many / 10, None);
     let large = exercise(sheet, many, sheet.pick(Some(CYCLE), None));
+    // A large fleet takes longer over each event, and what it does anyway in that time is no cost of it.
+    let per_request = |rest: &Bill| rest.bytes as f64 / f64::from(rest.requests.total());
+    let upkeep_bytes = large.get(small.len()).map_or(0.0, per_request);
+    let net_requests = |bill: &Bill| f64::from(bill.requests.total()) - bill.requests.upkeep();
+    let net_bytes = |bill: &Bill| bill.bytes as f64 - upkeep_bytes * bill.requests.upkeep();
     for (small, large) in small.iter().zip(&large) {
-        let requests = [small, large].map(|bill| f64::from(bill.requests.total()));
-        let bytes = [small, large].map(|bill| bill.bytes as f64);
+        let requests = [small, large].map(net_requests);
+        let bytes = [small, large].map(net_bytes);
         let what = format!("{}, ten times the nodes", large.event);
         for (unit, [few, many]) in [("times the requests", requests), ("times the bytes", bytes)] {
             sheet.judge(&what, many / few, unit, Goal::AtMost(LINEAR));
@@ -165,9 +170,10 @@ impl Bill {
     fn print(&self, sheet: &Sheet, count: usize) {
         let (seconds, megabytes) = (digits(self.seconds), digits(self.bytes as f64 / 1e6));
         sheet.note(&format!(
-            "{count} nodes, {}: {seconds} s, {} requests, {megabytes} MB",
+            "{count} nodes, {}: {seconds} s, {} requests ({} are upkeep), {megabytes} MB",
             self.event,
-            self.requests.total()
+            self.requests.total(),
+            self.requests.upkeep()
         ));
         sheet.note(&format!("    {}", self.requests));
         if !self.connections.is_empty() {
