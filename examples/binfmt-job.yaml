@@ -26,4 +26,16 @@ kind: Unit
 metadata:
   name: binfmt
 spec:
+  # The kernel drops its handlers with the last mount of binfmt_misc, which must not be the Pod's.
+  unit:
+    path: /etc/systemd/system/binfmt-mount.service
+    definition: |
+      [Unit]
+      Description=Keep binfmt_misc mounted
+      ConditionVirtualization=!container
+
+      [Service]
+      Type=oneshot
+      WorkingDirectory=/proc/sys/fs
+      ExecStart=/bin/sh -c '[ -e binfmt_misc/register ] || mount -t binfmt_misc binfmt_misc binfmt_misc'
   job: {kind: Job, namespace: kube-system, name: binfmt}
