@@ -5,12 +5,13 @@ use super::{
     node::Shelves,
     owed,
     pass::{Input, Pass},
+    reload,
     survey::{Action, Work},
 };
 use crate::{
     config::Settings,
     gather::Gather,
-    host::kernel,
+    host::{kernel, systemctl::Systemd},
     plan::{
         boot::Boot,
         claims::Claims,
@@ -97,7 +98,12 @@ pub fn plan(settings: &Settings, options: Options, given: &Local) -> Result<Plan
     }
     let laid = owed::unit_files(&settings.layout, pass.files.ledger.files.keys());
     owed::record(&mut pass.node, &desired, &survey, laid);
-    changes.extend(systemd_changes(&pass.node.boot));
+    if let Some(systemd) = Systemd::of(&settings.layout, budget.work)
+        && reload::is_needed(&pass.node.boot, systemd).unwrap_or(true)
+    {
+        changes.push(change("reload", "systemd"));
+    }
+    changes.extend(job_changes(&pass.node.boot));
     pass.take_stock(&mut desired, &survey, &Default::default());
     for name in changing {
         let run = pass.node.boot.units.entry(name).or_default();
@@ -136,7 +142,7 @@ fn sysctl_changes(boot: &Boot, claims: &Claims, is_frozen: impl Fn(&str) -> bool
     .collect()
 }
 
-fn systemd_changes(boot: &Boot) -> Vec<Change> {
+fn job_changes(boot: &Boot) -> Vec<Change> {
     let wishes = boot.services.iter().filter_map(|(name, service)| {
         let wish = service.wish?;
         let action = match (wish.refresh, wish.start || wish.resume) {
@@ -150,11 +156,7 @@ fn systemd_changes(boot: &Boot) -> Vec<Change> {
         };
         Some(change(action, name))
     });
-    boot.reload
-        .then(|| change("reload", "systemd"))
-        .into_iter()
-        .chain(wishes)
-        .collect()
+    wishes.collect()
 }
 
 fn describe(action: &Action, secret: bool) -> Change {

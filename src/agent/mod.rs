@@ -13,6 +13,7 @@ mod observe;
 mod owed;
 mod pass;
 mod reconcile;
+mod reload;
 pub mod required;
 mod start;
 mod survey;

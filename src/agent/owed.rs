@@ -3,6 +3,7 @@
 use super::{
     desired::Desired,
     node::Node,
+    reload,
     survey::{Survey, Work},
 };
 use crate::{
@@ -18,11 +19,7 @@ use crate::{
     unit::{Source, Spec, UnitName},
 };
 use anyhow::Result;
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 /// systemd's unit directories, as the ledger spells them.
 fn unit_dirs(layout: &Layout) -> Vec<PathBuf> {
@@ -125,14 +122,10 @@ pub fn record(node: &mut Node, desired: &Desired, survey: &Survey, laid: BTreeSe
             vanishing: vanishing(layout, survey),
         },
     );
-    let dirs = unit_dirs(layout);
-    let manager_config = |path: &Path| path.to_string_lossy().contains("/systemd/system.conf");
-    node.boot.reload |= writes().any(|action| {
-        manager_config(&action.path) || dirs.iter().any(|dir| action.path.starts_with(dir))
-    });
-    if systemd.is_none() {
+    if systemd.is_some() {
+        reload::record(&mut node.boot, layout, &unit_dirs(layout), survey);
+    } else {
         node.boot.services.clear();
-        node.boot.reload = false;
     }
 }
 

@@ -1,5 +1,6 @@
 //! Pays systemd what it is owed: stops before the files change, a reload and starts after.
 
+use super::reload;
 use crate::{
     gather::Gather,
     host::{batch::Batch, facts, setback, systemctl::Systemd},
@@ -102,10 +103,7 @@ fn expand_templates(
 
 /// Reloads systemd if it is owed that, and queues what is wished for.
 pub fn queue(boot: &mut Boot, systemd: Systemd) -> Result<()> {
-    if boot.reload {
-        systemd.reload()?;
-        boot.reload = false;
-    }
+    let unloaded = reload::settle(boot, systemd)?;
     expand_templates(boot, systemd, |service| service.wish.is_some())?;
     // Within a Unit, modules and sysctls come before systemd. Another Unit doesn't wait for them.
     let followed = |ready: bool| -> BTreeSet<_> {
@@ -122,7 +120,8 @@ pub fn queue(boot: &mut Boot, systemd: Systemd) -> Result<()> {
     let wishes: BTreeMap<_, _> = due
         .filter_map(|(name, service)| Some((name.clone(), service.wish.filter(|wish| !wish.stop)?)))
         .gather();
-    let mut seen = systemd.list(&wishes.keys().map(UnitName::to_string).collect::<Vec<_>>())?;
+    let loaded = wishes.keys().filter(|name| !unloaded.contains(name));
+    let mut seen = systemd.list(&loaded.map(UnitName::to_string).collect::<Vec<_>>())?;
     // A unit that isn't listed is an alias, or not in memory. One that we define is no alias.
     let unknown = wishes
         .iter()

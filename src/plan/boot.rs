@@ -29,6 +29,8 @@ pub struct Boot {
     pub services: BTreeMap<UnitName, Service>,
     /// A unit file has changed, and systemd hasn't been told yet.
     pub reload: bool,
+    /// Units with a first file, of which systemd has to be told only if it knows their names.
+    pub new_units: BTreeSet<UnitName>,
     /// The batches of jobs whose helper units are still in `/run`, and the last number given out.
     pub batches: BTreeSet<u64>,
     pub last_batch: u64,

@@ -194,7 +194,6 @@ fn a_dry_run_names_the_restarts_and_makes_none(systemd: Systemd) {
     for line in [
         "create /etc/host.d",
         "+x",
-        "reload systemd",
         "restart-if-running host.service",
         "restart-or-start new.service",
     ] {

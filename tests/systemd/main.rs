@@ -22,6 +22,7 @@ mod gate;
 mod kinds;
 mod node;
 mod read_only;
+mod reloads;
 mod removal;
 mod results;
 mod rollback;

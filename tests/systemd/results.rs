@@ -9,7 +9,7 @@ on_each_systemd![
     units_that_systemd_refuses_fail_by_name,
     starts_keep_their_order_whatever_their_names,
     restarts_and_starts_keep_their_order_too,
-    many_units_take_one_reload_and_few_processes,
+    many_units_take_few_processes,
     a_service_that_dies_later_is_failed_at_the_next_look,
     a_definition_that_another_file_overrides_is_no_success,
 ];
@@ -163,7 +163,7 @@ fn restarts_and_starts_keep_their_order_too(systemd: Systemd) {
     );
 }
 
-fn many_units_take_one_reload_and_few_processes(systemd: Systemd) {
+fn many_units_take_few_processes(systemd: Systemd) {
     let node = Image::new(systemd).boot();
     for n in 0..30 {
         let definition = if n % 2 == 0 {
@@ -178,7 +178,6 @@ fn many_units_take_one_reload_and_few_processes(systemd: Systemd) {
     }
     let first = node.apply();
     assert_eq!(node.log().len(), 15);
-    assert_eq!(first.calls("daemon-reload"), 1);
     assert!(
         first.calls("") - first.calls("list-jobs") <= 8,
         "{}",
