@@ -71,7 +71,12 @@ impl Tls {
     reason = "ring has no post-quantum key exchange, but the alternative is a large C library"
 )]
 fn provider() -> crypto::CryptoProvider {
-    crypto::ring::default_provider()
+    use crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
+    crypto::CryptoProvider {
+        // The first is the one that is tried, and P-384 costs both ends far more.
+        kx_groups: vec![X25519, SECP256R1, SECP384R1],
+        ..crypto::ring::default_provider()
+    }
 }
 
 fn builder() -> Result<rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier>> {
