@@ -52,7 +52,7 @@ impl Wanted {
             .resolve(&values)
             .map(|(revision, _)| revision.id)
             .unwrap_or_default();
-        let audience = spec.map(|spec| (spec.scope, spec.selector));
+        let audience = spec.map(|spec| (spec.scope, spec.selector.clone()));
         Ok(Self {
             unit,
             revision,

@@ -102,7 +102,7 @@ fn adopt_units(client: &Client) -> Result<BTreeSet<JobRef>> {
         clear_foreign_error(client, &unit)?;
         let unit = Manifest::from_object(unit)?;
         match unit.spec.parse() {
-            Ok(spec) => jobs.extend(spec.job),
+            Ok(spec) => jobs.extend(spec.job.clone()),
             Err(error) => log::warn!("Unit {} will fail on the nodes: {error:#}", unit.name),
         }
     }

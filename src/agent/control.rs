@@ -17,7 +17,7 @@ use crate::{
     unit::Report,
 };
 use anyhow::{Context, Result, ensure};
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, rc::Rc};
 
 const WATCHER: &str = "bootunit-watch.service";
 
@@ -84,7 +84,7 @@ pub fn set_disabled(settings: &Settings, name: &str, disabled: bool) -> Result<R
         } else {
             names.remove(name)
         } {
-            disk.save(DISABLED, &names, 0o600, true)?;
+            disk.save(DISABLED, Rc::new(names), 0o600, true)?;
         }
     }
     if settings.off {

@@ -19,6 +19,7 @@ use anyhow::{Result, ensure};
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
+    sync::Arc,
 };
 
 pub struct Sources<'a> {
@@ -54,7 +55,7 @@ pub struct Choice {
 
 pub struct Candidate {
     pub revision: Revision,
-    pub spec: Spec,
+    pub spec: Arc<Spec>,
     /// Why it can't be laid.
     pub error: Option<String>,
     /// Why it lost to an older Unit, which lasts only while that Unit is laid.
@@ -247,7 +248,7 @@ pub fn choose(node: &mut Node, sources: &Sources, input: &Input) -> Desired {
     desired
 }
 
-fn resolve_local(manifest: &Manifest) -> Result<(Revision, Spec)> {
+fn resolve_local(manifest: &Manifest) -> Result<(Revision, Arc<Spec>)> {
     manifest.resolve(&BTreeMap::new()).or_else(|error| {
         ensure!(
             manifest.spec.parse().is_err(),
@@ -260,7 +261,7 @@ fn resolve_local(manifest: &Manifest) -> Result<(Revision, Spec)> {
 /// Weighs the desired revision against the Unit's past on this node: rollback, and then rollout.
 fn decide(
     manifest: &Manifest,
-    resolved: Result<(Revision, Spec), String>,
+    resolved: Result<(Revision, Arc<Spec>), String>,
     history: &mut History,
     run: &mut Run,
     input: &Input,

@@ -13,7 +13,7 @@ use crate::{
     },
 };
 use anyhow::{Context, Result};
-use std::fs::File;
+use std::{fs::File, rc::Rc};
 
 pub const BOOT: &str = "boot";
 
@@ -48,8 +48,8 @@ pub struct Node<'a> {
     pub boot: Boot,
     pub cache: Cache,
     /// What the shelves hold; `None` if that has to be written in any case.
-    saved_boot: Option<Boot>,
-    saved_cache: Option<Cache>,
+    saved_boot: Option<Rc<Boot>>,
+    saved_cache: Option<Rc<Cache>>,
 }
 
 impl<'a> Node<'a> {
@@ -81,23 +81,25 @@ impl<'a> Node<'a> {
     }
 
     pub fn save_boot(&mut self) -> Result<()> {
-        if self.saved_boot.as_ref() != Some(&self.boot) {
+        if self.saved_boot.as_deref() != Some(&self.boot) {
+            let boot = Rc::new(self.boot.clone());
             // It holds no file's content, and `status` needs no privilege.
-            self.shelves.run.save(BOOT, &self.boot, 0o644, false)?;
-            self.saved_boot = Some(self.boot.clone());
+            self.shelves.run.save(BOOT, boot.clone(), 0o644, false)?;
+            self.saved_boot = Some(boot);
         }
         Ok(())
     }
 
     pub fn cache_changed(&self) -> bool {
-        self.saved_cache.as_ref() != Some(&self.cache)
+        self.saved_cache.as_deref() != Some(&self.cache)
     }
 
     pub fn save_cache(&mut self) -> Result<()> {
         if self.cache_changed() {
-            let erase = self.saved_cache.as_ref().is_none_or(Cache::holds_values);
-            self.shelves.disk.save(CACHE, &self.cache, 0o600, erase)?;
-            self.saved_cache = Some(self.cache.clone());
+            let erase = self.saved_cache.as_deref().is_none_or(Cache::holds_values);
+            let cache = Rc::new(self.cache.clone());
+            self.shelves.disk.save(CACHE, cache.clone(), 0o600, erase)?;
+            self.saved_cache = Some(cache);
         }
         Ok(())
     }
@@ -151,7 +153,7 @@ impl<'a> Node<'a> {
     }
 }
 
-fn with_saved<T: Clone + Default>(loaded: Loaded<T>) -> (T, Option<T>) {
+fn with_saved<T: Clone + Default>(loaded: Loaded<T>) -> (T, Option<Rc<T>>) {
     let value = loaded.value.unwrap_or_default();
-    (value.clone(), (!loaded.stale).then_some(value))
+    (T::clone(&value), (!loaded.stale).then_some(value))
 }

@@ -102,10 +102,10 @@ pub fn record(node: &mut Node, desired: &Desired, survey: &Survey, laid: BTreeSe
         });
         changes.push(Change {
             name,
-            next: next.map(|next| (next.revision.id.as_str(), Role::from(&next.spec))),
+            next: next.map(|next| (next.revision.id.as_str(), Role::from(&*next.spec))),
             remembered: past
                 .and_then(|past| past.spec.parse().ok())
-                .map(|spec| Role::from(&spec))
+                .map(|spec| Role::from(&*spec))
                 .unwrap_or_default(),
             files_changed,
             unconditional: next.is_some_and(|next| is_unconditional(&next.spec)),

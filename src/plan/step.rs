@@ -92,7 +92,13 @@ pub fn lay(
             None,
         ),
         (Wanted::Content(content), _) if first.strategy == Strategy::Replace => {
-            (Body::of(content), meta(owner), Some(content.clone()))
+            let in_place = found.content.as_ref() == Some(content);
+            let body = if in_place {
+                found.shape.body.clone()
+            } else {
+                Body::of(content)
+            };
+            (body, meta(owner), Some(content.clone()))
         }
         (Wanted::Content(_), _) => {
             let present = found.content.clone().unwrap_or_default();

@@ -8,6 +8,7 @@ use crate::{
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
+    rc::Rc,
     sync::Arc,
 };
 
@@ -19,14 +20,14 @@ pub const DISABLED: &str = "disabled";
 /// The names in [`DISABLED`]. With `mend`, they are saved again if the file is damaged or in the spare.
 pub fn disabled(shelf: &Shelf, mend: bool) -> BTreeSet<String> {
     let loaded = shelf.load(DISABLED);
-    let names = loaded.value.unwrap_or_default();
+    let names: Rc<BTreeSet<_>> = loaded.value.unwrap_or_default();
     if mend
         && loaded.stale
-        && let Err(error) = shelf.save(DISABLED, &names, 0o600, true)
+        && let Err(error) = shelf.save(DISABLED, names.clone(), 0o600, true)
     {
         shelf.warn(format!("{error:#}"));
     }
-    names
+    Rc::unwrap_or_clone(names)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -52,6 +52,11 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Unreadable> {
 
 /// Like [`read`], without holding the payload in memory.
 pub fn verify(path: &Path) -> Result<(), Unreadable> {
+    verified_header(path).map(drop)
+}
+
+/// The first line of a sound file, which tells it from one with another payload.
+pub fn verified_header(path: &Path) -> Result<String, Unreadable> {
     unseal(&mut open(path)?, &mut io::sink())
 }
 
@@ -61,11 +66,11 @@ fn open(path: &Path) -> io::Result<impl BufRead> {
         .read(true)
         .custom_flags(libc::O_NONBLOCK)
         .open(path)?;
-    Ok(BufReader::new(file))
+    Ok(BufReader::with_capacity(32 << 10, file))
 }
 
-/// Copies the payload out, and then says whether it can be trusted.
-pub fn unseal(sealed: &mut impl BufRead, payload: &mut impl Write) -> Result<(), Unreadable> {
+/// Copies the payload out, and then returns the first line if the payload can be trusted.
+pub fn unseal(sealed: &mut impl BufRead, payload: &mut impl Write) -> Result<String, Unreadable> {
     let damaged = |why: &str| Unreadable::Damaged(why.to_owned());
     let mut line = Vec::new();
     sealed.take(64).read_until(b'\n', &mut line)?;
@@ -94,7 +99,7 @@ pub fn unseal(sealed: &mut impl BufRead, payload: &mut impl Write) -> Result<(),
             .ok()
     });
     match format {
-        _ if same_length && flipped == 0 => Ok(()),
+        _ if same_length && flipped == 0 => Ok(ours),
         // A later format is believed, unless one flipped bit explains it.
         Some(format) if format > FORMAT && !(same_length && flipped == 1) => {
             Err(Unreadable::Newer(format))
@@ -217,7 +222,7 @@ mod tests {
     use super::*;
 
     fn check(mut bytes: &[u8]) -> Result<(), Unreadable> {
-        unseal(&mut bytes, &mut io::sink())
+        unseal(&mut bytes, &mut io::sink()).map(drop)
     }
 
     #[test]

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 const LEDGER: &str = "ledger";
@@ -59,7 +60,7 @@ struct Part<'a> {
     shelf: &'a Shelf,
     lifetime: Lifetime,
     /// What the shelf holds; `None` if it has to be written in any case.
-    saved: Option<Ledger>,
+    saved: Option<Rc<Stored>>,
     exists: bool,
     detached: bool,
 }
@@ -82,13 +83,13 @@ impl<'a> LedgerStore<'a> {
     pub fn save(&mut self, ledger: &Ledger, last: bool) -> Result<bool> {
         let mut changed = false;
         for part in &mut self.parts {
-            let stored = Stored {
+            let stored = Rc::new(Stored {
                 ledger: ledger.part(part.lifetime),
                 detached: part.detached,
-            };
-            if part.saved.as_ref() != Some(&stored.ledger) {
-                part.shelf.save(LEDGER, &stored, 0o600, last)?;
-                (part.saved, part.exists, changed) = (Some(stored.ledger), true, true);
+            });
+            if part.saved.as_ref().map(|saved| &saved.ledger) != Some(&stored.ledger) {
+                part.shelf.save(LEDGER, stored.clone(), 0o600, last)?;
+                (part.saved, part.exists, changed) = (Some(stored), true, true);
             }
         }
         Ok(changed)
@@ -135,10 +136,10 @@ impl<'a> LedgerStore<'a> {
         if !std::mem::replace(&mut part.exists, true) {
             part.shelf.save(
                 LEDGER,
-                &Stored {
+                Rc::new(Stored {
                     detached: part.detached,
                     ..Stored::default()
-                },
+                }),
                 0o600,
                 false,
             )?;
@@ -174,12 +175,13 @@ impl<'a> Part<'a> {
             own.stale || spare.is_some(),
         );
         let detached = own.value.is_none();
-        let ledger = match (own.value, spare) {
-            (Some(mut own), Some(spare)) if spare.detached => {
-                own.ledger.absorb(spare.ledger);
-                own.ledger
+        let ledger = match (&own.value, &spare) {
+            (Some(own), Some(spare)) if spare.detached => {
+                let mut ledger = own.ledger.clone();
+                ledger.absorb(spare.ledger.clone());
+                ledger
             }
-            (_, Some(stored)) | (Some(stored), None) => stored.ledger,
+            (_, Some(stored)) | (Some(stored), None) => stored.ledger.clone(),
             (None, None) if shelf.is_barred() => Ledger::default(),
             (None, None) => {
                 let ledger = rebuild(shelf, lifetime);
@@ -187,7 +189,7 @@ impl<'a> Part<'a> {
                 ledger
             }
         };
-        let saved = (!stale).then(|| ledger.clone());
+        let saved = (!stale).then(|| own.value.unwrap_or_default());
         (
             Self {
                 shelf,

@@ -5,4 +5,5 @@ pub mod copies;
 pub mod envelope;
 pub mod ledger;
 pub mod local;
+mod memo;
 pub mod shelf;

@@ -1,7 +1,10 @@
 //! A directory of state files, each with its previous generation, and a spare in `/run` for
 //! when the directory can't be written.
 
-use super::envelope::{self, Previous, Unreadable};
+use super::{
+    envelope::{self, Previous, Unreadable},
+    memo,
+};
 use anyhow::{Context, Result, anyhow};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
@@ -9,6 +12,7 @@ use std::{
     fs::DirBuilder,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 pub struct Shelf {
@@ -23,7 +27,7 @@ pub struct Shelf {
 
 /// What was read, and whether it has to be written again even if it doesn't change.
 pub struct Loaded<T> {
-    pub value: Option<T>,
+    pub value: Option<Rc<T>>,
     pub stale: bool,
 }
 
@@ -64,7 +68,7 @@ impl Shelf {
     }
 
     /// The spare's version if it has one, which is the later, or else the directory's.
-    pub fn load<T: DeserializeOwned>(&self, name: &str) -> Loaded<T> {
+    pub fn load<T: DeserializeOwned + 'static>(&self, name: &str) -> Loaded<T> {
         let (own, spare) = self.load_both(name);
         spare.map_or(own, |spare| Loaded {
             value: Some(spare),
@@ -72,7 +76,10 @@ impl Shelf {
         })
     }
 
-    pub fn load_both<T: DeserializeOwned>(&self, name: &str) -> (Loaded<T>, Option<T>) {
+    pub fn load_both<T: DeserializeOwned + 'static>(
+        &self,
+        name: &str,
+    ) -> (Loaded<T>, Option<Rc<T>>) {
         let spare = self
             .spare
             .as_ref()
@@ -80,13 +87,19 @@ impl Shelf {
         (self.load_from(&self.dir.join(name)), spare)
     }
 
-    fn load_from<T: DeserializeOwned>(&self, path: &Path) -> Loaded<T> {
+    fn load_from<T: DeserializeOwned + 'static>(&self, path: &Path) -> Loaded<T> {
         let parse = |path: &Path| {
+            if let Some(value) = memo::recall(path) {
+                return Ok(value);
+            }
             // serde's message may quote a Secret's value.
             let misshapen = |error: serde_json::Error| {
                 Unreadable::Damaged(format!("it is misshapen at byte {}", error.column()))
             };
-            serde_json::from_slice(&envelope::read(path)?).map_err(misshapen)
+            let payload = envelope::read(path)?;
+            let value: Rc<T> = serde_json::from_slice(&payload).map_err(misshapen)?;
+            memo::note(path, &payload, value.clone());
+            Ok(value)
         };
         let previous = envelope::previous(path);
         let problem = |file: &Path, error: &Unreadable| {
@@ -138,11 +151,17 @@ impl Shelf {
 
     /// Saves a new generation. The first one, and one with `erase`, is saved as the previous
     /// generation too: then there is always a fallback, and it holds nothing that had to go.
-    pub fn save<T: Serialize>(&self, name: &str, value: &T, mode: u32, erase: bool) -> Result<()> {
+    pub fn save<T: Serialize + 'static>(
+        &self,
+        name: &str,
+        value: Rc<T>,
+        mode: u32,
+        erase: bool,
+    ) -> Result<()> {
         // Growing by doubling would take twice the memory, at the pass's peak.
         let before = self.dir.join(name).metadata().map_or(0, |meta| meta.len());
         let mut payload = Vec::with_capacity(before.min(1 << 20) as usize + (16 << 10));
-        serde_json::to_writer(&mut payload, value)?;
+        serde_json::to_writer(&mut payload, &value)?;
         let place = self.put(Path::new(name), |path| {
             let twice =
                 erase || envelope::verify(path).is_err() || envelope::unfinished(path).exists();
@@ -157,6 +176,7 @@ impl Shelf {
                 },
             )
         })?;
+        memo::note(&place.join(name), &payload, value);
         match &self.spare {
             Some(spare) if place != spare => envelope::remove(&spare.join(name)),
             _ => Ok(()),

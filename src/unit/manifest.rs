@@ -4,12 +4,24 @@ use super::{Bytes, Labels, Scope, Selector, Spec, check_object_name, digest};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 /// JSON text with sorted keys, so that equal specs are equal text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct RawSpec(Arc<RawValue>);
+pub struct RawSpec(Arc<Text>);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+struct Text {
+    json: Box<RawValue>,
+    /// Kept, so that a pass parses only the Units that were edited since the last.
+    #[serde(skip)]
+    parsed: OnceLock<Arc<Spec>>,
+}
 
 impl PartialEq for RawSpec {
     fn eq(&self, other: &Self) -> bool {
@@ -19,15 +31,22 @@ impl PartialEq for RawSpec {
 
 impl RawSpec {
     pub fn json(&self) -> &str {
-        self.0.get()
+        self.0.json.get()
     }
 
-    pub fn parse(&self) -> Result<Spec> {
-        Spec::parse(self.json())
+    pub fn parse(&self) -> Result<Arc<Spec>> {
+        if let Some(spec) = self.0.parsed.get() {
+            return Ok(spec.clone());
+        }
+        let spec = Spec::parse(self.json())?;
+        Ok(self.0.parsed.get_or_init(|| spec.into()).clone())
     }
 
     /// One field by itself, which may be sound in a spec that isn't.
     fn field<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
+        if !self.json().contains(name) {
+            return None;
+        }
         let fields: BTreeMap<String, &RawValue> = serde_json::from_str(self.json()).ok()?;
         serde_json::from_str(fields.get(name)?.get()).ok()
     }
@@ -65,7 +84,10 @@ impl Manifest {
             uid: text("uid"),
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             created: text("creationTimestamp"),
-            spec: RawSpec(serde_json::value::to_raw_value(&spec)?.into()),
+            spec: RawSpec(Arc::new(Text {
+                json: serde_json::value::to_raw_value(&spec)?,
+                parsed: OnceLock::new(),
+            })),
         })
     }
 
@@ -85,7 +107,7 @@ impl Manifest {
     }
 
     /// Validates the spec and looks up the values that it refers to.
-    pub fn resolve(&self, available: &BTreeMap<String, Bytes>) -> Result<(Revision, Spec)> {
+    pub fn resolve(&self, available: &BTreeMap<String, Bytes>) -> Result<(Revision, Arc<Spec>)> {
         let spec = self.spec.parse()?;
         let mut values = BTreeMap::new();
         for wanted in spec.value_refs() {

@@ -1,7 +1,7 @@
 //! The API's Units, Nodes, Secrets and ConfigMaps, reduced to what a node keeps of them.
 
 use crate::kube::{Error, Kind, Metadata, Result};
-use crate::unit::{Bytes, Labels, Manifest, ValueKind, ValueRef};
+use crate::unit::{Bytes, Labels, Manifest, Spec, ValueKind, ValueRef};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 use std::{collections::BTreeSet, time::SystemTime};
@@ -84,7 +84,7 @@ pub fn unit(text: &str) -> Result<(UnitObject, Standing)> {
         .spec
         .json()
         .contains("KeyRef")
-        .then(|| manifest.spec.parse().ok())
+        .then(|| Spec::parse(manifest.spec.json()).ok())
         .flatten();
     let refs = spec
         .iter()

@@ -99,7 +99,7 @@ pub fn check_jobs(
                 .ok()
                 .and_then(|object| Manifest::from_object(object).ok());
             let selected = unit.filter(|unit| unit.selects(scope, labels));
-            jobs.extend(selected.and_then(|unit| unit.spec.parse().ok()?.job));
+            jobs.extend(selected.and_then(|unit| unit.spec.parse().ok()?.job.clone()));
             Ok(())
         },
     )?;
