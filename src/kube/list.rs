@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::{
     self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor,
 };
+use serde_json::de::{IoRead, SliceRead};
 use serde_json::value::RawValue;
 
 use super::client::{OBJECT_LIMIT, too_large};
@@ -16,6 +17,9 @@ use super::{Client, Error, Kind, Result, paths};
 use crate::deadline::Deadline;
 
 const PAGE: &str = "500";
+
+/// A page of fewer bytes is parsed from memory, which is several times as fast as from a stream.
+const SMALL: u64 = 512 << 10;
 
 /// A whole collection, and the resource version to watch it from.
 pub struct List<C> {
@@ -90,13 +94,18 @@ fn read_page(server: &str, body: &mut dyn Read, add: Add) -> Result<ListMeta> {
         allowance: &allowance,
         refusal: None,
     };
-    let mut json = serde_json::Deserializer::from_reader(BufReader::new(Rationed {
-        body,
-        allowance: &allowance,
-    }));
-    // Reading on to the end lets the connection be used again.
-    let read = de::Deserializer::deserialize_map(&mut json, &mut page)
-        .and_then(|meta| json.end().map(|()| meta));
+    let mut head = Vec::new();
+    body.take(SMALL)
+        .read_to_end(&mut head)
+        .map_err(|why| Error::transport(server, why.into()))?;
+    let read = if (head.len() as u64) < SMALL {
+        page.parse(SliceRead::new(&head))
+    } else {
+        page.parse(IoRead::new(BufReader::new(Rationed {
+            body: &mut head.as_slice().chain(body),
+            allowance: &allowance,
+        })))
+    };
     read.map_err(|why| match page.refusal {
         Some(refusal) => refusal,
         None if allowance.get() == 0 => too_large(server),
@@ -124,6 +133,18 @@ struct Page<'a> {
     add: Add<'a>,
     allowance: &'a Cell<u64>,
     refusal: Option<Error>,
+}
+
+impl Page<'_> {
+    fn parse<'de>(
+        &mut self,
+        input: impl serde_json::de::Read<'de>,
+    ) -> serde_json::Result<ListMeta> {
+        let mut json = serde_json::Deserializer::new(input);
+        let meta = de::Deserializer::deserialize_map(&mut json, self)?;
+        // Reading on to the end lets the connection be used again.
+        json.end().map(|()| meta)
+    }
 }
 
 impl<'de> Visitor<'de> for &mut Page<'_> {
@@ -204,6 +225,16 @@ mod tests {
                 read(&WHOLE.as_bytes()[..end]).unwrap_err().kind,
                 Kind::BadReply
             );
+        }
+    }
+
+    #[test]
+    fn a_page_on_either_side_of_the_small_size_reads_the_same() {
+        for length in [SMALL - 1, SMALL, SMALL + 1, SMALL + 60] {
+            let page = " ".repeat(length as usize - WHOLE.len()) + WHOLE;
+            assert_eq!(read(page.as_bytes()).unwrap().len(), 2, "{length}");
+            let cut = read(&page.as_bytes()[..page.len() - 1]);
+            assert_eq!(cut.unwrap_err().kind, Kind::BadReply, "{length}");
         }
     }
 
