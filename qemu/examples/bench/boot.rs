@@ -8,11 +8,15 @@ use crate::workload::{EDITED, EDITED_PATH, edited_content, edited_unit};
 /// The units that kubelet is ordered after. The last is skipped while nothing is required.
 const UNITS: [&str; 3] = ["bootunit-replay", "bootunit", "bootunit-required"];
 
+/// For scale: all that this unit does is remove one file, and it runs beside the gate.
+const TRIFLE: &str = "systemd-user-sessions";
+
 /// Seconds, one entry a boot.
 #[derive(Default)]
 struct Boots {
     units: [Vec<f64>; 3],
     sum: Vec<f64>,
+    trifle: Vec<f64>,
     until_kubelet: Vec<f64>,
 }
 
@@ -58,6 +62,7 @@ impl Boots {
         for (samples, span) in self.units.iter_mut().zip(spans) {
             samples.push(span);
         }
+        self.trifle.push(activation(node, TRIFLE));
         self.sum.push(spans.iter().sum());
         self.until_kubelet.push(kubelet.as_secs_f64());
     }
@@ -66,6 +71,14 @@ impl Boots {
         for (unit, samples) in UNITS.iter().zip(&self.units) {
             sheet.note(&format!("{case}: {unit}.service {}", times(samples)));
         }
+        let (trifle, share) = (
+            times(&self.trifle),
+            paired(&self.trifle, &self.until_kubelet),
+        );
+        sheet.note(&format!(
+            "{case}: for scale, {TRIFLE}.service {trifle}, {:.1}% of the boot",
+            100.0 * share
+        ));
         let boot = times(&self.until_kubelet);
         sheet.note(&format!("{case}: from the kernel to kubelet {boot}"));
         let share = 100.0 * paired(&self.sum, &self.until_kubelet);
