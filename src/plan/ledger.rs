@@ -99,6 +99,12 @@ impl Entry {
     pub fn has_laid(&self, body: &Body) -> bool {
         self.laid.iter().any(|laid| laid.shape.body == *body)
     }
+
+    /// The names of its copy and its traces in the store.
+    pub fn kept(&self) -> impl Iterator<Item = &String> {
+        let traces = self.laid.iter().filter_map(|laid| laid.trace.as_ref());
+        self.copy.iter().chain(traces)
+    }
 }
 
 impl Ledger {
@@ -157,11 +163,6 @@ impl Ledger {
         self.files
             .values()
             .chain(self.parked.values())
-            .flat_map(|entry| {
-                entry
-                    .copy
-                    .iter()
-                    .chain(entry.laid.iter().filter_map(|laid| laid.trace.as_ref()))
-            })
+            .flat_map(Entry::kept)
     }
 }

@@ -43,6 +43,10 @@ fn put<'a>(shelf: &'a Shelf, name: &str, payload: &[u8]) -> Result<&'a PathBuf> 
     })
 }
 
+pub fn is_spilled(shelf: &Shelf, name: &str) -> bool {
+    shelf.is_spilled(&Path::new(ORIGINALS).join(name))
+}
+
 pub fn read<'a>(shelves: impl Iterator<Item = &'a Shelf>, name: &str) -> Result<Bytes> {
     let mut problem = anyhow!("its copy {ORIGINALS}/{name} is missing");
     for place in shelves.flat_map(Shelf::places) {

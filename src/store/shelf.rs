@@ -56,6 +56,12 @@ impl Shelf {
         self.spilled.get()
     }
 
+    /// Whether the spare holds `name`. If that can't be told, it may.
+    pub fn is_spilled(&self, name: &Path) -> bool {
+        let holds = |spare: &PathBuf| spare.join(name).try_exists().unwrap_or(true);
+        self.spare.as_ref().is_some_and(holds)
+    }
+
     pub fn warn(&self, warning: String) {
         let mut warnings = self.warnings.borrow_mut();
         if !warnings.contains(&warning) {

@@ -150,3 +150,31 @@ fn an_original_outlives_a_boot_in_which_its_disk_is_read_only_or_not_mounted() {
         assert_eq!(node.read("/var/data/x"), "theirs", "{mount}");
     }
 }
+
+#[test]
+fn an_original_that_the_state_disk_refuses_fails_its_unit_alone() {
+    const UNITS: &str = "/etc/bootunit/units.d";
+    let node = Container::builder(Systemd::V252).bake(&[]).boot();
+    node.sh("systemctl stop bootunit-watch");
+    let give = |name: &str| {
+        let path = format!("/var/data/{name}");
+        node.write(&path, "theirs");
+        let unit = manifest(name, json!({"files": [file(&path, "ours")]}));
+        node.write(&format!("{UNITS}/{name}.json"), unit.to_string());
+    };
+    give("a");
+    node.sh("bootunit apply --deadline 2m");
+    let copy = node.sh(&format!("echo {STATE}/originals/*"));
+    node.sh(&format!("rm {UNITS}/a.json; bootunit apply --deadline 2m"));
+    // With a directory in its place, this one copy can't be written.
+    node.sh(&format!("mkdir {copy}"));
+    give("a");
+    give("b");
+    let output = node.run("bootunit apply --deadline 2m");
+    assert_has(&output.stdout, &["/var/data/a", "its original would not"]);
+    assert_eq!(node.sh("cat /var/data/a /var/data/b"), "theirsours");
+    node.sh(&format!(
+        "rm -r /run/bootunit {UNITS}/*; bootunit apply --deadline 2m"
+    ));
+    assert_eq!(node.sh("cat /var/data/a /var/data/b"), "theirstheirs");
+}
