@@ -11,6 +11,10 @@ use crate::workload::{Cluster, Service, assert_applied};
 /// What `bootunit.service` runs. The report to the cluster is `watch`'s, off the boot's path.
 const GATE: &str = "bootunit apply --gate -o json";
 
+/// bootunit needs no reload for new units, but here a file of one's name is there already.
+const RELOADING: &str = "bootunit, reloading";
+const SHADOWED: &str = "/run/systemd/system/bench-0.service";
+
 struct Contestant {
     name: &'static str,
     command: String,
@@ -54,7 +58,7 @@ impl Contestant {
 pub fn run(sheet: &mut Sheet) {
     for count in [10, 100] {
         let all = race(count, sheet.pick(5, 1));
-        let [floor, ours, script, _, cloud_init, unchanged] = all.each_ref().map(|c| &c.seconds);
+        let [floor, ours, _, script, _, cloud_init, unchanged] = all.each_ref().map(|c| &c.seconds);
         for one in &all {
             sheet.note(&format!(
                 "{count:3} services, {:20} {:26} {:>6} times the floor, peak {} MiB",
@@ -79,13 +83,14 @@ pub fn run(sheet: &mut Sheet) {
 }
 
 /// In each round, every contestant gets a fresh boot, and another one goes first.
-fn race(count: usize, rounds: usize) -> [Contestant; 6] {
+fn race(count: usize, rounds: usize) -> [Contestant; 7] {
     let cluster = Cluster::new(count);
     let mut node = peers::container(&cluster, count);
     let script = format!("/var/bench/script {}{UNITS}", cluster.plane.url());
     let mut all = [
         Contestant::new("the floor", "/var/bench/floor"),
         Contestant::new("bootunit", GATE),
+        Contestant::new(RELOADING, GATE),
         Contestant::new("curl and jq", &script),
         Contestant::new("Ignition", "/var/bench/ignition"),
         Contestant::new("cloud-init", "/var/bench/cloud-init"),
@@ -98,8 +103,16 @@ fn race(count: usize, rounds: usize) -> [Contestant; 6] {
             node.reboot();
             node.sh("! ls /etc/bench /etc/systemd/system/bench-0.service /run/bench-0.seen 2>&- | grep .");
             let racer = &mut racers[(round + turn) % racers.len()];
+            if racer.name == RELOADING {
+                node.write(SHADOWED, "");
+            }
+            let loaded = || node.sh("systemctl show -p UnitsLoadTimestampMonotonic");
+            let first_load = loaded();
             racer.run(&node, count);
             if racer.command == GATE {
+                assert_eq!(loaded() != first_load, racer.name == RELOADING);
+            }
+            if racer.name == "bootunit" {
                 let stamps = "stat -c '%n %i %z' /etc/bench/* /etc/systemd/system/* /run/bench-*";
                 let before = node.sh(stamps);
                 unchanged.run(&node, count);
