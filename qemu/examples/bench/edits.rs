@@ -51,6 +51,8 @@ fn race(node: &Node, edits: usize) -> (Vec<f64>, Vec<f64>) {
     laid.into_iter().zip(seen).map(spans).unzip()
 }
 
+type Summary = fn(&[f64]) -> f64;
+
 pub fn growth(sheet: &mut Sheet) {
     let edits = sheet.pick(10_000, 1_000);
     let node = Node::start(10);
@@ -63,16 +65,18 @@ pub fn growth(sheet: &mut Sheet) {
     let samples = node.cluster.plane.enter(inside);
     // The first tenth warms the allocator up.
     let tenths: Vec<_> = samples.chunks(edits / 10).skip(1).collect();
+    // About half the samples fall inside a pass, which has its lock open. A leak raises the least.
+    let least: Summary = |counts| counts.iter().copied().fold(f64::INFINITY, f64::min);
     let measures = [
-        ("private memory", "KiB more", DRIFT),
-        ("open files", "more", 0.0),
-        ("threads", "more", 0.0),
+        ("private memory", "KiB more", DRIFT, median as Summary),
+        ("open files", "more", 0.0, least),
+        ("threads", "more", 0.0, least),
     ];
-    for (at, (name, unit, allowed)) in measures.into_iter().enumerate() {
-        let column = |tenth: &&[[f64; 3]]| median(&Vec::from_iter(tenth.iter().map(|s| s[at])));
-        let medians: Vec<_> = tenths.iter().map(column).collect();
-        sheet.note(&format!("{name}, in each later tenth: {medians:?}"));
-        let grown = medians[medians.len() - 1] - medians[0];
+    for (at, (name, unit, allowed, summary)) in measures.into_iter().enumerate() {
+        let column = |tenth: &&[[f64; 3]]| summary(&Vec::from_iter(tenth.iter().map(|s| s[at])));
+        let levels: Vec<_> = tenths.iter().map(column).collect();
+        sheet.note(&format!("{name}, in each later tenth: {levels:?}"));
+        let grown = levels[levels.len() - 1] - levels[0];
         let what = format!("{name} after {edits} edits");
         sheet.judge(&what, grown, unit, Goal::AtMost(allowed));
     }
