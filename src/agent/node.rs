@@ -104,9 +104,9 @@ impl<'a> Node<'a> {
         Ok(())
     }
 
-    /// Whether what is saved now will be lost at the next boot.
+    /// Whether the state directory itself is lost at the next boot.
     pub fn is_forgetful(&self) -> bool {
-        self.shelves.disk.has_spilled() || write::is_in_memory(&self.settings.state_dir)
+        write::is_in_memory(&self.settings.state_dir)
     }
 
     /// Whether the cache is of another cluster than the one that is configured now.

@@ -150,8 +150,9 @@ impl<'a> LedgerStore<'a> {
     /// Whether the saved `entry` of a file on a disk, or a copy that it needs, had to go to the spare.
     pub fn is_spilled(&self, entry: &Entry) -> bool {
         let [Part { shelf, .. }, _] = &self.parts;
-        shelf.is_spilled(Path::new(LEDGER))
-            || entry.kept().any(|name| copies::is_spilled(shelf, name))
+        shelf.has_spilled()
+            && (shelf.is_spilled(Path::new(LEDGER))
+                || entry.kept().any(|name| copies::is_spilled(shelf, name)))
     }
 
     pub fn read(&self, name: &str) -> Result<Bytes> {

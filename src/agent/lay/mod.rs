@@ -14,11 +14,7 @@ use super::{
 use crate::{
     config::Layout,
     deadline::Deadline,
-    host::{
-        systemctl::Systemd,
-        tree::Tree,
-        write::{Writer, is_in_memory},
-    },
+    host::{systemctl::Systemd, tree::Tree, write::Writer},
     plan::ledger::{Body, Entry, Ledger, Lifetime},
     store::ledger::LedgerStore,
 };
@@ -146,12 +142,12 @@ impl<'a> Files<'a> {
             .filter(|a| a.writes() && lasting(a).is_some())
             .map(|a| a.path.as_path())
             .collect();
-        let forgetful = layout.root.is_none() && !durable.is_empty() && node.is_forgetful();
+        let forgetful = !durable.is_empty() && node.is_forgetful();
         // One copy that the disk had no room for says nothing of the others.
         let at_risk = |entry: &Entry| {
-            forgetful
+            layout.root.is_none()
                 && entry.original.body.needs_copy()
-                && (is_in_memory(&node.settings.state_dir) || self.store.is_spilled(entry))
+                && (forgetful || self.store.is_spilled(entry))
         };
         if failures.is_empty() {
             failures = each(actions, |action| match (&action.work, lasting(action)) {
