@@ -80,6 +80,7 @@ pub fn unit(text: &str) -> Result<(UnitObject, Standing)> {
     }});
     object["spec"] = spec.unwrap_or_default();
     let manifest = Manifest::from_object(object).map_err(|_| malformed("Unit"))?;
+    // `RawSpec::parse` would keep the result, for the Units of other nodes too.
     let spec = manifest
         .spec
         .json()
