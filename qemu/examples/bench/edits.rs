@@ -65,12 +65,12 @@ pub fn growth(sheet: &mut Sheet) {
     let samples = node.cluster.plane.enter(inside);
     // The first tenth warms the allocator up.
     let tenths: Vec<_> = samples.chunks(edits / 10).skip(1).collect();
-    // About half the samples fall inside a pass, which has its lock open. A leak raises the least.
+    // A sample may fall inside a pass, which has files of its own open. A leak raises the least.
     let least: Summary = |counts| counts.iter().copied().fold(f64::INFINITY, f64::min);
     let measures = [
         ("private memory", "KiB more", DRIFT, median as Summary),
         ("open files", "more", 0.0, least),
-        ("threads", "more", 0.0, least),
+        ("threads", "more", 0.0, median),
     ];
     for (at, (name, unit, allowed, summary)) in measures.into_iter().enumerate() {
         let column = |tenth: &&[[f64; 3]]| summary(&Vec::from_iter(tenth.iter().map(|s| s[at])));
