@@ -80,7 +80,7 @@ fn how_to_get(arch: &str) -> String {
         "Pass a static Linux bootunit with --binary FILE. To get one:\n  \
          - unpack the release archive bootunit-{version}-linux-{arch}.tar.gz; or\n  \
          - on Linux, run `packaging/build {arch}` in bootunit's source; or\n  \
-         - on Linux, run `cargo install` again with `--target {arch}-unknown-linux-gnu` \
-         and RUSTFLAGS='-C target-feature=+crt-static'"
+         - on {arch} Linux with glibc's static library (libc6-dev, glibc-static), \
+         run `cargo install` again"
     )
 }

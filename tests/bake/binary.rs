@@ -36,7 +36,7 @@ fn a_binary_that_no_node_could_run_is_refused_with_how_to_get_one() {
     ] {
         bench.refuses(
             &format!("--dir root --binary {binary}"),
-            &[binary, cause, "--binary FILE", "+crt-static"],
+            &[binary, cause, "--binary FILE", "cargo install"],
         );
     }
     bench.write("dynamic", program(AARCH64, 3));
