@@ -12,10 +12,18 @@ fn main() {
             tools.extend([host::SANDBOX, host::API].concat());
         }
         tools.extend(match tier.as_str() {
-            "root" => [host::ISO, &[("strace", "strace")]].concat(),
+            "root" => [host::ISO, host::LIVE, &[("strace", "strace")]].concat(),
             "systemd" => [host::DEBIAN, host::CONTAINER].concat(),
-            "boot" => Arch::X86_64.tools(),
-            "slow" => [&Arch::X86_64.tools(), &Arch::Aarch64.tools(), host::CROSS].concat(),
+            "boot" => [&Arch::X86_64.tools(), host::LIVE].concat(),
+            "minikube" => [&Arch::X86_64.tools(), host::SSH].concat(),
+            "slow" => [
+                &Arch::X86_64.tools(),
+                &Arch::Aarch64.tools(),
+                host::CROSS,
+                host::SSH,
+                host::CONTAINER,
+            ]
+            .concat(),
             _ => Vec::new(),
         });
     }

@@ -11,6 +11,9 @@ use crate::{debian, files, host, process, quote, wait_for, wait_for_some};
 const PACKAGES: &str = "systemd systemd-sysv systemd-timesyncd dbus dbus-user-session \
                         libpam-systemd mount procps ca-certificates curl";
 
+/// Debian 11 keeps `/bin` apart from `/usr/bin`.
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 /// Units that would change the kernel that the container shares with the host.
 const MASKED: [&str; 5] = [
     "systemd-sysctl.service",
@@ -23,17 +26,22 @@ const MASKED: [&str; 5] = [
 /// The versions of systemd that the lab has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Systemd {
+    V247,
     V252,
     V257,
+    /// That of Debian's testing suite: 262 or later.
+    Newest,
 }
 
 impl Systemd {
-    pub const ALL: [Self; 2] = [Self::V252, Self::V257];
+    pub const ALL: [Self; 4] = [Self::V247, Self::V252, Self::V257, Self::Newest];
 
     pub(crate) fn root(self, extra: &[&str]) -> PathBuf {
         let suite = match self {
+            Self::V247 => "bullseye",
             Self::V252 => "bookworm",
             Self::V257 => "trixie",
+            Self::Newest => "forky",
         };
         let packages: Vec<_> = PACKAGES.split(' ').chain(extra.iter().copied()).collect();
         debian::root(suite, &packages)
@@ -49,6 +57,7 @@ pub struct ContainerBuilder {
     cmdline: String,
     read_only: bool,
     persistent_etc: bool,
+    like_docker: bool,
     sandbox: Sandbox,
 }
 
@@ -63,6 +72,13 @@ impl ContainerBuilder {
     pub fn persistent_etc(mut self) -> Self {
         self.persistent_etc = true;
         self
+    }
+
+    /// Runs the container as Docker would. Its root persists, its boot id never changes, and
+    /// `/etc/hosts` is a bind mount that is written anew at each start.
+    pub fn like_docker(mut self) -> Self {
+        self.like_docker = true;
+        self.persistent_etc()
     }
 
     /// What `/proc/cmdline` says.
@@ -209,6 +225,7 @@ impl Container {
             cmdline: String::new(),
             read_only: false,
             persistent_etc: false,
+            like_docker: false,
             sandbox,
         }
     }
@@ -234,7 +251,7 @@ impl Container {
             script,
         ]);
         command.env_clear().env("HOME", "/root");
-        command.env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin");
+        command.env("PATH", PATH);
         command
     }
 
@@ -334,10 +351,17 @@ impl Container {
         }
         command.arg(format!("--hostname={}", plan.hostname));
         command.arg(format!("--bind-ro={}/cmdline:/run/cmdline", dir.display()));
+        let mut init = String::new();
+        if plan.like_docker {
+            files::write(dir.join("hosts"), "127.0.0.1\tlocalhost\n");
+            command.arg(format!("--bind={}/hosts:/etc/hosts", dir.display()));
+            // nspawn covers the kernel's boot id with a new one.
+            init += "umount /proc/sys/kernel/random/boot_id && ";
+        }
         // In a container systemd reads its arguments, and everything else reads the host's line.
-        let init = "mount --bind /run/cmdline /proc/cmdline && \
-                    exec /usr/lib/systemd/systemd $(cat /proc/cmdline)";
-        let mut nspawn = self.sandbox.spawn(command.args(["/bin/sh", "-c", init]));
+        init += "mount --bind /run/cmdline /proc/cmdline && \
+                 exec /lib/systemd/systemd $(cat /proc/cmdline)";
+        let mut nspawn = self.sandbox.spawn(command.args(["/bin/sh", "-c", &init]));
         let pid = wait_for_some("systemd to start in the container", || {
             nspawn.assert_running();
             let procs = fs::read_to_string(cgroup.join("payload/init.scope/cgroup.procs")).ok()?;
@@ -371,6 +395,16 @@ impl Shell for Container {
         Output {
             command: script.into(),
             ..output
+        }
+    }
+}
+
+impl Drop for Container {
+    /// A failed test shows what the container has to say.
+    fn drop(&mut self) {
+        if self.init.is_some() && std::thread::panicking() {
+            let script = format!("timeout 20 bash -c {}", quote(crate::shell::POST_MORTEM));
+            eprintln!("--- the container\n{}", self.run(&script).stdout);
         }
     }
 }

@@ -46,14 +46,34 @@ impl ControlPlane {
     pub fn start_with(flags: &[String]) -> Self {
         let plane = Self::unstarted(6443);
         plane.servers().flags = flags.to_vec();
-        let mut etcd = plane.command(program("etcd"));
-        etcd.args(ETCD_FLAGS)
-            .arg("--data-dir")
-            .arg(plane.dir().join("etcd"));
-        plane.servers().others.push(plane.spawn(&mut etcd));
-        plane.resume();
+        plane.start_servers();
         plane.publish_cluster_info();
         plane
+    }
+
+    /// Starts an [`Self::unstarted`] control plane with another's keys, and with no scheduler.
+    pub(crate) fn start_with_keys(&self, ca: &Certificate, server: &Certificate) {
+        for (stem, pair) in [("ca", ca), ("server", server)] {
+            let stem = self.dir().join(stem);
+            files::write(stem.with_extension("crt"), files::read(&pair.cert));
+            files::write(stem.with_extension("key"), files::read(&pair.key));
+        }
+        ca.issue_client(&self.dir().join("admin"), "admin", &["system:masters"]);
+        self.start_servers();
+        self.start_controller("kube-controller-manager");
+    }
+
+    pub(crate) fn is_started(&self) -> bool {
+        !self.servers().others.is_empty()
+    }
+
+    fn start_servers(&self) {
+        let mut etcd = self.command(program("etcd"));
+        etcd.args(ETCD_FLAGS)
+            .arg("--data-dir")
+            .arg(self.dir().join("etcd"));
+        self.servers().others.push(self.spawn(&mut etcd));
+        self.resume();
     }
 
     /// The sandbox, keys and kubeconfig, for servers that a guest will run.
@@ -79,21 +99,24 @@ impl ControlPlane {
 
     /// Adds a scheduler and a controller manager: Jobs make Pods, and owners collect garbage.
     pub fn with_controllers(self) -> Self {
-        let kubeconfig = format!("--kubeconfig={}", self.kubeconfig().display());
-        for name in ["kube-scheduler", "kube-controller-manager"] {
-            let mut command = self.command(program(name));
-            command.args([&kubeconfig, "--leader-elect=false", "--secure-port=0"]);
-            if name == "kube-controller-manager" {
-                command
-                    .arg("--cluster-signing-cert-file")
-                    .arg(&self.ca.cert);
-                command.arg("--cluster-signing-key-file").arg(&self.ca.key);
-                // An emulated node that reboots is silent for minutes.
-                command.arg("--node-monitor-grace-period=30m");
-            }
-            self.servers().others.push(self.spawn(&mut command));
-        }
+        self.start_controller("kube-scheduler");
+        self.start_controller("kube-controller-manager");
         self
+    }
+
+    fn start_controller(&self, name: &str) {
+        let kubeconfig = format!("--kubeconfig={}", self.kubeconfig().display());
+        let mut command = self.command(program(name));
+        command.args([&kubeconfig, "--leader-elect=false", "--secure-port=0"]);
+        if name == "kube-controller-manager" {
+            command
+                .arg("--cluster-signing-cert-file")
+                .arg(&self.ca.cert);
+            command.arg("--cluster-signing-key-file").arg(&self.ca.key);
+            // An emulated node that reboots is silent for minutes.
+            command.arg("--node-monitor-grace-period=30m");
+        }
+        self.servers().others.push(self.spawn(&mut command));
     }
 
     /// Kills the API server. etcd keeps its objects.

@@ -32,6 +32,16 @@ pub const ISO: &[Tool] = &[
     ("lz4", "lz4"),
 ];
 
+/// What building a live ISO, and baking into its initrd, needs.
+pub const LIVE: &[Tool] = &[
+    ("mksquashfs", "squashfs-tools"),
+    ("implantisomd5", "isomd5sum"),
+    ("zstd", "zstd"),
+];
+
+/// What minikube needs besides QEMU.
+pub const SSH: &[Tool] = &[("ssh", "openssh-client")];
+
 /// What building for aarch64 needs.
 pub const CROSS: &[Tool] = &[
     ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu"),

@@ -29,7 +29,7 @@ pub use process::{Output, Process, Run, Signal};
 pub use programs::program;
 pub use sandbox::Sandbox;
 pub use shell::{Shell, quote};
-pub use vm::{Arch, BUSYBOX, Firmware, Image, Iso, Minikube, Vm};
+pub use vm::{Arch, BUSYBOX, Firmware, Image, Iso, Live, Minikube, Vm, Workstation};
 pub use wait::{wait_for, wait_for_some, wait_within};
 
 /// A line for a guest's `config.yaml`. The default is too short for emulation on a busy host.

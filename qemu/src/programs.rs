@@ -1,4 +1,4 @@
-//! Finds or fetches etcd and Kubernetes' programs.
+//! Finds or fetches etcd, Kubernetes' programs and minikube.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -6,8 +6,9 @@ use std::{env, fs};
 
 use crate::{Run, cache, host};
 
-const KUBERNETES: &str = "1.34.3";
+pub(crate) const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.6.5";
+const MINIKUBE: &str = "1.38.1";
 
 /// The path of `etcd`, `kubectl`, `kubeadm`, `kubelet` or a `kube-*` server.
 ///
@@ -21,6 +22,16 @@ pub fn program(name: &str) -> PathBuf {
     } else {
         release(name).join(name)
     }
+}
+
+/// The path of minikube: from conda-forge if there is a `micromamba`, else the official release.
+pub(crate) fn minikube() -> PathBuf {
+    if host::which("micromamba").is_some() {
+        return conda("minikube", &format!("minikube={MINIKUBE}")).join("bin/minikube");
+    }
+    let releases = "https://github.com/kubernetes/minikube/releases/download";
+    let url = format!("{releases}/v{MINIKUBE}/minikube-linux-amd64");
+    executable("minikube", &url).join("minikube")
 }
 
 fn installed(name: &str) -> Option<PathBuf> {
@@ -58,7 +69,6 @@ pub(crate) fn conda(name: &str, packages: &str) -> PathBuf {
 }
 
 fn release(name: &str) -> PathBuf {
-    host::need(host::API);
     let arch = match env::consts::ARCH {
         "aarch64" => "arm64",
         _ => "amd64",
@@ -74,8 +84,13 @@ fn release(name: &str) -> PathBuf {
         });
     }
     let url = format!("https://dl.k8s.io/release/v{KUBERNETES}/bin/linux/{arch}/{name}");
-    cache::cached(name, &url, |dir| {
-        download(&url, &format!("{url}.sha256"), &dir.join(name));
+    executable(name, &url)
+}
+
+/// A directory with the program at `url`.
+fn executable(name: &str, url: &str) -> PathBuf {
+    cache::cached(name, url, |dir| {
+        download(url, &format!("{url}.sha256"), &dir.join(name));
         Command::new("chmod")
             .arg("+x")
             .arg(dir.join(name))
@@ -85,6 +100,7 @@ fn release(name: &str) -> PathBuf {
 }
 
 fn download(url: &str, checksums: &str, to: &Path) {
+    host::need(host::API);
     let curl = ["-fsSL", "--retry", "3"];
     let published = Command::new("curl").args(curl).arg(checksums).run().ok();
     let mut fetch = Command::new("curl");

@@ -4,6 +4,10 @@ use std::time::Duration;
 
 use crate::Output;
 
+/// What a failed test shows of its machine.
+pub(crate) const POST_MORTEM: &str = "systemctl --failed; systemctl list-jobs; bootunit status
+    journalctl -b -o short-monotonic -n 30; journalctl -b -o short-monotonic -n 80 -u 'bootunit*'";
+
 /// A machine that runs shell commands as root.
 pub trait Shell {
     /// Runs `script` in bash, with `input` as its standard input.

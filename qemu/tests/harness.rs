@@ -44,15 +44,17 @@ fn a_control_plane_keeps_its_objects_on_another_port() {
 
 #[test]
 fn a_container_forgets_etc_and_keeps_var_at_a_reboot() {
-    for (systemd, version) in Systemd::ALL.into_iter().zip(["252", "257"]) {
+    for (systemd, version) in Systemd::ALL
+        .into_iter()
+        .zip([247..248, 252..253, 257..258, 262..999])
+    {
         let mut node = Container::builder(systemd)
             .cmdline("a=b")
             .file("/etc/baked", "x")
             .boot();
-        assert!(
-            node.sh("systemctl --version")
-                .starts_with(&format!("systemd {version}"))
-        );
+        let banner = node.sh("systemctl --version");
+        let number = banner.split(' ').nth(1).unwrap().parse::<u32>().unwrap();
+        assert!(version.contains(&number), "{banner}");
         assert_eq!(node.sh("systemctl --failed --no-legend"), "");
         assert_eq!(node.sh("cat /proc/cmdline; stat -fc %T /etc"), "a=b\ntmpfs");
         assert_eq!(

@@ -32,40 +32,56 @@ const TRIM: &str = r#"cp -a "$1/." .; cp -a "$2/modules" usr/lib/
 
 /// A directory with Debian's `packages` and their dependencies unpacked in it.
 pub(super) fn unpacked(arch: Arch, packages: &str) -> PathBuf {
+    unpacked_from("bookworm", arch, packages)
+}
+
+/// [`unpacked`], from another release of Debian.
+pub(super) fn unpacked_from(suite: &str, arch: Arch, packages: &str) -> PathBuf {
     let architecture = format!("--architectures={}", arch.debian());
     let options = ["--variant=extract", "--skip=check/qemu", &architecture];
     let packages: Vec<_> = packages.split(' ').collect();
-    debian::bootstrap("bookworm", &options, &packages)
+    debian::bootstrap(suite, &options, &packages)
 }
 
 /// A directory with `vmlinuz` and `modules`.
 pub(super) fn kernel(arch: Arch) -> PathBuf {
+    kernel_with(arch, "")
+}
+
+/// [`kernel`], with `more` modules.
+pub(super) fn kernel_with(arch: Arch, more: &str) -> PathBuf {
+    let modules = format!("{MODULES} {more}");
     let package = format!("linux-image-cloud-{}", arch.debian());
     let script = r#"cp "$1"/boot/vmlinuz-* vmlinuz; version=$(ls "$1/lib/modules")
         mkdir -p lib; cp -a "$1/lib/modules" lib/; depmod -b . "$version"
         for module in $2; do modprobe -d "$PWD" -S "$version" -qD "$module" || :; done >needed
         find lib -name '*.ko' | while read -r file; do grep -q "$file" needed || rm "$file"; done
         find lib -type d -empty -delete; depmod -b . "$version"; mv lib/modules ."#;
-    cache::cached("kernel", &format!("{package} {MODULES} {script}"), |dir| {
-        sh(dir, script, &[&unpacked(arch, &package), &MODULES]);
+    cache::cached("kernel", &format!("{package} {modules} {script}"), |dir| {
+        sh(dir, script, &[&unpacked(arch, &package), &modules]);
     })
 }
 
 /// The root, without the lab's own files.
 pub(super) fn root(arch: Arch) -> PathBuf {
-    let kernel = kernel(arch);
-    let recipe = format!("{} {PACKAGES} {TRIM}", kernel.display());
+    root_of("bookworm", arch, "", &kernel(arch))
+}
+
+/// [`root`], from any release of Debian, with `more` packages and the modules of `kernel`.
+pub(super) fn root_of(suite: &str, arch: Arch, more: &str, kernel: &Path) -> PathBuf {
+    let packages = format!("{PACKAGES} {more}");
+    let recipe = format!("{suite} {} {packages} {TRIM}", kernel.display());
     cache::cached("guest", &recipe, |dir| {
-        sh(dir, TRIM, &[&unpacked(arch, PACKAGES), &kernel]);
+        let unpacked = unpacked_from(suite, arch, packages.trim());
+        sh(dir, TRIM, &[&unpacked, &kernel]);
     })
 }
 
-/// [`root`] as an initrd.
-pub(super) fn initrd(arch: Arch) -> PathBuf {
-    let root = root(arch);
+/// A cached `root` as an initrd.
+pub(super) fn initrd(arch: Arch, root: &Path) -> PathBuf {
     let recipe = format!("{} {}", root.display(), arch.compressor());
     let dir = cache::cached("initrd", &recipe, |dir| {
-        append_archive(arch, &root, &dir.join("initrd"));
+        append_archive(arch, root, &dir.join("initrd"));
     });
     dir.join("initrd")
 }

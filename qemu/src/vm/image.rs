@@ -37,7 +37,7 @@ impl Image {
             .enable("minikube-automount.service")
     }
 
-    fn new(arch: Arch, hostname: &str) -> Self {
+    pub(super) fn new(arch: Arch, hostname: &str) -> Self {
         host::need_root();
         host::need(&arch.tools());
         let image = Self {
@@ -76,14 +76,23 @@ impl Image {
 
     /// Makes an ISO whose initrd is the root, and runs `bootunit bake --iso` with `args` on it.
     pub fn bake(self, args: &[&str]) -> Iso {
-        let initrd = self.disc().join("boot/initrd");
+        let stock = self.stock(&base::root(self.arch));
+        self.bake_iso(&stock, args)
+    }
+
+    /// Makes an ISO whose initrd is the cached `root`, with this image's files over it.
+    pub(super) fn stock(&self, root: &Path) -> PathBuf {
+        let boot = self.disc().join("boot");
         sh(
-            &self.disc().join("boot"),
+            &boot,
             r#"cp "$1" initrd"#,
-            &[&base::initrd(self.arch)],
+            &[&base::initrd(self.arch, root)],
         );
-        base::append_archive(self.arch, &self.tree(), &initrd);
-        let stock = self.master("stock.iso");
+        base::append_archive(self.arch, &self.tree(), &boot.join("initrd"));
+        self.master("stock.iso")
+    }
+
+    pub(super) fn bake_iso(self, stock: &Path, args: &[&str]) -> Iso {
         let baked = self.sandbox.dir().join("baked.iso");
         let mut bake = Command::new(host::binary());
         bake.args(["bake", "--iso"])
@@ -142,7 +151,7 @@ impl Image {
     }
 
     /// What is laid over the cached root.
-    fn tree(&self) -> PathBuf {
+    pub(super) fn tree(&self) -> PathBuf {
         self.sandbox.dir().join("tree")
     }
 

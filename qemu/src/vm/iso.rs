@@ -39,15 +39,7 @@ impl Image {
             &[&base::kernel(self.arch), &kernel],
         );
         match self.arch {
-            Arch::X86_64 => {
-                let entry = format!("kernel /{kernel}\ninitrd /boot/initrd\nappend {cmdline}");
-                let config = format!("default lab\nlabel lab\n{entry}\n");
-                files::write(disc.join("isolinux/isolinux.cfg"), config);
-                let script = r#"cp "$2" "$3" isolinux
-                    xorriso -as mkisofs -R -J -V ISOIMAGE -o "$1" -b isolinux/isolinux.bin \
-                        -no-emul-boot -boot-load-size 4 -boot-info-table ."#;
-                sh(&disc, script, &[&iso, &ISOLINUX, &LDLINUX]);
-            }
+            Arch::X86_64 => self.master_isolinux(&iso, kernel, "boot/initrd", ""),
             Arch::Aarch64 => {
                 let config = format!("linux /{kernel} {cmdline}\ninitrd /boot/initrd\nboot\n");
                 files::write(disc.join("boot/grub/grub.cfg"), config);
@@ -65,5 +57,17 @@ impl Image {
             }
         }
         iso
+    }
+
+    /// Adds isolinux to the disc, with `words` for the kernel, and writes it out as `iso`.
+    pub(super) fn master_isolinux(&self, iso: &Path, kernel: &str, initrd: &str, words: &str) {
+        let (disc, cmdline) = (self.disc(), self.arch.cmdline());
+        let entry = format!("kernel /{kernel}\ninitrd /{initrd}\nappend {cmdline} {words}");
+        let config = format!("default lab\nlabel lab\n{entry}\n");
+        files::write(disc.join("isolinux/isolinux.cfg"), config);
+        let script = r#"cp "$2" "$3" isolinux
+            xorriso -as mkisofs -R -J -V ISOIMAGE -o "$1" -b isolinux/isolinux.bin \
+                -no-emul-boot -boot-load-size 4 -boot-info-table ."#;
+        sh(&disc, script, &[&iso, &ISOLINUX, &LDLINUX]);
     }
 }

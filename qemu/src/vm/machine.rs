@@ -10,6 +10,7 @@ use super::agent::Agent;
 use super::arch::UEFI;
 use super::base::sh;
 use super::{Arch, Iso, accel, kubelet};
+use crate::shell::POST_MORTEM;
 use crate::{Output, Process, Sandbox, Shell, Signal, files, wait_for_some, wait_within};
 
 /// Emulation on a busy machine is slow.
@@ -269,6 +270,3 @@ impl Drop for Vm {
         }
     }
 }
-
-const POST_MORTEM: &str = "systemctl --failed; systemctl list-jobs; bootunit status
-    journalctl -b -o short-monotonic -n 30; journalctl -b -o short-monotonic -n 80 -u 'bootunit*'";
