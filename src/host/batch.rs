@@ -68,7 +68,7 @@ impl Batch<'_> {
             &all,
             &format!("Before={start}\nIgnoreOnIsolate=yes\n"),
         )?;
-        if starts.len() == all.len() && self.ask("start", &[&pin, &start])?.is_empty() {
+        if starts.len() == all.len() && self.systemd.request("start", &[&pin, &start])?.is_empty() {
             return Ok(BTreeMap::new());
         }
         let _held = if all.len() > 1 {
@@ -79,23 +79,23 @@ impl Batch<'_> {
         let mut complaints = if all.len() > 1 {
             String::new()
         } else {
-            self.ask("start", &[&pin])?
+            self.systemd.request("start", &[&pin])?
         };
-        complaints += &self.ask(
+        complaints += &self.systemd.request(
             "restart",
             &select(&|name, verb| verb == Verb::Restart && forced(name)),
         )?;
-        complaints += &self.ask(
+        complaints += &self.systemd.request(
             "try-restart",
             &select(&|name, verb| verb == Verb::Restart && !forced(name)),
         )?;
-        complaints += &self.ask(
+        complaints += &self.systemd.request(
             "try-reload-or-restart",
             &select(&|_, verb| verb == Verb::Reload),
         )?;
         // One bad unit fails the whole transaction. Asked for by name, each is refused by name.
-        if !starts.is_empty() && !self.ask("start", &[&start])?.is_empty() {
-            complaints += &self.ask("start", &starts)?;
+        if !starts.is_empty() && !self.systemd.request("start", &[&start])?.is_empty() {
+            complaints += &self.systemd.request("start", &starts)?;
         }
         let refusal = |name: &UnitName| {
             let (_, rest) = complaints.split_once(&format!(" {name}: "))?;
@@ -103,19 +103,6 @@ impl Batch<'_> {
             Some((name.clone(), cause.trim_end_matches('.').to_owned()))
         };
         Ok(jobs.keys().filter_map(refusal).gather())
-    }
-
-    /// Returns what systemctl complained of.
-    fn ask(&self, verb: &str, names: &[&str]) -> Result<String> {
-        if names.is_empty() {
-            return Ok(String::new());
-        }
-        let output = self.systemd.call(verb, &["--no-block"], names)?;
-        Ok(if output.success {
-            String::new()
-        } else {
-            output.stderr + "\n"
-        })
     }
 
     /// Holds the jobs of `names` until the result is dropped, or this process dies.
@@ -126,7 +113,7 @@ impl Batch<'_> {
         let [program, path] = [program, path].map(|path| path.to_string_lossy().replace('%', "%%"));
         let service = format!("[Service]\nType=oneshot\nExecStart=-{program:?} hold {path:?}\n");
         let hold = self.write("hold", &["Before"], names, &service)?;
-        self.ask("start", &[pin, &hold])?;
+        self.systemd.request("start", &[pin, &hold])?;
         Ok(held)
     }
 

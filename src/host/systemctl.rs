@@ -81,10 +81,26 @@ impl<'a> Systemd<'a> {
 
     /// Calls a verb that fails for a unit which is gone already, and for which that is as good.
     pub fn tell<S: AsRef<str>>(&self, verb: &str, names: &[S]) -> Result<()> {
-        if !names.is_empty() {
-            self.call(verb, &["--no-block"], names)?;
+        self.request(verb, names).map(drop)
+    }
+
+    /// Calls a verb without waiting for its jobs, and returns what systemctl complained of.
+    pub fn request<S: AsRef<str>>(&self, verb: &str, names: &[S]) -> Result<String> {
+        if names.is_empty() {
+            return Ok(String::new());
         }
-        Ok(())
+        let output = self.call(verb, &["--no-block"], names)?;
+        if output.success {
+            return Ok(String::new());
+        }
+        // From systemd 262 the names are one transaction, which one bad unit refuses whole. Only a
+        // complaint that names its unit shows that the others were taken.
+        let mut singled_out = names.iter().map(|name| format!(" {}: ", name.as_ref()));
+        if names.len() == 1 || singled_out.any(|name| output.stderr.contains(&name)) {
+            return Ok(output.stderr + "\n");
+        }
+        let (first, second) = names.split_at(names.len() / 2);
+        Ok(self.request(verb, first)? + &self.request(verb, second)?)
     }
 
     /// The units in memory that match `patterns`. An alias is listed by its true name.
@@ -141,9 +157,9 @@ impl<'a> Systemd<'a> {
         Ok(shown.gather())
     }
 
-    /// With `order`, also who waits for whom, at two more round trips for each job.
+    /// With `order`, also who waits for whom, at one more round trip for each job.
     pub fn queue(&self, order: bool) -> Result<Queue> {
-        let options: &[&str] = if order { &["--after", "--before"] } else { &[] };
+        let options: &[&str] = if order { &["--before"] } else { &[] };
         let mut tries = 0;
         loop {
             // It fails when a job ends between two of those round trips.

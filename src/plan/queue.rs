@@ -16,12 +16,14 @@ pub struct Job {
 }
 
 impl Queue {
-    /// Reads `systemctl list-jobs --full`, with or without `--after --before`.
+    /// Reads `systemctl list-jobs --full`, with or without `--before`.
+    ///
+    /// Older versions of systemd call the jobs that come first "blocking", and newer ones "waiting for".
     pub fn parse(listing: &str) -> Self {
         let mut jobs: Vec<(String, Job)> = Vec::new();
         for line in listing.lines() {
             let words: Vec<_> = line.split_whitespace().collect();
-            if let Some((_, other)) = line.split_once("waiting for job ") {
+            if let Some((_, other)) = line.split_once(" job ") {
                 let unit = other
                     .split_once('(')
                     .and_then(|(_, rest)| rest.split_once('/'));
@@ -93,10 +95,9 @@ mod tests {
     fn waiting_is_followed_through_other_jobs() {
         let queue = Queue::parse(
             "7 gate.service start running\n\
-             └─ \tblocking job 8 (kubelet.service/start) - -\n\
              8 kubelet.service start waiting\n\
              └─ \twaiting for job 7 (gate.service/start) - -\n\
-             └─ \twaiting for job 10 (hung.service/start) - -\n\
+             └─ \tblocking job 10 (hung.service/start) - -\n\
              9 late.service start waiting\n\
              └─ \twaiting for job 8 (kubelet.service/start) - -\n\
              10 hung.service start running\n",

@@ -5,13 +5,17 @@ use lab::{Shell, Systemd, wait_for};
 use serde_json::json;
 
 on_each_systemd![
+    #[everywhere]
     a_oneshot_has_finished_before_kubelet_starts,
     units_are_applied_although_kubelet_is_not_installed,
+    #[everywhere]
     a_unit_ordered_after_kubelet_costs_no_wait,
+    #[everywhere]
     a_hung_unit_does_not_hold_kubelet,
     a_hung_helper_from_a_units_files_does_not_hold_kubelet,
     a_unit_that_waits_for_ever_does_not_hold_the_pass_before_kubelet,
     failures_and_a_bad_config_do_not_hold_kubelet,
+    #[everywhere]
     a_required_unit_holds_kubelet_and_says_for_what,
     a_slow_required_unit_outlasts_the_deadline,
     require_sync_holds_kubelet_unless_it_runs_the_api_server,
@@ -164,7 +168,10 @@ fn failures_and_a_bad_config_do_not_hold_kubelet(systemd: Systemd) {
 fn a_required_unit_holds_kubelet_and_says_for_what(systemd: Systemd) {
     let mut disk = defines(
         "disk.service",
-        &oneshot("disk", "[Service]\nExecStartPre=/bin/test -e /run/ready"),
+        &oneshot(
+            "disk",
+            "[Service]\nExecStartPre=/usr/bin/test -e /run/ready",
+        ),
     );
     disk["required"] = json!(true);
     let job = json!({"job": {"namespace": "default", "name": "never"}, "required": true});

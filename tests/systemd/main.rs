@@ -1,8 +1,9 @@
 //! The systemd tier: bootunit beside a real systemd, on each version that the lab has.
 
-/// Makes a test of each function for each version of systemd.
+/// Makes a test of each function for each version of systemd. On the oldest and the newest, only
+/// the functions that are marked `#[everywhere]` run at once, and the others in the slow tier.
 macro_rules! on_each_systemd {
-    ($($test:ident),* $(,)?) => {$(
+    ($($(#[$mark:ident])? $test:ident),* $(,)?) => {$(
         mod $test {
             #[test]
             fn v252() {
@@ -13,8 +14,32 @@ macro_rules! on_each_systemd {
             fn v257() {
                 super::$test(lab::Systemd::V257);
             }
+
+            on_the_outer_systemds!($test $($mark)?);
         }
     )*};
+}
+
+macro_rules! on_the_outer_systemds {
+    ($test:ident) => {
+        on_the_outer_systemds!($test with #[ignore = "slow: run by `tests/run slow`"]);
+    };
+    ($test:ident everywhere) => {
+        on_the_outer_systemds!($test with);
+    };
+    ($test:ident with $(#[$attribute:meta])?) => {
+        #[test]
+        $(#[$attribute])?
+        fn v247() {
+            super::$test(lab::Systemd::V247);
+        }
+
+        #[test]
+        $(#[$attribute])?
+        fn newest() {
+            super::$test(lab::Systemd::Newest);
+        }
+    };
 }
 
 mod changes;

@@ -5,9 +5,12 @@ use lab::{Shell, Systemd, wait_for};
 use serde_json::json;
 
 on_each_systemd![
+    #[everywhere]
     each_result_has_its_phase_and_no_failure_stops_another_unit,
+    #[everywhere]
     units_that_systemd_refuses_fail_by_name,
     starts_keep_their_order_whatever_their_names,
+    #[everywhere]
     restarts_and_starts_keep_their_order_too,
     many_units_take_few_processes,
     a_service_that_dies_later_is_failed_at_the_next_look,
