@@ -2,7 +2,7 @@
 
 use super::fleet::{self, Standing, Wanted};
 use super::{Progress, poll, some_of, soon};
-use crate::kube::{self, Client, Kind, paths};
+use crate::kube::{self, Client, paths};
 use crate::unit::Phase;
 use anyhow::{Context, Result, bail};
 use std::time::Duration;
@@ -38,14 +38,7 @@ pub fn wait(client: &Client, name: &str, timeout: Duration) -> Result<String> {
 }
 
 pub(super) fn is_passing(error: &anyhow::Error) -> bool {
-    error
-        .downcast_ref()
-        .is_some_and(|kube::Error { kind, .. }| {
-            matches!(
-                kind,
-                Kind::Unreachable | Kind::Silent | Kind::Busy(_) | Kind::Server | Kind::BadReply
-            )
-        })
+    error.downcast_ref().is_some_and(kube::Error::is_passing)
 }
 
 fn look(client: &Client, name: &str) -> Result<Progress<String>> {

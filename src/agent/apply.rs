@@ -1,7 +1,7 @@
 //! `apply`: one pull, one pass, and the wait for its jobs, all within the deadline.
 
 use super::{
-    cluster::Session,
+    cluster::{Cause, NoView, Session},
     node::{self, Node, Shelves},
     observe::Overdue,
     pass::{self, Done, Input},
@@ -113,9 +113,10 @@ pub fn pull(
     input.booting = !node.boot.waited;
     drop((node, lock));
     if options.gate && facts::hosts_api_server(&settings.layout) {
-        input.cluster = Some(Err(
-            "not asked: this node's kubelet runs the API server".to_owned()
-        ));
+        input.cluster = Some(Err(NoView {
+            message: "not asked: this node's kubelet runs the API server".to_owned(),
+            cause: Cause::BeforeKubelet,
+        }));
         return Ok(None);
     }
     let deadline = if options.gate && !input.booting {
@@ -126,7 +127,7 @@ pub fn pull(
     let (session, view) =
         match Session::pull(settings, &identity, options.gate && input.booting, deadline) {
             Ok((session, snapshot)) => (Some(session), Ok(Arc::new(snapshot))),
-            Err(error) => (None, Err(format!("{error:#}"))),
+            Err(error) => (None, Err(NoView::of(&error, settings))),
         };
     input.cluster = Some(view);
     Ok(session)

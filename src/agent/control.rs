@@ -11,13 +11,16 @@ use crate::{
     config::Settings,
     deadline::Deadline,
     gather::Gather,
-    host::{overlay, systemctl::Systemd},
+    host::{overlay, systemctl::Systemd, tree::Tree},
     plan::boot::Boot,
     store::cache::{self, CACHE, DISABLED},
-    unit::Report,
+    unit::{Phase, Report},
 };
 use anyhow::{Context, Result, ensure};
-use std::{collections::BTreeSet, rc::Rc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 const WATCHER: &str = "bootunit-watch.service";
 
@@ -27,7 +30,7 @@ pub struct Status {
     pub journals: Vec<(String, String)>,
 }
 
-/// The last pass's report, with what has become of its services since.
+/// The last pass's report, with what has become of its files and services since.
 pub fn status(settings: &Settings) -> Result<Status> {
     let shelves = Shelves::new(settings);
     let mut node = Node::open(settings, &shelves, false)?;
@@ -43,10 +46,33 @@ pub fn status(settings: &Settings) -> Result<Status> {
         observe::look(&mut node.boot, systemd)?;
         journals = failed_journals(&node.boot, systemd);
     }
-    Ok(Status {
-        report: node.boot.report(),
-        journals,
-    })
+    let mut report = node.boot.report();
+    note_drift(&mut report, &node);
+    Ok(Status { report, journals })
+}
+
+/// Makes `Pending` each `Applied` Unit with a file that is no longer as it was laid.
+fn note_drift(report: &mut Report, node: &Node) {
+    let (tree, files) = (Tree::new(&node.settings.layout), Files::open(node));
+    if node.shelves.disk.is_barred() || node.shelves.run.is_barred() {
+        let warning = "the files were not checked, since the state can't be read; run this as root";
+        report.warnings.push(warning.to_owned());
+    }
+    let mut drifted = BTreeMap::new();
+    for (path, entry) in files.ledger.files.iter().filter(|(_, entry)| entry.settled) {
+        let problem = match tree.observe(path) {
+            Ok(found) if entry.is_as_laid(&found.shape) => continue,
+            Ok(_) => "has changed since it was laid; the next pass lays it again".to_owned(),
+            Err(error) => format!("cannot be checked: {error:#}"),
+        };
+        let message = format!("{} {problem}", path.display());
+        drifted.extend(entry.owners.iter().map(|owner| (owner, message.clone())));
+    }
+    for unit in &mut report.units {
+        if let (Phase::Applied, Some(message)) = (unit.phase, drifted.remove(&unit.name)) {
+            (unit.phase, unit.message, unit.good) = (Phase::Pending, message, false);
+        }
+    }
 }
 
 fn failed_journals(boot: &Boot, systemd: Systemd) -> Vec<(String, String)> {

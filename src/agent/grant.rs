@@ -164,6 +164,7 @@ impl Surveyor<'_> {
             mode: file.mode,
             uid,
             gid,
+            inherits: file.inherits,
             secret: file.is_secret(),
         };
         Ok((path, claim))

@@ -148,6 +148,7 @@ impl<'a> Node<'a> {
             scope: settings.layout.scope,
             uid: nix::unistd::geteuid().as_raw(),
             boot_id: self.boot.id.clone(),
+            container_start: facts::container_start(&settings.layout),
             system_uuid: facts::system_uuid(&settings.layout),
         }
     }

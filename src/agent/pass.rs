@@ -1,7 +1,7 @@
 //! One pass: sources, desired set, plan, files, kernel, systemd, report. It never touches the network.
 
 use super::{
-    cluster::{Feedback, Identity, Outcome},
+    cluster::{Feedback, Identity, NoView, Outcome},
     desired::{self, Desired, Sources},
     lay::Files,
     node::{Node, Shelves},
@@ -33,7 +33,7 @@ const SYNC_NOTED_ON_DISK: u64 = 86_400;
 #[derive(Clone)]
 pub struct Input<'a> {
     /// The cluster's current view, or why there is none. `None` where it wasn't asked.
-    pub cluster: Option<Result<Arc<Snapshot>, String>>,
+    pub cluster: Option<Result<Arc<Snapshot>, NoView>>,
     pub feedback: Feedback,
     /// Units that are in no directory: those of `-f` that weren't stored.
     pub extra: Option<&'a Local>,
@@ -169,7 +169,10 @@ impl<'a> Pass<'a> {
             }
             return;
         }
-        let mut reasons = Vec::from_iter(self.input.cluster.clone().and_then(Result::err));
+        let no_view = self.input.cluster.clone().and_then(Result::err);
+        let synced = node.cache.cluster.is_some();
+        let normal = no_view.as_ref().is_some_and(|it| it.is_normal(synced));
+        let mut reasons = Vec::from_iter(no_view.map(|it| it.message));
         if node.cache_is_foreign() {
             reasons.push(
                 "the cache is from a cluster with another CA, so it is not replayed".to_owned(),
@@ -180,6 +183,7 @@ impl<'a> Pass<'a> {
                 (!node.settings.has_cluster()).then(|| "no server is configured".to_owned()),
             );
         }
+        node.boot.summary.source_error_is_normal = normal && reasons.len() == 1;
         node.boot.summary.source_error = (!reasons.is_empty()).then(|| reasons.join("; "));
     }
 

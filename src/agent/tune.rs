@@ -4,7 +4,7 @@ use super::{desired::Desired, node::Node};
 use crate::{
     deadline::Deadline,
     gather::Gather,
-    host::{kernel, setback},
+    host::{facts, kernel, setback},
     plan::{
         boot::{Setback, Sysctl},
         claims::Claims,
@@ -66,6 +66,7 @@ pub fn tune(
             }
         }
     }
+    let in_container = facts::is_container(&node.settings.layout);
     for (name, run) in node
         .boot
         .units
@@ -73,6 +74,8 @@ pub fn tune(
         .filter(|(name, _)| !desired.is_frozen(name))
     {
         run.kernel_error = errors.remove(name);
+        let taken = desired.choices.get(name).and_then(|choice| choice.taken());
+        run.shares_kernel = in_container && taken.is_some_and(|taken| taken.spec.changes_kernel());
     }
     Ok(leftovers)
 }

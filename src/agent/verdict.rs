@@ -109,10 +109,9 @@ impl Pass<'_> {
                 continue;
             };
             let troubled = run.standing.desired == run.revision && run.standing.obstacle.is_some();
-            let job_done = run
-                .job
-                .as_ref()
-                .is_none_or(|(_, state)| *state == Some(JobState::Complete));
+            let job_done = run.job.as_ref().is_none_or(|(_, state)| {
+                matches!(state, Some(JobState::Complete | JobState::Skipped(_)))
+            });
             let mut failures = run
                 .follows
                 .iter()

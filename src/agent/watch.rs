@@ -276,19 +276,12 @@ impl Watcher {
                 line.trim_end_matches([':', ' ']).to_owned(),
             ));
         }
-        let source = report
-            .source_error
-            .iter()
-            .map(|error| format!("not following the API server: {error}"));
-        let warnings = source.chain(
-            report
-                .errors
-                .iter()
-                .chain(&report.warnings)
-                .chain(notes)
-                .cloned(),
-        );
-        lines.extend(warnings.map(|line| (log::Level::Warn, line.clone(), line)));
+        let source = report.source_error.iter();
+        let source = source.map(|error| format!("not following the API server: {error}"));
+        let level = report.source_error_level();
+        lines.extend(source.map(|line| (level, line.clone(), line)));
+        let warnings = report.errors.iter().chain(&report.warnings).chain(notes);
+        lines.extend(warnings.map(|line| (log::Level::Warn, line.clone(), line.clone())));
         for (level, _, line) in lines
             .iter()
             .filter(|(_, about, line)| self.said.get(about) != Some(line))

@@ -78,6 +78,7 @@ pub struct Usage(pub anyhow::Error);
 
 /// Runs the command in this process's arguments, and returns its exit status.
 pub fn run() -> ExitCode {
+    crate::kube::avoid_nss_modules();
     let arguments = parse_arguments();
     let level = env_logger::Env::new().filter_or("BOOTUNIT_LOG", "bootunit=info");
     env_logger::Builder::from_env(level)

@@ -2,9 +2,11 @@
 
 mod layer;
 mod layout;
+mod receipt;
 
 pub use layer::{Layer, check};
 pub use layout::Layout;
+pub use receipt::{RECEIPT, Receipt};
 
 use crate::unit::{Labels, Scope, check_object_name};
 use anyhow::{Context, Result, ensure};
@@ -106,6 +108,7 @@ impl Settings {
             .map(|dir| Path::new(&dir).join("bootunit.token"));
         let mut usual_tokens = credential
             .into_iter()
+            .chain(token_credentials(&layout))
             .chain([layout.behind(&config_file.with_file_name("token"))]);
         let settings = Self {
             server: layer.server.as_deref().map(parse_server).transpose()?,
@@ -146,6 +149,24 @@ impl Settings {
         );
         Ok(settings)
     }
+}
+
+/// Where a command that is run by hand finds the credential that systemd gives to the services.
+fn token_credentials(layout: &Layout) -> Vec<PathBuf> {
+    let dirs: &[&str] = match layout.scope {
+        Scope::System => &[
+            "/run/credentials/@system",
+            "/etc/credstore",
+            "/run/credstore",
+            "/usr/local/lib/credstore",
+            "/usr/lib/credstore",
+            // The only place where an encrypted one can be read.
+            "/run/credentials/bootunit-watch.service",
+        ],
+        Scope::User => &[],
+    };
+    let file = |dir| layout.inside(format!("{dir}/bootunit.token"));
+    dirs.iter().map(file).collect()
 }
 
 impl Layer {

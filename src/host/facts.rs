@@ -62,13 +62,28 @@ pub fn boot_id(layout: &Layout, may_write: bool) -> Result<String> {
     }
 }
 
+/// Whether this node is a container, and so shares the kernel of the machine that runs it.
+pub fn is_container(layout: &Layout) -> bool {
+    layout.root.is_none() && layout.inside("/run/systemd/container").exists()
+}
+
+/// In a container, when its PID 1 started. A restart changes that, and not the kernel's boot id.
+pub fn container_start(layout: &Layout) -> Option<String> {
+    let stat = is_container(layout).then(|| read(layout, "/proc/1/stat"))?;
+    // The 22nd field. The second is the program's name, in parentheses, and may have spaces.
+    let (_, rest) = stat.rsplit_once(") ")?;
+    rest.split(' ').nth(19).map(str::to_owned)
+}
+
 /// What kubelet reports as the Node's `systemUUID`: the first of these that the machine has.
+///
+/// kubelet's last resort is `/etc/machine-id`. That can't tell two machines apart, since an image
+/// makes a new one at each boot or gives every machine the same.
 pub fn system_uuid(layout: &Layout) -> Option<String> {
-    const PLACES: [&str; 4] = [
+    const PLACES: [&str; 3] = [
         "/sys/class/dmi/id/product_uuid",
         "/proc/device-tree/system-id",
         "/proc/device-tree/vm,uuid",
-        "/etc/machine-id",
     ];
     let missing = |place: &&str| {
         fs::metadata(layout.inside(place)).is_err_and(|error| error.kind() == ErrorKind::NotFound)

@@ -2,8 +2,9 @@
 
 pub mod accounts;
 pub mod batch;
-mod command;
+pub mod command;
 pub mod facts;
+mod in_place;
 pub mod kernel;
 pub mod lock;
 pub mod overlay;

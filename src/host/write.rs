@@ -1,7 +1,7 @@
 //! The node's files, for writing: each is staged beside its place, and then renamed into it.
 
 use super::{
-    overlay,
+    in_place, overlay,
     tree::{DIRECTORY, Tree, split},
 };
 use crate::{
@@ -59,6 +59,12 @@ impl<'a> Writer<'a> {
     pub fn prospect<'p>(&self, path: &'p Path) -> Result<(Lifetime, Vec<&'p Path>)> {
         let (dir, _) = split(path);
         let (fd, reached) = self.tree.open_nearest(dir)?;
+        // A mounted file lasts as long as what it was mounted from.
+        let fd = if self.is_mount_point(path) {
+            Rc::new(open_for_sync(&fd, split(path).1)?.into())
+        } else {
+            fd
+        };
         let volatile = match self.layout.root {
             Some(_) => path.starts_with("/run"),
             None => is_read_only(&fd)? || IN_MEMORY.contains(&fstatfs(&*fd)?.filesystem_type()),
@@ -93,18 +99,31 @@ impl<'a> Writer<'a> {
         Ok(fd)
     }
 
+    pub fn is_mount_point(&self, path: &Path) -> bool {
+        let mount_points = self.mount_points.get_or_init(overlay::mount_points);
+        mount_points.contains(&self.tree.outer(path))
+    }
+
+    /// Opens the file that is mounted at `path` for writing, if `target` can be written into it.
+    fn open_mounted(&self, path: &Path, target: &Version) -> Result<Option<File>> {
+        match target.shape.body {
+            Body::Directory => Ok(None),
+            _ if !self.is_mount_point(path) => Ok(None),
+            Body::File(_) => {
+                let (dir, name) = split(path);
+                let (dir, _) = self.tree.open_nearest(dir)?;
+                let flags = OFlag::O_RDWR | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+                let file = os(openat(&*dir, name, flags, Mode::empty()));
+                Ok(Some(file.context("it is a mount point")?.into()))
+            }
+            _ => bail!("it is a mount point, which can't be removed"),
+        }
+    }
+
     /// Does all that can fail for want of room or rights, and changes nothing at `path`.
     pub fn stage(&self, path: &Path, target: &Version) -> Result<()> {
         let Meta { mode, uid, gid } = target.shape.meta;
-        if target.shape.body != Body::Directory
-            && self
-                .mount_points
-                .get_or_init(overlay::mount_points)
-                .contains(&self.tree.outer(path))
-        {
-            bail!("it is a mount point, which can't be replaced");
-        }
-        if target.shape.body == Body::Absent {
+        if self.open_mounted(path, target)?.is_some() || target.shape.body == Body::Absent {
             return Ok(());
         }
         let (dir, name) = split(path);
@@ -138,6 +157,11 @@ impl<'a> Writer<'a> {
 
     /// Puts what was staged in its place.
     pub fn commit(&self, path: &Path, target: &Version) -> Result<()> {
+        if let Some(file) = self.open_mounted(path, target)? {
+            let content = target.content.as_deref().unwrap_or_default();
+            in_place::rewrite(&file, content, target.shape.meta.mode)?;
+            return self.set_meta(&file, target.shape.meta);
+        }
         let (dir, name) = split(path);
         let dir = self.open(dir)?;
         match target.shape.body {

@@ -14,7 +14,7 @@ use super::credential::Credential;
 use super::session::{Call, Server, Session};
 use super::tls::Tls;
 use super::trust::Authority;
-use super::{Error, Kind, Result, paths};
+use super::{BootstrapToken, Error, Kind, Result, paths};
 use crate::deadline::Deadline;
 
 /// The most that one object may take as JSON. etcd stores 1.5 MB by default, and escapes can sextuple that.
@@ -91,6 +91,17 @@ impl Client {
             )
         };
         self.0.sessions.iter().map(alone).collect()
+    }
+
+    /// A client of the same server that has only `token`.
+    pub fn with_token(&self, token: &BootstrapToken) -> Result<Self> {
+        let session = self.0.sessions.first();
+        let server = session
+            .ok_or_else(|| Error::config("there is no credential"))?
+            .server
+            .clone();
+        let credential = Credential::of_token(token)?;
+        Self::new(server, self.0.authority.clone(), vec![credential])
     }
 
     /// The same client with connections of its own, which [`Self::hang_up`] ends alone.

@@ -11,7 +11,7 @@ use rustls::sign::CertifiedKey;
 use rustls::{InconsistentKeys, RootCertStore};
 use ureq::http::HeaderValue;
 
-use super::{Error, Result};
+use super::{BootstrapToken, Error, Result};
 
 #[derive(Clone)]
 pub(super) struct Credential {
@@ -38,6 +38,12 @@ impl Credential {
             name: name.into(),
             fix,
         }
+    }
+
+    pub fn of_token(token: &BootstrapToken) -> Result<Self> {
+        let fix = "it has expired or was deleted, or the cluster takes no bootstrap tokens; \
+                   `bootunit install` makes a new one and tries it";
+        Self::new(format!("the bootstrap token {}", token.id()), fix).with_token(&token.expose())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -84,6 +84,14 @@ impl Error {
         Self::new(Kind::Config, message)
     }
 
+    /// Whether the server is out of reach or not ready, which waiting may mend.
+    pub fn is_passing(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::Unreachable | Kind::Silent | Kind::Busy(_) | Kind::Server | Kind::BadReply
+        )
+    }
+
     /// Says what was being done, ahead of the cause.
     pub fn while_doing(self, what: impl std::fmt::Display) -> Self {
         Self::new(self.kind, format!("{what}: {}", self.message))

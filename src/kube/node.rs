@@ -15,6 +15,23 @@ use crate::unit::yaml;
 /// Holds the certificate and its key. kubelet points this link at a new file when it rotates them.
 const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
+/// The same, under k0s.
+const K0S_CERTIFICATE: &str = "/var/lib/k0s/kubelet/pki/kubelet-client-current.pem";
+
+/// Where each distribution keeps kubelet's certificate and its key.
+const KUBELET_CREDENTIALS: [(&str, &str); 4] = [
+    (KUBELET_CERTIFICATE, KUBELET_CERTIFICATE),
+    (K0S_CERTIFICATE, K0S_CERTIFICATE),
+    (
+        "/var/lib/rancher/k3s/agent/client-kubelet.crt",
+        "/var/lib/rancher/k3s/agent/client-kubelet.key",
+    ),
+    (
+        "/var/lib/rancher/rke2/agent/client-kubelet.crt",
+        "/var/lib/rancher/rke2/agent/client-kubelet.key",
+    ),
+];
+
 impl Client {
     /// Reads the address, the CA and the credentials as they are now. Only a pin needs the network.
     pub fn for_node(settings: &Settings, deadline: Deadline) -> Result<Self> {
@@ -54,7 +71,7 @@ pub fn certified_node_name(settings: &Settings) -> Option<String> {
     let inherited = Inherited::read(settings)
         .ok()
         .and_then(|it| it.credential?.ok()?.node_name());
-    inherited.or_else(|| kubelet_certificate(settings)?.ok()?.node_name())
+    inherited.or_else(|| kubelet_certificates(settings).find_map(|it| it.ok()?.node_name()))
 }
 
 /// What the `kubeconfig` setting gives. Each part fails alone, since another setting may stand in for it.
@@ -131,13 +148,12 @@ fn credentials(settings: &Settings, inherited: &Result<Inherited>) -> Result<Vec
     let from_kubeconfig = inherited
         .as_ref()
         .map_or_else(|error| Some(Err(error.clone())), |it| it.credential.clone());
-    let found = [
-        from_kubeconfig,
-        kubelet_certificate(settings),
-        settings.token_file.as_deref().map(token),
-    ];
+    let found = from_kubeconfig
+        .into_iter()
+        .chain(kubelet_certificates(settings))
+        .chain(settings.token_file.as_deref().map(token));
     let (mut usable, mut faults) = (Vec::new(), Vec::new());
-    for credential in found.into_iter().flatten() {
+    for credential in found {
         match credential {
             Ok(credential) => usable.push(credential),
             Err(fault) => faults.push(fault.to_string()),
@@ -166,15 +182,14 @@ fn credentials(settings: &Settings, inherited: &Result<Inherited>) -> Result<Vec
     Ok(usable)
 }
 
-fn kubelet_certificate(settings: &Settings) -> Option<Result<Credential>> {
-    let path = settings.layout.inside(KUBELET_CERTIFICATE);
-    path.exists().then(|| {
-        let pem = read("kubelet's certificate", &path)?;
-        Credential::new(
-            "kubelet's certificate",
-            "it has expired, or is another cluster's",
-        )
-        .with_certificate(&pem, &pem)
+fn kubelet_certificates(settings: &Settings) -> impl Iterator<Item = Result<Credential>> {
+    let inside = |path| settings.layout.inside(path);
+    let paths = KUBELET_CREDENTIALS.map(|(certificate, key)| (inside(certificate), inside(key)));
+    let present = paths.into_iter().filter(|(path, _)| path.exists());
+    present.map(|(certificate, key)| {
+        let name = "kubelet's certificate";
+        Credential::new(name, "it has expired, or is another cluster's")
+            .with_certificate(&read(name, &certificate)?, &read("kubelet's key", &key)?)
     })
 }
 
@@ -182,6 +197,5 @@ fn token(path: &Path) -> Result<Credential> {
     let bytes = read("the token file", path)?;
     let token = BootstrapToken::parse(&yaml::decode(&bytes).unwrap_or_default())
         .map_err(|error| error.while_doing(format_args!("the token file {}", path.display())))?;
-    let fix = "it has expired or was deleted; make a new one with `bootunit install`";
-    Credential::new(format!("the bootstrap token {}", token.id()), fix).with_token(&token.expose())
+    Credential::of_token(&token)
 }

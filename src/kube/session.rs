@@ -1,15 +1,14 @@
 //! HTTP to one server as one credential: a single request, with no retry.
 
 use std::io::Read;
-use std::net::{IpAddr, SocketAddr};
 
 use ureq::config::Config;
 use ureq::http::{Method, Request, Uri};
-use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
-use ureq::unversioned::transport::{ConnectProxyConnector, Connector, NextTimeout, TcpConnector};
+use ureq::unversioned::transport::{ConnectProxyConnector, Connector, TcpConnector};
 use ureq::{Agent, BodyReader, Proxy, ProxyProtocol};
 
 use super::credential::Credential;
+use super::resolve::{Addresses, bare_host};
 use super::tls::Tls;
 use super::{Error, Result};
 use crate::config::parse_server;
@@ -46,13 +45,6 @@ impl Server {
             proxy: proxy.transpose()?,
         })
     }
-}
-
-/// The host, without the brackets of an IPv6 address.
-fn bare_host(uri: &Uri) -> Option<&str> {
-    uri.host()
-        .map(|host| host.trim_matches(['[', ']']))
-        .filter(|host| !host.is_empty())
 }
 
 pub(super) struct Call<'a> {
@@ -175,35 +167,6 @@ impl Session {
 
     fn rejected(&self) -> String {
         format!("{}: {}", self.credential.name, self.credential.fix)
-    }
-}
-
-/// ureq's resolver, which starts a thread for each request, only where there is a name to resolve.
-#[derive(Debug)]
-struct Addresses;
-
-impl Resolver for Addresses {
-    fn resolve(
-        &self,
-        uri: &Uri,
-        config: &Config,
-        timeout: NextTimeout,
-    ) -> std::result::Result<ResolvedSocketAddrs, ureq::Error> {
-        let Some(address) = bare_host(uri).and_then(|host| host.parse::<IpAddr>().ok()) else {
-            return DefaultResolver::default()
-                .resolve(uri, config, timeout)
-                .map_err(|_| ureq::Error::HostNotFound);
-        };
-        let port = uri
-            .port_u16()
-            .unwrap_or(if uri.scheme_str() == Some("https") {
-                443
-            } else {
-                80
-            });
-        let mut addresses = self.empty();
-        addresses.push(SocketAddr::new(address, port));
-        Ok(addresses)
     }
 }
 

@@ -48,6 +48,7 @@ pub struct Summary {
     pub node: String,
     pub source: Origin,
     pub source_error: Option<String>,
+    pub source_error_is_normal: bool,
     /// Seconds since 1970.
     pub synced_at: Option<u64>,
     pub errors: Vec<String>,
@@ -76,6 +77,8 @@ pub struct Run {
     pub follows: BTreeSet<UnitName>,
     /// Why a module or a sysctl of that revision is not in effect.
     pub kernel_error: Option<Setback>,
+    /// That revision has modules or sysctls, and the node is a container.
+    pub shares_kernel: bool,
     pub job: Option<(JobRef, Option<JobState>)>,
     /// The revision that this node holds a rollout Lease for.
     pub leased: Option<String>,

@@ -17,6 +17,8 @@ pub struct Claim {
     pub mode: Option<u32>,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
+    /// Where it gives no mode or owner, those of the file that it replaces stay.
+    pub inherits: bool,
     pub secret: bool,
 }
 

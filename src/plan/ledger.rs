@@ -100,6 +100,11 @@ impl Entry {
         self.laid.iter().any(|laid| laid.shape.body == *body)
     }
 
+    /// Whether `found` is a version of bootunit's, with its mode and owner.
+    pub fn is_as_laid(&self, found: &Shape) -> bool {
+        self.laid.iter().any(|laid| laid.shape.same(found))
+    }
+
     /// The names of its copy and its traces in the store.
     pub fn kept(&self) -> impl Iterator<Item = &String> {
         let traces = self.laid.iter().filter_map(|laid| laid.trace.as_ref());

@@ -8,6 +8,9 @@ use crate::unit::{JobState, Phase, Report, UnitName, UnitStatus};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, UNIX_EPOCH};
 
+const SHARED_KERNEL: &str = "this node is a container, so its modules, and its sysctls unless they \
+    are namespaced, change the machine that runs it";
+
 /// What the last pass made of a Unit's desired revision.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -122,7 +125,16 @@ impl Boot {
                     job.namespace, job.name
                 ),
             ),
-            (_, Health::Sound { note, .. }, _) => (Phase::Applied, note),
+            (_, Health::Sound { note, .. }, job) => {
+                let skipped = match job {
+                    Some((_, Some(JobState::Skipped(why)))) => why.as_str(),
+                    _ => "",
+                };
+                let shared = if run.shares_kernel { SHARED_KERNEL } else { "" };
+                let notes = [note.as_str(), skipped, shared].into_iter();
+                let notes: Vec<_> = notes.filter(|note| !note.is_empty()).collect();
+                (Phase::Applied, notes.join("; "))
+            }
         };
         let Standing {
             uid,
@@ -156,10 +168,14 @@ impl Boot {
             }
             .push(message);
         }
+        let sharing = self.units.iter().filter(|(_, run)| run.shares_kernel);
+        let sharing = sharing.map(|(name, _)| format!("Unit {name}: {SHARED_KERNEL}"));
+        summary.warnings.extend(sharing);
         Report {
             node: summary.node,
             source: summary.source,
             source_error: summary.source_error,
+            source_error_is_normal: summary.source_error_is_normal,
             synced_at: summary.synced_at.map(timestamp),
             units: self
                 .units

@@ -98,7 +98,10 @@ pub fn lay(
             } else {
                 Body::of(content)
             };
-            (body, meta(owner), Some(content.clone()))
+            let inherits =
+                matches!(original.body, Body::File(_)) && claims.iter().any(|claim| claim.inherits);
+            let base = if inherits { original.meta } else { owner };
+            (body, meta(base), Some(content.clone()))
         }
         (Wanted::Content(_), _) => {
             let present = found.content.clone().unwrap_or_default();
@@ -122,9 +125,7 @@ pub fn lay(
             (Body::of(&shared.content), meta(base), Some(shared.content))
         }
     };
-    let disturbed = entry.is_some_and(|entry| {
-        entry.settled && !entry.laid.iter().any(|laid| laid.shape.same(&found.shape))
-    });
+    let disturbed = entry.is_some_and(|entry| entry.settled && !entry.is_as_laid(&found.shape));
     let target = Version {
         shape: Shape { body, meta },
         content,

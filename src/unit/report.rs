@@ -10,6 +10,9 @@ pub struct Report {
     /// Why the API server was not used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_error: Option<String>,
+    /// That reason is a stage of every start, and so no cause for a warning.
+    #[serde(skip)]
+    pub source_error_is_normal: bool,
     /// When it last was, in RFC 3339.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub synced_at: Option<String>,
@@ -23,6 +26,15 @@ pub struct Report {
 }
 
 impl Report {
+    /// How loudly to log [`Self::source_error`].
+    pub fn source_error_level(&self) -> log::Level {
+        if self.source_error_is_normal {
+            log::Level::Info
+        } else {
+            log::Level::Warn
+        }
+    }
+
     pub fn failed(&self) -> bool {
         !self.errors.is_empty() || self.units.iter().any(|unit| unit.phase.is_failure())
     }
@@ -80,6 +92,8 @@ pub enum JobState {
     /// The Unit is `Pending`, with this message.
     Running(String),
     Complete,
+    /// The Job is for other nodes. The Unit is `Applied`, with this message.
+    Skipped(String),
     /// The Unit is `Failed`, with this message, until a retry completes.
     Failed(String),
 }

@@ -163,8 +163,12 @@ impl Spec {
         })
     }
 
+    pub fn changes_kernel(&self) -> bool {
+        !self.kernel_modules.is_empty() || !self.sysctl.is_empty()
+    }
+
     fn validate(&self) -> Result<()> {
-        let kernel = !self.kernel_modules.is_empty() || !self.sysctl.is_empty();
+        let kernel = self.changes_kernel();
         ensure!(
             kernel || self.unit.is_some() || self.job.is_some() || !self.files.is_empty(),
             "spec: a Unit needs at least one of unit, files, kernelModules, sysctl and job"
@@ -200,7 +204,10 @@ impl Spec {
 }
 
 fn parse_unit(unit: WrittenUnit, scope: Scope) -> Result<(Option<SystemdUnit>, Vec<File>)> {
-    let content = |path, text: String| File::plain(path, Source::Content(text.into_bytes().into()));
+    let content = |path, text: String| File {
+        inherits: true,
+        ..File::plain(path, Source::Content(text.into_bytes().into()))
+    };
     let config = unit.config.into_iter().flatten();
     let mut files: Vec<_> = config.map(|(path, text)| content(path, text)).collect();
     let definition = unit.definition.filter(|text| !text.is_empty());

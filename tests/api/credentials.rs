@@ -248,3 +248,30 @@ fn the_token_can_be_a_systemd_credential() {
         "api"
     );
 }
+
+#[test]
+fn kubelets_certificate_takes_over_where_k3s_rke2_and_k0s_keep_it() {
+    let team = Team::new("distributions");
+    team.say("pulled");
+    let rancher =
+        |name| ["crt", "key"].map(|it| format!("rancher/{name}/agent/client-kubelet.{it}"));
+    let k0s = [(); 2].map(|()| "k0s/kubelet/pki/kubelet-client-current.pem".to_owned());
+    for (number, [cert, key]) in [rancher("k3s"), rancher("rke2"), k0s]
+        .into_iter()
+        .enumerate()
+    {
+        let node = team.node(number);
+        let own = team.plane.node_certificate(&node.name);
+        node.write(TOKEN, "abcdef.0123456789abcdef");
+        node.configure(json!({"nodeName": null}));
+        if cert == key {
+            node.write(&format!("/var/lib/{cert}"), own.pem());
+        } else {
+            node.write(&format!("/var/lib/{cert}"), fs::read(own.cert).unwrap());
+            node.write(&format!("/var/lib/{key}"), fs::read(own.key).unwrap());
+        }
+        assert_eq!(node.pull()["node"], *node.name);
+        assert_eq!(node.motd(), "pulled");
+        node.await_phase("Applied");
+    }
+}

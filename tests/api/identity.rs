@@ -44,3 +44,21 @@ fn localhost_applies_its_units_and_does_not_report() {
     assert_eq!(node.motd(), "laid");
     assert_eq!(tap.count(Request::writes), 0);
 }
+
+#[test]
+fn a_node_whose_machine_id_is_new_at_each_boot_is_the_same_node() {
+    let team = Team::new("forgetful");
+    let node = team.node(1);
+    // With no UUID in the firmware, kubelet reported the machine id of the boot before.
+    let earlier = json!({"systemUUID": "1".repeat(32), "machineID": "1".repeat(32)});
+    team.patch(
+        &format!("{NODES}/forgetful-1/status"),
+        json!({"status": {"nodeInfo": earlier}}),
+    );
+    node.write("/etc/machine-id", "2".repeat(32));
+    node.configure(json!({"nodeLabels": null}));
+    team.say("selected by label");
+    assert_eq!(node.apply().stderr.matches("two hosts").count(), 0);
+    assert_eq!(node.motd(), "selected by label");
+    node.await_phase("Applied");
+}

@@ -10,10 +10,13 @@ const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
 
 /// Makes the team's Job, and the Unit that names it.
 fn name_job(team: &Team) -> Value {
-    let pod = json!({
-        "restartPolicy": "Never", "nodeName": "elsewhere",
-        "containers": [{"name": "main", "image": "example.invalid/setup"}],
-    });
+    name_job_with(team, json!({}))
+}
+
+/// [`name_job`], with more fields in the Pod's spec.
+fn name_job_with(team: &Team, mut pod: Value) -> Value {
+    pod["restartPolicy"] = json!("Never");
+    pod["containers"] = json!([{"name": "main", "image": "example.invalid/setup"}]);
     let spec = json!({
         "suspend": true, "ttlSecondsAfterFinished": 0,
         "template": {"metadata": {"labels": {"app": "setup"}}, "spec": pod},
@@ -184,4 +187,47 @@ fn a_node_deletes_its_copy_when_the_unit_drops_the_job_or_the_node() {
     next_copy(&node, &[]);
     team.put(json!({"nodeLabelSelector": {"matchLabels": {"team": "nobody"}}}));
     wait_for("the copy to go", || names(&node).is_empty());
+}
+
+#[test]
+fn a_job_with_a_node_name_runs_only_there() {
+    let team = Team::new("named");
+    name_job_with(&team, json!({"nodeName": "named-1"}));
+    allow(&team);
+    let (chosen, other) = (team.node(1), team.node(2));
+    assert_eq!(entry(&chosen.pull(), "named")["phase"], "Pending");
+    assert!(copies(&chosen)[0]["spec"]["template"]["spec"]["nodeName"].is_null());
+
+    let skipped = entry(&other.pull(), "named");
+    assert_eq!(
+        (&skipped["phase"], &skipped["good"]),
+        (&json!("Applied"), &json!(true))
+    );
+    assert_mentions(&text(&skipped["message"]), &["not run here", "nodeName"]);
+    assert_eq!(names(&other), [""; 0]);
+}
+
+#[test]
+fn a_job_with_a_node_selector_runs_once_the_node_has_the_label() {
+    let team = Team::new("selective");
+    name_job_with(&team, json!({"nodeSelector": {"gpu": "yes"}}));
+    allow(&team);
+    let node = team.unregistered(1);
+    let _watch = node.watch();
+    wait_for("the wait for a Node", || {
+        text(&entry(&node.status(), "selective")["message"]).contains("no Node yet")
+    });
+    team.register(&node.name);
+    assert_mentions(
+        &text(&node.await_phase("Applied")["message"]),
+        &["nodeSelector"],
+    );
+    assert_eq!(names(&node), [""; 0]);
+
+    let label = json!({"metadata": {"labels": {"gpu": "yes"}}});
+    team.patch(&format!("{}/{}", crate::team::NODES, node.name), label);
+    let copy = next_copy(&node, &[]);
+    node.await_phase("Pending");
+    finish(&team, &copy, true);
+    assert_eq!(text(&node.await_phase("Applied")["message"]), "");
 }

@@ -215,3 +215,36 @@ fn node_env_follows_the_node() {
     root.apply();
     assert_has(&env(), &["DRIVER=cgroupfs"]);
 }
+
+#[test]
+fn status_does_not_call_a_unit_applied_whose_file_is_not_as_laid() {
+    let changes: [fn(&Root); 3] = [
+        |root| root.write("/etc/daemon.json", "{}"),
+        |root| root.remove("/etc/daemon.json"),
+        |root| root.chmod("/etc/daemon.json", 0o666),
+    ];
+    for change in changes {
+        let root = Root::new();
+        root.unit(
+            "mirror",
+            json!({"files": [merge("/etc/daemon.json", json!({"a": 1}))]}),
+        );
+        root.unit("other", json!({"files": [file("/etc/other", "")]}));
+        root.apply();
+        change(&root);
+        let units = || root.run(&["status", "-o", "json"]).json()["units"].clone();
+        let [mirror, other] = [0, 1].map(|index| units()[index].clone());
+        assert_eq!(
+            (&mirror["phase"], &mirror["good"]),
+            (&json!("Pending"), &json!(false))
+        );
+        assert!(
+            mirror["message"]
+                .to_string()
+                .contains("/etc/daemon.json has changed")
+        );
+        assert_eq!(other["phase"], "Applied");
+        root.apply();
+        assert_eq!(units()[0]["phase"], "Applied");
+    }
+}

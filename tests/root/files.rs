@@ -376,3 +376,34 @@ fn a_reboot_rewrites_no_file_and_no_state_on_the_disk() {
     assert_eq!(on_disk(), before);
     assert_eq!(root.read("/run/v"), "1");
 }
+
+#[test]
+fn kube_systemds_fields_keep_the_mode_and_owner_of_what_they_replace() {
+    use std::os::unix::fs::{MetadataExt, chown};
+    let root = Root::new();
+    root.put("/etc/private.conf", "theirs", 0o600);
+    root.put("/etc/hook", "theirs", 0o755);
+    root.put("/etc/systemd/system/a.service", "theirs", 0o640);
+    let owner = || fs::metadata(root.path("/etc/private.conf")).unwrap().uid();
+    // Only root can give it away.
+    let _ = chown(root.path("/etc/private.conf"), Some(1234), None);
+    let (before, first_owner) = (root.listing(), owner());
+    for text in ["one", "two"] {
+        let config = json!({"/etc/private.conf": text, "/etc/hook": text, "/etc/new.conf": text});
+        let unit =
+            json!({"path": "/etc/systemd/system/a.service", "definition": text, "config": config});
+        root.unit("a", json!({"unit": unit}));
+        root.apply();
+        assert_eq!(root.item("/etc/private.conf"), plain(text, 0o600));
+        assert_eq!(root.item("/etc/hook"), plain(text, 0o755));
+        assert_eq!(root.item("/etc/new.conf"), plain(text, 0o644));
+        assert_eq!(
+            root.item("/etc/systemd/system/a.service"),
+            plain(text, 0o640)
+        );
+        assert_eq!(owner(), first_owner);
+        root.assert_settled();
+    }
+    root.run(&["reset"]).ok();
+    assert_eq!((root.listing(), owner()), (before, first_owner));
+}

@@ -12,6 +12,8 @@ pub struct Identity {
     /// The user whom a `--user` instance runs as.
     pub uid: u32,
     pub boot_id: String,
+    /// Tells the starts of a container apart, which all have one boot id.
+    pub container_start: Option<String>,
     /// What kubelet reports as `systemUUID` on this machine, if it can be read.
     pub system_uuid: Option<String>,
     /// The labels to select Units by while there is no Node: the cached ones, or the defaults.

@@ -4,7 +4,7 @@ use super::mirror::Mirror;
 use super::stream::{Message, spawn};
 use super::view::{Contact, View};
 use super::writer::{Mode, Writer};
-use super::{Feedback, Identity, Outcome};
+use super::{Feedback, Identity, NoView, Outcome};
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::kube::Error;
@@ -37,7 +37,7 @@ pub(super) struct State {
     pub recheck: bool,
     /// The server rejected the writer's credentials, which an open watch doesn't notice.
     pub rejection: Option<Error>,
-    snapshot: Option<Result<Arc<Snapshot>, String>>,
+    snapshot: Option<Result<Arc<Snapshot>, NoView>>,
     contact: Option<Contact>,
     outcome: Option<Arc<Outcome>>,
     feedback: Feedback,
@@ -97,7 +97,7 @@ impl Follower {
     }
 
     /// The current view, or why there is none; `None` until the first attempt has ended.
-    pub fn snapshot(&self) -> Option<Result<Arc<Snapshot>, String>> {
+    pub fn snapshot(&self) -> Option<Result<Arc<Snapshot>, NoView>> {
         self.0.lock().snapshot.clone()
     }
 
@@ -163,11 +163,11 @@ impl Shared {
         }
     }
 
-    /// Stops the writes. With `error`, the snapshot is withdrawn too.
-    pub fn lose_contact(&self, error: Option<&Error>) {
+    /// Stops the writes. With a `reason`, the snapshot is withdrawn too.
+    pub fn lose_contact(&self, reason: Option<NoView>) {
         let mut state = self.lock();
         (state.contact, state.rejection) = (None, None);
-        let failure = error.map(|error| Err(error.to_string()));
+        let failure = reason.map(Err);
         if failure.is_some() && state.snapshot != failure {
             state.snapshot = failure;
             drop(state);

@@ -1,5 +1,6 @@
 //! Makes one node's copy of a Job. Nothing here touches the cluster.
 
+use super::job_placement::TERMS;
 use super::{Identity, JobWish};
 use crate::kube::{label_value, short_hash};
 use crate::unit::API_VERSION;
@@ -26,7 +27,7 @@ pub fn run_id(identity: &Identity, unit: &str, wish: &JobWish) -> String {
         &wish.job.namespace,
         &wish.job.name,
     ];
-    short_hash(&parts.join("\n"))
+    short_hash(&(parts.join("\n") + identity.container_start.as_deref().unwrap_or_default()))
 }
 
 /// Selects the copies that `node` has made for `unit`, in any boot.
@@ -90,13 +91,7 @@ pub fn copy(
 /// By affinity, since `nodeName` would skip the scheduler. Terms are alternatives, so each gets the pin.
 fn pin(pod: &mut Value, node: &str) {
     without(pod, &["nodeName"]);
-    let required = [
-        "affinity",
-        "nodeAffinity",
-        "requiredDuringSchedulingIgnoredDuringExecution",
-        "nodeSelectorTerms",
-    ];
-    let place = at(pod, &required);
+    let place = at(pod, &TERMS);
     let mut terms = place
         .as_array()
         .filter(|terms| !terms.is_empty())

@@ -1,12 +1,13 @@
 //! Runs each Unit's Job once in this boot: makes a copy, follows it, retries it, and clears old ones away.
 
 use super::job_copy::{self, ATTEMPT, RUN};
+use super::job_placement::{Placement, placement};
 use super::pace::Timer;
 use super::writer::Round;
 use super::{JobState, JobWish};
 use crate::deadline::{Deadline, backoff};
 use crate::kube::{Error, Kind, Metadata, Result, paths};
-use crate::unit::{JobRef, Phase};
+use crate::unit::{JobRef, Labels, Phase};
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -25,6 +26,8 @@ struct Run {
     copy: Option<(String, u32)>,
     /// When to replace that copy, once it has failed.
     retry: Option<Deadline>,
+    /// The Node's labels, as they were when they ruled the Job out.
+    ruled_out_by: Option<Option<Labels>>,
     timer: Timer,
 }
 
@@ -76,6 +79,7 @@ impl Jobs {
                 state: wish.known.clone(),
                 copy: None,
                 retry: None,
+                ruled_out_by: None,
                 timer: Timer::default(),
             });
             if wish.known == Some(JobState::Complete) {
@@ -95,10 +99,14 @@ impl Jobs {
 
 impl Run {
     fn step(&mut self, round: &mut Round, unit: &str, wish: &JobWish) {
-        if self.state == Some(JobState::Complete) || !round.is_due(&self.timer) {
+        let labels = &round.contact.node_labels;
+        let ruled_out = self.ruled_out_by.as_ref() == Some(labels);
+        if self.state == Some(JobState::Complete) || ruled_out || !round.is_due(&self.timer) {
             return;
         }
+        self.ruled_out_by = None;
         match self.advance(round, unit, wish) {
+            Ok(()) if self.ruled_out_by.is_some() => {}
             Ok(()) => {
                 match self.retry {
                     Some(retry) => self.timer.rest(retry.remaining()),
@@ -133,13 +141,22 @@ impl Run {
             Some((name, _)) => round.client.find(&self.path(name), round.deadline)?,
             None => None,
         };
-        let mut copy: JobCopy = match known {
-            Some(copy) => copy,
-            None => self.find_or_start(round, unit, wish)?,
+        let known = match known {
+            Some(copy) => Some(copy),
+            None => self.find(round, unit)?,
         };
-        if copy.condition("Failed").is_some() && self.retry.is_some_and(Deadline::expired) {
-            copy = self.start(round, unit, wish, copy.attempt().saturating_add(1))?;
-        }
+        let retry = self.retry.is_some_and(Deadline::expired);
+        let copy = match known {
+            Some(copy) if retry && copy.condition("Failed").is_some() => {
+                self.start(round, unit, wish, copy.attempt().saturating_add(1))?
+            }
+            Some(copy) => Some(copy),
+            None => {
+                let attempt = self.copy.as_ref().map_or(0, |(_, attempt)| *attempt);
+                self.start(round, unit, wish, attempt)?
+            }
+        };
+        let Some(copy) = copy else { return Ok(()) };
         let latest = Some((copy.metadata.name.clone(), copy.attempt()));
         if self.copy != latest {
             (self.copy, self.retry, self.timer) = (latest, None, Timer::default());
@@ -178,26 +195,44 @@ impl Run {
         });
     }
 
-    fn find_or_start(&self, round: &Round, unit: &str, wish: &JobWish) -> Result<JobCopy> {
-        let ours = self
-            .copies(round, unit)?
-            .into_iter()
-            .filter(|copy| self.owns(copy));
-        match ours.max_by_key(JobCopy::attempt) {
-            Some(copy) => Ok(copy),
-            None => self.start(
-                round,
-                unit,
-                wish,
-                self.copy.as_ref().map_or(0, |(_, attempt)| *attempt),
-            ),
+    /// The latest of this boot's copies.
+    fn find(&self, round: &Round, unit: &str) -> Result<Option<JobCopy>> {
+        let copies = self.copies(round, unit)?.into_iter();
+        Ok(copies
+            .filter(|copy| self.owns(copy))
+            .max_by_key(JobCopy::attempt))
+    }
+
+    /// Says why not, if `source` can't run on this node as it is labelled now.
+    fn rule_out(&self, source: &Value, labels: Option<&Labels>) -> Option<JobState> {
+        let job = format!("{}/{}", self.job.namespace, self.job.name);
+        match placement(&source["spec"]["template"]["spec"], &self.node, labels) {
+            Placement::Here => None,
+            Placement::Elsewhere(field) => Some(JobState::Skipped(format!(
+                "the Job {job} is not run here: its {field} leaves this node out"
+            ))),
+            Placement::Unknown => Some(JobState::Running(format!(
+                "the Job {job} selects nodes by label, and this node has no Node yet"
+            ))),
         }
     }
 
-    fn start(&self, round: &Round, unit: &str, wish: &JobWish, attempt: u32) -> Result<JobCopy> {
+    /// Makes a copy, unless the Job is not for this node.
+    fn start(
+        &mut self,
+        round: &Round,
+        unit: &str,
+        wish: &JobWish,
+        attempt: u32,
+    ) -> Result<Option<JobCopy>> {
         let source: Value = round
             .client
             .get(&self.path(&self.job.name), round.deadline)?;
+        let labels = &round.contact.node_labels;
+        if let Some(state) = self.rule_out(&source, labels.as_ref()) {
+            (self.state, self.ruled_out_by) = (Some(state), Some(labels.clone()));
+            return Ok(None);
+        }
         let copy = job_copy::copy(&source, round.identity, unit, wish, attempt);
         let made =
             match round
@@ -212,6 +247,7 @@ impl Run {
                 made => made,
             };
         serde_json::from_value(made?)
+            .map(Some)
             .map_err(|why| Error::new(Kind::BadReply, format!("a malformed Job: {why}")))
     }
 

@@ -1,5 +1,6 @@
 //! The thread that keeps a view current: it connects, lists, takes events in, and starts over on any fault.
 
+use super::NoView;
 use super::follower::Shared;
 use super::pace::{after_failure, spread};
 use super::stream::{Message, News, Stream};
@@ -56,7 +57,8 @@ impl Mirror {
                 Ok(connected) => connected,
                 Err(error) => {
                     self.failures += 1;
-                    self.shared.lose_contact(Some(&error));
+                    self.shared
+                        .lose_contact(Some(NoView::of(&error, &self.settings)));
                     self.pause(after_failure(self.failures, &error));
                     continue;
                 }

@@ -6,9 +6,11 @@
 mod exchange;
 mod follower;
 mod job_copy;
+mod job_placement;
 mod jobs;
 mod leases;
 mod mirror;
+mod no_view;
 mod objects;
 mod pace;
 mod reporter;
@@ -21,4 +23,5 @@ mod writer;
 pub use crate::kube::{ca_pins, certified_node_name};
 pub use exchange::{Feedback, Identity, JobState, JobWish, LeaseNeed, LeaseWish, Outcome};
 pub use follower::Follower;
+pub use no_view::{Cause, NoView};
 pub use session::Session;

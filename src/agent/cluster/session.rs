@@ -7,7 +7,6 @@ use crate::config::Settings;
 use crate::deadline::{Deadline, backoff};
 use crate::kube::{self, Client, Kind};
 use crate::unit::Snapshot;
-use anyhow::Result;
 use std::time::Duration;
 
 /// One `apply`'s connection to the cluster.
@@ -24,7 +23,7 @@ impl Session {
         identity: &Identity,
         patient: bool,
         deadline: Deadline,
-    ) -> Result<(Self, Snapshot)> {
+    ) -> kube::Result<(Self, Snapshot)> {
         let mut failures = 0;
         let view = loop {
             let error = match take_view(settings, identity, deadline) {
@@ -39,7 +38,7 @@ impl Session {
             );
             // An attempt with no time to finish would hide the cause behind a timeout.
             if !patient || !passing || deadline.remaining() < pause + Duration::from_millis(250) {
-                return Err(error.into());
+                return Err(error);
             }
             deadline.sleep(pause);
         };

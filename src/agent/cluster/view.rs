@@ -37,6 +37,7 @@ pub struct Contact {
     pub client: Client,
     pub identity: Identity,
     pub node_uid: Option<String>,
+    pub node_labels: Option<Labels>,
     /// Why this node must not write under its name.
     pub refusal: Option<String>,
     pub standings: Arc<BTreeMap<String, Standing>>,
@@ -241,6 +242,7 @@ impl View {
             client: self.client.clone(),
             identity: self.identity.clone(),
             node_uid: self.own_node().map(|node| node.uid.clone()),
+            node_labels: self.own_node().map(|node| node.labels.clone()),
             refusal: self.nameless().or_else(|| self.name_clash()),
             standings: self.units.standings.clone(),
         }

@@ -17,6 +17,7 @@ use crate::{
     host::{systemctl::Systemd, tree::Tree, write::Writer},
     plan::ledger::{Body, Entry, Ledger, Lifetime},
     store::ledger::LedgerStore,
+    unit::Strategy,
 };
 use anyhow::{Result, anyhow};
 use std::{collections::BTreeMap, path::PathBuf};
@@ -156,6 +157,15 @@ impl<'a> Files<'a> {
                     "it outlasts the boot, and its original would not: {} is not on a writable disk",
                     node.settings.state_dir.display()
                 )),
+                (Work::Lay { step, .. }, _)
+                    if step.strategy == Strategy::Replace
+                        && step.target.shape.body != Body::Directory
+                        && writer.is_mount_point(&action.path) =>
+                {
+                    Err(anyhow!(
+                        "it is a mount point, which can't be replaced; Append and MergeJson edit it in place"
+                    ))
+                }
                 // Half a file that filled the disk would fail the other Units too.
                 _ => writer
                     .stage(&action.path, action.target())

@@ -1,0 +1,87 @@
+//! Turns the API server's name into addresses, whatever the node's glibc and NSS modules are.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ureq::config::Config;
+use ureq::http::Uri;
+use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::NextTimeout;
+
+use crate::deadline::Deadline;
+
+/// Keeps glibc to the lookups that are built into it. Call it before any thread starts.
+///
+/// A static glibc still loads the modules that the machine's `nsswitch.conf` names, and they
+/// crash it if they were built for another glibc.
+#[allow(unsafe_code)]
+pub fn avoid_nss_modules() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+        use std::ffi::{c_char, c_int};
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+        }
+        // SAFETY: the declaration is that of <nss.h>, both strings end in NUL and live for ever,
+        // and no other thread is looking a name up.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
+}
+
+/// The host, without the brackets of an IPv6 address.
+pub(super) fn bare_host(uri: &Uri) -> Option<&str> {
+    uri.host()
+        .map(|host| host.trim_matches(['[', ']']))
+        .filter(|host| !host.is_empty())
+}
+
+/// Takes an address as it is. A name goes to `/etc/hosts` and DNS, and then to the machine's modules.
+#[derive(Debug)]
+pub(super) struct Addresses;
+
+impl Resolver for Addresses {
+    fn resolve(
+        &self,
+        uri: &Uri,
+        config: &Config,
+        timeout: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, ureq::Error> {
+        let host = bare_host(uri).ok_or(ureq::Error::HostNotFound)?;
+        let deadline = Deadline::after(*timeout.after);
+        // ureq's own resolver starts a thread for each request, even for an address.
+        let found = match host.parse() {
+            Ok(address) => vec![address],
+            Err(_) => match DefaultResolver::default().resolve(uri, config, timeout) {
+                Ok(addresses) => return Ok(addresses),
+                Err(_) => ask_getent(host, deadline),
+            },
+        };
+        let https = uri.scheme_str() == Some("https");
+        let port = uri.port_u16().unwrap_or(if https { 443 } else { 80 });
+        let mut addresses = self.empty();
+        // ureq has room for 16.
+        for address in found.into_iter().take(16) {
+            addresses.push(SocketAddr::new(address, port));
+        }
+        if addresses.is_empty() {
+            return Err(ureq::Error::HostNotFound);
+        }
+        Ok(addresses)
+    }
+}
+
+/// The machine's own `getent` can load its modules, which know mDNS names and the like.
+#[cfg(target_os = "linux")]
+fn ask_getent(host: &str, deadline: Deadline) -> Vec<IpAddr> {
+    let mut getent = std::process::Command::new("getent");
+    let output = crate::host::command::run(getent.args(["ahosts", "--", host]), "getent", deadline);
+    let listing = output.map(|output| output.stdout).unwrap_or_default();
+    let streams = listing.lines().filter(|line| line.contains(" STREAM"));
+    streams
+        .filter_map(|line| line.split(' ').next()?.parse().ok())
+        .collect()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn ask_getent(_: &str, _: Deadline) -> Vec<IpAddr> {
+    Vec::new()
+}
