@@ -13,9 +13,14 @@ const OLD_CONTROLLER: &str =
     "/apis/apps/v1/namespaces/kube-systemd-system/daemonsets/kube-systemd-controller-manager";
 
 /// Installs or upgrades, and returns what to tell the user. A `ttl` of zero never ends.
-pub fn install(client: &Client, config: NodeConfig, ttl: Option<Duration>) -> Result<String> {
+/// With no `config` to write, it makes no token.
+pub fn install(
+    client: &Client,
+    config: Option<NodeConfig>,
+    ttl: Option<Duration>,
+) -> Result<String> {
     check_cluster(client)?;
-    config.make_directory()?;
+    config.iter().try_for_each(NodeConfig::make_directory)?;
     let all = manifests::all()?.into_iter();
     let (rights, rest): (Vec<_>, Vec<_>) = all.partition(|object| object["apiVersion"] == RBAC);
     for object in &rest {
@@ -36,9 +41,15 @@ pub fn install(client: &Client, config: NodeConfig, ttl: Option<Duration>) -> Re
             ),
         }
     }
-    let (token, lifetime) = token::ensure(client, config.token(), ttl)?;
-    summary += &format!("token {} {lifetime}\n", token.id());
-    summary += &config.write(client, &token)?;
+    summary += &match config {
+        Some(config) => {
+            let (token, expiry) = token::ensure(client, config.token(), ttl)?;
+            config.write(client, &token, expiry)?
+        }
+        None => {
+            "next: `kubectl apply -f FILE` with a Unit, and then `bootunit wait NAME`\n".to_owned()
+        }
+    };
     if client.get::<Value>(OLD_CONTROLLER, soon()).is_ok() {
         log::warn!(
             "kube-systemd's controller still applies the same Units; once the nodes run bootunit, remove it \

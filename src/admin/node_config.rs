@@ -1,5 +1,6 @@
-//! The directory that `install` leaves for `bake --node-config`: `config.yaml`, `ca.crt` and `token`.
+//! The directory that `install` leaves for `bake --node-config`: `config.yaml`, `ca.crt`, `token` and a receipt.
 
+use crate::config::{RECEIPT, Receipt};
 use crate::kube::{BootstrapToken, Client};
 use crate::unit::yaml;
 use anyhow::{Context, Result};
@@ -53,19 +54,36 @@ impl NodeConfig {
         BootstrapToken::parse(&fs::read_to_string(self.dir.join("token")).ok()?).ok()
     }
 
-    /// Writes the three files, and returns what to tell the user.
-    pub(super) fn write(&self, client: &Client, token: &BootstrapToken) -> Result<String> {
-        let ca = client.ca_pem();
-        let same_cluster = fs::read_to_string(self.dir.join("ca.crt")).is_ok_and(|old| old == ca);
-        let kept = self
-            .earlier
-            .get("server")
-            .and_then(Value::as_str)
-            .filter(|_| same_cluster);
-        let server = self.server.as_deref().or(kept).unwrap_or(client.server());
+    /// The server in `config.yaml`, if the user chose it and the cluster is still the same.
+    fn users_server(&self, client: &Client) -> Option<&str> {
+        let server = self.earlier.get("server")?.as_str()?;
+        let ca = fs::read_to_string(self.dir.join("ca.crt")).ok()?;
+        let from_kubeconfig = match Receipt::read(&self.dir) {
+            Some(receipt) => receipt.server_from_kubeconfig.as_deref() == Some(server),
+            // An earlier version left no receipt, and nobody chooses a loopback address for nodes.
+            None => is_loopback(server) || server == client.server(),
+        };
+        (ca == client.ca_pem() && !from_kubeconfig).then_some(server)
+    }
+
+    /// Writes the files, and returns what to tell the user.
+    pub(super) fn write(
+        &self,
+        client: &Client,
+        token: &BootstrapToken,
+        expiry: Option<String>,
+    ) -> Result<String> {
+        let chosen = self.server.as_deref().or(self.users_server(client));
+        let server = chosen.unwrap_or(client.server());
+        let receipt = Receipt {
+            server_from_kubeconfig: chosen.is_none().then(|| server.to_owned()),
+            token_id: token.id().to_owned(),
+            token_expires: expiry,
+        };
         if self.server.is_none() && is_loopback(server) {
             log::warn!(
-                "other machines cannot reach {server}; give --server the address that nodes should use"
+                "other machines cannot reach {server}; give --server the address that nodes should use, \
+                 or --no-token if they have kubelet's kubeconfig, as minikube's do"
             );
         } else if self.server.is_none() && server != client.server() {
             log::info!("kept the server that config.yaml had; --server changes it");
@@ -83,11 +101,18 @@ impl NodeConfig {
         if settings != self.earlier {
             self.replace("config.yaml", &to_yaml(&settings), 0o644)?;
         }
+        self.replace(
+            RECEIPT,
+            &(serde_json::to_string_pretty(&receipt)? + "\n"),
+            0o644,
+        )?;
         // Last, since it vouches for the server in config.yaml.
-        self.replace("ca.crt", &ca, 0o644)?;
+        self.replace("ca.crt", &client.ca_pem(), 0o644)?;
         let dir = self.dir.display();
         Ok(format!(
-            "wrote config.yaml, ca.crt and token to {dir}, for nodes that reach {server}\n"
+            "{}\nwrote config.yaml, ca.crt and token to {dir}, for nodes that reach {server}\n\
+             next: `bootunit bake --iso IN --out OUT --node-config {dir}`\n",
+            receipt.token_life()
         ))
     }
 

@@ -1,11 +1,11 @@
 //! The nodes' bootstrap token, as a Secret in `kube-system`.
 
 use super::manifests::{self, PART_OF};
-use super::soon;
-use crate::kube::{BootstrapToken, Client, paths};
+use super::{Progress, poll, soon};
+use crate::kube::{BootstrapToken, Client, Kind, paths};
 use crate::unit::Bytes;
-use anyhow::{Context, Result};
-use serde::Deserialize;
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -14,6 +14,9 @@ pub const GROUP: &str = "system:bootstrappers:bootunit";
 pub const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 
 const DEFAULT_TTL: Duration = Duration::from_secs(24 * 3600);
+
+/// How long the server's caches may take to learn of a token and its rights.
+const TOKEN_PATIENCE: Duration = Duration::from_secs(15);
 
 /// A token's Secret.
 #[derive(Deserialize)]
@@ -39,7 +42,7 @@ impl Secret {
     }
 }
 
-/// Returns a token that works, and its lifetime in words.
+/// Returns a token that works, and when it expires, in RFC 3339.
 ///
 /// Images may hold the `earlier` one, so it is kept while it is valid, and only a `ttl` that was
 /// asked for shortens its life. One that expired or was revoked is never brought back.
@@ -47,11 +50,13 @@ pub fn ensure(
     client: &Client,
     earlier: Option<BootstrapToken>,
     ttl: Option<Duration>,
-) -> Result<(BootstrapToken, String)> {
+) -> Result<(BootstrapToken, Option<String>)> {
     let now = SystemTime::now();
     let span = ttl.unwrap_or(DEFAULT_TTL);
     let mut expiry = (!span.is_zero()).then(|| now + span);
-    let token = match still_valid(client, earlier)? {
+    let earlier = still_valid(client, earlier)?;
+    let is_new = earlier.is_none();
+    let token = match earlier {
         Some((token, secret)) => {
             if ttl.is_none() {
                 expiry = secret.expiry().zip(expiry).map(|(old, new)| old.max(new));
@@ -80,8 +85,36 @@ pub fn ensure(
         "data": BTreeMap::from(data),
     });
     manifests::apply(client, &secret)?;
-    let lifetime = expiry.map_or("never expires".into(), |time| format!("expires at {time}"));
-    Ok((token, lifetime))
+    let tried = try_out(client, &token);
+    if tried.is_err() && is_new {
+        // It would come to life on the day that bootstrap tokens are turned on.
+        let _ = client.delete(&paths::object(SECRETS, &name(&token)), soon());
+    }
+    tried.map(|()| (token, expiry))
+}
+
+/// Waits until the server lets `token` read the Units.
+fn try_out(client: &Client, token: &BootstrapToken) -> Result<()> {
+    let node = client.with_token(token)?;
+    let units = paths::with_query(paths::UNITS, &[("limit", "1")]);
+    let mut unknown = false;
+    let progress = poll(TOKEN_PATIENCE, || {
+        let Err(error) = node.get::<IgnoredAny>(&units, soon()) else {
+            return Ok(Progress::Done(()));
+        };
+        unknown = error.kind == Kind::Unauthorized;
+        Ok(Progress::Waiting(error.to_string()))
+    })?;
+    match progress {
+        Progress::Done(()) => Ok(()),
+        Progress::Waiting(_) if unknown => bail!(
+            "the manifests are installed, but {} rejects a valid bootstrap token, so no node could use one: \
+             its API server lacks --enable-bootstrap-token-auth, as on EKS. Turn that on, or run \
+             `bootunit install --no-token` and give the nodes a `kubeconfig` with a certificate or a token",
+            client.server()
+        ),
+        Progress::Waiting(why) => bail!("the token cannot read the Units: {why}"),
+    }
 }
 
 fn name(token: &BootstrapToken) -> String {

@@ -17,9 +17,12 @@ pub enum Command {
         /// Where to write config.yaml, ca.crt and token
         #[arg(long, value_name = "DIR", default_value = "bootunit-node")]
         out: PathBuf,
-        /// How long the token lasts; 0 is for ever [default: 24h]
+        /// How long the token lasts; 0 is for ever, which nodes with no disk need [default: 24h]
         #[arg(long, value_name = "TIME", value_parser = span)]
         token_ttl: Option<Duration>,
+        /// Make no token and write no file: for nodes that have kubelet's kubeconfig, as minikube's do
+        #[arg(long, conflicts_with_all = ["out", "token_ttl"])]
+        no_token: bool,
         #[command(flatten)]
         cluster: Cluster,
     },
@@ -91,13 +94,23 @@ impl Cluster {
 pub fn run(command: Command, global: &Global) -> Result<bool> {
     let server = global.settings.server.as_ref();
     let summary = match command {
+        Command::Install { no_token: true, .. } if server.is_some() => {
+            let mistake = "--server goes into the nodes' config, and --no-token writes none";
+            return Err(Usage(anyhow!(mistake)).into());
+        }
+        Command::Install {
+            no_token: true,
+            cluster,
+            ..
+        } => admin::install(&cluster.connect(global, None)?, None, None),
         Command::Install {
             out,
             token_ttl,
             cluster,
+            ..
         } => {
             let config = NodeConfig::open(&out, server.map(String::as_str)).map_err(Usage)?;
-            admin::install(&cluster.connect(global, None)?, config, token_ttl)
+            admin::install(&cluster.connect(global, None)?, Some(config), token_ttl)
         }
         Command::AllowJob { job, cluster } => {
             admin::allow_job(&cluster.connect(global, server)?, &job)

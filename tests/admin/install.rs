@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::jobs::copy;
 use crate::support::*;
 
-fn install(plane: &ControlPlane, out: &Path, args: &[&str]) -> Output {
+pub fn install(plane: &ControlPlane, out: &Path, args: &[&str]) -> Output {
     admin_command(plane, &["install"])
         .arg("--out")
         .arg(out)
@@ -24,7 +24,7 @@ fn secret_path(out: &Path) -> String {
 }
 
 /// How long the cluster says that the token in `out` has left.
-fn life(plane: &ControlPlane, out: &Path) -> Option<Duration> {
+pub fn life(plane: &ControlPlane, out: &Path) -> Option<Duration> {
     let secret = format!("secret/bootstrap-token-{}", &read(out.join("token"))[..6]);
     let template = "go-template={{.data.expiration | base64decode}}";
     let text = plane
@@ -39,7 +39,7 @@ fn hours(span: Option<Duration>) -> u64 {
 }
 
 #[test]
-fn install_writes_three_files_and_no_kubeconfig() {
+fn install_writes_the_nodes_files_and_no_kubeconfig() {
     let (plane, _) = installed();
     let (out, kubeconfig) = (plane.fresh_path("out"), read(plane.kubeconfig()));
     let output = install(plane, &out, &["--server", "192.0.2.7:8443"]);
@@ -50,7 +50,7 @@ fn install_writes_three_files_and_no_kubeconfig() {
         .map(|entry| entry.unwrap().file_name())
         .collect();
     names.sort();
-    assert_eq!(names, ["ca.crt", "config.yaml", "token"]);
+    assert_eq!(names, ["ca.crt", "config.yaml", "install.json", "token"]);
     let config = "server: https://192.0.2.7:8443\ncaFile: ca.crt\ntokenFile: token\n";
     assert_eq!(read(out.join("config.yaml")), config);
     assert_eq!(read(out.join("ca.crt")), read(plane.ca_file()));
@@ -114,6 +114,39 @@ fn a_repeat_keeps_the_token_and_the_users_settings() {
     install(plane, &out, &[]).ok();
     assert_eq!(hours(life(plane, &out)), 24);
     assert_eq!(read(out.join("token")), token);
+}
+
+#[test]
+fn a_repeat_follows_the_kubeconfigs_server_unless_the_user_chose_one() {
+    let plane = &ControlPlane::start();
+    let [followed, released, flagged, edited] =
+        ["a", "b", "c", "d"].map(|name| plane.fresh_path(name));
+    let first = plane.url();
+    for out in [&followed, &released, &edited] {
+        install(plane, out, &[]).ok();
+    }
+    install(plane, &flagged, &["--server", &first]).ok();
+    fs::remove_file(released.join("install.json")).unwrap();
+    let config = read(edited.join("config.yaml")).replace(&first, "https://nodes.example");
+    lab::write(edited.join("config.yaml"), config);
+
+    // As after `minikube delete`, which keeps the CA.
+    plane.resume_on(7443);
+    for (out, server) in [
+        (&followed, &*plane.url()),
+        (&released, &*plane.url()),
+        (&flagged, &*first),
+        (&edited, "https://nodes.example"),
+    ] {
+        for _ in 0..2 {
+            install(plane, out, &[]).ok();
+            let config = read(out.join("config.yaml"));
+            assert!(
+                config.starts_with(&format!("server: {server}\n")),
+                "{config}"
+            );
+        }
+    }
 }
 
 #[test]
