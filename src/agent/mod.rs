@@ -8,6 +8,7 @@ pub mod doctor;
 pub mod dry_run;
 mod grant;
 mod lay;
+pub mod minikube;
 mod node;
 mod observe;
 mod owed;

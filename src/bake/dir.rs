@@ -1,7 +1,5 @@
 //! Bakes into a directory tree, and takes out what an earlier bake put there.
 
-use crate::gather::Gather;
-use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
@@ -13,14 +11,14 @@ use log::warn;
 use super::arch::Arch;
 use super::binary::Binary;
 use super::input;
+use super::manifest::{BAKED, INSTALLED, Manifest};
 use super::tree::{Entry, Tree};
 
-/// Lists what the last bake wrote: on each line a CRC-32, a space and a path.
-const MANIFEST: &str = "usr/lib/bootunit/baked";
 /// The kernel's own limit on the links in one path.
 const MOST_LINKS: usize = 40;
 
-pub fn bake(root: &Path, tree: &Tree, binary: &Binary) -> Result<()> {
+/// Fails unless `binary` runs where the tree's systemd does.
+pub fn check_arch(root: &Path, binary: &Binary) -> Result<()> {
     let systemd = resolve(root, Path::new("usr/lib/systemd/systemd"))?;
     if let Some(arch) = input::head(&systemd, 64)
         .ok()
@@ -28,34 +26,56 @@ pub fn bake(root: &Path, tree: &Tree, binary: &Binary) -> Result<()> {
     {
         binary.must_match(arch, &systemd.display().to_string())?;
     }
-    let manifest = locate(root, MANIFEST)?;
-    let mut earlier = read_manifest(&manifest)?;
-    let mut listing = String::new();
+    Ok(())
+}
+
+pub fn bake(root: &Path, tree: &Tree) -> Result<()> {
+    let (list, manifest) = (locate(root, BAKED)?, Manifest::of(tree));
+    let earlier = Manifest::read(&list)?;
     let mut writes = Vec::new();
     for (path, entry) in tree.entries() {
-        earlier.remove(path);
-        listing += &format!("{:08x} {path}\n", crc32fast::hash(entry.bytes()));
         writes.push((locate(root, path)?, entry));
     }
-    // A token's checksum is a clue to the token.
-    let listing = Entry::File {
-        mode: 0o600,
-        bytes: listing.as_bytes().into(),
-    };
     // The old list goes once nothing on it is left, and the new one comes before its files,
     // so the next bake finishes one that was interrupted.
-    for (path, checksum) in earlier {
-        let path = locate(root, &path)?;
-        remove(&path, checksum).with_context(|| format!("cannot remove {}", path.display()))?;
+    remove_listed(root, &earlier.without(&manifest))?;
+    write(&list, &manifest.to_entry())?;
+    writes
+        .iter()
+        .try_for_each(|(path, entry)| write(path, entry))
+}
+
+/// Takes out all that was baked into `root`, and returns what that was.
+pub fn unbake(root: &Path) -> Result<Manifest> {
+    let lists = [locate(root, INSTALLED)?, locate(root, BAKED)?];
+    ensure!(
+        lists.iter().any(|list| list.exists()),
+        "nothing is baked into {}: it has no {BAKED}",
+        root.display()
+    );
+    let mut all = Manifest::default();
+    for list in &lists {
+        all.0.extend(Manifest::read(list)?.0);
     }
-    for (path, entry) in [(manifest, &listing)].into_iter().chain(writes) {
-        write(&path, entry).with_context(|| format!("cannot write {}", path.display()))?;
+    remove_listed(root, &all)?;
+    for list in lists.iter().filter(|list| list.exists()) {
+        remove_with_parents(root, list)
+            .with_context(|| format!("cannot remove {}", list.display()))?;
+    }
+    Ok(all)
+}
+
+pub fn remove_listed(root: &Path, listed: &Manifest) -> Result<()> {
+    for (path, checksum) in &listed.0 {
+        let path = locate(root, path)?;
+        remove(root, &path, *checksum)
+            .with_context(|| format!("cannot remove {}", path.display()))?;
     }
     Ok(())
 }
 
 /// Where the image's file `path` is. A link at the path itself is replaced, not followed.
-fn locate(root: &Path, path: &str) -> Result<PathBuf> {
+pub fn locate(root: &Path, path: &str) -> Result<PathBuf> {
     let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
     let parent = resolve(root, Path::new(parent))?;
     let located = parent.join(name);
@@ -110,21 +130,8 @@ fn resolve(root: &Path, path: &Path) -> Result<PathBuf> {
     }
 }
 
-fn read_manifest(path: &Path) -> Result<BTreeMap<String, u32>> {
-    if !path.exists() {
-        return Ok(BTreeMap::new());
-    }
-    Ok(String::from_utf8_lossy(&input::read(path)?)
-        .lines()
-        .filter_map(|line| {
-            let (checksum, path) = line.split_once(' ')?;
-            Some((path.to_owned(), u32::from_str_radix(checksum, 16).ok()?))
-        })
-        .gather())
-}
-
 /// Removes a file of an earlier bake, unless someone has made it their own since.
-fn remove(path: &Path, checksum: u32) -> io::Result<()> {
+fn remove(root: &Path, path: &Path, checksum: u32) -> io::Result<()> {
     let bytes = match fs::read_link(path) {
         Ok(target) => target.into_os_string().into_encoded_bytes(),
         Err(_) if path.is_file() => fs::read(path)?,
@@ -137,20 +144,28 @@ fn remove(path: &Path, checksum: u32) -> io::Result<()> {
         );
         return Ok(());
     }
+    remove_with_parents(root, path)
+}
+
+/// Removes a file, and the directories below `root` that this leaves empty.
+fn remove_with_parents(root: &Path, path: &Path) -> io::Result<()> {
     fs::remove_file(path)?;
-    if let Some(parent) = path.parent() {
-        // This fails, as it should, while anything else is in it.
-        let _ = fs::remove_dir(parent);
-    }
+    let mut parents = path.ancestors().skip(1).take_while(|dir| *dir != root);
+    // This fails, as it should, at the first that has anything else in it.
+    let _ = parents.try_for_each(fs::remove_dir);
     Ok(())
 }
 
-fn write(path: &Path, entry: &Entry) -> io::Result<()> {
+pub fn write(path: &Path, entry: &Entry) -> Result<()> {
+    replace(path, entry).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn replace(path: &Path, entry: &Entry) -> io::Result<()> {
     let parent = path.parent().unwrap_or(path);
     make_directory(parent)?;
     let temporary = tempfile::Builder::new();
     match entry {
-        // minikube copies a file again if its time changed, and can't copy over a running program.
+        // minikube copies a file again if its time changed.
         Entry::File { mode, bytes } if is_in_place(path, *mode, bytes) => {}
         Entry::File { mode, bytes } => {
             let mut file = temporary.tempfile_in(parent)?;

@@ -13,6 +13,8 @@ use anyhow::{Context, Result, ensure};
 use cpio::newc::{self, Builder, ModeFileType, Reader};
 
 use super::input;
+use super::listing::{COMPRESSIONS, CPIO, Listing};
+use super::live::Boot;
 use super::tree::{Entry, Tree};
 
 /// Our archive starts on a block, which makes it quick to find.
@@ -25,37 +27,41 @@ const MARK: u32 = 0xB007_0417;
 /// Fixed, so that the same inputs give the same image. tar warns about a time of 0.
 const MTIME: u32 = 1;
 
-/// What the kernel can unpack: cpio, gzip, bzip2, LZMA, xz, LZO, legacy LZ4 and zstd.
-const FORMATS: &[&[u8]] = &[
-    b"07070",
-    b"\x1f\x8b",
-    b"BZh",
-    b"\x5d\0",
-    b"\xfd7zXZ",
-    b"\x89LZO",
-    b"\x02\x21\x4c\x18",
-    b"\x28\xb5\x2f\xfd",
-];
-
 /// Writes `input` with `tree` added to the new file `output`.
 pub fn bake(input: &Path, output: &Path, tree: &Tree) -> Result<()> {
     let mut source = input::open(input)?;
-    check(&source).with_context(|| format!("cannot bake into {}", input.display()))?;
+    let boot =
+        inspect(&source, None).with_context(|| format!("cannot bake into {}", input.display()))?;
     let mut write = || {
         let mut file = File::create_new(output)?;
+        source.rewind()?;
         io::copy(&mut source, &mut file)?;
-        append(&file, tree)
+        append(&file, &boot.addition(tree))
     };
     write().with_context(|| format!("cannot write a copy of {}", input.display()))
 }
 
+/// Finds out how this initrd, without an earlier bake, leads to the root. See [`Boot::of`].
+pub fn inspect(file: &File, root_image: Option<&str>) -> Result<Boot> {
+    check(file)?;
+    let length = file.metadata()?.len();
+    let own = find_earlier(file)?.map_or(length, |earlier| earlier.start);
+    let mut listing = Listing::read(file, own)?;
+    // Someone else's archive may follow an earlier bake.
+    listing.complete &= own == length;
+    Boot::of(&listing, root_image)
+}
+
 /// Fails unless the kernel would unpack an archive that follows this file.
-pub fn check(file: &File) -> Result<()> {
+fn check(file: &File) -> Result<()> {
     const BOOTCONFIG: &[u8] = b"#BOOTCONFIG\n";
     let mut head = [0; 8];
     file.read_at(&mut head, 0)?;
     ensure!(
-        FORMATS.iter().any(|magic| head.starts_with(magic)),
+        head.starts_with(CPIO)
+            || COMPRESSIONS
+                .iter()
+                .any(|(magic, _)| head.starts_with(magic)),
         "it is not an initramfs (a cpio archive, plain or compressed); \
          for any other kind of root, unpack it and use --dir"
     );

@@ -2,10 +2,15 @@
 
 mod arch;
 mod binary;
+mod checksums;
+mod delivery;
 mod dir;
 mod initrd;
 mod input;
 mod iso;
+mod listing;
+mod live;
+mod manifest;
 mod node_config;
 mod output;
 mod services;
@@ -13,7 +18,7 @@ mod tree;
 mod units;
 mod xorriso;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use log::warn;
@@ -22,6 +27,12 @@ use binary::Binary;
 use output::Output;
 use services::Start;
 use tree::Tree;
+
+pub use delivery::take_over;
+pub use live::unpack;
+
+/// Where a node has the program.
+const PROGRAM: &str = "usr/bin/bootunit";
 
 /// The image to add bootunit to.
 pub enum Image {
@@ -49,7 +60,7 @@ pub struct Contents {
     pub minikube: bool,
 }
 
-/// Bakes `contents` into `image`, and returns a line that says what was written.
+/// Bakes `contents` into `image`, and returns what to tell the user.
 ///
 /// Every input is checked before anything is written.
 pub fn bake(image: &Image, contents: &Contents) -> Result<String> {
@@ -60,16 +71,21 @@ pub fn bake(image: &Image, contents: &Contents) -> Result<String> {
     };
     let mut tree = Tree::default();
     services::add(&mut tree, start, &contents.before, contents.minikube)?;
-    if let Some(dir) = &contents.node_config {
-        node_config::add(&mut tree, dir)?;
-    }
+    let token_life = match &contents.node_config {
+        Some(dir) => node_config::add(&mut tree, dir)?,
+        None => None,
+    };
     units::add(&mut tree, &contents.units)?;
-    tree.file("usr/bin/bootunit", 0o755, binary.bytes());
+    match start {
+        Start::ByLinks => tree.file(PROGRAM, 0o755, binary.bytes()),
+        Start::ByDropIns => delivery::add(&mut tree, &binary),
+    }
     let private = tree.credentials().next().is_some();
 
     let written = match image {
         Image::Dir(root) => {
-            dir::bake(root, &tree, &binary)?;
+            dir::check_arch(root, &binary)?;
+            dir::bake(root, &tree)?;
             root
         }
         Image::Initrd { input, output } => {
@@ -96,9 +112,32 @@ pub fn bake(image: &Image, contents: &Contents) -> Result<String> {
             written.display()
         );
     }
-    Ok(format!(
-        "baked bootunit for {} into {}",
+    let mut summary = format!(
+        "baked bootunit for {} into {}\n",
         binary.arch,
         written.display()
-    ))
+    );
+    summary.extend(token_life.map(|life| life + "\n"));
+    let start = match image {
+        Image::Dir(_) if contents.minikube => "minikube start".to_owned(),
+        Image::Iso { output, .. } if contents.minikube => {
+            format!(
+                "minikube start --iso-url=\"file://{}\"",
+                std::path::absolute(output)?.display()
+            )
+        }
+        _ => return Ok(summary),
+    };
+    Ok(summary + &format!("next: `{start}`, and then `bootunit install --no-token`\n"))
+}
+
+/// Takes out what `bake --dir` put into `root`, and returns what to tell the user.
+pub fn remove(root: &Path) -> Result<String> {
+    let removed = dir::unbake(root)?;
+    let mut summary = format!("took bootunit out of {}\n", root.display());
+    if !removed.0.contains_key(PROGRAM) {
+        summary += "minikube deletes nothing in its nodes. On each, run \
+                    `minikube ssh -- 'sudo bootunit reset && sudo bootunit bake --remove --dir /'`\n";
+    }
+    Ok(summary)
 }

@@ -5,19 +5,20 @@
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use log::info;
+use log::{info, warn};
 use serde_json::Value;
 
 use super::tree::Tree;
 use super::{input, services};
-use crate::config;
+use crate::config::{self, Receipt};
+use crate::kube::BootstrapToken;
 use crate::unit::yaml;
 
 const ON_NODE: &str = "/etc/bootunit";
 const TOKEN: Option<&str> = Some("a token");
 
-/// Adds the config in `dir`, as `install --out` wrote it.
-pub fn add(tree: &mut Tree, dir: &Path) -> Result<()> {
+/// Adds the config in `dir`, as `install --out` wrote it. If that has a token, says when it ends.
+pub fn add(tree: &mut Tree, dir: &Path) -> Result<Option<String>> {
     let file = dir.join("config.yaml");
     ensure!(
         file.is_file(),
@@ -39,16 +40,35 @@ pub fn add(tree: &mut Tree, dir: &Path) -> Result<()> {
 
     let mut files = Files { tree, dir };
     let implied = dir.join("token").exists().then(|| PathBuf::from("token"));
-    if let Some(path) = config.token_file.or(implied) {
-        files.add("tokenFile", &path, TOKEN)?;
-    }
+    let token = match config.token_file.or(implied) {
+        Some(path) => files.add("tokenFile", &path, TOKEN)?,
+        None => None,
+    };
     if let Some(path) = config.ca_file {
         files.add("caFile", &path, None)?;
     }
     if let Some(path) = config.kubeconfig {
         files.add_kubeconfig(&path)?;
     }
-    Ok(())
+    Ok(token.and_then(|token| token_life(dir, &token)))
+}
+
+/// An end that has passed is a warning instead.
+fn token_life(dir: &Path, token: &[u8]) -> Option<String> {
+    let token = BootstrapToken::parse(&yaml::decode(token).unwrap_or_default()).ok();
+    let is_about_it = |receipt: &Receipt| token.is_some_and(|it| it.id() == receipt.token_id);
+    match Receipt::read(dir).filter(is_about_it) {
+        Some(receipt) if receipt.token_has_expired() => {
+            warn!("{}", receipt.token_life());
+            None
+        }
+        Some(receipt) => Some(receipt.token_life()),
+        None => Some(
+            "when the token expires is not known here; `kubeadm token list` shows it. From then on, a node \
+             that boots without kubelet's certificate, as one with no disk always does, gets no Units before kubelet"
+                .to_owned(),
+        ),
+    }
 }
 
 struct Files<'a, 'b> {

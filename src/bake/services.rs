@@ -5,6 +5,7 @@ use std::path::{Component, Path};
 
 use anyhow::{Result, ensure};
 
+use super::delivery;
 use super::tree::Tree;
 use crate::unit::GATE_DROP_IN;
 
@@ -20,6 +21,7 @@ const UNITS: &[(&str, &str)] = embed!("initramfs":
     "usr/lib/systemd/system/bootunit-required.service",
     "usr/lib/systemd/system/bootunit-watch.service",
     "usr/lib/systemd/system/bootunit.service",
+    "usr/lib/systemd/system-preset/00-bootunit.preset",
     "usr/lib/systemd/user/bootunit-watch.service",
 );
 const MINIKUBE: &[(&str, &str)] = embed!("initramfs/minikube":
@@ -29,7 +31,7 @@ const MINIKUBE: &[(&str, &str)] = embed!("initramfs/minikube":
 const GATE: &str =
     include_str!("../../initramfs/usr/lib/systemd/system/kubelet.service.d/10-bootunit.conf");
 
-const SYSTEM: &str = "usr/lib/systemd/system";
+pub const SYSTEM: &str = "usr/lib/systemd/system";
 const REPLAY: &str = "bootunit-replay.service";
 const WATCH: &str = "bootunit-watch.service";
 
@@ -60,12 +62,12 @@ pub fn add(tree: &mut Tree, start: Start, before: &[String], minikube: bool) -> 
             }
         }
         Start::ByDropIns => {
-            let both = format!("{REPLAY} {WATCH}");
+            let all = format!("{} {REPLAY} {WATCH}", delivery::SERVICE);
             for (unit, wanted) in [
-                ("multi-user.target", &*both),
-                ("containerd.service", REPLAY),
-                ("crio.service", REPLAY),
-                ("docker.service", REPLAY),
+                ("multi-user.target", &*all),
+                ("containerd.service", delivery::SERVICE),
+                ("crio.service", delivery::SERVICE),
+                ("docker.service", delivery::SERVICE),
                 ("bootunit.service", WATCH),
             ] {
                 tree.text(

@@ -4,13 +4,14 @@ use crate::gather::Gather;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+#[derive(Clone)]
 pub enum Entry<'a> {
     File { mode: u32, bytes: Cow<'a, [u8]> },
     Link { target: String },
 }
 
 /// Entries by their path below the image's root, with no leading slash.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tree<'a> {
     entries: BTreeMap<String, Entry<'a>>,
     credentials: BTreeMap<String, &'static str>,
@@ -35,6 +36,15 @@ impl<'a> Tree<'a> {
 
     pub fn link(&mut self, path: &str, target: String) {
         self.entries.insert(path.to_owned(), Entry::Link { target });
+    }
+
+    /// The same entries, inside the directory `dir`.
+    pub fn below(&self, dir: &str) -> Self {
+        let moved = |(path, entry): (&str, &Entry<'a>)| (format!("{dir}/{path}"), entry.clone());
+        Self {
+            entries: self.entries().map(moved).collect(),
+            credentials: BTreeMap::new(),
+        }
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Entry<'a>)> {

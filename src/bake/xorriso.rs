@@ -12,23 +12,40 @@ pub struct Iso {
     report: String,
 }
 
+pub struct IsoFile {
+    /// Absolute.
+    pub path: String,
+    /// Where its content begins.
+    pub sector: u64,
+    pub size: u64,
+}
+
 impl Iso {
     pub fn open(path: &Path) -> Result<Iso> {
         let path = path::absolute(path)?;
         let mut command = reading(&path);
         command.args(["-toc", "-pvd_info", "-report_el_torito", "plain"]);
-        command.args(["-find", "/", "-type", "f"]);
+        command.args(["-find", "/", "-type", "f", "-exec", "report_lba"]);
         let report = run(command)?;
         Ok(Iso { path, report })
     }
 
-    /// The absolute path of each regular file.
-    pub fn files(&self) -> Vec<String> {
-        self.report
-            .lines()
-            .filter_map(|line| line.strip_prefix("'/")?.strip_suffix('\''))
-            .map(|quoted| format!("/{}", quoted.replace(r#"'"'"'"#, "'")))
-            .collect()
+    /// Each regular file that has content.
+    pub fn files(&self) -> Vec<IsoFile> {
+        let parse = |line: &str| {
+            // The number of the extent, its first sector, its sectors, the size and the path.
+            let fields: Vec<_> = line.splitn(5, ',').map(str::trim).collect();
+            let ["0", sector, _, size, quoted] = fields[..] else {
+                return None;
+            };
+            let quoted = quoted.strip_prefix('\'')?.strip_suffix('\'')?;
+            Some(IsoFile {
+                path: quoted.replace(r#"'"'"'"#, "'"),
+                sector: sector.parse().ok()?,
+                size: size.parse().ok()?,
+            })
+        };
+        self.fields("File data lba").filter_map(parse).collect()
     }
 
     pub fn label(&self) -> Option<&str> {
@@ -48,8 +65,8 @@ impl Iso {
         run(command).map(drop)
     }
 
-    /// Writes a copy to `output`, in which `file` has the bytes of `replacement`.
-    pub fn rewrite(&self, file: &str, replacement: &Path, output: &Path) -> Result<()> {
+    /// Writes a copy to `output`, in which each named file has the bytes of its replacement.
+    pub fn rewrite(&self, replacements: &[(&str, PathBuf)], output: &Path) -> Result<()> {
         let mut command = reading(&self.path);
         command.arg("-outdev").arg(device(output));
         // A boot loader spells names by the extensions that it finds, so add and drop none.
@@ -57,9 +74,11 @@ impl Iso {
             let offered = self.fields("ISO offers").any(|all| all.contains(extension));
             command.args([option, if offered { "on" } else { "off" }]);
         }
-        command.arg("-map").arg(replacement).arg(file);
-        command.args(["-chown", "0", file, "--", "-chgrp", "0", file, "--"]);
-        command.args(["-chmod", "0644", file, "--"]);
+        for (file, replacement) in replacements {
+            command.arg("-map").arg(replacement).arg(file);
+            command.args(["-chown", "0", file, "--", "-chgrp", "0", file, "--"]);
+            command.args(["-chmod", "0644", file, "--"]);
+        }
         command.args(["-boot_image", "any", "replay", "-commit"]);
         run(command).map(drop)
     }

@@ -39,6 +39,9 @@ pub struct Bake {
     /// Keep state on minikube's disk, and reach the API server with kubelet's kubeconfig
     #[arg(long)]
     minikube: bool,
+    /// Take the baked files out of --dir again
+    #[arg(long, conflicts_with_all = ["iso", "initrd", "node_config", "units", "binary", "before"])]
+    remove: bool,
 }
 
 pub fn run(bake: Bake, global: &Global) -> Result<bool> {
@@ -57,6 +60,10 @@ pub fn run(bake: Bake, global: &Global) -> Result<bool> {
             initrd: bake.iso_initrd,
         },
         (_, Some(input), _, Some(output)) => Image::Initrd { input, output },
+        (_, _, Some(dir), _) if bake.remove => {
+            output::print(&bake::remove(&dir).map_err(Usage)?)?;
+            return Ok(true);
+        }
         (_, _, Some(dir), _) => Image::Dir(dir),
         _ => return Err(Usage(anyhow!("give --dir, or --out with --iso or --initrd")).into()),
     };
@@ -69,6 +76,6 @@ pub fn run(bake: Bake, global: &Global) -> Result<bool> {
     };
     // Exit status 1 means that a Unit failed on a node, which no bake can say.
     let summary = bake::bake(&image, &contents).map_err(Usage)?;
-    output::print(&format!("{summary}\n"))?;
+    output::print(&summary)?;
     Ok(true)
 }

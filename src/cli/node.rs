@@ -2,7 +2,7 @@
 
 use super::{Format, Global, Usage, output};
 use crate::{
-    agent::{apply, control, dry_run, required, watch},
+    agent::{apply, control, dry_run, minikube, required, watch},
     config::Settings,
     deadline::Deadline,
     host::lock,
@@ -60,6 +60,12 @@ pub enum Command {
     /// For a batch's hold unit: wait until the pass has queued all its jobs
     #[command(hide = true)]
     Hold { lock: PathBuf },
+    /// For bootunit-minikube.service: install this program, and start the others
+    #[command(hide = true)]
+    TakeOver,
+    /// For a live system's initrd: bake the files in a directory into the root
+    #[command(hide = true)]
+    Unpack { from: PathBuf, into: PathBuf },
 }
 
 fn unit_name(text: &str) -> Result<String> {
@@ -96,6 +102,12 @@ pub fn run(command: Command, global: &Global) -> Result<bool> {
             required::wait(&settings()?);
             Ok(true)
         }
+        Command::TakeOver => {
+            // A config with a mistake must not keep out the bake that mends it.
+            let deadline = settings().map_or(Duration::from_secs(10), |it| it.deadline);
+            minikube::take_over(&global.layout()?, deadline).map(|()| true)
+        }
+        Command::Unpack { from, into } => crate::bake::unpack(&from, &into).map(|()| true),
         Command::Hold { lock } => {
             Ok(lock::take(&lock, Deadline::after(Duration::from_secs(30))).is_ok())
         }
@@ -165,10 +177,12 @@ fn conclude(report: &Report) -> Result<bool> {
 
 /// Logs what is wrong, and says whether nothing has failed.
 fn complain(report: &Report) -> bool {
-    report
-        .source_error
-        .iter()
-        .for_each(|error| log::warn!("the API server was not used: {error}"));
+    if let Some(error) = &report.source_error {
+        log::log!(
+            report.source_error_level(),
+            "the API server was not used: {error}"
+        );
+    }
     report
         .warnings
         .iter()

@@ -8,5 +8,6 @@ mod kubeconfig;
 mod rights;
 mod status;
 mod support;
+mod tokens;
 mod uninstall;
 mod wait;

@@ -1,5 +1,7 @@
 //! `--dir`: a root filesystem, or minikube's `files` directory.
 
+use lab::Run;
+
 use crate::bench::{Bench, SYSTEM, TOKEN};
 
 #[test]
@@ -131,4 +133,38 @@ fn a_binary_that_does_not_match_the_trees_systemd_is_refused() {
     bench.write("root/usr/lib/systemd/systemd", bench.read("aarch64"));
     bench.refuses("--dir root", &["is for x86_64", "systemd is for aarch64"]);
     bench.bake("--dir root --binary aarch64");
+}
+
+#[test]
+fn remove_takes_out_what_was_baked_and_nothing_else() {
+    let bench = Bench::new();
+    bench.write("root/etc/mine", "mine");
+    bench.write("root/usr/bin/mine", "mine");
+    let before = bench.snapshot("root");
+    for kind in ["", "--minikube"] {
+        bench.bake(&format!(
+            "--dir root --node-config node --units motd.yaml {kind}"
+        ));
+        let said = bench.command("--remove --dir root").run().ok();
+        assert_eq!(said.contains("minikube ssh"), !kind.is_empty(), "{said}");
+        assert_eq!(bench.snapshot("root"), before);
+    }
+    let again = bench.command("--remove --dir root").run();
+    assert!(
+        again.status == 2 && again.stderr.contains("nothing is baked"),
+        "{again}"
+    );
+    bench.refuses("--remove --iso in.iso --out out.iso", &["--remove"]);
+}
+
+#[test]
+fn minikubes_files_directory_never_has_two_programs_under_one_name() {
+    let bench = Bench::new();
+    let programs = |binary: &str| {
+        bench.bake(&format!("--minikube --dir files --binary {binary}"));
+        bench.sh("find files -type f -perm -100")
+    };
+    let (first, second) = (programs("x86_64"), programs("aarch64"));
+    assert_ne!(first, second);
+    assert_eq!(bench.read(&second), bench.read("aarch64"));
 }

@@ -6,4 +6,5 @@ mod contents;
 mod dir;
 mod initrd;
 mod iso;
+mod live;
 mod stock;

@@ -4,6 +4,7 @@ mod cmdline;
 mod examples;
 mod jobs;
 mod kernel;
+mod live;
 mod power;
 mod pull;
 mod read_only;

@@ -72,6 +72,12 @@ fn k3s_given_as_before_starts_with_the_clusters_units_and_a_token_from_a_credent
         .bake(&["--before", "k3s"])
         .boot();
     assert_eq!(node.saw("k3s", 1), "hello");
+    // Commands that are run by hand get no credential from systemd, and have to find it.
+    for remove in ["true", "rm /etc/credstore/bootunit.token"] {
+        node.sh(remove);
+        assert!(node.sh("bootunit doctor").contains("is accepted"));
+        assert_eq!(node.run("bootunit apply -o json").json()["source"], "api");
+    }
 }
 
 #[test]
@@ -100,7 +106,8 @@ fn files_copied_into_a_booted_node_take_effect_before_the_runtime_and_kubelet() 
 
 #[test]
 fn systemd_finds_no_fault_in_the_baked_units() {
-    for systemd in Systemd::ALL {
+    // systemd 247 passes over `LoadCredential=` with no path, and the newest finds fault with its own units.
+    for systemd in [Systemd::V252, Systemd::V257] {
         let node = Container::builder(systemd)
             .stand_in("kubelet", "true")
             .enable("kubelet")

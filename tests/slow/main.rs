@@ -1,4 +1,6 @@
-//! The two boots that take too long for every run: `tests/run slow`.
+//! What takes too long for every run: `tests/run slow`.
+
+mod cargo_install;
 
 use std::time::Instant;
 

@@ -1,0 +1,58 @@
+//! A bake that minikube copies into a node which has already booted, and how the node takes it over.
+//!
+//! minikube writes each file in place, which fails on a running program, and it never deletes one.
+//! So the program travels under a name that changes with its content. Before each start of a
+//! container runtime, [`SERVICE`] runs that copy, which calls [`take_over`].
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::binary::Binary;
+use super::dir;
+use super::manifest::{BAKED, INSTALLED, Manifest};
+use super::services::SYSTEM;
+use super::tree::{Entry, Tree};
+use super::{PROGRAM, input};
+use crate::unit::digest;
+
+pub const SERVICE: &str = "bootunit-minikube.service";
+
+const UNIT: &str =
+    include_str!("../../initramfs/minikube-files/usr/lib/systemd/system/bootunit-minikube.service");
+
+/// Adds the program, and the service that installs it.
+pub fn add<'a>(tree: &mut Tree<'a>, binary: &'a Binary) {
+    let path = format!(
+        "usr/lib/bootunit/bootunit-{:.16}",
+        digest(&[binary.bytes()])
+    );
+    tree.file(&path, 0o755, binary.bytes());
+    tree.text(
+        &format!("{SYSTEM}/{SERVICE}"),
+        &UNIT.replace("@PROGRAM@", &format!("/{path}")),
+    );
+}
+
+/// Puts the running program in its place, and removes the files of the bake before this one.
+/// If the bake is new to this node, `announce` is called before that is recorded.
+pub fn take_over(root: &Path, announce: impl FnOnce() -> Result<()>) -> Result<()> {
+    let own = std::env::current_exe().context("cannot find this program's own file")?;
+    let program = input::read(&own)?;
+    let mut current = Manifest::read(&dir::locate(root, BAKED)?)?;
+    current.add(PROGRAM, &program);
+    let program = Entry::File {
+        mode: 0o755,
+        bytes: program.into(),
+    };
+    dir::write(&dir::locate(root, PROGRAM)?, &program)?;
+
+    let record = dir::locate(root, INSTALLED)?;
+    let earlier = Manifest::read(&record)?;
+    if earlier != current {
+        dir::remove_listed(root, &earlier.without(&current))?;
+        announce()?;
+        dir::write(&record, &current.to_entry())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! Serves the initrd of a live system, which is thrown away once it has mounted the root.
+//!
+//! The baked files wait in a directory of the initrd. A hook runs the baked program from there
+//! just before the switch, and that calls [`unpack`] on the root, which a live system can write to.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use super::listing::{LAST_STEPS, Listing};
+use super::tree::Tree;
+use super::{PROGRAM, dir, input};
+
+const WAITING_ROOM: &str = "bootunit-live";
+
+const WHAT_TO_DO: &str =
+    "unpack the root filesystem, run `bootunit bake --dir` on it, and pack it again";
+
+/// How an initrd leads to the node's root.
+#[derive(Debug, PartialEq)]
+pub enum Boot {
+    /// It is the root.
+    Itself,
+    /// initramfs-tools, with Debian's live-boot or Ubuntu's casper, and the content of [`LAST_STEPS`].
+    InitramfsTools(Vec<u8>),
+    /// dracut-live, and its directory of hooks.
+    Dracut(String),
+}
+
+impl Boot {
+    /// Fails where the baked files would never reach the root. `root_image` names a filesystem
+    /// that lies beside the initrd.
+    pub fn of(listing: &Listing, root_image: Option<&str>) -> Result<Self> {
+        let has_any = |paths: &[&str]| paths.iter().any(|path| listing.has(path));
+        let mut directories = listing.directories.iter();
+        if listing.has("conf/initramfs.conf") && has_any(&["scripts/live", "scripts/casper"]) {
+            return Ok(Self::InitramfsTools(listing.last_steps.clone()));
+        }
+        if listing.has("sbin/dmsquash-live-root") || listing.has("bin/dmsquash-live-root") {
+            // Its place has moved between versions, and the other one is a link.
+            if let Some(hooks) = directories.find(|dir| dir.ends_with("lib/dracut/hooks")) {
+                return Ok(Self::Dracut(hooks.clone()));
+            }
+        }
+        // The marks of initramfs-tools, of dracut and systemd's initrds, and of mkinitcpio.
+        if has_any(&[
+            "conf/initramfs.conf",
+            "etc/initrd-release",
+            "init_functions",
+        ]) {
+            bail!(
+                "it only mounts another root, and by neither live-boot, casper nor dracut-live, so \
+                 baked files would be lost with it; {WHAT_TO_DO}"
+            );
+        }
+        if listing.has("lib/systemd/systemd") {
+            return Ok(Self::Itself);
+        }
+        match (root_image, listing.missing) {
+            (Some(image), Some(program)) => {
+                bail!(
+                    "{program} is not on PATH, and is needed to see how it mounts {image}; install it"
+                )
+            }
+            (Some(image), None) => bail!(
+                "it has no systemd, so the root must be {image}, which it mounts in a way that \
+                 bake doesn't know; {WHAT_TO_DO}"
+            ),
+            (None, _) if listing.complete && has_any(&["bin/sh", "bin/busybox"]) => bail!(
+                "it has no systemd, which bootunit needs; if it mounts a root that has, {WHAT_TO_DO}"
+            ),
+            (None, Some(program)) => {
+                log::warn!(
+                    "{program} is not on PATH, so bake cannot look into the initrd, and takes it for the node's root"
+                );
+                Ok(Self::Itself)
+            }
+            (None, None) => Ok(Self::Itself),
+        }
+    }
+
+    /// What to add to such an initrd, so that the root gets `tree`.
+    pub fn addition<'a>(&self, tree: &Tree<'a>) -> Tree<'a> {
+        let unpack =
+            |root: &str| format!("/{WAITING_ROOM}/{PROGRAM} unpack /{WAITING_ROOM} \"${root}\"\n");
+        let (hook, text) = match self {
+            Self::Itself => return tree.clone(),
+            Self::InitramfsTools(earlier) => (
+                LAST_STEPS.to_owned(),
+                [earlier, &b"\n"[..], unpack("rootmnt").as_bytes()].concat(),
+            ),
+            // Without `rw` on the kernel command line, a snapshot is still read-only at this point.
+            Self::Dracut(hooks) => (
+                format!("{hooks}/pre-pivot/99-bootunit.sh"),
+                format!(
+                    "[ -w \"$NEWROOT\" ] || mount -o remount,rw \"$NEWROOT\"\n{}",
+                    unpack("NEWROOT")
+                )
+                .into(),
+            ),
+        };
+        let mut addition = tree.below(WAITING_ROOM);
+        addition.file(&hook, 0o755, text);
+        addition
+    }
+}
+
+/// Bakes the files in the directory `from` into `root`.
+pub fn unpack(from: &Path, root: &Path) -> Result<()> {
+    let mut tree = Tree::default();
+    let mut open = vec![from.to_owned()];
+    while let Some(path) = open.pop() {
+        let name = path.strip_prefix(from)?.to_string_lossy();
+        let found = fs::symlink_metadata(&path).with_context(|| input::failed(&path))?;
+        if found.is_symlink() {
+            tree.link(&name, fs::read_link(&path)?.to_string_lossy().into_owned());
+        } else if found.is_file() {
+            tree.file(
+                &name,
+                found.permissions().mode() & 0o7777,
+                input::read(&path)?,
+            );
+        } else {
+            for entry in fs::read_dir(&path)? {
+                open.push(entry?.path());
+            }
+        }
+    }
+    dir::bake(root, &tree)
+}

@@ -1,0 +1,181 @@
+//! The minikube tier: the real `minikube start`, with the `qemu2` driver and a stand-in ISO.
+
+use std::time::Instant;
+
+use lab::{EMULATED_DEADLINE, Shell, Workstation, quote};
+
+const README: &str = include_str!("../../README.md");
+const HELLO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/qemu/units/hello.yaml");
+const BAKE: &str = "bootunit bake --minikube --dir ~/.minikube/files";
+
+/// The first block of `language` that follows `heading` in the README.
+fn readme_block(heading: &str, language: &str) -> &'static str {
+    let (_, section) = README.split_once(heading).unwrap();
+    let (_, block) = section.split_once(&format!("```{language}\n")).unwrap();
+    block.split_once("```").unwrap().0
+}
+
+/// The only setting that the lab adds is a deadline which an emulated node can meet.
+fn workstation(runtime: &str) -> Workstation {
+    let station = Workstation::new(runtime);
+    let config = station
+        .home()
+        .join(".minikube/files/etc/bootunit/config.yaml");
+    lab::write(config, EMULATED_DEADLINE);
+    station
+}
+
+/// Runs a script that has to succeed, and prints how long it took.
+#[track_caller]
+fn step(station: &Workstation, script: &str) -> lab::Output {
+    let start = Instant::now();
+    let output = station.terminal(script);
+    assert!(output.success(), "{output}");
+    let first = script.lines().next().unwrap();
+    println!("{:4} s  {first}", start.elapsed().as_secs());
+    output
+}
+
+#[track_caller]
+fn assert_no_warning(log: &str) {
+    let loud = |line: &&str| line.starts_with("warning: ") || line.starts_with("error: ");
+    assert_eq!(log.lines().filter(loud).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[track_caller]
+fn assert_node_is_quiet(node: &Workstation) {
+    let journal = node.journal("bootunit*");
+    assert!(journal.contains("following the API server"), "{journal}");
+    assert_no_warning(&journal);
+}
+
+#[track_caller]
+fn assert_hello_came_first(node: &Workstation) {
+    assert_eq!(
+        node.sh("cat /run/hello.seen; sysctl -n vm.max_map_count"),
+        "greeting=hello\n262144"
+    );
+    for later in ["containerd.service", "kubelet.service"] {
+        let (done, began) = node.assert_before("hello.service", later);
+        println!("        hello.service finished at {done:.1?}, and {later} began at {began:.1?}");
+    }
+}
+
+/// Bakes another build into minikube's files, starts the running node again, and finds that build at work.
+fn upgrade(station: &Workstation, more: &str) {
+    let mut newer = std::fs::read(lab::binary()).unwrap();
+    newer.extend(b"a later build");
+    lab::write(station.home().join("newer"), newer);
+    let boot_id = station.sh("cat /proc/sys/kernel/random/boot_id");
+    step(
+        station,
+        &format!("{BAKE} --binary newer {more}; minikube start"),
+    );
+    assert_eq!(station.sh("cat /proc/sys/kernel/random/boot_id"), boot_id);
+    let tails = "tail -qc 13 /usr/bin/bootunit /proc/$(systemctl show --value -p MainPID bootunit-watch)/exe";
+    assert_eq!(station.sh(tails), "a later build".repeat(2));
+}
+
+#[test]
+fn the_quick_start_works_and_its_units_precede_the_runtime_and_kubelet_at_the_next_start() {
+    let node = workstation("containerd");
+    let quick_start = step(&node, readme_block("## Quick start", "sh"));
+    assert_no_warning(&quick_start.stderr);
+    for next in [
+        "next: `minikube start`",
+        "next: `kubectl apply",
+        "is good on 1 node",
+    ] {
+        assert!(quick_start.stdout.contains(next), "{quick_start}");
+    }
+    assert_eq!(node.read("/etc/motd"), "Managed by bootunit\n");
+    assert_eq!(node.terminal("ls").ok(), "");
+
+    let wait = "bootunit wait hello; bootunit wait map-count";
+    step(&node, &format!("kubectl apply -f {}\n{wait}", quote(HELLO)));
+    assert_node_is_quiet(&node);
+
+    step(&node, "minikube stop; minikube start");
+    assert_eq!(node.read("/etc/motd"), "Managed by bootunit\n");
+    assert_hello_came_first(&node);
+    step(&node, wait);
+    assert_node_is_quiet(&node);
+    // The name is in /etc/hosts, behind NSS modules that were built for another glibc.
+    let doctor = node.sh("bootunit doctor --server https://control-plane.minikube.internal:8443");
+    assert!(
+        doctor.lines().all(|line| line.starts_with("ok ")),
+        "{doctor}"
+    );
+}
+
+#[test]
+#[ignore = "slow: run by `tests/run slow`"]
+fn a_baked_iso_has_its_units_from_the_boot_and_is_upgraded_while_it_runs() {
+    let node = workstation("containerd");
+    let bake = format!(
+        "bootunit bake --minikube --iso {} --out bootunit.iso --units {}",
+        quote(&node.iso().to_string_lossy()),
+        quote(HELLO)
+    );
+    let advice = step(&node, &bake).stdout;
+    let start = advice.split('`').nth(1).unwrap();
+    step(&node, &format!("{start}; bootunit install --no-token"));
+    assert_hello_came_first(&node);
+
+    let quick_start = readme_block("## Quick start", "sh");
+    step(
+        &node,
+        &quick_start[quick_start.find("kubectl apply").unwrap()..],
+    );
+    assert_eq!(node.read("/etc/motd"), "Managed by bootunit\n");
+
+    upgrade(&node, "");
+    let edit = r#"kubectl patch unit motd --type=merge -p '{"spec": {"files": [{"path": "/etc/motd", "content": "new"}]}}'"#;
+    step(&node, &format!("{edit}; bootunit wait motd"));
+    assert_eq!(node.read("/etc/motd"), "new");
+    assert_node_is_quiet(&node);
+}
+
+#[test]
+#[ignore = "slow: run by `tests/run slow`"]
+fn docker_without_kubernetes_gets_the_readmes_mirror_at_each_start_and_never_fails() {
+    let node = workstation("docker");
+    lab::write(
+        node.home().join("mirror.yaml"),
+        readme_block("## A Unit", "yaml"),
+    );
+    let assert_mirror_is_live = || {
+        let mirrors = node.sh("docker info --format '{{.RegistryConfig.Mirrors}}'");
+        assert_eq!(mirrors, "[https://mirror.example/]");
+        assert!(
+            node.read("/etc/docker/daemon.json")
+                .contains("native.cgroupdriver")
+        );
+        let journal = node.journal("docker.service");
+        assert!(
+            !journal.contains("Failed to start") && !journal.contains("Failed with"),
+            "{journal}"
+        );
+        node.wait_for("the Unit to be good", || {
+            node.status()["units"][0]["good"] == true
+        });
+        assert_node_is_quiet(&node);
+    };
+    let start = "minikube start --no-kubernetes --insecure-registry=registry.example:5000";
+    step(&node, &format!("{BAKE} --units mirror.yaml; {start}"));
+    assert_mirror_is_live();
+    assert!(node.sh("docker info").contains("registry.example:5000"));
+
+    step(&node, "minikube stop; minikube start");
+    assert_mirror_is_live();
+    // minikube's own two, and none of ours.
+    assert_eq!(
+        node.journal("docker.service")
+            .matches("Started docker")
+            .count(),
+        2
+    );
+
+    upgrade(&node, "--units mirror.yaml");
+    assert_mirror_is_live();
+}
