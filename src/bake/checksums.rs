@@ -1,13 +1,17 @@
 //! Keeps an ISO's own checksums right when some of its files change.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use log::warn;
 use md5::{Digest, Md5};
 use ring::digest::{Context as Hasher, SHA1_FOR_LEGACY_USE_ONLY, SHA256, SHA384, SHA512};
+
+use super::disc::Disc;
+use super::input;
 
 /// Whether a file's name is that of a list of checksums, such as `md5sum.txt` or `SHA256SUMS`.
 pub fn is_list(path: &str) -> bool {
@@ -53,8 +57,52 @@ pub struct Change<'a> {
     pub after: Digests,
 }
 
+/// Returns a new copy of each list on the disc that has a changed file's checksum, or another list's.
+pub fn update_lists<'a>(
+    disc: &'a Disc,
+    mut changes: Vec<Change<'a>>,
+) -> Result<Vec<(&'a str, PathBuf)>> {
+    let mut copies = Vec::new();
+    for list in disc.paths().filter(|path| is_list(path)) {
+        copies.push((list, disc.extract(list)?, false));
+    }
+    // A list's checksum can't be in a list whose own checksum it has, so this ends.
+    while !changes.is_empty() {
+        let known = std::mem::take(&mut changes);
+        for (path, copy, changed) in &mut copies {
+            let text = input::read(copy)?;
+            let updated = update(&text, &known);
+            if updated != text {
+                let before = Digests::of(copy)?;
+                fs::write(&copy, updated)?;
+                let after = Digests::of(copy)?;
+                changes.push(Change {
+                    path,
+                    before,
+                    after,
+                });
+                *changed = true;
+            }
+        }
+    }
+    copies.retain(|(_, _, changed)| *changed);
+    for (list, ..) in &copies {
+        let signatures = ["gpg", "asc", "sig", "sign"].map(|ending| format!("{list}.{ending}"));
+        for signature in disc
+            .paths()
+            .filter(|path| signatures.iter().any(|it| it == path))
+        {
+            warn!("{signature} no longer fits {list}, which has the new initrd's checksum");
+        }
+    }
+    Ok(copies
+        .into_iter()
+        .map(|(path, copy, _)| (path, copy))
+        .collect())
+}
+
 /// `list`, with the new digests on the lines that name a changed file. Its layout doesn't matter.
-pub fn update(list: &[u8], changes: &[Change]) -> Vec<u8> {
+fn update(list: &[u8], changes: &[Change]) -> Vec<u8> {
     let update_line = |line: &[u8]| {
         let Ok(mut text) = String::from_utf8(line.to_vec()) else {
             return line.to_vec();

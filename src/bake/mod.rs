@@ -5,6 +5,7 @@ mod binary;
 mod checksums;
 mod delivery;
 mod dir;
+mod disc;
 mod initrd;
 mod input;
 mod iso;

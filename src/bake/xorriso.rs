@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub const SECTOR: usize = 2048;
+
 /// An ISO, with what `xorriso` reports of it.
 pub struct Iso {
     path: PathBuf,
