@@ -26,11 +26,19 @@ pub fn take_over(layout: &Layout, deadline: Duration) -> Result<()> {
     };
     bake::take_over(Path::new("/"), || ask("try-restart", WATCHER))?;
 
-    let runtimes = systemd.list(&RUNTIMES.map(str::to_owned))?;
-    let starting = runtimes.values().any(|it| it.has_job && !it.is_running());
-    if starting && !runtimes.get(DOCKER).is_some_and(Seen::is_running) {
-        // The runtime's start is waiting for this process, and will wait for the replay too.
-        ask("restart", REPLAY)?;
+    let names = RUNTIMES
+        .iter()
+        .chain([&REPLAY])
+        .map(|name| name.to_string());
+    let seen = systemd.list(&names.collect::<Vec<_>>())?;
+    let is = |name: &str, test: fn(&Seen) -> bool| seen.get(name).is_some_and(test);
+    let starting = |name: &&str| is(name, |it| it.has_job && !it.is_running());
+    if RUNTIMES.iter().any(starting) && !is(DOCKER, Seen::is_running) {
+        // The runtime's start is waiting for this process, and will wait for the replay too. A
+        // replay that is under way may be what restarts the runtime, and must not be cut short.
+        if !is(REPLAY, |it| it.has_job) {
+            ask("restart", REPLAY)?;
+        }
         ask("start", WATCHER)?;
     }
     Ok(())

@@ -76,14 +76,12 @@ pub fn container_start(layout: &Layout) -> Option<String> {
 }
 
 /// What kubelet reports as the Node's `systemUUID`: the first of these that the machine has.
-///
-/// kubelet's last resort is `/etc/machine-id`. That can't tell two machines apart, since an image
-/// makes a new one at each boot or gives every machine the same.
 pub fn system_uuid(layout: &Layout) -> Option<String> {
-    const PLACES: [&str; 3] = [
+    const PLACES: [&str; 4] = [
         "/sys/class/dmi/id/product_uuid",
         "/proc/device-tree/system-id",
         "/proc/device-tree/vm,uuid",
+        "/etc/machine-id",
     ];
     let missing = |place: &&str| {
         fs::metadata(layout.inside(place)).is_err_and(|error| error.kind() == ErrorKind::NotFound)

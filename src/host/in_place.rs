@@ -1,11 +1,24 @@
 //! Rewrites a file that is a mount point, as a container's `/etc/hosts` is: nothing can be renamed onto it.
 
 use anyhow::Result;
+use nix::{
+    errno::Errno,
+    fcntl::{FallocateFlags, fallocate},
+};
 use std::{
     fs::{File, Permissions},
     io::{self, Read},
     os::unix::fs::{FileExt, MetadataExt, PermissionsExt},
 };
+
+/// Makes room for `content` without changing `file`, where its filesystem can.
+pub fn reserve(file: &File, content: &[u8]) -> Result<()> {
+    let length = content.len().max(1).try_into()?;
+    match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, length) {
+        Ok(()) | Err(Errno::EOPNOTSUPP) => Ok(()),
+        Err(errno) => Err(io::Error::from(errno).into()),
+    }
+}
 
 /// Gives `file`, which is open for reading and writing, this content. Until its caller sets
 /// `mode`, it is no more readable than either that or its old mode allows.

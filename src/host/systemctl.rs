@@ -115,7 +115,7 @@ impl<'a> Systemd<'a> {
         };
         let listing = self.checked("list-units", &["--all", "--output=json"], patterns)?;
         let listed: Vec<Listed> = serde_json::from_str(&listing)
-            .context("systemctl list-units gave no JSON; systemd 246 is needed")?;
+            .context("systemctl list-units gave no JSON; systemd 247 is needed")?;
         let seen = listed.into_iter().map(
             |Listed {
                  unit,

@@ -59,12 +59,12 @@ impl<'a> Writer<'a> {
     pub fn prospect<'p>(&self, path: &'p Path) -> Result<(Lifetime, Vec<&'p Path>)> {
         let (dir, _) = split(path);
         let (fd, reached) = self.tree.open_nearest(dir)?;
-        // A mounted file lasts as long as what it was mounted from.
-        let fd = if self.is_mount_point(path) {
-            Rc::new(open_for_sync(&fd, split(path).1)?.into())
-        } else {
-            fd
-        };
+        // The file may be mounted from another filesystem than its directory's.
+        let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let file = (reached == dir).then(|| openat(&*fd, split(path).1, flags, Mode::empty()));
+        let file = file.and_then(Result::ok).map(File::from);
+        let file = file.filter(|file| file.metadata().is_ok_and(|meta| meta.is_file()));
+        let fd = file.map_or(fd, |file| Rc::new(file.into()));
         let volatile = match self.layout.root {
             Some(_) => path.starts_with("/run"),
             None => is_read_only(&fd)? || IN_MEMORY.contains(&fstatfs(&*fd)?.filesystem_type()),
@@ -123,7 +123,10 @@ impl<'a> Writer<'a> {
     /// Does all that can fail for want of room or rights, and changes nothing at `path`.
     pub fn stage(&self, path: &Path, target: &Version) -> Result<()> {
         let Meta { mode, uid, gid } = target.shape.meta;
-        if self.open_mounted(path, target)?.is_some() || target.shape.body == Body::Absent {
+        if let Some(file) = self.open_mounted(path, target)? {
+            return in_place::reserve(&file, target.content.as_deref().unwrap_or_default());
+        }
+        if target.shape.body == Body::Absent {
             return Ok(());
         }
         let (dir, name) = split(path);

@@ -137,6 +137,40 @@ fn docker_gets_a_merged_setting_with_no_restart_but_minikubes_own() {
 }
 
 #[test]
+fn a_unit_may_restart_the_runtime_whose_start_runs_the_replay() {
+    let config = |content: &str| {
+        let files = json!([{"path": "/etc/runtime.conf", "content": content}]);
+        unit(
+            "runtime",
+            json!({"files": files, "restart": ["containerd.service"]}),
+        )
+    };
+    let node = kic()
+        .stand_in("containerd", "cat /etc/runtime.conf")
+        .stand_in("docker", "true")
+        .file("/srv/runtime.yaml", config("baked"))
+        .boot();
+    bake(&node, &["--units", "runtime.yaml"]);
+    minikube_start(&node);
+    assert_eq!(node.saw("containerd", 1), "baked");
+    node.apply(&config("by apply"));
+    assert_eq!(node.saw("containerd", 2), "by apply");
+
+    node.sh("systemctl stop bootunit-watch");
+    node.write(
+        "/etc/bootunit/units.d/example.yaml",
+        config("by the replay"),
+    );
+    node.sh("systemctl start docker");
+    assert_eq!(node.saw("containerd", 3), "by the replay");
+    wait_for("the Unit to be good", || {
+        node.status("runtime")["good"] == true
+    });
+    assert_eq!(node.starts("containerd"), 3);
+    assert!(!node.journal("bootunit-replay").contains("Failed"));
+}
+
+#[test]
 fn a_bind_mounted_hosts_file_is_appended_to_in_place_and_restored() {
     let line = "192.0.2.1 registry.example\n";
     let hosts = json!({"files": [{"path": "/etc/hosts", "strategy": "Append", "content": line}]});

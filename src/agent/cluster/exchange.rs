@@ -21,6 +21,19 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// Whether a Node with the `systemUUID` `theirs` is surely another machine.
+    ///
+    /// Where the firmware has no UUID, kubelet reports the machine id. Two of those prove nothing,
+    /// since many images make a new one at each boot.
+    pub fn is_other_machine(&self, theirs: &str) -> bool {
+        let is_machine_id = |id: &str| id.len() == 32 && id.bytes().all(|c| c.is_ascii_hexdigit());
+        let ids = [self.system_uuid.as_deref().unwrap_or_default(), theirs].map(str::trim);
+        let [ours, theirs] = ids;
+        !ids.contains(&"")
+            && !ours.eq_ignore_ascii_case(theirs)
+            && !ids.into_iter().all(is_machine_id)
+    }
+
     /// The name of this agent's `UnitReport`, and the one by which it signs errors.
     pub fn reporter(&self) -> String {
         match self.scope {

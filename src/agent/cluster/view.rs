@@ -265,7 +265,7 @@ impl View {
             self.identity.system_uuid.as_ref()?.trim(),
         );
         let name = &self.identity.name;
-        (!theirs.is_empty() && !ours.is_empty() && !theirs.eq_ignore_ascii_case(ours)).then(|| {
+        self.identity.is_other_machine(theirs).then(|| {
             format!(
                 "two hosts have the name {name}: its Node belongs to another machine, with the systemUUID {theirs}, \
                  and this one has {ours}; rename one of them, or delete the Node if that machine is gone"

@@ -148,21 +148,18 @@ fn check_name(
         Ok(mut node) => node.identify(),
         Err(error) => return Err(Error::new(Kind::Config, format!("{error:#}"))),
     };
-    let name = identity.name;
-    let node: Option<Value> = client.find(&paths::object(paths::NODES, &name), deadline)?;
+    let name = &identity.name;
+    let node: Option<Value> = client.find(&paths::object(paths::NODES, name), deadline)?;
     let theirs = node
         .as_ref()
         .and_then(|node| node["status"]["nodeInfo"]["systemUUID"].as_str());
-    let uuids = theirs
-        .filter(|uuid| !uuid.is_empty())
-        .zip(identity.system_uuid);
     if matches!(name.as_str(), "localhost" | "localhost.localdomain") {
         diagnosis.fail(
             "name",
             format!("this node is called {name}, so it does not report"),
             "set its hostname, or nodeName",
         );
-    } else if uuids.is_some_and(|(theirs, ours)| !theirs.eq_ignore_ascii_case(&ours)) {
+    } else if theirs.is_some_and(|theirs| identity.is_other_machine(theirs)) {
         let message =
             format!("two hosts have the name {name}: its Node has another machine's systemUUID");
         diagnosis.fail(
