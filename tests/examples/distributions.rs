@@ -2,21 +2,14 @@
 
 use lab::{ControlPlane, Shell};
 
+use crate::images::MOTD;
 use crate::node::{Image, Node, image};
-
-const GREETING: &str = "
-apiVersion: core.systemd.warmmetal.tech/v1
-kind: Unit
-metadata: {name: greeting}
-spec:
-  files: [{path: /etc/greeting, content: hello}]
-";
 
 #[test]
 fn a_servers_name_resolves_beside_nss_modules_of_another_glibc() {
     let plane = ControlPlane::start();
     let config = plane.install();
-    plane.apply(GREETING);
+    plane.apply(MOTD);
     let hosts = "hosts: mymachines resolve [!UNAVAIL=return] files myhostname dns\n";
     let node = image()
         .packages(&["libnss-mymachines", "libnss-myhostname"])
@@ -51,14 +44,14 @@ fn presets_that_disable_everything_leave_bootunit_on() {
         )
         .file("/etc/machine-id", "uninitialized\n")
         .cmdline("systemd.firstboot=off")
-        .unit(GREETING)
+        .unit(MOTD)
         .bake(&[])
         .boot();
     assert_eq!(
         node.property("first-boot-complete.target", "ConditionResult"),
         "yes"
     );
-    node.wait_for_phase("greeting", "Applied");
+    node.wait_for_phase("motd", "Applied");
     // Some builds of systemd only enable at a first boot. This is what the others do.
     node.sh("systemctl preset-all");
     let services = "bootunit-replay bootunit-watch";

@@ -22,7 +22,7 @@ spec:
       ExecStart=/bin/sh -c 'mkfifo /run/go; cat /run/go >/run/prepared'
 "#;
 
-const MOTD: &str = "
+pub const MOTD: &str = "
 apiVersion: core.systemd.warmmetal.tech/v1
 kind: Unit
 metadata: {name: motd}

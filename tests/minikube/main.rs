@@ -62,15 +62,12 @@ fn assert_hello_came_first(node: &Workstation) {
 }
 
 /// Bakes another build into minikube's files, starts the running node again, and finds that build at work.
-fn upgrade(station: &Workstation, more: &str) {
+fn upgrade(station: &Workstation, bake: &str, start: &str) {
     let mut newer = std::fs::read(lab::binary()).unwrap();
     newer.extend(b"a later build");
     lab::write(station.home().join("newer"), newer);
     let boot_id = station.sh("cat /proc/sys/kernel/random/boot_id");
-    step(
-        station,
-        &format!("{BAKE} --binary newer {more}; minikube start"),
-    );
+    step(station, &format!("{bake} --binary newer; {start}"));
     assert_eq!(station.sh("cat /proc/sys/kernel/random/boot_id"), boot_id);
     let tails = "tail -qc 13 /usr/bin/bootunit /proc/$(systemctl show --value -p MainPID bootunit-watch)/exe";
     assert_eq!(station.sh(tails), "a later build".repeat(2));
@@ -129,7 +126,7 @@ fn a_baked_iso_has_its_units_from_the_boot_and_is_upgraded_while_it_runs() {
     );
     assert_eq!(node.read("/etc/motd"), "Managed by bootunit\n");
 
-    upgrade(&node, "");
+    upgrade(&node, BAKE, "minikube start");
     let edit = r#"kubectl patch unit motd --type=merge -p '{"spec": {"files": [{"path": "/etc/motd", "content": "new"}]}}'"#;
     step(&node, &format!("{edit}; bootunit wait motd"));
     assert_eq!(node.read("/etc/motd"), "new");
@@ -161,12 +158,20 @@ fn docker_without_kubernetes_gets_the_readmes_mirror_at_each_start_and_never_fai
         });
         assert_node_is_quiet(&node);
     };
-    let start = "minikube start --no-kubernetes --insecure-registry=registry.example:5000";
-    step(&node, &format!("{BAKE} --units mirror.yaml; {start}"));
+    node.terminal("minikube config unset kubernetes-version")
+        .ok();
+    let (bake, start) = (
+        format!("{BAKE} --units mirror.yaml"),
+        "minikube start --no-kubernetes",
+    );
+    step(
+        &node,
+        &format!("{bake}; {start} --insecure-registry=registry.example:5000"),
+    );
     assert_mirror_is_live();
     assert!(node.sh("docker info").contains("registry.example:5000"));
 
-    step(&node, "minikube stop; minikube start");
+    step(&node, &format!("minikube stop; {start}"));
     assert_mirror_is_live();
     // minikube's own two, and none of ours.
     assert_eq!(
@@ -176,6 +181,6 @@ fn docker_without_kubernetes_gets_the_readmes_mirror_at_each_start_and_never_fai
         2
     );
 
-    upgrade(&node, "--units mirror.yaml");
+    upgrade(&node, &bake, start);
     assert_mirror_is_live();
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 on_each_systemd![
     a_broken_unit_takes_its_files_and_its_failed_state_along,
+    #[everywhere]
     a_service_stops_while_its_files_are_still_there,
     one_drop_in_goes_and_the_others_stay,
     a_masked_vendor_unit_stays_off_and_comes_back,

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 on_each_systemd![
     a_bad_edit_is_rolled_back_across_a_reboot_and_tried_once_a_boot,
+    #[everywhere]
     an_edit_that_breaks_a_restarted_unit_is_rolled_back,
     with_no_good_revision_a_failure_stays_a_failure,
     an_edit_that_breaks_kubelet_at_boot_is_rolled_back,

@@ -5,6 +5,7 @@ use lab::{Shell, Systemd, wait_for};
 
 on_each_systemd![
     local_units_are_followed_and_a_restart_of_the_watcher_restarts_nothing,
+    #[everywhere]
     a_failure_is_retried_until_it_succeeds,
     a_service_that_fails_after_it_was_good_is_failed_and_started_again,
     a_crash_loop_is_failed_until_it_has_calmed_down,

@@ -16,6 +16,8 @@ pub enum Live {
     Boot,
     /// Debian 13's dracut-live, in the layout of Fedora's ISOs, with an implanted checksum.
     Dracut,
+    /// The same, but the squashfs holds an ext4 image, which is mounted read-only through a snapshot.
+    DracutSnapshot,
 }
 
 impl Live {
@@ -23,7 +25,7 @@ impl Live {
     fn root(self) -> PathBuf {
         let (suite, packages, config) = match self {
             Self::Boot => ("bookworm", "live-boot initramfs-tools", "true"),
-            Self::Dracut => (
+            Self::Dracut | Self::DracutSnapshot => (
                 "trixie",
                 "dracut dracut-live",
                 "mkdir -p \"$1/etc/dracut.conf.d\"; printf 'hostonly=no\\nadd_dracutmodules+=\" dmsquash-live \"\\n' \
@@ -46,12 +48,15 @@ impl Live {
                 "live/filesystem.squashfs",
                 "boot=live",
             ],
-            Self::Dracut => [
+            Self::Dracut | Self::DracutSnapshot => [
                 "isolinux/vmlinuz",
                 "isolinux/initrd.img",
                 "images/pxeboot/initrd.img",
                 "LiveOS/squashfs.img",
-                "root=live:CDLABEL=ISOIMAGE rd.live.image rd.live.overlay.overlayfs=1",
+                match self {
+                    Self::Dracut => "root=live:CDLABEL=ISOIMAGE rd.live.overlay.overlayfs=1",
+                    _ => "root=live:CDLABEL=ISOIMAGE ro",
+                },
             ],
         }
     }
@@ -71,13 +76,19 @@ impl Image {
         let script = r#"cp -al "$1" ../root; rm "$2"/etc/{passwd,group} "$2/init"
             cp -a --remove-destination "$2/." ../root
             install -D "$1"/boot/vmlinuz-* "$3"; install -D "$1"/boot/initrd.img-* "$4"; install -D "$4" "$5"
-            mkdir -p "$(dirname "$6")"; mksquashfs ../root "$6" -quiet -comp zstd -Xcompression-level 1 -e boot"#;
+            rm -r ../root/boot; mkdir -p "$(dirname "$6")""#;
         let (disc, tree) = (self.disc(), self.tree());
         sh(
             &disc,
             script,
             &[&live.root(), &tree, &kernel, &initrd, &copy, &root],
         );
+        if let Live::DracutSnapshot = live {
+            let nest = "mv ../root ../inner; mkdir -p ../root/LiveOS; mkfs.ext4 -qd ../inner ../root/LiveOS/rootfs.img 1G";
+            sh(&disc, nest, &[]);
+        }
+        let squash = r#"mksquashfs ../root "$1" -quiet -comp zstd -Xcompression-level 1"#;
+        sh(&disc, squash, &[&root]);
         if let Live::Boot = live {
             files::write(disc.join(".disk/info"), "lab\n");
             let lists =
@@ -86,7 +97,7 @@ impl Image {
         }
         let stock = self.sandbox.dir().join("stock.iso");
         self.master_isolinux(&stock, kernel, initrd, words);
-        if let Live::Dracut = live {
+        if !matches!(live, Live::Boot) {
             sh(&disc, r#"implantisomd5 "$1""#, &[&stock]);
         }
         self.bake_iso(&stock, args)
