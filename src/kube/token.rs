@@ -20,7 +20,12 @@ impl BootstrapToken {
                     .bytes()
                     .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
         };
-        match text.trim_start_matches('\u{feff}').trim().split_once('.') {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        // `k3s token create` puts a hash of the CA in front.
+        let bare = text
+            .strip_prefix("K10")
+            .and_then(|rest| rest.split_once("::"));
+        match bare.map_or(text, |(_, token)| token).split_once('.') {
             Some((id, secret)) if part(id, 6) && part(secret, 16) => Ok(Self {
                 id: id.into(),
                 secret: secret.into(),
@@ -75,6 +80,7 @@ mod tests {
         for text in [
             "abcdef.0123456789abcdef",
             "abcdef.0123456789abcdef\n",
+            "K10f00d::abcdef.0123456789abcdef\n",
             "\u{feff}abcdef.0123456789abcdef\r\n",
         ] {
             assert_eq!(
