@@ -18,7 +18,7 @@ spec:
       [Service]
       Type=exec
       # k3s runs iptables and ip, which a user's PATH may lack.
-      Environment=PATH=/usr/local/bin:/usr/local/sbin:/usr/bin:/usr/sbin
+      Environment=PATH=/usr/local/bin:/usr/local/sbin:/usr/bin:/usr/sbin:/bin:/sbin
       ExecStart=/usr/local/bin/k3s server --rootless --config %E/k3s/config.yaml
       # k3s makes the Pods' cgroups below its own.
       Delegate=yes

@@ -12,6 +12,9 @@ use crate::{Run, cache, files, program, programs};
 /// Debian 13 has the glibc of minikube's ISO.
 const SUITE: &str = "trixie";
 
+/// Where minikube is told that its images are. It takes a name with no `.io/` for a short one.
+pub(super) const REGISTRY: &str = "lab.invalid/none.io";
+
 const PACKAGES: &str = "openssh-server openssl iptables e2fsprogs diffutils debianutils mawk \
     libseccomp2 libnss-mymachines libnss-myhostname libnss-resolve libnss-systemd";
 
@@ -50,8 +53,11 @@ pub(super) fn images() -> Vec<String> {
         .args(["config", "images", "list", &version])
         .run()
         .ok();
-    let addon = "gcr.io/k8s-minikube/storage-provisioner:v5";
-    listing.lines().chain([addon]).map(String::from).collect()
+    let paths = listing
+        .lines()
+        .filter_map(|image| Some(image.split_once('/')?.1));
+    let paths = paths.chain(["k8s-minikube/storage-provisioner:v5"]);
+    paths.map(|path| format!("{REGISTRY}/{path}")).collect()
 }
 
 impl Iso {

@@ -112,6 +112,7 @@ impl Workstation {
             // Nothing can be downloaded.
             ("MINIKUBE_WANTUPDATENOTIFICATION", "false"),
             ("MINIKUBE_PRELOAD", "false"),
+            ("MINIKUBE_IMAGE_REPOSITORY", iso::REGISTRY),
             // It has to exist, but a guest with a BIOS doesn't use it.
             ("MINIKUBE_QEMU_FIRMWARE_PATH", "/dev/null"),
         ]);
