@@ -31,9 +31,22 @@ pub struct Status {
 }
 
 /// The last pass's report, with what has become of its files and services since.
+///
+/// It takes no lock. If a pass moves on meanwhile, what was seen may not fit the record that it
+/// was judged by, so it looks again.
 pub fn status(settings: &Settings) -> Result<Status> {
-    let shelves = Shelves::new(settings);
-    let mut node = Node::open(settings, &shelves, false)?;
+    let (shelves, patience) = (Shelves::new(settings), Deadline::after(settings.deadline));
+    loop {
+        let record = shelves.run.load::<Boot>(BOOT).value;
+        let status = look(settings, &shelves)?;
+        if record == shelves.run.load(BOOT).value || patience.expired() {
+            return Ok(status);
+        }
+    }
+}
+
+fn look(settings: &Settings, shelves: &Shelves) -> Result<Status> {
+    let mut node = Node::open(settings, shelves, false)?;
     if node.boot.summary.node.is_empty() {
         node.boot.summary.node = node.identify().name;
         node.boot

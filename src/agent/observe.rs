@@ -205,7 +205,7 @@ pub fn free_kubelet(
     systemd.tell("cancel", &Vec::from_iter(cancelled))
 }
 
-/// Drops the records, and systemd's helper units and failed states, that nothing needs any more.
+/// Drops the records, and systemd's failed states, that nothing needs any more.
 pub fn forget_finished(boot: &mut Boot, systemd: Systemd) -> Result<()> {
     let followed: BTreeSet<_> = boot.units.values().flat_map(|run| &run.follows).gather();
     let finished = |name: &UnitName, service: &Service| {
@@ -222,6 +222,14 @@ pub fn forget_finished(boot: &mut Boot, systemd: Systemd) -> Result<()> {
     )?;
     boot.services
         .retain(|name, service| !finished(name, service));
+    Ok(())
+}
+
+/// Removes the helper units of the batches whose results have all been read.
+///
+/// Save those results first. systemd forgets a oneshot once it is no longer pinned, and whoever
+/// then asks about it from an older record takes it for one that never ran.
+pub fn release_batches(boot: &mut Boot, systemd: Systemd) -> Result<()> {
     let in_use = boot
         .services
         .values()

@@ -262,6 +262,8 @@ impl<'a> Pass<'a> {
             self.cluster.is_some() || self.input.reset,
         )?;
         node.save_boot()?;
+        with_systemd(node, self.input.deadline, observe::release_batches);
+        node.save_boot()?;
         let mut outcome = outcome(&node.boot, desired);
         outcome.report.synced_at = synced.map(timestamp).or(outcome.report.synced_at);
         let paths = self.files.ledger.files.into_keys().collect();

@@ -13,6 +13,7 @@ on_each_systemd![
     #[everywhere]
     restarts_and_starts_keep_their_order_too,
     many_units_take_few_processes,
+    a_status_that_a_pass_overtakes_blames_no_dependency,
     a_service_that_dies_later_is_failed_at_the_next_look,
     a_definition_that_another_file_overrides_is_no_success,
 ];
@@ -240,4 +241,32 @@ fn a_definition_that_another_file_overrides_is_no_success(systemd: Systemd) {
         )
         .expect("seen", "Applied", "")
         .expect("local", "Applied", "");
+}
+
+fn a_status_that_a_pass_overtakes_blames_no_dependency(systemd: Systemd) {
+    let until = |file| format!("until [ -e {file} ]; do sleep 0.05; done");
+    let node = Image::new(systemd).boot();
+    let waits = format!(
+        "[Service]\nExecStartPre=/bin/sh -c '{}'",
+        until("/run/finish")
+    );
+    node.put("once", &defines("once.service", &oneshot("once", &waits)));
+    let mut apply = node.spawn("bootunit apply");
+    wait_for("the record of the job", || {
+        node.status().unit("once")["message"] == "once.service is starting"
+    });
+
+    // This status has read the record, and asks systemd only once the pass has ended.
+    let slow = format!(
+        "#!/bin/sh\ntouch /run/asked; {}\nexec /bin/systemctl \"$@\"\n",
+        until("/run/answer")
+    );
+    node.write("/opt/slow/systemctl", slow);
+    node.sh("chmod +x /opt/slow/systemctl");
+    let mut status = node.spawn("PATH=/opt/slow:$PATH bootunit status -o json");
+    wait_for("status to ask", || node.exists("/run/asked"));
+    node.sh("touch /run/finish");
+    assert!(apply.wait().success());
+    node.sh("touch /run/answer");
+    assert_eq!(status.wait().json()["units"][0]["phase"], "Applied");
 }
