@@ -22,7 +22,7 @@ use std::{
     rc::Rc,
 };
 
-const WATCHER: &str = "bootunit-watch.service";
+pub(super) const WATCHER: &str = "bootunit-watch.service";
 
 pub struct Status {
     pub report: Report,

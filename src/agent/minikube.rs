@@ -4,7 +4,7 @@
 //! `daemon.json`, and restarts Docker. A pass before that last step would be wasted, and its
 //! restart of Docker would fail for want of containerd.
 
-use super::apply::Budget;
+use super::{apply::Budget, control::WATCHER};
 use crate::{bake, host::systemctl::Systemd};
 use crate::{config::Layout, plan::seen::Seen};
 use anyhow::{Context, Result};
@@ -13,7 +13,6 @@ use std::{path::Path, time::Duration};
 const DOCKER: &str = "docker.service";
 const RUNTIMES: [&str; 3] = ["containerd.service", "crio.service", DOCKER];
 const REPLAY: &str = "bootunit-replay.service";
-const WATCHER: &str = "bootunit-watch.service";
 
 pub fn take_over(layout: &Layout, deadline: Duration) -> Result<()> {
     let systemd = Systemd::of(layout, Budget::start(deadline).work)

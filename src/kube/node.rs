@@ -188,8 +188,14 @@ fn kubelet_certificates(settings: &Settings) -> impl Iterator<Item = Result<Cred
     let present = paths.into_iter().filter(|(path, _)| path.exists());
     present.map(|(certificate, key)| {
         let name = "kubelet's certificate";
-        Credential::new(name, "it has expired, or is another cluster's")
-            .with_certificate(&read(name, &certificate)?, &read("kubelet's key", &key)?)
+        let credential = Credential::new(name, "it has expired, or is another cluster's");
+        let pem = read(name, &certificate)?;
+        // A second read of the same file might come after a rotation.
+        if key == certificate {
+            credential.with_certificate(&pem, &pem)
+        } else {
+            credential.with_certificate(&pem, &read("kubelet's key", &key)?)
+        }
     })
 }
 

@@ -1,22 +1,27 @@
 //! The examples that prepare a node for kubelet.
 
-use lab::{ControlPlane, Sandbox, Shell, wait_for};
+use lab::{ContainerBuilder, ControlPlane, Sandbox, Shell, wait_for};
 use serde_json::Value;
 
 use crate::mock::Mock;
 use crate::node::{Image, Node, example, image};
 
-#[test]
-fn kubelet_gets_the_nodes_cgroup_driver_and_a_resolv_conf_that_pods_can_use() {
-    let kubeadm = "[Service]\nEnvironment=KUBELET_CONFIG_ARGS=--config=/c KUBELET_EXTRA_ARGS=--v=2\n\
-                   ExecStart=\nExecStart=/usr/bin/kubelet $KUBELET_CONFIG_ARGS $KUBELET_EXTRA_ARGS\n";
-    let node = image()
+/// A node with this as kubeadm's drop-in, whose kubelet prints its arguments.
+fn kubeadm_node(drop_in: &str) -> ContainerBuilder {
+    image()
         .stand_in("kubelet", "echo \"$@\"")
         .enable("kubelet")
         .file(
             "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf",
-            kubeadm,
+            drop_in,
         )
+}
+
+#[test]
+fn kubelet_gets_the_nodes_cgroup_driver_and_a_resolv_conf_that_pods_can_use() {
+    let kubeadm = "[Service]\nEnvironment=KUBELET_CONFIG_ARGS=--config=/c KUBELET_EXTRA_ARGS=--v=2\n\
+                   ExecStart=\nExecStart=/usr/bin/kubelet $KUBELET_CONFIG_ARGS $KUBELET_EXTRA_ARGS\n";
+    let node = kubeadm_node(kubeadm)
         .file("/etc/resolv.conf", "nameserver 127.0.0.53\n")
         .file(
             "/usr/lib/tmpfiles.d/upstream.conf",
@@ -180,13 +185,7 @@ fn the_max_pods_example_of_the_docs_works_beside_kubeadms_default_file() {
     let kubeadm = "[Service]\nEnvironment=KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml\n\
                    EnvironmentFile=-/etc/default/kubelet\n\
                    ExecStart=\nExecStart=/usr/bin/kubelet $KUBELET_CONFIG_ARGS $KUBELET_EXTRA_ARGS\n";
-    let node = image()
-        .stand_in("kubelet", "echo \"$@\"")
-        .enable("kubelet")
-        .file(
-            "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf",
-            kubeadm,
-        )
+    let node = kubeadm_node(kubeadm)
         .file("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--v=2\n")
         .bake(&[])
         .boot();
