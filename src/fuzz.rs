@@ -4,7 +4,7 @@
 
 use crate::{
     config::{self, Layer, Layout},
-    plan::{queue::Queue, share},
+    plan::{merge, queue::Queue},
     store::envelope,
     unit::{Bytes, Spec, Strategy, parse_file, parse_json_object, yaml},
 };
@@ -149,10 +149,10 @@ fn sealed(bytes: &[u8]) {
 fn there_and_back(strategy: Strategy, bytes: &[u8]) -> Option<(Bytes, Bytes)> {
     let mut pieces = bytes.split(|byte| *byte == b'|');
     let (base, parts): (Bytes, Vec<_>) = (pieces.next()?.to_vec().into(), pieces.collect());
-    let laid = share::put_in(strategy, &base, &parts, &base).ok()?;
-    let again = share::put_in(strategy, &base, &parts, &laid.content).unwrap();
+    let laid = merge::put_in(strategy, &base, &parts, &base).ok()?;
+    let again = merge::put_in(strategy, &base, &parts, &laid.content).unwrap();
     assert_eq!(*again.content, *laid.content);
-    let left = share::take_out(strategy, &base, &laid.trace, &laid.content);
+    let left = merge::take_out(strategy, &base, &laid.trace, &laid.content);
     Some((base, left))
 }
 

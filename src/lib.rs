@@ -10,11 +10,14 @@ mod admin;
 mod agent;
 mod bake;
 mod cli;
+#[cfg(target_os = "linux")]
+mod cluster;
 mod config;
 mod deadline;
+#[cfg(target_os = "linux")]
+mod doctor;
 #[cfg(test)]
 mod fuzz;
-mod gather;
 #[cfg(target_os = "linux")]
 mod host;
 mod kube;

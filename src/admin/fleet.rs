@@ -1,7 +1,6 @@
 //! The nodes' reports, set against what the cluster wants now.
 
 use super::soon;
-use crate::gather::Gather;
 use crate::kube::report::{ReportEntry, UnitReport};
 use crate::kube::{Client, Metadata, Result, paths};
 use crate::unit::{Bytes, Labels, Manifest, Phase, Scope, Selector, ValueKind};
@@ -112,7 +111,7 @@ pub fn members(client: &Client) -> Result<Vec<Member>> {
     let nodes = client.list::<Node>(paths::NODES, soon())?.items.into_iter();
     let nodes: BTreeMap<_, _> = nodes
         .map(|node| (node.metadata.name.clone(), node))
-        .gather();
+        .collect();
     let silent = |(name, node): (&String, &Node)| {
         let member = Member {
             name: name.clone(),
@@ -121,7 +120,7 @@ pub fn members(client: &Client) -> Result<Vec<Member>> {
         };
         (name.clone(), member)
     };
-    let mut members: BTreeMap<_, _> = nodes.iter().map(silent).gather();
+    let mut members: BTreeMap<_, _> = nodes.iter().map(silent).collect();
     for report in client.list::<UnitReport>(paths::REPORTS, soon())?.items {
         let name = report.metadata.name.clone();
         let node = nodes.get(&name).or(nodes.get(&report.status.node)).cloned();

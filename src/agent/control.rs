@@ -10,7 +10,6 @@ use super::{
 use crate::{
     config::Settings,
     deadline::Deadline,
-    gather::Gather,
     host::{overlay, systemctl::Systemd, tree::Tree},
     plan::boot::Boot,
     store::cache::{self, CACHE, DISABLED},
@@ -67,7 +66,7 @@ fn look(settings: &Settings, shelves: &Shelves) -> Result<Status> {
 /// Makes `Pending` each `Applied` Unit with a file that is no longer as it was laid.
 fn note_drift(report: &mut Report, node: &Node) {
     let (tree, files) = (Tree::new(&node.settings.layout), Files::open(node));
-    if node.shelves.disk.is_barred() || node.shelves.run.is_barred() {
+    if node.shelves.disk.is_read_only() || node.shelves.run.is_read_only() {
         let warning = "the files were not checked, since the state can't be read; run this as root";
         report.warnings.push(warning.to_owned());
     }
@@ -97,7 +96,7 @@ fn failed_journals(boot: &Boot, systemd: Systemd) -> Vec<(String, String)> {
     let failed: BTreeSet<_> = open
         .filter(|(_, service)| service.failure.is_some())
         .map(|(name, _)| name)
-        .gather();
+        .collect();
     let journals = failed
         .into_iter()
         .take(5)

@@ -1,12 +1,11 @@
 //! From the sources to the desired set: which revision of which Unit this node is to have.
 
 use super::{
-    cluster::{LeaseNeed, LeaseWish},
+    cluster::{LeaseNeed, LeaseRequest},
     node::Node,
     pass::Input,
 };
 use crate::{
-    gather::Gather,
     plan::{
         boot::Run,
         history::History,
@@ -50,7 +49,7 @@ pub struct Choice {
     pub taken: Option<usize>,
     /// With none taken, its files are taken back, as opposed to left as they are.
     pub withdrawn: bool,
-    pub lease: Option<LeaseWish>,
+    pub lease: Option<LeaseRequest>,
 }
 
 pub struct Candidate {
@@ -104,7 +103,7 @@ impl Desired {
     pub fn nothing(node: &Node) -> Self {
         Self {
             choices: BTreeMap::new(),
-            gone: node.cache.units.keys().cloned().gather(),
+            gone: node.cache.units.keys().cloned().collect(),
             complete: true,
         }
     }
@@ -150,7 +149,7 @@ pub fn choose(node: &mut Node, sources: &Sources, input: &Input) -> Desired {
         .filter(|(manifest, _)| manifest.selects(layout.scope, sources.labels));
     let selected: BTreeMap<_, _> = selected
         .map(|(manifest, local)| (&manifest.name, (manifest, local)))
-        .gather();
+        .collect();
     let dirs = layout.units_dirs();
     let rank = |file: &Path| {
         dirs.iter()
@@ -317,7 +316,7 @@ fn decide(
         (run.tried, run.on_trial) = (Some(id.clone()), true);
     }
     let rejected = rejected.filter(|_| !(run.on_trial && run.tried.is_some()));
-    choice.lease = rollout.map(|max_parallel| LeaseWish {
+    choice.lease = rollout.map(|max_parallel| LeaseRequest {
         unit_uid: manifest.uid.clone(),
         generation: manifest.generation,
         revision: id,

@@ -10,7 +10,6 @@ use super::{
 };
 use crate::{
     config::Settings,
-    gather::Gather,
     host::{kernel, systemctl::Systemd},
     plan::{
         boot::Boot,
@@ -82,12 +81,12 @@ pub fn plan(settings: &Settings, options: Options, given: &Local) -> Result<Plan
         .map(|(name, _)| name)
         .chain(writes().flat_map(|action| &action.owners))
         .cloned()
-        .gather();
+        .collect();
     if settings.layout.root.is_none() {
         let modules: BTreeSet<_> = desired
             .taken()
             .flat_map(|(_, taken)| &taken.spec.kernel_modules)
-            .gather();
+            .collect();
         let missing = modules
             .into_iter()
             .filter(|module| !pass.node.boot.modules.contains(*module));

@@ -1,18 +1,17 @@
 //! What runs on the node: the pass, the watch loop, and the commands around them.
 
 pub mod apply;
-pub mod cluster;
+use crate::cluster;
 pub mod control;
 mod desired;
-pub mod doctor;
 pub mod dry_run;
 mod grant;
 mod lay;
 pub mod minikube;
-mod node;
+pub mod node;
 mod observe;
 mod owed;
-mod pass;
+pub mod pass;
 mod reconcile;
 mod reload;
 pub mod required;

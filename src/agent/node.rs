@@ -4,12 +4,11 @@ use super::cluster::{self, Identity};
 use crate::{
     config::Settings,
     deadline::Deadline,
-    gather::Gather,
     host::{facts, lock, systemctl::Systemd, write},
     plan::boot::Boot,
     store::{
         cache::{CACHE, Cache},
-        shelf::{Loaded, Shelf},
+        state_dir::{Loaded, StateDir},
     },
 };
 use anyhow::{Context, Result};
@@ -21,16 +20,16 @@ pub const BOOT: &str = "boot";
 const ONCE_A_BOOT: &str = "systemd-tmpfiles-setup.service";
 
 pub struct Shelves {
-    pub disk: Shelf,
-    pub run: Shelf,
+    pub disk: StateDir,
+    pub run: StateDir,
 }
 
 impl Shelves {
     pub fn new(settings: &Settings) -> Self {
         let run = settings.layout.run_dir();
         Self {
-            disk: Shelf::new(settings.state_dir.clone(), Some(run.join("spare"))),
-            run: Shelf::new(run, None),
+            disk: StateDir::new(settings.state_dir.clone(), Some(run.join("spare"))),
+            run: StateDir::new(run, None),
         }
     }
 }
@@ -140,7 +139,7 @@ impl<'a> Node<'a> {
             facts::well_known_labels(&name)
                 .into_iter()
                 .chain(settings.node_labels.clone())
-                .gather()
+                .collect()
         };
         Identity {
             fallback_labels: known.map_or_else(defaults, |(_, labels)| labels.clone()),

@@ -1,7 +1,6 @@
 //! Finds out what systemd really did, and keeps a hung start from holding kubelet.
 
 use crate::{
-    gather::Gather,
     host::{batch::Batch, facts, systemctl::Systemd},
     plan::{
         Moment,
@@ -51,7 +50,7 @@ pub fn look(boot: &mut Boot, systemd: Systemd) -> Result<BTreeMap<UnitName, Seen
     for number in open
         .iter()
         .filter_map(|(name, service)| ended(name, service))
-        .gather::<BTreeSet<_>>()
+        .collect::<BTreeSet<_>>()
     {
         succeeded.extend(Batch { systemd, number }.succeeded()?.then_some(number));
     }
@@ -161,7 +160,7 @@ pub fn free_kubelet(
     );
     let behind_kubelet = queue.behind(|unit| systemd.is_gated(unit));
     let ours = boot.services.iter().filter(|(_, it)| it.is_queued());
-    let ours: BTreeSet<_> = ours.map(|(name, _)| name.as_str()).gather();
+    let ours: BTreeSet<_> = ours.map(|(name, _)| name.as_str()).collect();
     let behind_ours = queue.behind(|unit| own.as_deref() == Some(unit) || ours.contains(unit));
     let holding = queue.ahead_of(|unit| systemd.is_gated(unit));
     let needed = queue.ahead_of(|unit| required.iter().any(|name| name.as_str() == unit));
@@ -207,7 +206,7 @@ pub fn free_kubelet(
 
 /// Drops the records, and systemd's failed states, that nothing needs any more.
 pub fn forget_finished(boot: &mut Boot, systemd: Systemd) -> Result<()> {
-    let followed: BTreeSet<_> = boot.units.values().flat_map(|run| &run.follows).gather();
+    let followed: BTreeSet<_> = boot.units.values().flat_map(|run| &run.follows).collect();
     let finished = |name: &UnitName, service: &Service| {
         !followed.contains(name)
             && service.wish.is_none()
@@ -237,7 +236,7 @@ pub fn release_batches(boot: &mut Boot, systemd: Systemd) -> Result<()> {
             State::Queued(queued) => Some(queued.batch),
             _ => None,
         });
-    for number in &boot.batches - &in_use.gather() {
+    for number in &boot.batches - &in_use.collect() {
         Batch { systemd, number }.finish()?;
         boot.batches.remove(&number);
     }

@@ -9,7 +9,6 @@ use super::{
 use crate::{
     config::Layout,
     deadline::Deadline,
-    gather::Gather,
     host::{systemctl::Systemd, tree::split},
     plan::{
         boot::Role,
@@ -43,7 +42,7 @@ pub fn unit_files<'a>(
         .filter(|(dir, _)| dirs.iter().any(|known| known == dir));
     files
         .filter_map(|(_, name)| name.to_str()?.to_owned().try_into().ok())
-        .gather()
+        .collect()
 }
 
 /// Records what systemd is owed once the survey's files are in place, and saves that.
@@ -66,7 +65,7 @@ pub fn record(node: &mut Node, desired: &Desired, survey: &Survey, laid: BTreeSe
     let writes = || survey.actions.iter().filter(|action| action.writes());
     let touched: BTreeSet<_> = writes()
         .flat_map(|action| action.owners.iter().chain(&action.former))
-        .gather();
+        .collect();
     let known: BTreeSet<_> = node
         .boot
         .units
@@ -74,7 +73,7 @@ pub fn record(node: &mut Node, desired: &Desired, survey: &Survey, laid: BTreeSe
         .chain(&desired.gone)
         .chain(desired.choices.keys())
         .cloned()
-        .gather();
+        .collect();
     let mut changes = Vec::new();
     for name in known.iter().filter(|name| !desired.is_frozen(name)) {
         let next = desired.choices.get(name).and_then(|choice| choice.taken());
@@ -145,7 +144,7 @@ fn vanishing(layout: &Layout, survey: &Survey) -> BTreeSet<UnitName> {
     let removed: BTreeSet<_> = removals
         .filter(|action| matches!(action.found.shape.body, Body::File(_)))
         .map(|action| &action.path)
-        .gather();
+        .collect();
     let dirs = unit_dirs(layout);
     let remains = |path: PathBuf| {
         survey.claims.files.contains_key(&path)

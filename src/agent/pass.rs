@@ -12,7 +12,6 @@ use super::{
 use crate::{
     config::Settings,
     deadline::Deadline,
-    gather::Gather,
     host::{facts, setback, systemctl::Systemd},
     plan::{
         Moment,
@@ -211,7 +210,7 @@ impl<'a> Pass<'a> {
             .units
             .iter()
             .map(|(name, run)| (name.clone(), run.standing.uid.clone()))
-            .gather();
+            .collect();
         let mut desired = self.choose();
         let survey = self.files.lay(&mut self.node, &mut desired, deadline)?;
         self.take_stock(&mut desired, &survey, &former);
@@ -248,7 +247,7 @@ impl<'a> Pass<'a> {
         node.boot.summary.warnings = warnings.chain(self.input.feedback.error.clone()).collect();
         if node.settings.layout.root.is_none()
             && node.settings.has_cluster()
-            && !node.shelves.disk.has_spilled()
+            && !node.shelves.disk.uses_fallback()
             && node.is_forgetful()
         {
             let dir = node.settings.state_dir.display();
@@ -312,7 +311,7 @@ fn with_systemd(
     }
 }
 
-pub(super) fn read_local(settings: &Settings, extra: Option<&Local>) -> Local {
+pub fn read_local(settings: &Settings, extra: Option<&Local>) -> Local {
     let layout = &settings.layout;
     let mut local = Local::default();
     layout

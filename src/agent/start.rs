@@ -2,7 +2,6 @@
 
 use super::reload;
 use crate::{
-    gather::Gather,
     host::{batch::Batch, facts, setback, systemctl::Systemd},
     plan::{
         boot::{Boot, Run},
@@ -110,7 +109,7 @@ pub fn queue(boot: &mut Boot, systemd: Systemd) -> Result<()> {
         let runs = boot.units.values();
         runs.filter(|run| run.kernel_error.is_none() == ready)
             .flat_map(|run| run.follows.iter().cloned())
-            .gather()
+            .collect()
     };
     let unready = &followed(false) - &followed(true);
     let due = boot
@@ -119,7 +118,7 @@ pub fn queue(boot: &mut Boot, systemd: Systemd) -> Result<()> {
         .filter(|(name, _)| !unready.contains(*name));
     let wishes: BTreeMap<_, _> = due
         .filter_map(|(name, service)| Some((name.clone(), service.wish.filter(|wish| !wish.stop)?)))
-        .gather();
+        .collect();
     let loaded = wishes.keys().filter(|name| !unloaded.contains(name));
     let mut seen = systemd.list(&loaded.map(UnitName::to_string).collect::<Vec<_>>())?;
     // A unit that isn't listed is an alias, or not in memory. One that we define is no alias.

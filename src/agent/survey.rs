@@ -3,7 +3,6 @@
 use super::desired::Desired;
 use crate::{
     config::Settings,
-    gather::Gather,
     host::{
         facts,
         tree::{NotADirectory, Tree},
@@ -14,7 +13,7 @@ use crate::{
         ledger::{Body, Entry, Ledger},
         step::{self, Kept, Step, Version},
     },
-    store::copies,
+    store::backups,
     unit::Strategy,
 };
 use anyhow::Result;
@@ -154,7 +153,7 @@ impl Surveyor<'_> {
             .map(|claim| &claim.unit)
             .chain(frozen)
             .cloned()
-            .gather();
+            .collect();
         let owners = Vec::from_iter(owners);
         let step = step::lay(claims, entry, &found, self.kept, self.tree.owner, additive)?;
         let secret = claims.iter().any(|claim| claim.secret);
@@ -217,7 +216,7 @@ impl Surveyor<'_> {
         };
         let target = match step::release(entry, &found, self.kept) {
             Ok(target) => target,
-            Err(error) if copies::is_out_of_reach(&error) => return Err(error),
+            Err(error) if backups::is_out_of_reach(&error) => return Err(error),
             Err(error) => {
                 survey.losses.push(format!(
                     "the original of {} can't come back, so the file is left as it is: {error:#}",

@@ -3,7 +3,6 @@
 use super::{desired::Desired, node::Node};
 use crate::{
     deadline::Deadline,
-    gather::Gather,
     host::{facts, kernel, setback},
     plan::{
         boot::{Setback, Sysctl},
@@ -119,7 +118,7 @@ fn restore_sysctls(
     desired: &Desired,
     claims: &Claims,
 ) -> Vec<String> {
-    let claimed: BTreeSet<_> = claims.sysctls.keys().map(|key| key.path()).gather();
+    let claimed: BTreeSet<_> = claims.sysctls.keys().map(|key| key.path()).collect();
     let mut errors = Vec::new();
     records.retain(|key, record| {
         if claimed.contains(key.as_str())

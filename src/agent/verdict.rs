@@ -1,7 +1,7 @@
 //! What a pass makes of each Unit: its standing, whether its revision is good, and what it asks of the cluster.
 
 use super::{
-    cluster::{JobWish, LeaseNeed, Outcome},
+    cluster::{JobRequest, LeaseNeed, Outcome},
     desired::Desired,
     node::Node,
     pass::Pass,
@@ -181,7 +181,7 @@ pub fn outcome(boot: &Boot, desired: Desired) -> Outcome {
         {
             outcome.jobs.insert(
                 name.clone(),
-                JobWish {
+                JobRequest {
                     unit_uid: run.standing.uid.clone(),
                     job,
                     known,

@@ -4,14 +4,13 @@
 //! sees what inotify misses: mounts, and files under an overlay.
 
 use super::{
-    cluster::Follower,
+    cluster::Informer,
     node::{self, BOOT},
     pass::{self, Done, Input},
 };
 use crate::{
     config::Settings,
     deadline::{Deadline, backoff},
-    gather::Gather,
     host::{facts, stamp::Stamp, systemctl::Systemd, tree::Tree},
     plan::{Moment, service::State},
     store::local::unit_files,
@@ -47,7 +46,7 @@ enum Event {
 struct Watcher {
     settings: Settings,
     events: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
-    follower: Option<Follower>,
+    informer: Option<Informer>,
     retrial: Deadline,
     /// Passes in a row that ended with something failed.
     failures: u32,
@@ -78,7 +77,7 @@ pub fn watch(settings: Settings) -> Result<()> {
     let mut watcher = Watcher {
         settings,
         events,
-        follower: None,
+        informer: None,
         retrial: Deadline::after(RETRIAL_AFTER),
         failures: 0,
         said: BTreeMap::new(),
@@ -109,11 +108,11 @@ impl Watcher {
         // The pass gets its whole deadline, however long another one had the lock.
         let lock = node::lock(&self.settings, Deadline::after(self.settings.deadline))?;
         let input = Input {
-            cluster: self.follower.as_ref().and_then(Follower::snapshot),
+            cluster: self.informer.as_ref().and_then(Informer::snapshot),
             feedback: self
-                .follower
+                .informer
                 .as_ref()
-                .map(Follower::feedback)
+                .map(Informer::feedback)
                 .unwrap_or_default(),
             retry_until: if hangup { Moment::MAX } else { facts::now() },
             retry_rejected: self.retrial.expired(),
@@ -123,18 +122,18 @@ impl Watcher {
         self.outputs = Stamp::of(self.outputs_of(&done));
         self.say(&done.outcome.report, &done.notes);
         let pause = self.pause(&done);
-        if self.follower.is_none() && self.settings.has_cluster() {
+        if self.informer.is_none() && self.settings.has_cluster() {
             let sender = self.events.0.clone();
             let wake = Arc::new(move || sender.send(Event::Changed).unwrap_or_default());
-            self.follower = Some(Follower::start(
+            self.informer = Some(Informer::start(
                 self.settings.clone(),
                 done.identity.clone(),
                 wake,
             )?);
         }
-        if let Some(follower) = &self.follower {
-            follower.set_identity(&done.identity);
-            follower.submit(done.outcome);
+        if let Some(informer) = &self.informer {
+            informer.set_identity(&done.identity);
+            informer.submit(done.outcome);
         }
         Ok(pause)
     }
@@ -154,7 +153,7 @@ impl Watcher {
         self.inputs = Stamp::of(behind_links.chain(files.clone()).chain(dirs).collect());
         match self.settings.reload() {
             Ok(settings) if settings != self.settings => {
-                (self.settings, self.follower) = (settings, None)
+                (self.settings, self.informer) = (settings, None)
             }
             Ok(_) => {}
             Err(error) => log::error!("keeping the settings as they were: {error:#}"),
@@ -291,6 +290,6 @@ impl Watcher {
         self.said = lines
             .into_iter()
             .map(|(_, about, line)| (about, line))
-            .gather();
+            .collect();
     }
 }

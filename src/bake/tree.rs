@@ -1,6 +1,5 @@
 //! The files that a bake adds, held in memory until the image is written.
 
-use crate::gather::Gather;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -60,7 +59,7 @@ impl<'a> Tree<'a> {
         self.entries
             .keys()
             .flat_map(|path| path.match_indices('/').filter_map(|(at, _)| path.get(..at)))
-            .gather()
+            .collect()
     }
 }
 

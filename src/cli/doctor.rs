@@ -1,7 +1,7 @@
 //! `bootunit doctor`, as text or JSON.
 
 use super::{Format, Global, Usage, output};
-use crate::agent::doctor::{Diagnosis, Verdict, diagnose};
+use crate::doctor::{Diagnosis, Verdict, diagnose};
 use anyhow::Result;
 
 pub fn run(global: &Global, format: Format) -> Result<bool> {

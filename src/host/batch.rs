@@ -8,7 +8,7 @@
 //!   share a transaction, and without it the first could run before one that it is after.
 
 use super::{lock, systemctl::Systemd};
-use crate::{gather::Gather, plan::service::Verb, unit::UnitName};
+use crate::{plan::service::Verb, unit::UnitName};
 use anyhow::{Context, Result};
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
@@ -102,7 +102,7 @@ impl Batch<'_> {
             let cause = rest.lines().next()?.split(" See ").next()?;
             Some((name.clone(), cause.trim_end_matches('.').to_owned()))
         };
-        Ok(jobs.keys().filter_map(refusal).gather())
+        Ok(jobs.keys().filter_map(refusal).collect())
     }
 
     /// Holds the jobs of `names` until the result is dropped, or this process dies.

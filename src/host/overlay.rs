@@ -5,7 +5,6 @@
 //! there directly would hide those mounts, and be writable inside `ProtectSystem=` services.
 
 use super::tree::DIRECTORY;
-use crate::gather::Gather;
 use crate::unit::digest;
 use anyhow::{Context, Result, ensure};
 use nix::{
@@ -182,5 +181,5 @@ pub fn mount_points() -> BTreeSet<PathBuf> {
         .lines()
         .filter_map(|line| line.split(' ').nth(4))
         .map(|field| unescape(field).into())
-        .gather()
+        .collect()
 }

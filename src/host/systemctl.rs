@@ -4,7 +4,6 @@ use super::command::{self, Output};
 use crate::{
     config::Layout,
     deadline::Deadline,
-    gather::Gather,
     plan::{
         queue::Queue,
         seen::{Details, Seen},
@@ -136,7 +135,7 @@ impl<'a> Systemd<'a> {
                 (unit, seen)
             },
         );
-        Ok(seen.gather())
+        Ok(seen.collect())
     }
 
     /// All about each unit, which is loaded if it has to be. None may be a template.
@@ -154,7 +153,7 @@ impl<'a> Systemd<'a> {
             };
             (name.clone(), seen)
         });
-        Ok(shown.gather())
+        Ok(shown.collect())
     }
 
     /// With `order`, also who waits for whom, at one more round trip for each job.
@@ -222,7 +221,7 @@ fn parse_properties(block: &str) -> Seen {
     let properties: BTreeMap<_, _> = block
         .lines()
         .filter_map(|line| line.split_once('='))
-        .gather();
+        .collect();
     let text = |key: &str| properties.get(key).copied().unwrap_or_default();
     let number = |key: &str| text(key).parse().unwrap_or_default();
     let failed_at = |check: &str| match text(&format!("{check}Result")) {

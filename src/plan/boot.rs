@@ -5,7 +5,6 @@ use super::{
     service::{Service, State, Wish},
     status::Standing,
 };
-use crate::gather::Gather;
 use crate::unit::{JobRef, JobState, OnChange, Origin, Spec, SystemdUnit, UnitName};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -162,7 +161,7 @@ impl Boot {
         let queued = self.services.iter().filter(|(_, service)| {
             matches!(&service.state, State::Queued(queued) if queued.batch > batch && !queued.overdue)
         });
-        queued.map(|(name, _)| name.to_string()).gather()
+        queued.map(|(name, _)| name.to_string()).collect()
     }
 
     /// Whether the last pass left work that only another one can do.
@@ -177,7 +176,7 @@ impl Boot {
         let required = self.units.values().filter(|run| run.standing.required);
         required
             .flat_map(|run| run.follows.iter().cloned())
-            .gather()
+            .collect()
     }
 }
 

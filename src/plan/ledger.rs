@@ -1,6 +1,5 @@
 //! The record of what bootunit laid down, and of what stood there before.
 
-use crate::gather::Gather;
 use crate::unit::{Bytes, Strategy, digest};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -132,7 +131,9 @@ impl Ledger {
             files: files
                 .map(|(path, entry)| (path.clone(), entry.clone()))
                 .collect(),
-            directories: directories.map(|(path, its)| (path.clone(), *its)).gather(),
+            directories: directories
+                .map(|(path, its)| (path.clone(), *its))
+                .collect(),
             parked: BTreeMap::new(),
         }
     }

@@ -1,6 +1,5 @@
 //! systemd's queue of jobs, and who waits for whom in it.
 
-use crate::gather::Gather;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// By unit.
@@ -43,7 +42,7 @@ impl Queue {
                 ));
             }
         }
-        Self(jobs.into_iter().gather())
+        Self(jobs.into_iter().collect())
     }
 
     /// The units whose jobs can't run before that of a unit in `roots` has, however indirectly.

@@ -3,7 +3,7 @@
 use super::{
     claims::{Claim, Wanted},
     ledger::{Body, Entry, Laid, Meta, Shape},
-    share,
+    merge,
 };
 use crate::unit::{Bytes, Strategy};
 use anyhow::{Result, bail};
@@ -115,7 +115,7 @@ pub fn lay(
                 _ => None,
             });
             let shared =
-                share::put_in(first.strategy, &base, &parts.collect::<Vec<_>>(), &present)?;
+                merge::put_in(first.strategy, &base, &parts.collect::<Vec<_>>(), &present)?;
             trace = Some(shared.trace);
             let base = if matches!(original.body, Body::Symlink(_)) {
                 owner
@@ -230,8 +230,8 @@ fn adopt(entry: Option<&Entry>, found: &Version, kept: Kept) -> Option<Version> 
             original_content(Some(entry), kept),
             laid.trace.as_deref().map(kept),
         ) {
-            content = share::take_out(laid.strategy, &base, &trace, &content);
-            blank = share::is_blank(laid.strategy, &content);
+            content = merge::take_out(laid.strategy, &base, &trace, &content);
+            blank = merge::is_blank(laid.strategy, &content);
             meta = rebase(found.shape.meta, laid.shape.meta, entry.original.meta);
         }
     }

@@ -4,7 +4,6 @@ use super::{
     boot::{Boot, Role},
     service::Wish,
 };
-use crate::gather::Gather;
 use crate::unit::{OnChange, SystemdUnit, UnitName};
 use std::collections::BTreeSet;
 
@@ -84,7 +83,7 @@ pub fn record(boot: &mut Boot, changes: Vec<Change>, context: &Context) {
 /// Deals with the systemd units that their Units have left.
 fn retire(boot: &mut Boot, left: Vec<(SystemdUnit, bool)>, context: &Context) {
     let in_use = boot.units.values().filter_map(|run| run.role.unit.as_ref());
-    let in_use: BTreeSet<_> = in_use.map(|unit| (unit.name.clone(), unit.mask)).gather();
+    let in_use: BTreeSet<_> = in_use.map(|unit| (unit.name.clone(), unit.mask)).collect();
     for (
         SystemdUnit {
             name,

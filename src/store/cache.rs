@@ -1,6 +1,6 @@
 //! The cache: the cluster's last known Units, and each Unit's history on this node.
 
-use super::shelf::Shelf;
+use super::state_dir::StateDir;
 use crate::{
     plan::history::History,
     unit::{Labels, Snapshot},
@@ -17,15 +17,15 @@ pub const CACHE: &str = "cache";
 /// The file of the names that `bootunit disable` has taken off this node.
 pub const DISABLED: &str = "disabled";
 
-/// The names in [`DISABLED`]. With `mend`, they are saved again if the file is damaged or in the spare.
-pub fn disabled(shelf: &Shelf, mend: bool) -> BTreeSet<String> {
-    let loaded = shelf.load(DISABLED);
+/// The names in [`DISABLED`]. With `mend`, they are saved again if the file is damaged or in the fallback.
+pub fn disabled(state_dir: &StateDir, mend: bool) -> BTreeSet<String> {
+    let loaded = state_dir.load(DISABLED);
     let names: Rc<BTreeSet<_>> = loaded.value.unwrap_or_default();
     if mend
         && loaded.stale
-        && let Err(error) = shelf.save(DISABLED, names.clone(), 0o600, true)
+        && let Err(error) = state_dir.save(DISABLED, names.clone(), 0o600, true)
     {
-        shelf.warn(format!("{error:#}"));
+        state_dir.warn(format!("{error:#}"));
     }
     Rc::unwrap_or_clone(names)
 }

@@ -52,11 +52,6 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Unreadable> {
 
 /// Like [`read`], without holding the payload in memory.
 pub fn verify(path: &Path) -> Result<(), Unreadable> {
-    verified_header(path).map(drop)
-}
-
-/// The first line of a sound file, which tells it from one with another payload.
-pub fn verified_header(path: &Path) -> Result<String, Unreadable> {
     unseal(&mut open(path)?, &mut io::sink())
 }
 
@@ -69,8 +64,8 @@ fn open(path: &Path) -> io::Result<impl BufRead> {
     Ok(BufReader::with_capacity(32 << 10, file))
 }
 
-/// Copies the payload out, and then returns the first line if the payload can be trusted.
-pub fn unseal(sealed: &mut impl BufRead, payload: &mut impl Write) -> Result<String, Unreadable> {
+/// Copies the payload out, and then says whether it can be trusted.
+pub fn unseal(sealed: &mut impl BufRead, payload: &mut impl Write) -> Result<(), Unreadable> {
     let damaged = |why: &str| Unreadable::Damaged(why.to_owned());
     let mut line = Vec::new();
     sealed.take(64).read_until(b'\n', &mut line)?;
@@ -99,7 +94,7 @@ pub fn unseal(sealed: &mut impl BufRead, payload: &mut impl Write) -> Result<Str
             .ok()
     });
     match format {
-        _ if same_length && flipped == 0 => Ok(ours),
+        _ if same_length && flipped == 0 => Ok(()),
         // A later format is believed, unless one flipped bit explains it.
         Some(format) if format > FORMAT && !(same_length && flipped == 1) => {
             Err(Unreadable::Newer(format))
@@ -222,7 +217,7 @@ mod tests {
     use super::*;
 
     fn check(mut bytes: &[u8]) -> Result<(), Unreadable> {
-        unseal(&mut bytes, &mut io::sink()).map(drop)
+        unseal(&mut bytes, &mut io::sink())
     }
 
     #[test]

@@ -1,11 +1,10 @@
 //! The ledger on disk. Each part lies where it lasts as long as its files.
 
 use super::{
-    copies::{self, Label},
-    shelf::Shelf,
+    backups::{self, Label},
+    state_dir::StateDir,
 };
 use crate::{
-    gather::Gather,
     plan::{
         ledger::{Entry, Ledger, Lifetime},
         step::Version,
@@ -57,9 +56,9 @@ impl From<Flat> for Stored {
 }
 
 struct Part<'a> {
-    shelf: &'a Shelf,
+    state_dir: &'a StateDir,
     lifetime: Lifetime,
-    /// What the shelf holds; `None` if it has to be written in any case.
+    /// What the state_dir holds; `None` if it has to be written in any case.
     saved: Option<Rc<Stored>>,
     exists: bool,
     detached: bool,
@@ -71,7 +70,7 @@ pub struct LedgerStore<'a> {
 
 impl<'a> LedgerStore<'a> {
     /// Returns the ledger of the files that persist, and that of the others.
-    pub fn open(disk: &'a Shelf, run: &'a Shelf) -> (Self, Ledger, Ledger) {
+    pub fn open(disk: &'a StateDir, run: &'a StateDir) -> (Self, Ledger, Ledger) {
         let (disk, lasting) = Part::open(disk, Lifetime::Disk);
         let (run, volatile) = Part::open(run, Lifetime::Boot);
         (Self { parts: [disk, run] }, lasting, volatile)
@@ -88,7 +87,7 @@ impl<'a> LedgerStore<'a> {
                 detached: part.detached,
             });
             if part.saved.as_ref().map(|saved| &saved.ledger) != Some(&stored.ledger) {
-                part.shelf.save(LEDGER, stored.clone(), 0o600, last)?;
+                part.state_dir.save(LEDGER, stored.clone(), 0o600, last)?;
                 (part.saved, part.exists, changed) = (Some(stored), true, true);
             }
         }
@@ -134,7 +133,7 @@ impl<'a> LedgerStore<'a> {
         };
         // The ledger comes first, so that copies without one always mean that it was lost.
         if !std::mem::replace(&mut part.exists, true) {
-            part.shelf.save(
+            part.state_dir.save(
                 LEDGER,
                 Rc::new(Stored {
                     detached: part.detached,
@@ -144,55 +143,57 @@ impl<'a> LedgerStore<'a> {
                 false,
             )?;
         }
-        copies::keep(part.shelf, label, content)
+        backups::keep(part.state_dir, label, content)
     }
 
-    /// Whether the saved `entry` of a file on a disk, or a copy that it needs, had to go to the spare.
-    pub fn is_spilled(&self, entry: &Entry) -> bool {
-        let [Part { shelf, .. }, _] = &self.parts;
-        shelf.has_spilled()
-            && (shelf.is_spilled(Path::new(LEDGER))
-                || entry.kept().any(|name| copies::is_spilled(shelf, name)))
+    /// Whether the saved `entry` of a file on a disk, or a copy that it needs, had to go to the fallback.
+    pub fn is_in_fallback(&self, entry: &Entry) -> bool {
+        let [Part { state_dir, .. }, _] = &self.parts;
+        state_dir.uses_fallback()
+            && (state_dir.is_in_fallback(Path::new(LEDGER))
+                || entry
+                    .kept()
+                    .any(|name| backups::is_in_fallback(state_dir, name)))
     }
 
     pub fn read(&self, name: &str) -> Result<Bytes> {
-        copies::read(self.parts.iter().map(|part| part.shelf), name)
+        backups::read(self.parts.iter().map(|part| part.state_dir), name)
     }
 
     /// Deletes the copies that `ledger`, which is saved, doesn't need.
     pub fn tidy(&self, ledger: &Ledger) {
-        let needed = ledger.kept().map(String::as_str).gather();
+        let needed = ledger.kept().map(String::as_str).collect();
         self.parts
             .iter()
-            .for_each(|part| copies::tidy(part.shelf, &needed));
+            .for_each(|part| backups::tidy(part.state_dir, &needed));
     }
 
     /// Removes both parts, once they are empty.
     pub fn remove(&self) -> Result<()> {
         self.parts
             .iter()
-            .try_for_each(|part| part.shelf.remove(LEDGER))
+            .try_for_each(|part| part.state_dir.remove(LEDGER))
     }
 }
 
 impl<'a> Part<'a> {
-    fn open(shelf: &'a Shelf, lifetime: Lifetime) -> (Self, Ledger) {
-        let (own, spare) = shelf.load_both::<Stored>(LEDGER);
+    fn open(state_dir: &'a StateDir, lifetime: Lifetime) -> (Self, Ledger) {
+        let (own, fallback) = state_dir.load_both::<Stored>(LEDGER);
         let (exists, mut stale) = (
-            own.value.is_some() || spare.is_some(),
-            own.stale || spare.is_some(),
+            own.value.is_some() || fallback.is_some(),
+            own.stale || fallback.is_some(),
         );
         let detached = own.value.is_none();
-        let ledger = match (&own.value, &spare) {
-            (Some(own), Some(spare)) if spare.detached => {
+        let ledger = match (&own.value, &fallback) {
+            (Some(own), Some(fallback)) if fallback.detached => {
                 let mut ledger = own.ledger.clone();
-                ledger.absorb(spare.ledger.clone());
+                ledger.absorb(fallback.ledger.clone());
                 ledger
             }
             (_, Some(stored)) | (Some(stored), None) => stored.ledger.clone(),
-            (None, None) if shelf.is_barred() => Ledger::default(),
+            (None, None) if state_dir.is_read_only() => Ledger::default(),
             (None, None) => {
-                let ledger = rebuild(shelf, lifetime);
+                let ledger = rebuild(state_dir, lifetime);
                 stale |= !ledger.files.is_empty();
                 ledger
             }
@@ -200,7 +201,7 @@ impl<'a> Part<'a> {
         let saved = (!stale).then(|| own.value.unwrap_or_default());
         (
             Self {
-                shelf,
+                state_dir,
                 lifetime,
                 saved,
                 exists,
@@ -212,8 +213,8 @@ impl<'a> Part<'a> {
 }
 
 /// Makes a ledger from the labels of the copies. Of two for one path, the later counts.
-fn rebuild(shelf: &Shelf, lifetime: Lifetime) -> Ledger {
-    let entries = copies::originals(shelf).map(|(name, path, original)| {
+fn rebuild(state_dir: &StateDir, lifetime: Lifetime) -> Ledger {
+    let entries = backups::originals(state_dir).map(|(name, path, original)| {
         let entry = Entry {
             owners: vec![UNKNOWN_OWNER.to_owned()],
             original,
@@ -226,11 +227,11 @@ fn rebuild(shelf: &Shelf, lifetime: Lifetime) -> Ledger {
         (path, entry)
     });
     let ledger = Ledger {
-        files: entries.gather(),
+        files: entries.collect(),
         ..Ledger::default()
     };
     if !ledger.files.is_empty() {
-        shelf.warn(format!(
+        state_dir.warn(format!(
             "the ledger is lost; rebuilt it from {} originals",
             ledger.files.len()
         ));

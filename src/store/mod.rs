@@ -1,9 +1,8 @@
 //! What is kept on disk: local Units, the cache, the ledger and the originals.
 
+pub mod backups;
 pub mod cache;
-pub mod copies;
 pub mod envelope;
 pub mod ledger;
 pub mod local;
-mod memo;
-pub mod shelf;
+pub mod state_dir;

@@ -148,7 +148,7 @@ impl<'a> Files<'a> {
         let at_risk = |entry: &Entry| {
             layout.root.is_none()
                 && entry.original.body.needs_copy()
-                && (forgetful || self.store.is_spilled(entry))
+                && (forgetful || self.store.is_in_fallback(entry))
         };
         if failures.is_empty() {
             failures = each(actions, |action| match (&action.work, lasting(action)) {

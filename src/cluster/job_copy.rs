@@ -1,7 +1,7 @@
 //! Makes one node's copy of a Job. Nothing here touches the cluster.
 
 use super::job_placement::TERMS;
-use super::{Identity, JobWish};
+use super::{Identity, JobRequest};
 use crate::kube::{label_value, short_hash};
 use crate::unit::API_VERSION;
 use serde_json::{Map, Value, json};
@@ -18,7 +18,7 @@ const OWN_LABELS: [&str; 4] = [
 ];
 
 /// Names one Unit's Job on one node in one boot, across its attempts.
-pub fn run_id(identity: &Identity, unit: &str, wish: &JobWish) -> String {
+pub fn run_id(identity: &Identity, unit: &str, wish: &JobRequest) -> String {
     let parts = [
         unit,
         &wish.unit_uid,
@@ -49,7 +49,7 @@ pub fn copy(
     source: &Value,
     identity: &Identity,
     unit: &str,
-    wish: &JobWish,
+    wish: &JobRequest,
     attempt: u32,
 ) -> Value {
     let (node, run) = (&identity.name, run_id(identity, unit, wish));

@@ -13,7 +13,7 @@ pub struct UnitObject {
 
 /// What decides whether to write a Unit's status.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Standing {
+pub struct RemoteStatus {
     pub uid: String,
     pub generation: i64,
     pub version: String,
@@ -63,7 +63,7 @@ struct Fields {
     spec: Option<IgnoredAny>,
 }
 
-pub fn unit(text: &str) -> Result<(UnitObject, Standing)> {
+pub fn unit(text: &str) -> Result<(UnitObject, RemoteStatus)> {
     let WireUnit {
         metadata,
         spec,
@@ -100,7 +100,7 @@ pub fn unit(text: &str) -> Result<(UnitObject, Standing)> {
     let times = edits
         .map(|edit| &edit.time)
         .chain([&metadata.creation_timestamp]);
-    let standing = Standing {
+    let remote = RemoteStatus {
         edited: times.flatten().filter_map(|text| time(text)).max(),
         stamp: status["execTimestamp"].as_str().and_then(time),
         error: status["error"].as_str().unwrap_or_default().to_owned(),
@@ -108,7 +108,7 @@ pub fn unit(text: &str) -> Result<(UnitObject, Standing)> {
         generation: metadata.generation,
         version: metadata.resource_version,
     };
-    Ok((UnitObject { manifest, refs }, standing))
+    Ok((UnitObject { manifest, refs }, remote))
 }
 
 pub fn node(text: &str) -> Result<NodeObject> {
@@ -211,9 +211,9 @@ mod tests {
             {"time": "2021-01-01T00:00:00Z", "fieldsV1": {"f:spec": {}}},
             {"time": "2022-01-01T00:00:00Z", "fieldsV1": {"f:status": {}}},
         ]}});
-        let (_, standing) = unit(&object.to_string()).unwrap();
+        let (_, remote) = unit(&object.to_string()).unwrap();
         assert_eq!(
-            standing.edited,
+            remote.edited,
             humantime::parse_rfc3339("2021-01-01T00:00:00Z").ok()
         );
     }

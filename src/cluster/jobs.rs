@@ -4,7 +4,7 @@ use super::job_copy::{self, ATTEMPT, RUN};
 use super::job_placement::{Placement, placement};
 use super::pace::Timer;
 use super::writer::Round;
-use super::{JobState, JobWish};
+use super::{JobRequest, JobState};
 use crate::deadline::{Deadline, backoff};
 use crate::kube::{Error, Kind, Metadata, Result, paths};
 use crate::unit::{JobRef, Labels, Phase};
@@ -98,7 +98,7 @@ impl Jobs {
 }
 
 impl Run {
-    fn step(&mut self, round: &mut Round, unit: &str, wish: &JobWish) {
+    fn step(&mut self, round: &mut Round, unit: &str, wish: &JobRequest) {
         let labels = &round.contact.node_labels;
         let ruled_out = self.ruled_out_by.as_ref() == Some(labels);
         if self.state == Some(JobState::Complete) || ruled_out || !round.is_due(&self.timer) {
@@ -136,7 +136,7 @@ impl Run {
         }
     }
 
-    fn advance(&mut self, round: &Round, unit: &str, wish: &JobWish) -> Result<()> {
+    fn advance(&mut self, round: &Round, unit: &str, wish: &JobRequest) -> Result<()> {
         let known = match &self.copy {
             Some((name, _)) => round.client.find(&self.path(name), round.deadline)?,
             None => None,
@@ -222,7 +222,7 @@ impl Run {
         &mut self,
         round: &Round,
         unit: &str,
-        wish: &JobWish,
+        wish: &JobRequest,
         attempt: u32,
     ) -> Result<Option<JobCopy>> {
         let source: Value = round

@@ -1,8 +1,8 @@
 //! `watch`'s use of the cluster: one thread that reads, one that writes, and the state between them.
 
-use super::mirror::Mirror;
+use super::reflector::Reflector;
+use super::store::{Contact, Store};
 use super::stream::{Message, spawn};
-use super::view::{Contact, View};
 use super::writer::{Mode, Writer};
 use super::{Feedback, Identity, NoView, Outcome};
 use crate::config::Settings;
@@ -19,14 +19,14 @@ use std::time::Duration;
 const WRITE_PATIENCE: u32 = 6;
 
 /// `watch`'s connection to the cluster, kept up by threads of its own. No method blocks on the network.
-pub struct Follower(Arc<Shared>);
+pub struct Informer(Arc<Shared>);
 
 pub(super) struct Shared {
     state: Mutex<State>,
     /// Signals `State::unwritten`.
     work: Condvar,
     wake: Arc<dyn Fn() + Send + Sync>,
-    /// Reaches the mirror.
+    /// Reaches the reflector.
     pub outbox: SyncSender<Message>,
 }
 
@@ -45,7 +45,7 @@ pub(super) struct State {
     unwritten: bool,
 }
 
-impl Follower {
+impl Informer {
     /// `wake` is called whenever [`Self::snapshot`] or [`Self::feedback`] has changed, and not for a mere status change.
     pub fn start(
         settings: Settings,
@@ -64,22 +64,22 @@ impl Follower {
             feedback: Feedback::default(),
             unwritten: false,
         });
-        let follower = Self(Arc::new(Shared {
+        let informer = Self(Arc::new(Shared {
             state,
             work: Condvar::new(),
             wake,
             outbox,
         }));
         let (shared, writer, patience) = (
-            follower.0.clone(),
+            informer.0.clone(),
             Writer::new(&settings, Mode::Follow),
             settings.deadline.saturating_mul(WRITE_PATIENCE),
         );
-        let mirror = Mirror::new(settings, shared.clone(), inbox);
-        spawn("mirror", move || mirror.run())
+        let reflector = Reflector::new(settings, shared.clone(), inbox);
+        spawn("reflector", move || reflector.run())
             .and_then(|()| spawn("writer", move || shared.keep_writing(writer, patience)))
             .context("cannot start a thread to follow the cluster")?;
-        Ok(follower)
+        Ok(informer)
     }
 
     /// The node's name or its fallback labels may have changed. Called before every pass.
@@ -117,7 +117,7 @@ impl Follower {
     }
 }
 
-impl Drop for Follower {
+impl Drop for Informer {
     fn drop(&mut self) {
         let mut state = self.0.lock();
         state.stopped = true;
@@ -132,7 +132,7 @@ impl Shared {
     }
 
     fn poke(&self) {
-        // If the inbox is full, the mirror is about to look anyway.
+        // If the inbox is full, the reflector is about to look anyway.
         let _ = self.outbox.try_send(Message::Poke);
     }
 
@@ -142,7 +142,7 @@ impl Shared {
     }
 
     /// Hands a complete view on. Without `changed`, only statuses differ from the last one.
-    pub fn publish(&self, view: &View, changed: bool) {
+    pub fn publish(&self, view: &Store, changed: bool) {
         let (snapshot, contact) = (
             changed.then(|| Ok(Arc::new(view.snapshot()))),
             view.contact(),

@@ -1,9 +1,8 @@
 //! One node's view of the cluster, filled by lists and kept current by events.
 
 use super::Identity;
-use super::objects::{self, NodeObject, Standing, UnitObject};
+use super::objects::{self, NodeObject, RemoteStatus, UnitObject};
 use crate::deadline::Deadline;
-use crate::gather::Gather;
 use crate::kube::{Client, Error, Kind, Result, paths};
 use crate::unit::{Bytes, Labels, Snapshot, ValueKind, ValueRef, check_limits};
 use std::collections::{BTreeMap, BTreeSet};
@@ -40,17 +39,17 @@ pub struct Contact {
     pub node_labels: Option<Labels>,
     /// Why this node must not write under its name.
     pub refusal: Option<String>,
-    pub standings: Arc<BTreeMap<String, Standing>>,
+    pub statuses: Arc<BTreeMap<String, RemoteStatus>>,
 }
 
 #[derive(Default)]
 struct Units {
     objects: BTreeMap<String, UnitObject>,
-    standings: Arc<BTreeMap<String, Standing>>,
+    statuses: Arc<BTreeMap<String, RemoteStatus>>,
     bytes: u64,
 }
 
-pub struct View {
+pub struct Store {
     pub client: Client,
     pub identity: Identity,
     units: Units,
@@ -65,7 +64,7 @@ pub struct View {
     labels: Option<Labels>,
 }
 
-impl View {
+impl Store {
     /// A view with nothing in it until [`Self::complete`].
     pub fn new(client: Client, identity: Identity) -> Self {
         Self {
@@ -104,7 +103,9 @@ impl View {
             .values()
             .filter(|unit| !unit.refs.is_empty());
         let selected = referring.filter(|unit| unit.manifest.selects(self.identity.scope, labels));
-        let wanted: BTreeSet<_> = selected.flat_map(|unit| unit.refs.iter().cloned()).gather();
+        let wanted: BTreeSet<_> = selected
+            .flat_map(|unit| unit.refs.iter().cloned())
+            .collect();
         for new in wanted.difference(&self.wanted) {
             self.listed.remove(&Feed::Values(new.kind));
         }
@@ -233,7 +234,7 @@ impl View {
                 .values
                 .iter()
                 .map(|(key, value)| (key.id(), value.clone()))
-                .gather(),
+                .collect(),
         }
     }
 
@@ -244,7 +245,7 @@ impl View {
             node_uid: self.own_node().map(|node| node.uid.clone()),
             node_labels: self.own_node().map(|node| node.labels.clone()),
             refusal: self.nameless().or_else(|| self.name_clash()),
-            standings: self.units.standings.clone(),
+            statuses: self.units.statuses.clone(),
         }
     }
 
@@ -277,13 +278,13 @@ impl View {
 impl Units {
     /// Returns whether the Unit is new or was edited.
     fn put(&mut self, text: &str) -> Result<bool> {
-        let (unit, standing) = objects::unit(text)?;
+        let (unit, remote) = objects::unit(text)?;
         let name = unit.manifest.name.clone();
         let edited = self
             .remove(&name)
             .is_none_or(|old| old.manifest != unit.manifest);
         self.bytes += unit.manifest.spec.json().len() as u64;
-        Arc::make_mut(&mut self.standings).insert(name.clone(), standing);
+        Arc::make_mut(&mut self.statuses).insert(name.clone(), remote);
         self.objects.insert(name, unit);
         within_limits(self.objects.len(), self.bytes)?;
         Ok(edited)
@@ -292,7 +293,7 @@ impl Units {
     fn remove(&mut self, name: &str) -> Option<UnitObject> {
         let old = self.objects.remove(name)?;
         self.bytes -= old.manifest.spec.json().len() as u64;
-        Arc::make_mut(&mut self.standings).remove(name);
+        Arc::make_mut(&mut self.statuses).remove(name);
         Some(old)
     }
 }

@@ -5,8 +5,7 @@
 use super::objects;
 use super::pace::Timer;
 use super::writer::Round;
-use super::{LeaseNeed, LeaseWish};
-use crate::gather::Gather;
+use super::{LeaseNeed, LeaseRequest};
 use crate::kube::{Kind, Metadata, Result, label_value, paths};
 use crate::unit::{API_VERSION, ValueKind};
 use serde::Deserialize;
@@ -26,10 +25,10 @@ const MOST_SLOTS: u32 = 1 << 14;
 #[derive(Default)]
 pub struct Leases {
     /// The wishes that need nothing more.
-    met: BTreeMap<String, LeaseWish>,
+    met: BTreeMap<String, LeaseRequest>,
     /// The wishes that the timer is running for.
-    open: BTreeMap<String, LeaseWish>,
-    held: BTreeMap<String, LeaseWish>,
+    open: BTreeMap<String, LeaseRequest>,
+    held: BTreeMap<String, LeaseRequest>,
     timer: Timer,
     last_error: String,
 }
@@ -55,13 +54,13 @@ impl Lease {
                 .is_none_or(|agent| *agent == round.identity.reporter())
     }
 
-    fn is_held_for(&self, wish: &LeaseWish) -> bool {
+    fn is_held_for(&self, wish: &LeaseRequest) -> bool {
         !self.holder().is_empty() && self.metadata.annotations.get(EDIT) == Some(&edit(wish))
     }
 }
 
 /// The revision alone would come back when an edit is undone and made again.
-fn edit(wish: &LeaseWish) -> String {
+fn edit(wish: &LeaseRequest) -> String {
     format!("{}/{}/{}", wish.revision, wish.generation, wish.unit_uid)
 }
 
@@ -74,7 +73,7 @@ impl Leases {
             .filter(|(unit, _)| !self.met.contains_key(*unit));
         let unmet: BTreeMap<_, _> = unmet
             .map(|(unit, wish)| (unit.clone(), wish.clone()))
-            .gather();
+            .collect();
         if unmet
             .iter()
             .any(|(unit, wish)| self.open.get(unit) != Some(wish))
@@ -106,15 +105,15 @@ impl Leases {
             .filter(|(unit, held)| wishes.get(*unit).is_some_and(|it| edit(it) == edit(held)));
         round.step.feedback.leases = current
             .map(|(unit, held)| (unit.clone(), held.revision.clone()))
-            .gather();
+            .collect();
     }
 
     /// The Units whose Lease we hold, and that have since been deleted or have lost their rollout.
     /// One that is merely disabled or deselected here keeps its Lease: the edit isn't proved.
     fn leftovers<'a>(&'a self, round: &'a Round) -> impl Iterator<Item = &'a String> {
         self.held.iter().filter_map(|(unit, held)| {
-            let standing = round.contact.standings.get(unit);
-            let unedited = standing
+            let remote = round.contact.statuses.get(unit);
+            let unedited = remote
                 .is_some_and(|it| it.uid == held.unit_uid && it.generation == held.generation);
             (!unedited && !round.outcome.leases.contains_key(unit)).then_some(unit)
         })
@@ -148,7 +147,7 @@ impl Leases {
         &mut self,
         round: &Round,
         unit: String,
-        wish: LeaseWish,
+        wish: LeaseRequest,
         leases: &[&Lease],
     ) -> Result<()> {
         let holding = leases
@@ -183,11 +182,11 @@ fn give_back(round: &Round, leases: &[&Lease]) -> Result<()> {
 }
 
 /// Tries for one free slot. The server's checks on name and version make that atomic.
-fn take(round: &Round, unit: &str, wish: &LeaseWish, leases: &[&Lease]) -> Result<bool> {
+fn take(round: &Round, unit: &str, wish: &LeaseRequest, leases: &[&Lease]) -> Result<bool> {
     let by_name: BTreeMap<_, _> = leases
         .iter()
         .map(|lease| (&lease.metadata.name, lease))
-        .gather();
+        .collect();
     // A name that was cut at a dot would be no valid name.
     let stem = label_value(unit).replace(".-", "--");
     let slots = (0..wish.max_parallel.min(MOST_SLOTS)).map(|slot| format!("{stem}-{slot}"));
@@ -239,7 +238,7 @@ fn take(round: &Round, unit: &str, wish: &LeaseWish, leases: &[&Lease]) -> Resul
 }
 
 /// Asks the server, since a node whose watch lags would take a later edit's Lease for a stale one.
-fn is_latest(round: &Round, unit: &str, wish: &LeaseWish) -> Result<bool> {
+fn is_latest(round: &Round, unit: &str, wish: &LeaseRequest) -> Result<bool> {
     let find = |collection, name| {
         round
             .client
@@ -248,8 +247,8 @@ fn is_latest(round: &Round, unit: &str, wish: &LeaseWish) -> Result<bool> {
     let Some(text) = find(paths::UNITS, unit)? else {
         return Ok(false);
     };
-    let (unit, standing) = objects::unit(text.get())?;
-    let (wanted, mut values) = (unit.refs.iter().cloned().gather(), BTreeMap::new());
+    let (unit, remote) = objects::unit(text.get())?;
+    let (wanted, mut values) = (unit.refs.iter().cloned().collect(), BTreeMap::new());
     for key in &unit.refs {
         let collection = if key.kind == ValueKind::Secret {
             paths::SECRETS
@@ -267,5 +266,5 @@ fn is_latest(round: &Round, unit: &str, wish: &LeaseWish) -> Result<bool> {
         .manifest
         .resolve(&values)
         .is_ok_and(|(revision, _)| revision.id == wish.revision);
-    Ok(same_revision && standing.uid == wish.unit_uid && standing.generation == wish.generation)
+    Ok(same_revision && remote.uid == wish.unit_uid && remote.generation == wish.generation)
 }

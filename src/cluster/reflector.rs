@@ -1,10 +1,10 @@
 //! The thread that keeps a view current: it connects, lists, takes events in, and starts over on any fault.
 
 use super::NoView;
-use super::follower::Shared;
+use super::informer::Shared;
 use super::pace::{after_failure, spread};
+use super::store::{Feed, Store};
 use super::stream::{Message, News, Stream};
-use super::view::{Feed, View};
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::kube::{Client, Error, Kind, Result};
@@ -31,7 +31,7 @@ const DOUBTS: u32 = 2;
 /// The most events that one snapshot waits for.
 const BATCH: usize = 256;
 
-pub struct Mirror {
+pub struct Reflector {
     settings: Settings,
     shared: Arc<Shared>,
     inbox: Receiver<Message>,
@@ -40,7 +40,7 @@ pub struct Mirror {
     doubts: u32,
 }
 
-impl Mirror {
+impl Reflector {
     pub fn new(settings: Settings, shared: Arc<Shared>, inbox: Receiver<Message>) -> Self {
         Self {
             settings,
@@ -81,11 +81,11 @@ impl Mirror {
         }
     }
 
-    fn connect(&mut self) -> Result<(View, BTreeMap<Feed, Stream>)> {
+    fn connect(&mut self) -> Result<(Store, BTreeMap<Feed, Stream>)> {
         self.reload();
         let identity = self.shared.lock().identity.clone();
         let client = Client::for_node(&self.settings, Deadline::after(self.settings.deadline))?;
-        let (mut view, mut streams) = (View::new(client, identity), BTreeMap::new());
+        let (mut view, mut streams) = (Store::new(client, identity), BTreeMap::new());
         self.complete(&mut view, &mut streams)?;
         match view.denial() {
             None => self.doubts = DOUBTS,
@@ -107,7 +107,7 @@ impl Mirror {
         }
     }
 
-    fn complete(&self, view: &mut View, streams: &mut BTreeMap<Feed, Stream>) -> Result<()> {
+    fn complete(&self, view: &mut Store, streams: &mut BTreeMap<Feed, Stream>) -> Result<()> {
         let patience = self.settings.deadline;
         let deadlines = self.failures.saturating_add(1).min(MOST_DEADLINES);
         for (feed, version) in view.complete(Deadline::after(patience.saturating_mul(deadlines)))? {
@@ -124,7 +124,7 @@ impl Mirror {
     }
 
     /// Returns `Ok` when it is time to connect afresh, though nothing failed.
-    fn follow(&mut self, mut view: View, mut streams: BTreeMap<Feed, Stream>) -> Result<()> {
+    fn follow(&mut self, mut view: Store, mut streams: BTreeMap<Feed, Stream>) -> Result<()> {
         let relist = Deadline::after(spread(RELIST));
         while let Ok(first) = self.inbox.recv_timeout(relist.remaining()) {
             let (mut changed, mut renewed) = (false, false);

@@ -2,7 +2,7 @@
 
 use super::objects;
 use super::pace::spread;
-use super::view::Feed;
+use super::store::Feed;
 use crate::deadline::backoff;
 use crate::kube::{Client, Error, Event, Kind, Result};
 use std::sync::mpsc::SyncSender;
@@ -17,7 +17,7 @@ const LIFETIME: u32 = 6;
 pub enum Message {
     /// From a [`Stream`]; void once that is dropped.
     From(Weak<Feed>, News),
-    /// The follower's shared state has changed.
+    /// The informer's shared state has changed.
     Poke,
 }
 

@@ -1,27 +1,27 @@
 //! All that a node does with its cluster. The pass itself never touches the network.
 //!
-//! A [`view::View`] is what the node reads, and a [`writer::Writer`] makes what it writes.
-//! `apply` uses each once, through [`Session`]; `watch` keeps them going, through [`Follower`].
+//! A [`store::Store`] is what the node reads, and a [`writer::Writer`] makes what it writes.
+//! `apply` uses each once, through [`Session`]; `watch` keeps them going, through [`Informer`].
 
 mod exchange;
-mod follower;
+mod informer;
 mod job_copy;
 mod job_placement;
 mod jobs;
 mod leases;
-mod mirror;
 mod no_view;
 mod objects;
 mod pace;
+mod reflector;
 mod reporter;
 mod session;
+mod store;
 mod stream;
 mod unit_status;
-mod view;
 mod writer;
 
 pub use crate::kube::{ca_pins, certified_node_name};
-pub use exchange::{Feedback, Identity, JobState, JobWish, LeaseNeed, LeaseWish, Outcome};
-pub use follower::Follower;
+pub use exchange::{Feedback, Identity, JobRequest, JobState, LeaseNeed, LeaseRequest, Outcome};
+pub use informer::Informer;
 pub use no_view::{Cause, NoView};
 pub use session::Session;

@@ -1,10 +1,7 @@
-//! A directory of state files, each with its previous generation, and a spare in `/run` for
+//! A directory of state files, each with its previous generation, and a fallback in `/run` for
 //! when the directory can't be written.
 
-use super::{
-    envelope::{self, Previous, Unreadable},
-    memo,
-};
+use super::envelope::{self, Previous, Unreadable};
 use anyhow::{Context, Result, anyhow};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
@@ -15,14 +12,14 @@ use std::{
     rc::Rc,
 };
 
-pub struct Shelf {
+pub struct StateDir {
     dir: PathBuf,
-    spare: Option<PathBuf>,
+    fallback: Option<PathBuf>,
     /// Why nothing in `dir` may be replaced: it holds something that couldn't be read, and isn't damaged.
-    barred: RefCell<Option<String>>,
+    read_only: RefCell<Option<String>>,
     /// What the user should know.
     warnings: RefCell<Vec<String>>,
-    spilled: Cell<bool>,
+    fell_back: Cell<bool>,
 }
 
 /// What was read, and whether it has to be written again even if it doesn't change.
@@ -31,35 +28,35 @@ pub struct Loaded<T> {
     pub stale: bool,
 }
 
-impl Shelf {
-    pub fn new(dir: PathBuf, spare: Option<PathBuf>) -> Self {
+impl StateDir {
+    pub fn new(dir: PathBuf, fallback: Option<PathBuf>) -> Self {
         Self {
             dir,
-            spare,
-            barred: RefCell::default(),
+            fallback,
+            read_only: RefCell::default(),
             warnings: RefCell::default(),
-            spilled: Cell::new(false),
+            fell_back: Cell::new(false),
         }
     }
 
-    /// The spare, if there is one, and then the directory itself.
+    /// The fallback, if there is one, and then the directory itself.
     pub fn places(&self) -> impl Iterator<Item = &PathBuf> {
-        self.spare.iter().chain([&self.dir])
+        self.fallback.iter().chain([&self.dir])
     }
 
-    pub fn is_barred(&self) -> bool {
-        self.barred.borrow().is_some()
+    pub fn is_read_only(&self) -> bool {
+        self.read_only.borrow().is_some()
     }
 
-    /// Whether something went to the spare, and so won't outlive the boot.
-    pub fn has_spilled(&self) -> bool {
-        self.spilled.get()
+    /// Whether something went to the fallback, and so won't outlive the boot.
+    pub fn uses_fallback(&self) -> bool {
+        self.fell_back.get()
     }
 
-    /// Whether the spare holds `name`. If that can't be told, it may.
-    pub fn is_spilled(&self, name: &Path) -> bool {
-        let holds = |spare: &PathBuf| spare.join(name).try_exists().unwrap_or(true);
-        self.spare.as_ref().is_some_and(holds)
+    /// Whether the fallback holds `name`. If that can't be told, it may.
+    pub fn is_in_fallback(&self, name: &Path) -> bool {
+        let holds = |fallback: &PathBuf| fallback.join(name).try_exists().unwrap_or(true);
+        self.fallback.as_ref().is_some_and(holds)
     }
 
     pub fn warn(&self, warning: String) {
@@ -73,11 +70,11 @@ impl Shelf {
         self.warnings.take()
     }
 
-    /// The spare's version if it has one, which is the later, or else the directory's.
+    /// The fallback's version if it has one, which is the later, or else the directory's.
     pub fn load<T: DeserializeOwned + 'static>(&self, name: &str) -> Loaded<T> {
-        let (own, spare) = self.load_both(name);
-        spare.map_or(own, |spare| Loaded {
-            value: Some(spare),
+        let (own, fallback) = self.load_both(name);
+        fallback.map_or(own, |fallback| Loaded {
+            value: Some(fallback),
             stale: true,
         })
     }
@@ -86,33 +83,28 @@ impl Shelf {
         &self,
         name: &str,
     ) -> (Loaded<T>, Option<Rc<T>>) {
-        let spare = self
-            .spare
+        let fallback = self
+            .fallback
             .as_ref()
-            .and_then(|spare| self.load_from(&spare.join(name)).value);
-        (self.load_from(&self.dir.join(name)), spare)
+            .and_then(|fallback| self.load_from(&fallback.join(name)).value);
+        (self.load_from(&self.dir.join(name)), fallback)
     }
 
     fn load_from<T: DeserializeOwned + 'static>(&self, path: &Path) -> Loaded<T> {
         let parse = |path: &Path| {
-            if let Some(value) = memo::recall(path) {
-                return Ok(value);
-            }
             // serde's message may quote a Secret's value.
             let misshapen = |error: serde_json::Error| {
                 Unreadable::Damaged(format!("it is misshapen at byte {}", error.column()))
             };
             let payload = envelope::read(path)?;
-            let value: Rc<T> = serde_json::from_slice(&payload).map_err(misshapen)?;
-            memo::note(path, &payload, value.clone());
-            Ok(value)
+            serde_json::from_slice(&payload).map_err(misshapen)
         };
         let previous = envelope::previous(path);
         let problem = |file: &Path, error: &Unreadable| {
             let problem = format!("{} {error}", file.display());
             if matches!(error, Unreadable::Newer(_) | Unreadable::Io(_)) {
                 self.warn(format!("{problem}; it is left as it is"));
-                self.barred.replace(Some(problem.clone()));
+                self.read_only.replace(Some(problem.clone()));
             }
             problem
         };
@@ -182,44 +174,43 @@ impl Shelf {
                 },
             )
         })?;
-        memo::note(&place.join(name), &payload, value);
-        match &self.spare {
-            Some(spare) if place != spare => envelope::remove(&spare.join(name)),
+        match &self.fallback {
+            Some(fallback) if place != fallback => envelope::remove(&fallback.join(name)),
             _ => Ok(()),
         }
     }
 
-    /// Calls `write` with the path of `name` in the directory or, failing that, in the spare.
+    /// Calls `write` with the path of `name` in the directory or, failing that, in the fallback.
     pub fn put(&self, name: &Path, write: impl Fn(&Path) -> Result<()>) -> Result<&PathBuf> {
         let attempt = |dir: &Path| {
             let path = dir.join(name);
             make_private_dir(path.parent().unwrap_or(dir))?;
             write(&path)
         };
-        let barred = self.barred.borrow().clone();
-        let error = match barred.map_or_else(|| attempt(&self.dir), |why| Err(anyhow!(why))) {
+        let read_only = self.read_only.borrow().clone();
+        let error = match read_only.map_or_else(|| attempt(&self.dir), |why| Err(anyhow!(why))) {
             Ok(()) => return Ok(&self.dir),
             Err(error) => error,
         };
-        let Some(spare) = &self.spare else {
+        let Some(fallback) = &self.fallback else {
             return Err(error);
         };
-        if !self.spilled.replace(true) {
+        if !self.fell_back.replace(true) {
             self.warn(format!(
                 "{error:#}; working from {}, which is lost at the next boot",
-                spare.display()
+                fallback.display()
             ));
         }
-        let spilled = make_private_dir(spare).and_then(|()| attempt(spare));
-        spilled
-            .map(|()| spare)
+        let fell_back = make_private_dir(fallback).and_then(|()| attempt(fallback));
+        fell_back
+            .map(|()| fallback)
             .with_context(|| format!("{error:#}"))
     }
 
     pub fn remove(&self, name: &str) -> Result<()> {
         let mut places = self
             .places()
-            .filter(|place| **place != self.dir || !self.is_barred());
+            .filter(|place| **place != self.dir || !self.is_read_only());
         places.try_for_each(|place| envelope::remove(&place.join(name)))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     envelope::{self, Previous, Unreadable},
-    shelf::Shelf,
+    state_dir::StateDir,
 };
 use crate::{
     plan::ledger::Shape,
@@ -29,27 +29,27 @@ pub struct Label {
 }
 
 /// Returns the copy's name.
-pub fn keep(shelf: &Shelf, label: &Label, content: &[u8]) -> Result<String> {
+pub fn keep(state_dir: &StateDir, label: &Label, content: &[u8]) -> Result<String> {
     let payload = [&serde_json::to_vec(label)?[..], b"\n", content].concat();
     let suffix = if label.original.is_some() { "" } else { TRACE };
     let name = format!("{:.NAME_LENGTH$}{suffix}", digest(&[&payload]));
-    put(shelf, &name, &payload)?;
+    put(state_dir, &name, &payload)?;
     Ok(name)
 }
 
-fn put<'a>(shelf: &'a Shelf, name: &str, payload: &[u8]) -> Result<&'a PathBuf> {
-    shelf.put(&Path::new(ORIGINALS).join(name), |path| {
+fn put<'a>(state_dir: &'a StateDir, name: &str, payload: &[u8]) -> Result<&'a PathBuf> {
+    state_dir.put(&Path::new(ORIGINALS).join(name), |path| {
         envelope::verify(path).or_else(|_| envelope::write(path, payload, 0o600, Previous::None))
     })
 }
 
-pub fn is_spilled(shelf: &Shelf, name: &str) -> bool {
-    shelf.is_spilled(&Path::new(ORIGINALS).join(name))
+pub fn is_in_fallback(state_dir: &StateDir, name: &str) -> bool {
+    state_dir.is_in_fallback(&Path::new(ORIGINALS).join(name))
 }
 
-pub fn read<'a>(shelves: impl Iterator<Item = &'a Shelf>, name: &str) -> Result<Bytes> {
+pub fn read<'a>(state_dirs: impl Iterator<Item = &'a StateDir>, name: &str) -> Result<Bytes> {
     let mut problem = anyhow!("its copy {ORIGINALS}/{name} is missing");
-    for place in shelves.flat_map(Shelf::places) {
+    for place in state_dirs.flat_map(StateDir::places) {
         match open(&place.join(ORIGINALS).join(name)) {
             Ok((_, content)) => return Ok(content),
             Err(error) if matches!(error.downcast_ref(), Some(Unreadable::Missing)) => {}
@@ -79,8 +79,8 @@ fn open(path: &Path) -> Result<(Label, Bytes)> {
 }
 
 /// Each intact original's name, path and shape, the oldest first.
-pub fn originals(shelf: &Shelf) -> impl Iterator<Item = (String, PathBuf, Shape)> {
-    let mut copies: Vec<_> = shelf.places().flat_map(|place| list(place)).collect();
+pub fn originals(state_dir: &StateDir) -> impl Iterator<Item = (String, PathBuf, Shape)> {
+    let mut copies: Vec<_> = state_dir.places().flat_map(|place| list(place)).collect();
     copies.retain(|(name, _)| name.len() == NAME_LENGTH);
     copies.sort_by_cached_key(|(_, file)| file.metadata().and_then(|meta| meta.modified()).ok());
     copies.into_iter().filter_map(|(name, file)| {
@@ -89,23 +89,23 @@ pub fn originals(shelf: &Shelf) -> impl Iterator<Item = (String, PathBuf, Shape)
     })
 }
 
-/// Deletes the copies that aren't `needed`. Those that had to go to the spare move to the disk
+/// Deletes the copies that aren't `needed`. Those that had to go to the fallback move to the disk
 /// once that can be written again.
-pub fn tidy(shelf: &Shelf, needed: &BTreeSet<&str>) {
-    let places: Vec<_> = shelf.places().collect();
-    let Some((own, spares)) = places.split_last() else {
+pub fn tidy(state_dir: &StateDir, needed: &BTreeSet<&str>) {
+    let places: Vec<_> = state_dir.places().collect();
+    let Some((own, fallbacks)) = places.split_last() else {
         return;
     };
     // The ledger on a disk that can't be written still needs its copies.
-    let writable = !shelf.is_barred() && !shelf.has_spilled();
-    let usable = spares.iter().chain(writable.then_some(own));
+    let writable = !state_dir.is_read_only() && !state_dir.uses_fallback();
+    let usable = fallbacks.iter().chain(writable.then_some(own));
     for (name, path) in usable.flat_map(|place| list(place)) {
         if !needed.contains(name.as_str()) {
-            discard(shelf, &name, &path);
+            discard(state_dir, &name, &path);
         } else if writable
             && !path.starts_with(own)
             && let Ok(payload) = envelope::read(&path)
-            && put(shelf, &name, &payload).is_ok_and(|place| place == *own)
+            && put(state_dir, &name, &payload).is_ok_and(|place| place == *own)
         {
             let _ = fs::remove_file(path);
         }
@@ -113,13 +113,13 @@ pub fn tidy(shelf: &Shelf, needed: &BTreeSet<&str>) {
 }
 
 /// An original that can't be read is never deleted: most of it may still be there, for a person to save.
-fn discard(shelf: &Shelf, name: &str, path: &Path) {
+fn discard(state_dir: &StateDir, name: &str, path: &Path) {
     match envelope::verify(path) {
         Err(Unreadable::Io(_) | Unreadable::Newer(_)) => {}
         Err(Unreadable::Damaged(_)) if name.len() == NAME_LENGTH => {
             let aside = envelope::with_suffix(path, ".damaged");
             if fs::rename(path, &aside).is_ok() {
-                shelf.warn(format!(
+                state_dir.warn(format!(
                     "what is left of a damaged original is kept as {}",
                     aside.display()
                 ));

@@ -1,6 +1,6 @@
 //! `apply`'s use of the cluster: one view, and the writes that follow from one pass.
 
-use super::view::{Contact, View};
+use super::store::{Contact, Store};
 use super::writer::{Mode, Writer};
 use super::{Feedback, Identity, Outcome};
 use crate::config::Settings;
@@ -59,8 +59,8 @@ impl Session {
     }
 }
 
-fn take_view(settings: &Settings, identity: &Identity, deadline: Deadline) -> kube::Result<View> {
-    let mut view = View::new(Client::for_node(settings, deadline)?, identity.clone());
+fn take_view(settings: &Settings, identity: &Identity, deadline: Deadline) -> kube::Result<Store> {
+    let mut view = Store::new(Client::for_node(settings, deadline)?, identity.clone());
     view.complete(deadline)?;
     Ok(view)
 }

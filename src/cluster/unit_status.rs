@@ -3,12 +3,11 @@
 //! Every write is sent on to every node, so a node waits a random moment first, and writes only
 //! if no other has done the job by then.
 
-use super::objects::Standing;
+use super::objects::RemoteStatus;
 use super::pace::Timer;
 use super::reporter::shortened;
 use super::writer::{Mode, Round};
 use crate::deadline::{Deadline, backoff};
-use crate::gather::Gather;
 use crate::kube::report::UnitReport;
 use crate::kube::{Kind, Result, paths};
 use crate::unit::{Phase, UnitStatus, check_object_name};
@@ -42,7 +41,7 @@ struct Tracked {
     unstamped: Option<SystemTime>,
     jitter: Option<Deadline>,
     /// The version that our last write was conditional on, and what it made of it, if it won.
-    written: Option<(String, Option<Standing>)>,
+    written: Option<(String, Option<RemoteStatus>)>,
 }
 
 struct Blamed {
@@ -63,8 +62,8 @@ impl UnitStatuses {
     }
 
     pub fn step(&mut self, round: &mut Round) {
-        let (standings, report) = (&round.contact.standings, &round.outcome.report);
-        let ours: BTreeMap<_, _> = report.units.iter().map(|unit| (&unit.name, unit)).gather();
+        let (statuses, report) = (&round.contact.statuses, &round.outcome.report);
+        let ours: BTreeMap<_, _> = report.units.iter().map(|unit| (&unit.name, unit)).collect();
         let applied_at = self.booted.take().unwrap_or_else(SystemTime::now);
         let slice = if round.mode == Mode::Follow {
             round.deadline.within(SLICE)
@@ -72,23 +71,23 @@ impl UnitStatuses {
             round.deadline
         };
         let mut earlier = std::mem::take(&mut self.units);
-        for (name, standing) in standings.iter() {
+        for (name, remote) in statuses.iter() {
             let here = ours.get(name).copied().filter(|unit| !unit.uid.is_empty());
-            if here.is_none() && standing.error.is_empty() {
+            if here.is_none() && remote.error.is_empty() {
                 continue;
             }
-            let mut tracked = earlier.remove(&standing.uid).unwrap_or_default();
+            let mut tracked = earlier.remove(&remote.uid).unwrap_or_default();
             // Otherwise a pass on the edit is yet to come.
-            if here.is_none_or(|unit| {
-                unit.uid == standing.uid && unit.generation == standing.generation
-            }) {
+            if here
+                .is_none_or(|unit| unit.uid == remote.uid && unit.generation == remote.generation)
+            {
                 tracked.note(here, applied_at);
-                if let Err(error) = self.tend(round, name, standing, here, &mut tracked, slice) {
+                if let Err(error) = self.tend(round, name, remote, here, &mut tracked, slice) {
                     log::debug!("cannot write the status of {name}: {error}");
                     round.failed(&mut self.timer, &error);
                 }
             }
-            self.units.insert(standing.uid.clone(), tracked);
+            self.units.insert(remote.uid.clone(), tracked);
         }
         self.blamed
             .retain(|_, blamed| std::mem::take(&mut blamed.seen));
@@ -98,30 +97,29 @@ impl UnitStatuses {
         &mut self,
         round: &mut Round,
         name: &str,
-        standing: &Standing,
+        remote: &RemoteStatus,
         here: Option<&UnitStatus>,
         tracked: &mut Tracked,
         slice: Deadline,
     ) -> Result<()> {
-        let seen = standing.version.clone();
+        let seen = remote.version.clone();
         tracked.written.take_if(|(version, _)| *version != seen);
-        let standing = match &tracked.written {
-            None => standing.clone(),
+        let remote = match &tracked.written {
+            None => remote.clone(),
             Some((_, Some(newer))) => newer.clone(),
             // We lost, and the winner's write is still on its way here.
             Some((_, None)) => return Ok(()),
         };
         tracked
             .unstamped
-            .take_if(|applied_at| !needs_stamp(&standing, *applied_at));
-        let abandoned = self.is_abandoned(round, &standing.error)?;
+            .take_if(|applied_at| !needs_stamp(&remote, *applied_at));
+        let abandoned = self.is_abandoned(round, &remote.error)?;
         let mut status = Map::new();
-        if let Some(error) = new_error(&standing.error, &round.identity.reporter(), here, abandoned)
-        {
+        if let Some(error) = new_error(&remote.error, &round.identity.reporter(), here, abandoned) {
             status.insert("error".into(), error.into());
         }
         if tracked.unstamped.is_some() {
-            status.insert("execTimestamp".into(), stamp(&standing).into());
+            status.insert("execTimestamp".into(), stamp(&remote).into());
         }
         if status.is_empty() {
             tracked.jitter = None;
@@ -136,7 +134,7 @@ impl UnitStatuses {
             return Ok(());
         }
 
-        let patch = json!({"metadata": {"resourceVersion": standing.version}, "status": status});
+        let patch = json!({"metadata": {"resourceVersion": remote.version}, "status": status});
         let path = paths::object(paths::UNITS, name) + "/status";
         let newer = match round.client.merge_patch(&path, &patch, round.deadline) {
             Ok(unit) => Some(super::objects::unit(&unit.to_string())?.1),
@@ -195,15 +193,15 @@ fn jitter(mode: Mode) -> Deadline {
     })
 }
 
-fn needs_stamp(standing: &Standing, applied_at: SystemTime) -> bool {
-    standing
+fn needs_stamp(remote: &RemoteStatus, applied_at: SystemTime) -> bool {
+    remote
         .stamp
-        .is_none_or(|stamp| Some(stamp) < standing.edited || stamp + FRESH <= applied_at)
+        .is_none_or(|stamp| Some(stamp) < remote.edited || stamp + FRESH <= applied_at)
 }
 
 /// Now, but never before the edit: a slow clock's stamp would make the next node write again.
-fn stamp(standing: &Standing) -> String {
-    let time = SystemTime::now().max(standing.edited.unwrap_or(UNIX_EPOCH));
+fn stamp(remote: &RemoteStatus) -> String {
+    let time = SystemTime::now().max(remote.edited.unwrap_or(UNIX_EPOCH));
     humantime::format_rfc3339_seconds(time).to_string()
 }
 
@@ -301,12 +299,12 @@ mod tests {
             (Some(100), true),
             (Some(101), false),
         ] {
-            let standing = Standing {
+            let remote = RemoteStatus {
                 stamp: stamp.map(at),
                 edited: Some(at(100)),
-                ..Standing::default()
+                ..RemoteStatus::default()
             };
-            assert_eq!(needs_stamp(&standing, at(160)), expected, "{stamp:?}");
+            assert_eq!(needs_stamp(&remote, at(160)), expected, "{stamp:?}");
         }
     }
 }

@@ -49,13 +49,13 @@ pub struct Outcome {
     /// For the `UnitReport` and `Unit.status`.
     pub report: Report,
     /// The Jobs that are to run in this boot, by Unit name. A Unit stays listed once its Job is complete.
-    pub jobs: BTreeMap<String, JobWish>,
+    pub jobs: BTreeMap<String, JobRequest>,
     /// Every selected Unit of the cluster that has a `rollout`, by name.
-    pub leases: BTreeMap<String, LeaseWish>,
+    pub leases: BTreeMap<String, LeaseRequest>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct JobWish {
+pub struct JobRequest {
     /// Empty for a local Unit, whose copy has no owner.
     pub unit_uid: String,
     pub job: JobRef,
@@ -65,7 +65,7 @@ pub struct JobWish {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct LeaseWish {
+pub struct LeaseRequest {
     pub unit_uid: String,
     pub generation: i64,
     /// The desired revision. A Lease that was taken for an earlier one is free.
