@@ -4,7 +4,7 @@
 
 use crate::{
     config::{self, Layer, Layout},
-    plan::{merge, queue::Queue},
+    plan::merge,
     store::envelope,
     unit::{Bytes, Spec, Strategy, parse_file, parse_json_object, yaml},
 };
@@ -23,7 +23,7 @@ const SPEC: &str = r#"{"unit":{"path":"/etc/systemd/system/a@b.service","definit
 "restart":["a.socket"],"kernelModules":["m"],"sysctl":{"a.b/c.d":1},"job":{"name":"j"},"rollout":{"maxParallel":1},
 "nodeLabelSelector":{"matchLabels":{"a/b":"c"},"matchExpressions":[{"key":"k","operator":"In","values":["v"]}]}}"#;
 
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [Target; 7] = [
     Target {
         name: "unit-file",
         check: unit_file,
@@ -67,13 +67,6 @@ pub const TARGETS: [Target; 8] = [
         check: merge,
         samples: &[
             r#"{"a":{"b":1,"c":null},"d":[1.5]}|{"a":{"b":null,"e":{}},"d":{"f":2}}|{"a":1e-7}"#,
-        ],
-    },
-    Target {
-        name: "list-jobs",
-        check: list_jobs,
-        samples: &[
-            "1 a start running\n└─ waiting for job 2 (b/start) - -\n2 b start waiting\n└─ waiting for job 1 (a/start)\n",
         ],
     },
 ];
@@ -166,17 +159,6 @@ fn merge(bytes: &[u8]) {
         let object = |bytes: &[u8]| parse_json_object(bytes).unwrap_or_default();
         assert_eq!(object(&left), object(&base));
     }
-}
-
-fn list_jobs(bytes: &[u8]) {
-    let queue = Queue::parse(&String::from_utf8_lossy(bytes));
-    assert!(
-        queue
-            .behind(|_| true)
-            .iter()
-            .all(|unit| queue.0.contains_key(*unit))
-    );
-    queue.ahead_of(|_| true);
 }
 
 const WORDS: [&str; 24] = [

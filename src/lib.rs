@@ -22,6 +22,7 @@ mod fuzz;
 mod host;
 mod kube;
 mod plan;
+mod state;
 mod store;
 mod unit;
 

@@ -1,34 +1,32 @@
 //! `apply`: one pull, one pass, and the wait for its jobs, all within the deadline.
 
 use super::{
-    cluster::{Cause, NoView, Session},
-    node::{self, Node, Shelves},
-    observe::Overdue,
-    pass::{self, Done, Input},
+    identity::identify,
+    pass::{self, Done},
+    sources::Input,
     wait,
 };
 use crate::{
+    cluster::{Cause, NoView, Session},
     config::Settings,
     deadline::Deadline,
-    host::{facts, systemctl::Systemd},
-    store::{envelope, local::Local},
+    host::{Host, facts},
+    plan::desired::{Overdue, Trigger},
+    store::{
+        envelope,
+        local::Local,
+        node::{NodeStore, lock},
+    },
     unit::{API_VERSION, Report, digest},
 };
 use anyhow::{Context, Result};
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 /// How long a gate tries the API server once the boot's one wait is spent.
 const GLANCE: Duration = Duration::from_secs(1);
 
 /// A Lease, the edit that it admits and a Job each take one exchange with the cluster.
 const MAX_EXCHANGES: u32 = 4;
-
-#[derive(Clone, Copy, Default)]
-pub struct Options {
-    pub offline: bool,
-    /// systemd runs this pass, and the boot waits for it.
-    pub gate: bool,
-}
 
 /// The deadline, and its shares. A silent API server leaves time for the cache, and a hung unit
 /// leaves time to cancel it.
@@ -45,16 +43,14 @@ impl Budget {
     pub fn start(deadline: Duration) -> Self {
         let share = |percent| Deadline::after(deadline / 100 * percent);
         let end = share(99);
-        let watchdog = std::thread::Builder::new()
-            .stack_size(64 << 10)
-            .spawn(move || {
-                end.sleep(deadline);
-                log::error!(
-                    "the deadline of {} has come; the next pass finishes the job",
-                    humantime::format_duration(deadline)
-                );
-                std::process::exit(1);
-            });
+        let watchdog = std::thread::Builder::new().spawn(move || {
+            end.sleep(deadline);
+            log::error!(
+                "the deadline of {} has come; the next pass finishes the job",
+                humantime::format_duration(deadline)
+            );
+            std::process::exit(1);
+        });
         if let Err(error) = watchdog {
             log::warn!("cannot start the watchdog: {error}");
         }
@@ -66,67 +62,85 @@ impl Budget {
     }
 }
 
-pub fn apply(settings: &Settings, options: Options, mut given: Local) -> Result<Report> {
-    let budget = Budget::start(settings.deadline);
+pub fn apply(
+    settings: &Settings,
+    trigger: Trigger,
+    offline: bool,
+    mut given: Local,
+) -> Result<Report> {
+    let (budget, mut host) = (
+        Budget::start(settings.deadline),
+        Host::new(&settings.layout),
+    );
     store(settings, &mut given, budget.work)?;
     let mut input = Input {
         extra: Some(&given),
-        ..Input::offline(budget.work)
+        ..Input::offline(trigger, budget.work)
     };
+    let mut session = if offline {
+        None
+    } else {
+        pull(settings, &host, budget, &mut input)?
+    };
+    let mut done = settle(settings, &mut host, &mut input, budget)?;
+    done.reading
+        .notes
+        .iter()
+        .for_each(|note| log::info!("{note}"));
     // Reports and Jobs are left to `watch` at boot, so that they never delay kubelet.
-    let mut session = pull(settings, options, budget, &mut input, true)?.filter(|_| !options.gate);
-    let replay = options.gate && options.offline;
-    let mut done = settle(settings, &mut input, budget, replay)?;
-    done.notes.iter().for_each(|note| log::info!("{note}"));
-    for _ in 0..MAX_EXCHANGES {
-        let Some(session) = &mut session else { break };
-        let feedback = session.push(
-            &done.outcome,
-            budget.work.within(budget.work.remaining().mul_f64(0.8)),
-        );
-        if feedback == input.feedback {
-            break;
+    for _ in (0..MAX_EXCHANGES).filter(|_| trigger == Trigger::Command) {
+        if done.reading.is_behind && !budget.pull.expired() {
+            session = pull(settings, &host, budget, &mut input)?;
+        } else {
+            let Some(session) = &mut session else { break };
+            let feedback = session.push(
+                &done.outcome,
+                budget.work.within(budget.work.remaining().mul_f64(0.8)),
+            );
+            if feedback == input.feedback {
+                break;
+            }
+            input.feedback = feedback;
         }
-        input.feedback = feedback;
-        done = settle(settings, &mut input, budget, replay)?;
+        done = settle(settings, &mut host, &mut input, budget)?;
     }
     Ok(done.outcome.report)
 }
 
 /// Gives `input` the cluster's view, or the reason why there is none.
-pub fn pull(
+pub(super) fn pull(
     settings: &Settings,
-    options: Options,
+    host: &Host,
     budget: Budget,
     input: &mut Input,
-    writable: bool,
 ) -> Result<Option<Session>> {
-    if options.offline || !settings.has_cluster() {
+    if !settings.has_cluster() {
         return Ok(None);
     }
-    let lock = writable
-        .then(|| node::lock(settings, budget.work))
-        .transpose()?;
-    let shelves = Shelves::new(settings);
-    let mut node = Node::open(settings, &shelves, writable)?;
-    let identity = node.identify();
-    input.booting = !node.boot.waited;
-    drop((node, lock));
-    if options.gate && facts::hosts_api_server(&settings.layout) {
+    let (is_gate, writable) = (
+        input.trigger == Trigger::Gate,
+        input.trigger != Trigger::DryRun,
+    );
+    let held = writable.then(|| lock(settings, budget.work)).transpose()?;
+    let mut state = NodeStore::new(settings).load(host, writable)?;
+    let identity = identify(settings, &mut state);
+    input.booting |= !state.boot.waited;
+    drop((state, held));
+    if is_gate && facts::hosts_api_server(&settings.layout) {
         input.cluster = Some(Err(NoView {
             message: "not asked: this node's kubelet runs the API server".to_owned(),
             cause: Cause::BeforeKubelet,
         }));
         return Ok(None);
     }
-    let deadline = if options.gate && !input.booting {
+    let deadline = if is_gate && !input.booting {
         budget.pull.within(GLANCE)
     } else {
         budget.pull
     };
     let (session, view) =
-        match Session::pull(settings, &identity, options.gate && input.booting, deadline) {
-            Ok((session, snapshot)) => (Some(session), Ok(Arc::new(snapshot))),
+        match Session::pull(settings, &identity, is_gate && input.booting, deadline) {
+            Ok((session, view)) => (Some(session), Ok(view)),
             Err(error) => (None, Err(NoView::of(&error, settings))),
         };
     input.cluster = Some(view);
@@ -134,33 +148,41 @@ pub fn pull(
 }
 
 /// Runs passes until the jobs that they queue have ended, or have had their time.
-pub fn settle(
+pub(super) fn settle(
     settings: &Settings,
+    host: &mut Host,
     input: &mut Input,
     budget: Budget,
-    replay: bool,
 ) -> Result<Done> {
-    let run = |input: &Input| pass::run(settings, input, node::lock(settings, input.deadline)?);
-    let (mut done, mut awaited) = (run(input)?, 0);
-    let Some(systemd) = Systemd::of(&settings.layout, budget.wait) else {
-        return Ok(done);
+    let run = |host: &mut Host, input: &Input| {
+        pass::run(settings, host, input, lock(settings, input.deadline)?)
     };
+    let (mut done, mut awaited) = (run(host, input)?, BTreeSet::new());
+    while !done.state.attempts.postponed.is_empty() && !budget.wait.expired() {
+        done = run(host, input)?;
+    }
     loop {
-        let units = done.boot.queued_after(awaited);
-        if units.is_empty() || input.overdue != Overdue::ByAge {
+        let jobs = &done.state.boot.awaited() - &awaited;
+        let Some(systemd) = host
+            .systemd(budget.wait)
+            .filter(|_| !jobs.is_empty() && input.overdue == Overdue::ByAge)
+        else {
             return Ok(done);
-        }
-        awaited = done.boot.last_batch;
-        match wait::for_jobs(systemd, units, replay) {
+        };
+        match wait::for_jobs(systemd, &jobs, input.trigger) {
             Ok(true) => {}
-            Ok(false) if replay => input.overdue = Overdue::Running,
+            Ok(false) if input.trigger == Trigger::Replay => input.overdue = Overdue::Running,
             Ok(false) => input.overdue = Overdue::All,
             Err(error) => log::warn!("{error:#}"),
         }
-        done = run(input)?;
+        awaited.extend(jobs);
+        done = run(host, input)?;
         // The gate follows the replay, and looks again.
-        if !replay && !wait::for_newcomers(systemd, &done.boot) {
-            done = run(input)?;
+        let systemd = host
+            .systemd(budget.wait)
+            .filter(|_| input.trigger != Trigger::Replay);
+        if systemd.is_some_and(|systemd| !wait::for_newcomers(systemd, &done.state.boot)) {
+            done = run(host, input)?;
         }
     }
 }
@@ -170,7 +192,7 @@ fn store(settings: &Settings, given: &mut Local, deadline: Deadline) -> Result<(
     if given.units.is_empty() {
         return Ok(());
     }
-    let _lock = node::lock(settings, deadline)?;
+    let _lock = lock(settings, deadline)?;
     let [.., dir] = settings.layout.units_dirs();
     std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
     for (name, unit) in std::mem::take(&mut given.units) {

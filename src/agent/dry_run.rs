@@ -1,31 +1,33 @@
 //! `apply --dry-run`: the plan that a pass would carry out, with diffs. Nothing is written.
 
 use super::{
-    apply::{self, Budget, Options},
-    node::Shelves,
-    owed,
-    pass::{Input, Pass},
-    reload,
-    survey::{Action, Work},
+    apply::{self, Budget},
+    pass::Pass,
+    sources::Input,
 };
 use crate::{
     config::Settings,
-    host::{kernel, systemctl::Systemd},
+    host::Host,
     plan::{
-        boot::Boot,
-        claims::Claims,
-        ledger::{Body, Shape},
-        step::Version,
+        action::{Action, Work},
+        desired::Trigger,
+    },
+    state::{
+        health::report,
+        ledger::{Body, Ledger, Shape, Version},
+        node::{Effect, Results},
+        service::PendingAction,
+        unit::State,
     },
     store::local::Local,
-    unit::{OnChange, Phase, Report},
+    unit::{OnChange, Report},
 };
 use anyhow::Result;
 use serde::Serialize;
 use std::{collections::BTreeSet, time::Duration};
 
 #[derive(Serialize)]
-pub struct Plan {
+pub struct Preview {
     #[serde(flatten)]
     pub report: Report,
     pub changes: Vec<Change>,
@@ -48,117 +50,79 @@ fn change(action: &'static str, target: impl ToString) -> Change {
     }
 }
 
-pub fn plan(settings: &Settings, options: Options, given: &Local) -> Result<Plan> {
-    let budget = Budget::start(settings.deadline);
+pub fn preview(settings: &Settings, offline: bool, given: &Local) -> Result<Preview> {
+    let (budget, mut host) = (
+        Budget::start(settings.deadline),
+        Host::new(&settings.layout),
+    );
     let mut input = Input {
         extra: Some(given),
-        ..Input::offline(budget.work)
+        ..Input::offline(Trigger::DryRun, budget.work)
     };
-    apply::pull(settings, options, budget, &mut input, false)?;
-    let shelves = Shelves::new(settings);
-    let mut pass = Pass::open(settings, &shelves, &input, false)?;
-    let mut desired = pass.choose();
-    let survey = pass.files.survey(&pass.node, &mut desired, true);
-    let writes = || survey.actions.iter().filter(|action| action.writes());
-    let was_secret = |action: &Action| {
-        pass.files
-            .ledger
-            .files
-            .get(&action.path)
-            .is_some_and(|entry| entry.secret)
-    };
-    let mut changes: Vec<_> = writes()
-        .map(|action| describe(action, action.secret || was_secret(action)))
-        .collect();
+    if !offline {
+        apply::pull(settings, &host, budget, &mut input)?;
+    }
+    let mut pass = Pass::open(settings, &mut host, &input, false)?;
+    let (mut plan, now) = pass.observe_and_plan();
 
-    let units = &pass.node.boot.units;
-    let fresh = desired.taken().filter(|(name, taken)| {
-        units
-            .get(*name)
-            .is_none_or(|run| run.revision != taken.revision.id)
-    });
-    let changing: BTreeSet<_> = fresh
-        .map(|(name, _)| name)
-        .chain(writes().flat_map(|action| &action.owners))
-        .cloned()
+    let writes = || plan.files.iter().filter(|action| action.writes());
+    let mut changes: Vec<_> = writes()
+        .map(|action| describe(action, &pass.state.ledger))
         .collect();
-    if settings.layout.root.is_none() {
-        let modules: BTreeSet<_> = desired
-            .taken()
-            .flat_map(|(_, taken)| &taken.spec.kernel_modules)
-            .collect();
-        let missing = modules
-            .into_iter()
-            .filter(|module| !pass.node.boot.modules.contains(*module));
-        changes.extend(missing.map(|module| change("load", module)));
-        changes.extend(sysctl_changes(&pass.node.boot, &survey.claims, |owner| {
-            desired.is_frozen(owner)
-        }));
+    changes.sort_by(|a, b| a.target.cmp(&b.target));
+    changes.extend(
+        plan.kernel
+            .modules
+            .keys()
+            .map(|module| change("load", module)),
+    );
+    changes.extend(
+        plan.kernel
+            .sysctls
+            .iter()
+            .map(|it| change("set", format!("{}={}", it.key, it.value))),
+    );
+    changes.extend(plan.reload.then(|| change("reload", "systemd")));
+    changes.extend(
+        plan.intent
+            .pending
+            .iter()
+            .filter_map(|(name, pending)| Some(change(verb(*pending)?, name))),
+    );
+
+    let changing: BTreeSet<_> = writes().flat_map(|action| &action.owners).collect();
+    for (name, unit) in &mut plan.intent.units {
+        if changing.contains(name) || matches!(unit.effect, Effect::Lay { fresh: true, .. }) {
+            unit.obstacle
+                .get_or_insert(State::Postponed("would be applied".to_owned()));
+        }
     }
-    let laid = owed::unit_files(&settings.layout, pass.files.ledger.files.keys());
-    owed::record(&mut pass.node, &desired, &survey, laid);
-    if let Some(systemd) = Systemd::of(&settings.layout, budget.work)
-        && reload::is_needed(&pass.node.boot, systemd).unwrap_or(true)
-    {
-        changes.push(change("reload", "systemd"));
-    }
-    changes.extend(job_changes(&pass.node.boot));
-    pass.take_stock(&mut desired, &survey, &Default::default());
-    for name in changing {
-        let run = pass.node.boot.units.entry(name).or_default();
-        run.standing
-            .obstacle
-            .get_or_insert((Phase::Pending, "would be applied".to_owned()));
-    }
-    pass.judge();
-    Ok(Plan {
-        report: pass.node.boot.report(),
+    pass.state.update(&plan.intent, Results::default(), now);
+    pass.state.reassess();
+    Ok(Preview {
+        report: report(&pass.state.boot),
         changes,
     })
 }
 
-fn sysctl_changes(boot: &Boot, claims: &Claims, is_frozen: impl Fn(&str) -> bool) -> Vec<Change> {
-    let set = claims.sysctls.iter().filter_map(|(key, (value, _))| {
-        let present = kernel::read_sysctl(key.path());
-        let recorded = boot
-            .sysctls
-            .get(key.path())
-            .and_then(|record| record.set.as_ref());
-        let in_effect =
-            present.as_ref() == Some(value) || recorded == Some(&(value.clone(), present));
-        (!in_effect).then(|| change("set", format!("{}={value}", key.path())))
-    });
-    let restored = boot.sysctls.iter().filter(|(key, record)| {
-        !claims.sysctls.keys().any(|claimed| claimed.path() == *key)
-            && !record.owners.iter().any(|owner| is_frozen(owner))
-    });
-    set.chain(restored.filter_map(|(key, record)| {
-        Some(change(
-            "set",
-            format!("{key}={}", record.original.as_ref()?),
-        ))
-    }))
-    .collect()
+fn verb(pending: PendingAction) -> Option<&'static str> {
+    Some(match (pending.refresh, pending.start || pending.resume) {
+        _ if pending.stop => "stop",
+        (Some(OnChange::Reload), true) => "reload-or-start",
+        (Some(OnChange::Reload), false) => "reload-if-running",
+        (Some(_), true) => "restart-or-start",
+        (Some(_), false) => "restart-if-running",
+        (None, true) => "start",
+        (None, false) => return None,
+    })
 }
 
-fn job_changes(boot: &Boot) -> Vec<Change> {
-    let wishes = boot.services.iter().filter_map(|(name, service)| {
-        let wish = service.wish?;
-        let action = match (wish.refresh, wish.start || wish.resume) {
-            _ if wish.stop => "stop",
-            (Some(OnChange::Reload), true) => "reload-or-start",
-            (Some(OnChange::Reload), false) => "reload-if-running",
-            (Some(_), true) => "restart-or-start",
-            (Some(_), false) => "restart-if-running",
-            (None, true) => "start",
-            (None, false) => return None,
-        };
-        Some(change(action, name))
-    });
-    wishes.collect()
-}
-
-fn describe(action: &Action, secret: bool) -> Change {
+fn describe(action: &Action, ledger: &Ledger) -> Change {
+    let secret = matches!(&action.work, Work::Lay { step, .. } if step.secret)
+        || ledger
+            .files
+            .get(&action.path)
+            .is_some_and(|entry| entry.secret || entry.original_is_secret);
     let (old, new) = (&action.found, action.target());
     let verb = match (&action.work, &old.shape.body, &new.shape.body) {
         (_, _, Body::Absent) => "remove",

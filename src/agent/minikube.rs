@@ -5,40 +5,33 @@
 //! restart of Docker would fail for want of containerd.
 
 use super::{apply::Budget, control::WATCHER};
-use crate::{bake, host::systemctl::Systemd};
-use crate::{config::Layout, plan::seen::Seen};
+use crate::{bake, config::Layout, host::systemd::Systemd};
 use anyhow::{Context, Result};
 use std::{path::Path, time::Duration};
 
 const DOCKER: &str = "docker.service";
-const RUNTIMES: [&str; 3] = ["containerd.service", "crio.service", DOCKER];
 const REPLAY: &str = "bootunit-replay.service";
 
 pub fn take_over(layout: &Layout, deadline: Duration) -> Result<()> {
-    let systemd = Systemd::of(layout, Budget::start(deadline).work)
-        .context("this command is only for bootunit-minikube.service")?;
-    let ask = |verb: &str, unit: &str| {
-        let output = systemd.call(verb, &["--no-block"], &[unit])?;
-        output
-            .checked(&format!("systemctl {verb} {unit}"))
-            .map(drop)
-    };
-    bake::take_over(Path::new("/"), || ask("try-restart", WATCHER))?;
+    let systemd = Systemd::of(layout, Budget::start(deadline).work);
+    let mut systemd = systemd.context("this command is only for bootunit-minikube.service")?;
+    bake::take_over(Path::new("/"), || {
+        systemd.request("TryRestartUnit", WATCHER).map(drop)
+    })?;
 
-    let names = RUNTIMES
-        .iter()
-        .chain([&REPLAY])
-        .map(|name| name.to_string());
-    let seen = systemd.list(&names.collect::<Vec<_>>())?;
-    let is = |name: &str, test: fn(&Seen) -> bool| seen.get(name).is_some_and(test);
-    let starting = |name: &&str| is(name, |it| it.has_job && !it.is_running());
-    if RUNTIMES.iter().any(starting) && !is(DOCKER, Seen::is_running) {
+    let units = systemd.describe(&[REPLAY, DOCKER, "containerd.service", "crio.service"])?;
+    if let [replay, runtimes @ ..] = &units[..]
+        && runtimes
+            .iter()
+            .any(|runtime| runtime.job.is_some() && !runtime.has_started())
+        && runtimes.first().is_some_and(|docker| !docker.has_started())
+    {
         // The runtime's start is waiting for this process, and will wait for the replay too. A
         // replay that is under way may be what restarts the runtime, and must not be cut short.
-        if !is(REPLAY, |it| it.has_job) {
-            ask("restart", REPLAY)?;
+        if replay.job.is_none() {
+            systemd.request("RestartUnit", REPLAY)?;
         }
-        ask("start", WATCHER)?;
+        systemd.request("StartUnit", WATCHER)?;
     }
     Ok(())
 }

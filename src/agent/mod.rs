@@ -1,23 +1,15 @@
 //! What runs on the node: the pass, the watch loop, and the commands around them.
 
 pub mod apply;
-use crate::cluster;
 pub mod control;
-mod desired;
 pub mod dry_run;
-mod grant;
-mod lay;
+mod execute;
+pub mod identity;
 pub mod minikube;
-pub mod node;
 mod observe;
-mod owed;
-pub mod pass;
-mod reconcile;
-mod reload;
+mod pass;
 pub mod required;
-mod start;
-mod survey;
-mod tune;
-mod verdict;
+mod sources;
+pub mod status;
 mod wait;
 pub mod watch;

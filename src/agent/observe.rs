@@ -1,244 +1,186 @@
-//! Finds out what systemd really did, and keeps a hung start from holding kubelet.
+//! Looks up what the planner needs to know. It decides nothing, and changes nothing on the node.
 
 use crate::{
-    host::{batch::Batch, facts, systemctl::Systemd},
-    plan::{
-        Moment,
-        boot::Boot,
-        seen::Seen,
-        service::{DEPENDENCY_FAILED, Queued, Service, State, Verb},
+    host::{
+        Host, accounts,
+        command::setback,
+        facts,
+        files::tree::Tree,
+        kernel,
+        systemd::{Systemd, list_unit_dirs},
     },
+    plan::{
+        desired::Desired,
+        observed::{Observed, System},
+        planner::Plan,
+    },
+    state::{
+        node::{NodeState, Results},
+        service::Event,
+    },
+    store::node::NodeStore,
     unit::UnitName,
 };
 use anyhow::Result;
-use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-const GATE: &str = "bootunit.service";
-
-/// Brings every service's state up to date, and returns the queued or failed ones that have a job.
-/// It changes nothing in systemd, and runs no process while all is as it was.
-pub fn look(boot: &mut Boot, systemd: Systemd) -> Result<BTreeMap<UnitName, Seen>> {
-    let now = facts::now();
-    let mut open: Vec<_> = boot
-        .services
-        .iter_mut()
-        .filter(|(name, _)| !name.is_template())
-        .collect();
-    open.retain_mut(|(name, service)| !service.coast(|| systemd.invocation(name.as_str()), now));
-    let mut seen = systemd.list(
-        &open
-            .iter()
-            .map(|(name, _)| name.to_string())
-            .collect::<Vec<_>>(),
-    )?;
-
-    // One question about a batch that has succeeded spares one about each of its oneshots.
-    let ended = |name: &UnitName, service: &Service| match (&service.state, seen.get(name.as_str()))
-    {
-        (
-            State::Queued(Queued {
-                batch,
-                verb: Verb::Start,
-                plain: true,
-                ..
-            }),
-            Some(seen),
-        ) => (seen.active == "inactive" && !seen.has_job).then_some(*batch),
-        _ => None,
+/// What is known before the first plan. The news of the systemd units goes into `state`.
+pub fn begin(
+    host: &mut Host,
+    store: &NodeStore,
+    desired: &Desired,
+    state: &mut NodeState,
+) -> Observed {
+    let (tree, root) = (Tree::new(&host.layout), Path::new("/"));
+    let own_paths = store
+        .settings
+        .own_paths()
+        .iter()
+        .filter_map(|own| own.strip_prefix(tree.outer(root)).ok());
+    let mut observed = Observed {
+        may_chown: host.systemd.is_some() || tree.owner.uid == 0,
+        own_paths: own_paths.map(|own| root.join(own)).collect(),
+        mask_dir: host.layout.systemd_admin_dir(),
+        ..Observed::new(tree.owner)
     };
-    let mut succeeded = BTreeSet::new();
-    for number in open
-        .iter()
-        .filter_map(|(name, service)| ended(name, service))
-        .collect::<BTreeSet<_>>()
-    {
-        succeeded.extend(Batch { systemd, number }.succeeded()?.then_some(number));
-    }
-    open.retain_mut(|(name, service)| {
-        let ran = ended(name, service).is_some_and(|batch| succeeded.contains(&batch));
-        if ran {
-            service.ran_in_batch();
-        }
-        !ran
-    });
-
-    let unclear = open
-        .iter()
-        .filter(|(name, service)| match seen.get(name.as_str()) {
-            Some(seen) => service.needs_details(seen),
-            None => matches!(service.state, State::Queued(_) | State::Up { .. }),
+    if let Some(systemd) = &mut host.systemd {
+        let system = observed.system.insert(System {
+            is_container: facts::is_container(&host.layout),
+            own_service: facts::own_service(),
+            ..System::default()
         });
-    seen.extend(
-        systemd.show(
-            &unclear
-                .map(|(name, _)| name.to_string())
-                .collect::<Vec<_>>(),
-        )?,
-    );
-    let mut pending = BTreeMap::new();
-    for (name, service) in open {
-        let (seen, was_queued) = (
-            seen.remove(name.as_str()).unwrap_or_else(Seen::inactive),
-            service.is_queued(),
-        );
-        service.see(name.as_str(), &seen, now);
-        if let Some(failure) = service
-            .failure
-            .as_mut()
-            .filter(|failure| was_queued && failure.message.ends_with(DEPENDENCY_FAILED))
-        {
-            failure.message += &failed_dependencies(&seen, systemd)?;
-        }
-        if seen.has_job && (service.is_queued() || service.failure.is_some()) {
-            pending.insert(name.clone(), seen);
+        list_unit_dirs(system, &host.layout);
+        match systemd.news(&state.boot.services) {
+            Ok(news) => {
+                let busy = news.iter().filter(
+                    |(_, event)| matches!(event, Event::Observed(unit, _) if unit.job.is_some()),
+                );
+                system.busy = busy.map(|(name, _)| name.clone()).collect();
+                state.observe(news, facts::now());
+            }
+            Err(error) => state.boot.summary.systemd_error = Some(setback(&error)),
         }
     }
-    Ok(pending)
-}
-
-fn failed_dependencies(seen: &Seen, systemd: Systemd) -> Result<String> {
-    let needs = systemd.list(seen.details.as_ref().map_or(&[], |details| &details.needs))?;
-    let down: Vec<_> = needs
-        .into_iter()
-        .filter(|(_, need)| need.is_down())
-        .map(|(name, _)| name)
-        .collect();
-    Ok(if down.is_empty() {
-        String::new()
-    } else {
-        format!(" ({})", down.join(", "))
-    })
-}
-
-/// Which of the jobs that are left have had their time.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Overdue {
-    /// Those that have run for longer than the deadline.
-    ByAge,
-    /// All that are running: the replay's deadline has come.
-    Running,
-    /// Those that wait for someone else's job too: kubelet is next.
-    All,
-}
-
-/// Notes which `pending` jobs come after kubelet's, and cancels the overdue ones that hold it.
-/// `laid` gives the units whose files are bootunit's.
-pub fn free_kubelet(
-    boot: &mut Boot,
-    systemd: Systemd,
-    pending: &BTreeMap<UnitName, Seen>,
-    overdue: Overdue,
-    limit: Moment,
-    laid: impl FnOnce() -> BTreeSet<UnitName>,
-) -> Result<()> {
-    let now = facts::now();
-    let has_run_out = |queued: &Queued| {
-        queued
-            .running_since
-            .is_some_and(|since| overdue != Overdue::ByAge || now > since + limit)
-    };
-    let matters = |name| match boot.services.get(name) {
-        Some(Service {
-            state: State::Queued(queued),
-            behind_kubelet,
-            ..
-        }) => {
-            queued.overdue
-                || has_run_out(queued)
-                || (queued.running_since.is_none() && !behind_kubelet)
-        }
-        // It has failed, and systemd's own restart of it may be waiting for kubelet.
-        other => other.is_some_and(|service| !service.behind_kubelet),
-    };
-    if !pending.keys().any(matters) {
-        return Ok(());
-    }
-    let (queue, own, required) = (
-        systemd.queue(true)?,
-        facts::own_service(),
-        boot.required_services(),
-    );
-    let behind_kubelet = queue.behind(|unit| systemd.is_gated(unit));
-    let ours = boot.services.iter().filter(|(_, it)| it.is_queued());
-    let ours: BTreeSet<_> = ours.map(|(name, _)| name.as_str()).collect();
-    let behind_ours = queue.behind(|unit| own.as_deref() == Some(unit) || ours.contains(unit));
-    let holding = queue.ahead_of(|unit| systemd.is_gated(unit));
-    let needed = queue.ahead_of(|unit| required.iter().any(|name| name.as_str() == unit));
-    // No deadline of the gate's can end a wait that keeps the gate itself from running.
-    let holding_gate = queue.ahead_of(|unit| unit == GATE);
-    let spared = |name: &UnitName| {
-        required.contains(name) || needed.contains(name.as_str()) || systemd.is_protected(name)
-    };
-    // A Unit's `files` may define units that only its own pulls in.
-    let mut helpers = laid();
-    helpers.retain(|name| {
-        holding.contains(name.as_str()) && !boot.services.contains_key(name) && !spared(name)
-    });
-    let mut cancelled = BTreeSet::new();
-    for (name, service) in boot
-        .services
-        .iter_mut()
-        .filter(|(name, _)| pending.contains_key(*name))
-    {
-        service.behind_kubelet |= behind_kubelet.contains(name.as_str());
-        let (State::Queued(queued), Some(job)) = (&mut service.state, queue.0.get(name.as_str()))
-        else {
-            continue;
-        };
-        let stuck = overdue == Overdue::All
-            || (holding_gate.contains(name.as_str()) && now > queued.at + limit && !job.running);
-        queued.overdue |= has_run_out(queued) || (stuck && !behind_ours.contains(name.as_str()));
-        if !queued.overdue || spared(name) {
-            continue;
-        }
-        let ahead = queue.ahead_of(|unit| unit == name.as_str());
-        let hung = helpers.iter().map(UnitName::as_str);
-        let hung: Vec<_> = hung.filter(|unit| ahead.contains(unit)).collect();
-        if holding.contains(name.as_str()) || !hung.is_empty() {
-            let jobs = hung.iter().filter_map(|unit| queue.0.get(*unit));
-            cancelled.extend(jobs.chain([job]).map(|job| job.id.to_string()));
-            let late = hung.first().copied().unwrap_or(name.as_str());
-            service.fail(format!("{late} did not finish within the deadline, and was cancelled so that kubelet can start"), now);
-        }
-    }
-    systemd.tell("cancel", &Vec::from_iter(cancelled))
-}
-
-/// Drops the records, and systemd's failed states, that nothing needs any more.
-pub fn forget_finished(boot: &mut Boot, systemd: Systemd) -> Result<()> {
-    let followed: BTreeSet<_> = boot.units.values().flat_map(|run| &run.follows).collect();
-    let finished = |name: &UnitName, service: &Service| {
-        !followed.contains(name)
-            && service.wish.is_none()
-            && !matches!(service.state, State::Queued(_) | State::Stopping)
-    };
-    let ours = boot.services.iter().filter(|(name, service)| {
-        finished(name, service) && (service.started || matches!(service.state, State::Done(_)))
-    });
-    systemd.tell(
-        "reset-failed",
-        &ours.map(|(name, _)| name.as_str()).collect::<Vec<_>>(),
-    )?;
-    boot.services
-        .retain(|name, service| !finished(name, service));
-    Ok(())
-}
-
-/// Removes the helper units of the batches whose results have all been read.
-///
-/// Save those results first. systemd forgets a oneshot once it is no longer pinned, and whoever
-/// then asks about it from an older record takes it for one that never ran.
-pub fn release_batches(boot: &mut Boot, systemd: Systemd) -> Result<()> {
-    let in_use = boot
-        .services
+    // The planner would ask for these in any case.
+    let specs = desired
+        .units
         .values()
-        .filter_map(|service| match &service.state {
-            State::Queued(queued) => Some(queued.batch),
-            _ => None,
-        });
-    for number in &boot.batches - &in_use.collect() {
-        Batch { systemd, number }.finish()?;
-        boot.batches.remove(&number);
+        .filter_map(|unit| unit.revision.as_ref().ok()?.spec.parse().ok());
+    for spec in specs {
+        let paths = spec.files.iter().flat_map(|file| file.path.ancestors());
+        paths
+            .filter(|path| *path != root)
+            .for_each(|path| observed.files.ask(path));
     }
-    Ok(())
+    for (path, entry) in &state.ledger.files {
+        observed.files.ask(path);
+        if entry.laid.iter().any(|laid| laid.trace.is_some()) {
+            entry
+                .copy
+                .iter()
+                .for_each(|copy| observed.backups.ask(copy));
+        }
+    }
+    answer(&mut observed, host, store, state);
+    observed
+}
+
+/// Answers the planner's open questions, and says whether it should plan again.
+pub fn answer(
+    observed: &mut Observed,
+    host: &mut Host,
+    store: &NodeStore,
+    state: &mut NodeState,
+) -> bool {
+    let (layout, tree) = (&host.layout, Tree::new(&host.layout));
+    let mut any = observed.files.answer(|path| tree.observe(path))
+        | observed.listings.answer(|dir| tree.list(dir))
+        | observed.backups.answer(|name| store.ledger.read(name))
+        | observed.users.answer(|name| accounts::user(layout, name))
+        | observed.groups.answer(|name| accounts::group(layout, name));
+    if let Some((system, systemd)) = observed.system.as_mut().zip(host.systemd.as_mut()) {
+        any |= system.sysctls.answer(|key| kernel::read_sysctl(key))
+            | system.loaded_modules.answer(|name| kernel::is_loaded(name));
+        // A plan that lacked files may have asked about the wrong units.
+        let error = &mut state.boot.summary.systemd_error;
+        let may_ask = !any && error.is_none();
+        any |= ask_systemd(system, may_ask.then_some(systemd)).unwrap_or_else(|cause| {
+            *error = Some(setback(&cause));
+            true
+        });
+    }
+    any
+}
+
+/// Without `systemd`, the questions are dropped.
+fn ask_systemd(system: &mut System, systemd: Option<&mut Systemd>) -> Result<bool> {
+    let (units, queue) = (system.units.take_questions(), system.queue.take_questions());
+    let [templates, enabled, opposed] = [
+        system.instances.take_questions(),
+        system.enabled.take_questions(),
+        system.opposed.take_questions(),
+    ];
+    let any = [&units, &templates, &enabled, &opposed]
+        .iter()
+        .any(|names| !names.is_empty())
+        || !queue.is_empty();
+    let Some(systemd) = systemd.filter(|_| any) else {
+        return Ok(false);
+    };
+    let described = systemd.describe(&Vec::from_iter(units.iter().map(UnitName::as_str)))?;
+    system.units.known.extend(units.into_iter().zip(described));
+    for name in templates {
+        system
+            .instances
+            .known
+            .insert(name.clone(), systemd.instances(&name)?);
+    }
+    for name in enabled {
+        system
+            .enabled
+            .known
+            .insert(name.clone(), systemd.is_enabled(&name)?);
+    }
+    for name in opposed {
+        let rivals = systemd.related(name.as_str(), &["Conflicts", "ConflictedBy"])?;
+        system
+            .opposed
+            .known
+            .insert(name, rivals.iter().any(|(_, rival)| !rival.stays_down()));
+    }
+    for () in queue {
+        system.queue.known.insert((), systemd.queue(true)?);
+    }
+    Ok(true)
+}
+
+/// Forgets what executing `plan` has outdated.
+///
+/// What was written is taken to be there. Reading it back could only start a fight, within one
+/// pass, with a program that keeps changing it.
+pub fn catch_up(observed: &mut Observed, host: &Host, plan: &Plan, results: &Results) {
+    match results.files_left {
+        None => observed.files.known.extend(
+            plan.files
+                .iter()
+                .map(|it| (it.path.clone(), Ok(it.target().clone()))),
+        ),
+        Some(_) => (observed.files, observed.listings) = Default::default(),
+    }
+    let Some(system) = &mut observed.system else {
+        return;
+    };
+    if !plan.files.is_empty() || results.reloaded {
+        list_unit_dirs(system, &host.layout);
+        (system.units, system.instances, system.enabled) = Default::default();
+    }
+    if !results.modules_loaded.is_empty() {
+        system.sysctls = Default::default();
+    }
+    for (key, set) in &results.sysctls {
+        system.sysctls.known.extend(
+            set.iter()
+                .map(|(_, spelled)| (key.clone(), spelled.clone())),
+        );
+    }
 }

@@ -3,7 +3,14 @@
 //! A pass lists what is missing in a file. `bootunit-required.service` runs only while that file
 //! exists, so a pass that crashes holds nothing.
 
-use crate::{config::Settings, deadline::Deadline, host::facts, plan::boot::Boot, store::envelope};
+use crate::{
+    config::Settings,
+    deadline::Deadline,
+    host::facts,
+    plan::desired::Desired,
+    state::{boot::Boot, health::missing_required},
+    store::envelope,
+};
 use anyhow::Result;
 use std::{path::PathBuf, time::Duration};
 
@@ -11,9 +18,31 @@ fn flag(settings: &Settings) -> PathBuf {
     settings.layout.run_dir().join("required")
 }
 
+/// Holds kubelet for the required Units that have nothing in effect yet, in case this pass dies.
+pub fn hold_for_new(settings: &Settings, desired: &Desired, boot: &Boot) -> Result<()> {
+    let is_new = |name: &String| {
+        !desired.disabled.contains(name)
+            && boot.units.get(name).is_none_or(|it| it.revision.is_empty())
+    };
+    let new = desired
+        .units
+        .iter()
+        .filter(|(name, unit)| unit.target.required && is_new(name));
+    let lines: String = new
+        .map(|(name, _)| format!("the required Unit {name}: it is yet to be applied\n"))
+        .collect();
+    if lines.is_empty() || flag(settings).exists() {
+        return Ok(());
+    }
+    envelope::write_plain(&flag(settings), lines.as_bytes(), 0o644)
+}
+
 /// `has_set` says whether there are Units from the API or the cache.
 pub fn publish(settings: &Settings, boot: &Boot, has_set: bool) -> Result<()> {
-    let mut missing = boot.missing_required();
+    let missing = missing_required(boot).into_iter();
+    let mut missing: Vec<_> = missing
+        .map(|(name, cause)| format!("the required Unit {name}: {cause}"))
+        .collect();
     if settings.require_sync && !has_set {
         let cause = boot
             .summary

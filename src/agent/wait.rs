@@ -1,8 +1,14 @@
-//! Waits, without the lock, for the jobs that a pass has queued.
+//! Waits, without the lock, for the systemd jobs that a pass has queued.
 
 use crate::{
-    host::{facts, systemctl::Systemd},
-    plan::{Moment, SECOND, boot::Boot, service::State},
+    host::{facts, systemd::Systemd},
+    plan::desired::Trigger,
+    state::{
+        boot::Boot,
+        service::State,
+        time::{Moment, SECOND},
+    },
+    unit::UnitName,
 };
 use anyhow::Result;
 use std::{
@@ -10,21 +16,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// How long the replay waits while none of its jobs can run, as when they need the network.
-const REPLAY_STALL: Duration = Duration::from_secs(1);
+/// How long the boot waits for a stop, and the replay for jobs of which none can run, as when they need the network.
+const BOOT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A simple service's job ends at its fork, before its program is even found. This is long
 /// enough for a wrong path or a wrong flag to show.
 const GRACE: Moment = SECOND / 10;
 
 /// Gives the services that have just come up a moment, and says whether they all still run.
-pub fn for_newcomers(systemd: Systemd, boot: &Boot) -> bool {
+pub fn for_newcomers(systemd: &Systemd, boot: &Boot) -> bool {
     let now = facts::now();
     boot.services
         .iter()
-        .all(|(name, service)| match &service.state {
+        .all(|(name, service)| match service.state() {
             State::Up {
-                calm_at: Some(_),
+                ready_at: Some(_),
                 since,
                 invocation,
             } if now < since + GRACE => {
@@ -37,44 +43,65 @@ pub fn for_newcomers(systemd: Systemd, boot: &Boot) -> bool {
         })
 }
 
-/// Returns true once the jobs of `units` have ended, or can't before this process has, and false
-/// at the deadline.
-pub fn for_jobs(systemd: Systemd, mut units: BTreeSet<String>, replay: bool) -> Result<bool> {
-    let own = facts::own_service();
-    let began = Instant::now();
-    let mut progress = began;
-    let mut last = None;
-    let mut traced = false;
+/// Returns true once the jobs have ended, or can't before this process has, and false at the
+/// deadline. `jobs` are from [`Boot::awaited`].
+pub fn for_jobs(
+    systemd: &mut Systemd,
+    jobs: &BTreeSet<(UnitName, Option<u32>)>,
+    trigger: Trigger,
+) -> Result<bool> {
+    let (own, began) = (facts::own_service(), Instant::now());
+    let mut starts: BTreeSet<_> = jobs.iter().filter_map(|(_, id)| *id).collect();
+    let mut stops: BTreeSet<_> = jobs
+        .iter()
+        .filter(|(_, id)| id.is_none())
+        .map(|(name, _)| name.as_str())
+        .collect();
+    let (mut progress, mut traced) = (began, None);
+    let mut open = starts.clone();
     loop {
-        // A look costs systemd time that the jobs could use, so looks get rarer.
-        systemd.deadline.sleep(
-            (began.elapsed() / 16).clamp(Duration::from_millis(4), Duration::from_millis(250)),
-        );
+        // Signals tell of each job that ends. Only the queue tells of one that can't begin.
+        let pause =
+            (began.elapsed() / 2).clamp(Duration::from_millis(10), Duration::from_millis(250));
+        systemd.listen(systemd.deadline.within(pause), |heard| {
+            open.iter().rev().all(|id| heard.results.contains_key(id))
+        });
+        if stops.is_empty()
+            && starts
+                .iter()
+                .all(|id| systemd.signals.results.contains_key(id))
+        {
+            return Ok(true);
+        }
         let queue = match systemd.queue(false) {
             Err(_) if systemd.deadline.expired() => return Ok(false),
             queue => queue?,
         };
-        units.retain(|unit| queue.0.contains_key(unit));
-        let running = units
-            .iter()
-            .any(|unit| queue.0.get(unit).is_some_and(|job| job.running));
-        if running {
-            progress = Instant::now();
+        if matches!(trigger, Trigger::Replay | Trigger::Gate) && began.elapsed() > BOOT_PATIENCE {
+            stops.clear();
         }
-        traced &= last.as_ref() == Some(&queue);
-        if let Some(own) = own
+        let mut ours: Vec<_> = queue
+            .0
+            .iter()
+            .filter(|(unit, job)| starts.contains(&job.id) || stops.contains(unit.as_str()))
+            .collect();
+        if ours.iter().any(|(_, job)| job.running) {
+            progress = Instant::now();
+        } else if let Some(own) = own
             .as_ref()
-            .filter(|own| !running && !traced && !units.is_empty() && queue.0.contains_key(*own))
-            && let Ok(order) = systemd.queue(true)
+            .filter(|own| queue.0.contains_key(*own) && traced.as_ref() != Some(&queue))
         {
             // Waiting for a unit that is ordered after us would be a deadlock.
+            let order = systemd.queue(true)?;
             let behind = order.behind(|unit| unit == own);
-            units.retain(|unit| !behind.contains(unit.as_str()));
-            traced = true;
+            ours.retain(|(unit, _)| !behind.contains(unit.as_str()));
         }
-        if units.is_empty() || (replay && progress.elapsed() > REPLAY_STALL) {
+        open = ours.iter().map(|(_, job)| job.id).collect();
+        starts.retain(|id| open.contains(id));
+        stops.retain(|unit| queue.0.get(*unit).is_some_and(|job| open.contains(&job.id)));
+        if open.is_empty() || (trigger == Trigger::Replay && progress.elapsed() > BOOT_PATIENCE) {
             return Ok(true);
         }
-        last = Some(queue);
+        traced = Some(queue);
     }
 }

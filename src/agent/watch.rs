@@ -1,30 +1,40 @@
 //! `watch`: runs a pass whenever the cluster, a local Unit, a laid file or a service changes.
 //!
-//! The node is polled, by `stat` alone. That needs no inotify watch for each directory, and it
-//! sees what inotify misses: mounts, and files under an overlay.
+//! systemd's signals tell of the services. Files are polled, by `stat` alone: that needs no inotify
+//! watch for each directory, and it sees what inotify misses, such as mounts and files under an overlay.
 
 use super::{
-    cluster::Informer,
-    node::{self, BOOT},
-    pass::{self, Done, Input},
+    pass::{self, Done},
+    sources::Input,
 };
 use crate::{
+    cluster::Informer,
     config::Settings,
     deadline::{Deadline, backoff},
-    host::{facts, stamp::Stamp, systemctl::Systemd, tree::Tree},
-    plan::{Moment, service::State},
-    store::local::unit_files,
-    unit::{Phase, Report},
+    host::{
+        Host,
+        command::wait_for_input,
+        facts,
+        files::{stamp::Stamp, tree::Tree},
+    },
+    plan::desired::Trigger,
+    state::{service::State, time::Moment},
+    store::{
+        local::unit_files,
+        node::{BOOT, lock},
+    },
+    unit::{Phase, Report, UnitName},
 };
 use anyhow::{Context, Result};
-use signal_hook::{
-    consts::{SIGHUP, SIGINT, SIGTERM},
-    iterator::Signals,
-};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
-    sync::{Arc, mpsc},
+    io::{self, Read, Write},
+    os::{fd::AsFd, unix::net::UnixStream},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -36,16 +46,14 @@ const PAUSE_PER_PATH: Duration = Duration::from_millis(8);
 /// A rolled-back revision is tried again only after this long, so that the boot runs on the good one.
 const RETRIAL_AFTER: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Event {
-    Changed,
-    Hangup,
-    Terminate,
-}
+/// A service that keeps changing causes passes no more often than this.
+const BETWEEN_SIGNALS: Duration = Duration::from_millis(100);
 
 struct Watcher {
     settings: Settings,
-    events: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
+    host: Host,
+    /// A byte that is written to the first ends the wait on the second.
+    alarm: (Arc<UnixStream>, UnixStream),
     informer: Option<Informer>,
     retrial: Deadline,
     /// Passes in a row that ended with something failed.
@@ -55,28 +63,31 @@ struct Watcher {
     hostname: String,
     inputs: Stamp,
     outputs: Stamp,
+    followed: Vec<UnitName>,
 }
 
 pub fn watch(settings: Settings) -> Result<()> {
-    let events = mpsc::channel();
-    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM]).context("cannot handle signals")?;
-    let sender = events.0.clone();
-    let forward = move || {
-        signals.forever().try_for_each(|signal| {
-            sender.send(if signal == SIGHUP {
-                Event::Hangup
-            } else {
-                Event::Terminate
-            })
-        })
+    let (hangup, terminate) = (
+        Arc::new(AtomicBool::new(false)),
+        Arc::new(AtomicBool::new(false)),
+    );
+    let handle_signals = || -> io::Result<_> {
+        let (ring, hear) = UnixStream::pair()?;
+        ring.set_nonblocking(true).and(hear.set_nonblocking(true))?;
+        for (signal, flag) in [
+            (SIGHUP, &hangup),
+            (SIGINT, &terminate),
+            (SIGTERM, &terminate),
+        ] {
+            signal_hook::flag::register(signal, flag.clone())?;
+            signal_hook::low_level::pipe::register(signal, ring.try_clone()?)?;
+        }
+        Ok((Arc::new(ring), hear))
     };
-    std::thread::Builder::new()
-        .stack_size(64 << 10)
-        .spawn(forward)
-        .context("cannot start a thread")?;
     let mut watcher = Watcher {
+        host: Host::new(&settings.layout),
         settings,
-        events,
+        alarm: handle_signals().context("cannot handle signals")?,
         informer: None,
         retrial: Deadline::after(RETRIAL_AFTER),
         failures: 0,
@@ -84,16 +95,17 @@ pub fn watch(settings: Settings) -> Result<()> {
         hostname: String::new(),
         inputs: Stamp::default(),
         outputs: Stamp::default(),
+        followed: Vec::new(),
     };
-    let mut event = Event::Changed;
-    while event != Event::Terminate {
+    while !terminate.load(SeqCst) {
         let pause = watcher
-            .pass(event == Event::Hangup)
+            .pass(hangup.swap(false, SeqCst))
             .unwrap_or_else(|error| {
                 log::error!("{error:#}");
+                watcher.followed.clear();
                 watcher.failed()
             });
-        event = watcher.wait(Deadline::after(pause));
+        watcher.wait(Deadline::after(pause));
     }
     Ok(())
 }
@@ -105,37 +117,65 @@ impl Watcher {
             self.read_inputs();
         }
         self.hostname = facts::hostname(&self.settings.layout);
+        self.is_subscribed();
         // The pass gets its whole deadline, however long another one had the lock.
-        let lock = node::lock(&self.settings, Deadline::after(self.settings.deadline))?;
+        let held = lock(&self.settings, Deadline::after(self.settings.deadline))?;
+        let trigger = Trigger::Watch {
+            hangup,
+            settled: self.retrial.expired(),
+        };
         let input = Input {
-            cluster: self.informer.as_ref().and_then(Informer::snapshot),
+            cluster: self.informer.as_ref().and_then(Informer::view),
             feedback: self
                 .informer
                 .as_ref()
                 .map(Informer::feedback)
                 .unwrap_or_default(),
-            retry_until: if hangup { Moment::MAX } else { facts::now() },
-            retry_rejected: self.retrial.expired(),
-            ..Input::offline(Deadline::after(self.settings.deadline))
+            ..Input::offline(trigger, Deadline::after(self.settings.deadline))
         };
-        let done = pass::run(&self.settings, &input, lock)?;
-        self.outputs = Stamp::of(self.outputs_of(&done));
-        self.say(&done.outcome.report, &done.notes);
+        let done = pass::run(&self.settings, &mut self.host, &input, held)?;
+
+        // Another process's pass would change the boot's record.
+        let (tree, record) = (
+            Tree::new(&self.host.layout),
+            self.host.layout.run_dir().join(BOOT),
+        );
+        self.outputs = Stamp::of(
+            done.state
+                .ledger
+                .files
+                .keys()
+                .map(|path| tree.outer(path))
+                .chain([record])
+                .collect(),
+        );
+        self.followed = done.state.boot.services.keys().cloned().collect();
+        self.say(&done.outcome.report, &done.reading.notes);
         let pause = self.pause(&done);
-        if self.informer.is_none() && self.settings.has_cluster() {
-            let sender = self.events.0.clone();
-            let wake = Arc::new(move || sender.send(Event::Changed).unwrap_or_default());
+        if done.reading.is_behind {
+            log::info!("listing again: another pass has seen the cluster more recently");
+        }
+        // A new informer lists anew, on a new connection.
+        if (self.informer.is_none() || done.reading.is_behind) && self.settings.has_cluster() {
+            let ring = self.alarm.0.clone();
+            let wake = Arc::new(move || drop((&*ring).write(b"!")));
             self.informer = Some(Informer::start(
                 self.settings.clone(),
-                done.identity.clone(),
+                done.reading.identity.clone(),
                 wake,
             )?);
         }
         if let Some(informer) = &self.informer {
-            informer.set_identity(&done.identity);
+            informer.set_identity(&done.reading.identity);
             informer.submit(done.outcome);
         }
         Ok(pause)
+    }
+
+    /// Connects to systemd if that has to be done, and says whether its signals arrive.
+    fn is_subscribed(&mut self) -> bool {
+        let systemd = self.host.systemd(Deadline::after(SECOND));
+        systemd.is_some_and(|systemd| systemd.subscribe())
     }
 
     /// Stamps the config and the local Units before they are read, so that no edit slips between.
@@ -160,24 +200,6 @@ impl Watcher {
         }
     }
 
-    /// The files that were laid, each service's run, and the record that another pass would change.
-    fn outputs_of(&self, done: &Done) -> Vec<PathBuf> {
-        let layout = &self.settings.layout;
-        let tree = Tree::new(layout);
-        let systemd = Systemd::of(layout, self.retrial);
-        let runs = done
-            .boot
-            .services
-            .keys()
-            .filter_map(|name| Some(systemd?.invocation_link(name.as_str())));
-        done.paths
-            .iter()
-            .map(|path| tree.outer(path))
-            .chain(runs)
-            .chain([layout.run_dir().join(BOOT)])
-            .collect()
-    }
-
     fn failed(&mut self) -> Duration {
         self.failures += 1;
         backoff(self.failures, 2 * SECOND, 60 * SECOND)
@@ -186,36 +208,31 @@ impl Watcher {
     fn pause(&mut self, done: &Done) -> Duration {
         let (now, report) = (facts::now(), &done.outcome.report);
         let until =
-            |at: Moment| Duration::from_micros(at.saturating_sub(now) + 1000).max(SECOND / 20);
+            |at: Moment| Duration::from_micros(at.saturating_sub(now) + 1000).max(SECOND / 4);
         let mut pauses = vec![60 * self.tick()];
-        let systemd = Systemd::of(&self.settings.layout, self.retrial);
-        for (name, service) in &done.boot.services {
-            let run = || systemd?.invocation(name.as_str());
-            pauses.extend(
-                service
-                    .retry_at()
-                    .map(until)
-                    .map(|pause| pause.max(SECOND / 2)),
-            );
-            pauses.extend(match &service.state {
-                State::Queued(queued) => Some(
-                    (Duration::from_micros(now.saturating_sub(queued.at)) / 4)
-                        .clamp(SECOND / 20, SECOND),
+        pauses.extend(done.state.boot.services.values().filter_map(|service| {
+            match (service.state(), service.failure()) {
+                // No signal says that a job has had its time, or that it waits for kubelet's.
+                (State::Queued(job), _) if !job.overdue => Some(
+                    Duration::from_micros(now.saturating_sub(job.at) / 2)
+                        .clamp(SECOND / 10, 2 * SECOND),
                 ),
-                State::Stopping => Some(SECOND / 2),
-                State::Expected => Some(2 * SECOND),
-                State::Up {
-                    calm_at: Some(at), ..
-                } => Some(until(*at).max(SECOND / 4)),
-                // A run that dies as it starts slips between two stamps.
-                State::Up { .. } if service.restarts_at_crash.is_some() => Some(2 * SECOND),
-                // Timers, sockets and aliases have no run to stamp.
-                State::Up { .. } if run().is_none() => Some(20 * SECOND),
+                (
+                    State::Up {
+                        ready_at: Some(at), ..
+                    }
+                    | State::Unknown { retry_at: at, .. },
+                    _,
+                ) => Some(until(*at)),
+                (State::Idle, Some(failure)) if service.pending().is_none() => {
+                    Some(until(failure.backoff.retry_at))
+                }
                 _ => None,
-            });
-        }
+            }
+        }));
+        pauses.extend((!done.state.attempts.postponed.is_empty()).then_some(SECOND / 20));
         // A change made between the pass and the stamp would otherwise go unseen.
-        pauses.extend(done.touched.then_some(SECOND));
+        pauses.extend(done.has_written.then_some(SECOND));
         pauses.extend(
             (!self.retrial.expired()
                 && report
@@ -224,7 +241,7 @@ impl Watcher {
                     .any(|unit| unit.phase == Phase::RolledBack))
             .then(|| self.retrial.remaining()),
         );
-        if report.failed() || done.boot.is_behind() {
+        if report.failed() || done.state.boot.is_behind() {
             pauses.push(self.failed());
         } else {
             self.failures = 0;
@@ -237,24 +254,40 @@ impl Watcher {
     }
 
     /// Returns when there is cause for a pass, at `next` at the latest.
-    fn wait(&mut self, next: Deadline) -> Event {
-        loop {
-            if let Ok(first) = self
-                .events
-                .1
-                .recv_timeout(next.remaining().min(self.tick()))
-            {
-                return self.events.1.try_iter().fold(first, Event::max);
-            }
+    fn wait(&mut self, next: Deadline) {
+        let (rested, was_subscribed) = (Deadline::after(BETWEEN_SIGNALS), self.is_subscribed());
+        while !self.is_woken(next.within(self.tick()), rested) {
             if self.inputs.changed_and_settled() {
-                self.read_inputs();
-                return Event::Changed;
+                return self.read_inputs();
             }
             if next.expired()
                 || self.outputs.changed()
                 || facts::hostname(&self.settings.layout) != self.hostname
+                || self.is_subscribed() != was_subscribed
             {
-                return Event::Changed;
+                return;
+            }
+        }
+    }
+
+    /// Waits until `end` for the alarm, and for news of a followed systemd unit, which counts from `rested` on.
+    fn is_woken(&mut self, end: Deadline, rested: Deadline) -> bool {
+        loop {
+            let mut fds = vec![self.alarm.1.as_fd()];
+            let mut has_news = false;
+            if let Some(systemd) = &mut self.host.systemd {
+                let was_connected = systemd.fd().is_some();
+                systemd.listen(Deadline::after(Duration::ZERO), |_| false);
+                // With the connection, signals may have been lost.
+                has_news =
+                    was_connected != systemd.fd().is_some() || systemd.has_news_of(&self.followed);
+                fds.extend(systemd.fd().filter(|_| !has_news));
+            }
+            let has_input = wait_for_input(&fds, if has_news { rested } else { end });
+            if (&self.alarm.1).read(&mut [0; 256]).is_ok() || has_news {
+                return true;
+            } else if !has_input || end.expired() {
+                return false;
             }
         }
     }

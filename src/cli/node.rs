@@ -2,10 +2,10 @@
 
 use super::{Format, Global, Usage, output};
 use crate::{
-    agent::{apply, control, dry_run, minikube, required, watch},
+    agent::{apply, control, dry_run, minikube, required, status, watch},
     config::Settings,
-    deadline::Deadline,
-    host::lock,
+    host::files::frozen,
+    plan::desired::Trigger,
     store::local::Local,
     unit::{Origin, Report, check_object_name},
 };
@@ -57,9 +57,9 @@ pub enum Command {
     /// For bootunit-required.service: wait until nothing that is required is missing
     #[command(hide = true)]
     WaitRequired,
-    /// For a batch's hold unit: wait until the pass has queued all its jobs
+    /// For a pass: write to a directory's filesystem, which never ends if that is frozen
     #[command(hide = true)]
-    Hold { lock: PathBuf },
+    Probe { dir: PathBuf },
     /// For bootunit-minikube.service: install this program, and start the others
     #[command(hide = true)]
     TakeOver,
@@ -83,13 +83,15 @@ pub fn run(command: Command, global: &Global) -> Result<bool> {
             dry_run,
             gate,
             format,
-        } => run_apply(
-            &settings()?,
-            &filename,
-            apply::Options { offline, gate },
-            dry_run,
-            format,
-        ),
+        } => {
+            let trigger = match (gate, offline) {
+                _ if dry_run => Trigger::DryRun,
+                (true, true) => Trigger::Replay,
+                (true, false) => Trigger::Gate,
+                (false, _) => Trigger::Command,
+            };
+            run_apply(&settings()?, &filename, trigger, offline, format)
+        }
         Command::Watch => match settings()? {
             settings if is_off(&settings) => Ok(true),
             settings => watch::watch(settings).map(|()| true),
@@ -108,8 +110,9 @@ pub fn run(command: Command, global: &Global) -> Result<bool> {
             minikube::take_over(&global.layout()?, deadline).map(|()| true)
         }
         Command::Unpack { from, into } => crate::bake::unpack(&from, &into).map(|()| true),
-        Command::Hold { lock } => {
-            Ok(lock::take(&lock, Deadline::after(Duration::from_secs(30))).is_ok())
+        Command::Probe { dir } => {
+            frozen::write_to(&dir);
+            Ok(true)
         }
     }
 }
@@ -124,8 +127,8 @@ fn is_off(settings: &Settings) -> bool {
 fn run_apply(
     settings: &Settings,
     paths: &[PathBuf],
-    options: apply::Options,
-    dry: bool,
+    trigger: Trigger,
+    offline: bool,
     format: Format,
 ) -> Result<bool> {
     let mut given = Local::default();
@@ -136,15 +139,15 @@ fn run_apply(
         given.read_argument(path);
     }
     given.notes.iter().for_each(|note| log::info!("{note}"));
-    if dry {
-        let plan = dry_run::plan(settings, options, &given)?;
+    if trigger == Trigger::DryRun {
+        let plan = dry_run::preview(settings, offline, &given)?;
         format.print(&plan, plan_text)?;
         return Ok(complain(&plan.report));
     }
     let report = if is_off(settings) {
         Report::default()
     } else {
-        apply::apply(settings, options, given)?
+        apply::apply(settings, trigger, offline, given)?
     };
     format.print(&report, text)?;
     Ok(complain(&report))
@@ -152,7 +155,7 @@ fn run_apply(
 
 pub fn status(global: &Global, format: Format) -> Result<bool> {
     let settings = global.node_settings()?;
-    let status = control::status(&settings)?;
+    let status = status::status(&settings)?;
     format.print(&status.report, |report| {
         let held = required::missing(&settings)
             .into_iter()
@@ -233,7 +236,7 @@ fn units_text(report: &Report) -> String {
     ))
 }
 
-fn plan_text(plan: &dry_run::Plan) -> String {
+fn plan_text(plan: &dry_run::Preview) -> String {
     let changes = plan
         .changes
         .iter()

@@ -1,14 +1,14 @@
 //! `watch`'s use of the cluster: one thread that reads, one that writes, and the state between them.
 
 use super::reflector::Reflector;
-use super::store::{Contact, Store};
+use super::store::{Contact, Store, View};
 use super::stream::{Message, spawn};
 use super::writer::{Mode, Writer};
 use super::{Feedback, Identity, NoView, Outcome};
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::kube::Error;
-use crate::unit::{Origin, Snapshot};
+use crate::unit::Origin;
 use anyhow::{Context, Result};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -37,7 +37,7 @@ pub(super) struct State {
     pub recheck: bool,
     /// The server rejected the writer's credentials, which an open watch doesn't notice.
     pub rejection: Option<Error>,
-    snapshot: Option<Result<Arc<Snapshot>, NoView>>,
+    snapshot: Option<Result<View, NoView>>,
     contact: Option<Contact>,
     outcome: Option<Arc<Outcome>>,
     feedback: Feedback,
@@ -46,7 +46,7 @@ pub(super) struct State {
 }
 
 impl Informer {
-    /// `wake` is called whenever [`Self::snapshot`] or [`Self::feedback`] has changed, and not for a mere status change.
+    /// `wake` is called whenever [`Self::view`] or [`Self::feedback`] has changed, and not for a mere status change.
     pub fn start(
         settings: Settings,
         identity: Identity,
@@ -97,7 +97,7 @@ impl Informer {
     }
 
     /// The current view, or why there is none; `None` until the first attempt has ended.
-    pub fn snapshot(&self) -> Option<Result<Arc<Snapshot>, NoView>> {
+    pub fn view(&self) -> Option<Result<View, NoView>> {
         self.0.lock().snapshot.clone()
     }
 
@@ -143,17 +143,23 @@ impl Shared {
 
     /// Hands a complete view on. Without `changed`, only statuses differ from the last one.
     pub fn publish(&self, view: &Store, changed: bool) {
-        let (snapshot, contact) = (
-            changed.then(|| Ok(Arc::new(view.snapshot()))),
-            view.contact(),
-        );
+        let (snapshot, contact) = (changed.then(|| view.view()), view.contact());
         let mut state = self.lock();
         if state.identity.name != view.identity.name {
             return;
         }
-        let news = changed && state.snapshot != snapshot;
+        let known = state
+            .snapshot
+            .as_ref()
+            .and_then(|known| known.as_ref().ok());
+        let is_same = |new: &View| {
+            known.is_some_and(|it| {
+                it.snapshot == new.snapshot && it.age.listed_at == new.age.listed_at
+            })
+        };
+        let news = snapshot.as_ref().is_some_and(|new| !is_same(new));
         if news {
-            state.snapshot = snapshot;
+            state.snapshot = snapshot.map(Ok);
         }
         state.contact = Some(contact);
         self.call_writer(&mut state);

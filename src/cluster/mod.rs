@@ -3,7 +3,6 @@
 //! A [`store::Store`] is what the node reads, and a [`writer::Writer`] makes what it writes.
 //! `apply` uses each once, through [`Session`]; `watch` keeps them going, through [`Informer`].
 
-mod exchange;
 mod informer;
 mod job_copy;
 mod job_placement;
@@ -20,8 +19,9 @@ mod stream;
 mod unit_status;
 mod writer;
 
-pub use crate::kube::{ca_pins, certified_node_name};
-pub use exchange::{Feedback, Identity, JobRequest, JobState, LeaseNeed, LeaseRequest, Outcome};
+use crate::state::exchange::{Feedback, Identity, JobRequest, LeaseNeed, LeaseRequest, Outcome};
+use crate::unit::JobState;
 pub use informer::Informer;
 pub use no_view::{Cause, NoView};
 pub use session::Session;
+pub use store::View;

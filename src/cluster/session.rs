@@ -1,12 +1,11 @@
 //! `apply`'s use of the cluster: one view, and the writes that follow from one pass.
 
-use super::store::{Contact, Store};
+use super::store::{Contact, Store, View};
 use super::writer::{Mode, Writer};
 use super::{Feedback, Identity, Outcome};
 use crate::config::Settings;
 use crate::deadline::{Deadline, backoff};
 use crate::kube::{self, Client, Kind};
-use crate::unit::Snapshot;
 use std::time::Duration;
 
 /// One `apply`'s connection to the cluster.
@@ -23,7 +22,7 @@ impl Session {
         identity: &Identity,
         patient: bool,
         deadline: Deadline,
-    ) -> kube::Result<(Self, Snapshot)> {
+    ) -> kube::Result<(Self, View)> {
         let mut failures = 0;
         let view = loop {
             let error = match take_view(settings, identity, deadline) {
@@ -48,7 +47,7 @@ impl Session {
                 contact: view.contact(),
                 writer,
             },
-            view.snapshot(),
+            view.view(),
         ))
     }
 

@@ -3,7 +3,9 @@
 use super::Identity;
 use super::objects::{self, NodeObject, RemoteStatus, UnitObject};
 use crate::deadline::Deadline;
+use crate::host::facts;
 use crate::kube::{Client, Error, Kind, Result, paths};
+use crate::state::{boot::ViewAge, time::Moment};
 use crate::unit::{Bytes, Labels, Snapshot, ValueKind, ValueRef, check_limits};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -49,7 +51,15 @@ struct Units {
     bytes: u64,
 }
 
+/// A snapshot of the cluster, and how recent it is.
+#[derive(Clone, PartialEq)]
+pub struct View {
+    pub snapshot: Arc<Snapshot>,
+    pub age: ViewAge,
+}
+
 pub struct Store {
+    listed_at: Moment,
     pub client: Client,
     pub identity: Identity,
     units: Units,
@@ -68,6 +78,7 @@ impl Store {
     /// A view with nothing in it until [`Self::complete`].
     pub fn new(client: Client, identity: Identity) -> Self {
         Self {
+            listed_at: facts::now(),
             client,
             identity,
             units: Units::default(),
@@ -219,7 +230,18 @@ impl Store {
         }
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn view(&self) -> View {
+        let (listed_at, updated_at) = (self.listed_at, facts::now());
+        View {
+            snapshot: Arc::new(self.snapshot()),
+            age: ViewAge {
+                listed_at,
+                updated_at,
+            },
+        }
+    }
+
+    fn snapshot(&self) -> Snapshot {
         Snapshot {
             ca_pins: self.client.ca_pins(),
             node: self.identity.name.clone(),

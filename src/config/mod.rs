@@ -5,7 +5,7 @@ mod layout;
 mod receipt;
 
 pub use layer::{Layer, check};
-pub use layout::Layout;
+pub use layout::{Layout, canonical};
 pub use receipt::{RECEIPT, Receipt};
 
 use crate::unit::{Labels, Scope, check_object_name};
@@ -93,9 +93,9 @@ impl Settings {
         Self::load(self.layout.clone(), config.as_deref(), flags.clone())
     }
 
-    /// Whether `path` is bootunit's own, so that a Unit must not touch it.
-    pub fn owns(&self, path: &Path) -> bool {
-        self.own_paths.iter().any(|own| path.starts_with(own))
+    /// The config, the credentials and the state, which no Unit may write to.
+    pub fn own_paths(&self) -> &[PathBuf] {
+        &self.own_paths
     }
 
     pub fn has_cluster(&self) -> bool {

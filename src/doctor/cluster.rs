@@ -1,11 +1,12 @@
 //! The way to the cluster, step by step: the server, its CA, the clock, the credentials and the CRDs.
 
 use super::{Diagnosis, SET_THE_CLOCK, Verdict, rights};
-use crate::agent::node::{Node, Shelves};
+use crate::agent::identity::identify;
 use crate::config::Settings;
 use crate::deadline::Deadline;
-use crate::host::facts;
+use crate::host::{Host, facts};
 use crate::kube::{self, Client, Error, Kind, paths};
+use crate::store::node::NodeStore;
 use crate::unit::Labels;
 use serde::Deserialize;
 use serde_json::Value;
@@ -144,8 +145,8 @@ fn check_name(
     client: &Client,
     deadline: Deadline,
 ) -> kube::Result<Labels> {
-    let identity = match Node::open(settings, &Shelves::new(settings), false) {
-        Ok(mut node) => node.identify(),
+    let identity = match NodeStore::new(settings).load(&Host::new(&settings.layout), false) {
+        Ok(mut state) => identify(settings, &mut state),
         Err(error) => return Err(Error::new(Kind::Config, format!("{error:#}"))),
     };
     let name = &identity.name;

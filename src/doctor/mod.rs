@@ -99,7 +99,7 @@ pub fn diagnose(settings: &Settings) -> Diagnosis {
 }
 
 fn check_config(diagnosis: &mut Diagnosis, settings: &Settings) {
-    let local = crate::agent::pass::read_local(settings, None);
+    let local = crate::store::local::Local::of_node(&settings.layout, None);
     let file = settings.config_file.display();
     let make_one =
         "run `bootunit install --out DIR` on a workstation, then `bootunit bake --node-config DIR`";

@@ -3,9 +3,10 @@
 use super::Diagnosis;
 use crate::config::{Layout, Settings};
 use crate::deadline::Deadline;
-use crate::host::systemctl::Systemd;
+use crate::host::systemd::Systemd;
 use crate::unit::{GATE_DROP_IN, Scope};
 use anyhow::Result;
+use std::collections::BTreeMap;
 
 const CHECK: &str = "ordering";
 const GATE: &str = "bootunit.service";
@@ -37,13 +38,11 @@ pub fn check(diagnosis: &mut Diagnosis, settings: &Settings) {
     if layout.scope == Scope::User {
         return diagnosis.skip(CHECK, "a rootless instance runs before no kubelet");
     }
-    let systemd = Systemd::of(layout, Deadline::after(settings.deadline));
-    let look = |names: &[&'static str]| -> Result<Vec<Facts>> {
-        let one = |name| {
-            systemd.map_or_else(
-                || Ok(from_files(layout, name)),
-                |systemd| from_systemd(systemd, name),
-            )
+    let mut systemd = Systemd::of(layout, Deadline::after(settings.deadline));
+    let mut look = |names: &[&'static str]| -> Result<Vec<Facts>> {
+        let one = |name| match &mut systemd {
+            Some(systemd) => from_systemd(systemd, name),
+            None => Ok(from_files(layout, name)),
         };
         names.iter().copied().map(one).collect()
     };
@@ -138,20 +137,34 @@ fn judge(
     }
 }
 
-fn from_systemd(systemd: Systemd, name: &'static str) -> Result<Facts> {
-    let properties = "--property=LoadState,ActiveState,After,Wants,Requires,WantedBy";
-    let text = systemd
-        .call("show", &[properties], &[name])?
-        .checked("systemctl show")?;
+fn from_systemd(systemd: &mut Systemd, name: &'static str) -> Result<Facts> {
+    let keys = [
+        "LoadState",
+        "ActiveState",
+        "After",
+        "Wants",
+        "Requires",
+        "WantedBy",
+    ];
+    let values: BTreeMap<_, _> = keys
+        .into_iter()
+        .zip(systemd.properties(name, &keys)?)
+        .collect();
+    let lists = |key: &str, word: &str| {
+        values.get(key).is_some_and(|value| {
+            value == word
+                || value
+                    .as_array()
+                    .is_some_and(|words| words.iter().any(|it| it == word))
+        })
+    };
     Ok(Facts {
         name,
-        installed: lists(&text, "LoadState", "loaded"),
+        installed: lists("LoadState", "loaded"),
         // `bake` may enable by a drop-in, which UnitFileState doesn't count.
-        enabled: lists(&text, "WantedBy", "multi-user.target"),
-        gated: is_gated(&text),
-        active: Some(
-            lists(&text, "ActiveState", "active") || lists(&text, "ActiveState", "activating"),
-        ),
+        enabled: lists("WantedBy", "multi-user.target"),
+        gated: is_gated(lists),
+        active: Some(lists("ActiveState", "active") || lists("ActiveState", "activating")),
     })
 }
 
@@ -167,7 +180,7 @@ fn from_files(layout: &Layout, name: &'static str) -> Facts {
         enabled: find(layout, &format!("multi-user.target.wants/{name}")).is_some()
             || find(layout, "multi-user.target.d/start-bootunit.conf")
                 .is_some_and(|text| lists(&text, "Wants", name)),
-        gated: is_gated(&texts.into_iter().flatten().collect::<Vec<_>>().join("\n")),
+        gated: is_gated(|key, word| texts.iter().flatten().any(|text| lists(text, key, word))),
         active: None,
     }
 }
@@ -187,11 +200,11 @@ fn find(layout: &Layout, name: &str) -> Option<String> {
         .filter(|text| !text.is_empty())
 }
 
-fn is_gated(text: &str) -> bool {
-    lists(text, "After", GATE) && (lists(text, "Wants", GATE) || lists(text, "Requires", GATE))
+fn is_gated(lists: impl Fn(&str, &str) -> bool) -> bool {
+    lists("After", GATE) && (lists("Wants", GATE) || lists("Requires", GATE))
 }
 
-/// Whether a `key=` line has `word`. Unit files and `systemctl show` spell these alike.
+/// Whether a `key=` line of a unit file has `word`.
 fn lists(text: &str, key: &str, word: &str) -> bool {
     let settings = text.lines().filter_map(|line| line.split_once('='));
     settings

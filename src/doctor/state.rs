@@ -2,7 +2,7 @@
 
 use super::Diagnosis;
 use crate::config::Settings;
-use crate::host::write::is_in_memory;
+use crate::host::files::frozen::is_in_memory;
 use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
 use nix::unistd::{AccessFlags, access};
 use std::os::unix::fs::PermissionsExt;

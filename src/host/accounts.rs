@@ -1,16 +1,13 @@
 //! Users and groups by name, from the node's own files: a static binary has no NSS.
 
 use crate::config::Layout;
-use anyhow::{Context, Result};
 
-pub fn user(layout: &Layout, name: &str) -> Result<u32> {
+pub fn user(layout: &Layout, name: &str) -> Option<u32> {
     look_up(layout, "/etc/passwd", name)
-        .with_context(|| format!("owner {name}: no such user in /etc/passwd"))
 }
 
-pub fn group(layout: &Layout, name: &str) -> Result<u32> {
+pub fn group(layout: &Layout, name: &str) -> Option<u32> {
     look_up(layout, "/etc/group", name)
-        .with_context(|| format!("group {name}: no such group in /etc/group"))
 }
 
 fn look_up(layout: &Layout, table: &str, name: &str) -> Option<u32> {

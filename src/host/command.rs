@@ -1,24 +1,25 @@
 //! Runs a program, and never for longer than a deadline.
 
-use crate::{deadline::Deadline, plan::boot::Setback};
+use crate::{deadline::Deadline, state::unit::Setback};
 use anyhow::{Context, Result, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::{
     fs::File,
     io::Read,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     process::{Command, Stdio},
+    time::Duration,
 };
 
-/// The deadline came first. That is no failure of what was asked, which is merely unfinished.
+/// The result is not known, as when the deadline came first. That is no failure of what was asked.
 #[derive(Debug, thiserror::Error)]
-#[error("{0} did not end within the deadline")]
-struct OutOfTime(String);
+#[error("{0}")]
+pub struct Unfinished(pub String);
 
 pub fn setback(error: &anyhow::Error) -> Setback {
     Setback {
         message: format!("{error:#}"),
-        unfinished: error.is::<OutOfTime>(),
+        unfinished: error.is::<Unfinished>(),
     }
 }
 
@@ -39,8 +40,9 @@ impl Output {
 }
 
 pub fn run(command: &mut Command, what: &str, deadline: Deadline) -> Result<Output> {
+    let late = || Unfinished(format!("{what} did not end within the deadline"));
     if deadline.expired() {
-        bail!(OutOfTime(what.to_owned()));
+        bail!(late());
     }
     log::debug!("running {what}");
     let command = command
@@ -61,7 +63,7 @@ pub fn run(command: &mut Command, what: &str, deadline: Deadline) -> Result<Outp
             let _ = child.kill();
             // Reaped aside: one that is stuck in the kernel may never end.
             let _ = std::thread::Builder::new().spawn(move || child.wait());
-            bail!(OutOfTime(what.to_owned()));
+            bail!(late());
         }
         read_ready(&mut streams, deadline);
     }
@@ -79,23 +81,41 @@ pub fn run(command: &mut Command, what: &str, deadline: Deadline) -> Result<Outp
 
 /// Waits for a pipe to have data, and takes it. A pipe that has ended is closed.
 fn read_ready(streams: &mut [(Option<File>, Vec<u8>)], deadline: Deadline) {
-    let open = streams.iter().filter_map(|(pipe, _)| pipe.as_ref());
-    let mut polled: Vec<_> = open
-        .map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN))
-        .collect();
-    let timeout =
-        PollTimeout::try_from(deadline.remaining().as_millis() + 1).unwrap_or(PollTimeout::MAX);
-    let _ = poll(&mut polled, timeout);
-    let ready: Vec<_> = polled
+    let open = streams
         .iter()
-        .map(|pipe| pipe.any().unwrap_or_default())
-        .collect();
-    let open = streams.iter_mut().filter(|(pipe, _)| pipe.is_some());
-    for ((pipe, bytes), _) in open.zip(ready).filter(|(_, ready)| *ready) {
+        .filter_map(|(pipe, _)| Some(pipe.as_ref()?.as_fd()));
+    wait_for_input(&Vec::from_iter(open), deadline);
+    for (pipe, bytes) in streams {
+        let is_ready =
+            |pipe: &&mut File| wait_for_input(&[pipe.as_fd()], Deadline::after(Duration::ZERO));
         let mut buffer = [0; 8192];
-        match pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
+        match pipe
+            .as_mut()
+            .filter(is_ready)
+            .map(|pipe| pipe.read(&mut buffer))
+        {
             Some(Ok(length @ 1..)) => bytes.extend(buffer.iter().take(length)),
-            _ => *pipe = None,
+            Some(_) => *pipe = None,
+            None => {}
+        }
+    }
+}
+
+/// Says whether one of `fds` has input, or has ended, by the deadline.
+pub fn wait_for_input(fds: &[BorrowedFd], deadline: Deadline) -> bool {
+    let mut polled: Vec<_> = fds
+        .iter()
+        .map(|fd| PollFd::new(*fd, PollFlags::POLLIN))
+        .collect();
+    loop {
+        let millis = deadline.remaining().as_micros().div_ceil(1000);
+        if let Ok(ready) = poll(
+            &mut polled,
+            PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX),
+        ) {
+            return ready > 0;
+        } else if deadline.expired() {
+            return false;
         }
     }
 }

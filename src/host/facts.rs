@@ -1,6 +1,6 @@
 //! What this machine is, read from its files without running anything.
 
-use crate::{config::Layout, plan::Moment, store::envelope, unit::Labels};
+use crate::{config::Layout, state::time::Moment, unit::Labels};
 use anyhow::{Context, Result};
 use nix::time::{ClockId, clock_gettime};
 use std::{
@@ -55,7 +55,8 @@ pub fn boot_id(layout: &Layout, may_write: bool) -> Result<String> {
         _ => {
             let id = format!("{:032x}", fastrand::u128(..));
             if may_write {
-                envelope::write_plain(&path, format!("{id}\n").as_bytes(), 0o644)?;
+                fs::write(&path, format!("{id}\n"))
+                    .with_context(|| format!("cannot write {}", path.display()))?;
             }
             Ok(id)
         }
@@ -131,6 +132,7 @@ pub fn own_service() -> Option<String> {
 /// The text of `node.env`.
 pub fn node_env(layout: &Layout, node: &str) -> String {
     let unified = layout.inside("/sys/fs/cgroup/cgroup.controllers").exists();
+    let node = quoted(node);
     format!(
         "BOOTUNIT_NODE_NAME={node}\nBOOTUNIT_CGROUP_VERSION={}\nBOOTUNIT_CGROUP_DRIVER={}\n\
          BOOTUNIT_RESOLV_CONF={}\nBOOTUNIT_IPTABLES_MODE={}\n",
@@ -139,6 +141,22 @@ pub fn node_env(layout: &Layout, node: &str) -> String {
         resolv_conf(layout),
         iptables_mode(layout),
     )
+}
+
+/// `text` as a value that means the same to `EnvironmentFile=` and to a shell. A hostname can be anything.
+fn quoted(text: &str) -> String {
+    if text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+    {
+        return text.to_owned();
+    }
+    let escaped = text.chars().flat_map(|c| match c {
+        '"' | '\\' | '$' | '`' => vec!['\\', c],
+        _ if c.is_control() => c.escape_default().collect(),
+        _ => vec![c],
+    });
+    format!("\"{}\"", String::from_iter(escaped))
 }
 
 /// The one that the container runtime is set to use, since kubelet has to agree with it.

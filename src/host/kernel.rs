@@ -22,18 +22,22 @@ pub fn load_modules(names: &[&str], deadline: Deadline) -> Result<()> {
         .map(drop)
 }
 
+/// False for one that is built in, which no file gives options.
+pub fn is_loaded(module: &str) -> bool {
+    Path::new("/sys/module")
+        .join(module)
+        .join("initstate")
+        .exists()
+}
+
 /// A sysctl's value, if it can be read.
 pub fn read_sysctl(key: &str) -> Option<String> {
     let value = fs::read_to_string(Path::new(SYSCTLS).join(key)).ok()?;
     Some(value.trim_end_matches('\n').to_owned())
 }
 
-pub fn has_sysctl(key: &str) -> bool {
-    Path::new(SYSCTLS).join(key).is_file()
-}
-
 pub fn write_sysctl(key: &str, value: &str) -> Result<()> {
-    if !has_sysctl(key) {
+    if !Path::new(SYSCTLS).join(key).is_file() {
         bail!("the sysctl {key} does not exist; is its module in kernelModules?");
     }
     let file = fs::File::options()

@@ -1,16 +1,35 @@
-//! The machine: its files, mounts, systemd, kernel settings and facts.
+//! The machine: its files, systemd, kernel settings and facts. Nothing here decides anything.
 
 pub mod accounts;
-pub mod batch;
 pub mod command;
 pub mod facts;
-mod in_place;
+pub mod files;
 pub mod kernel;
 pub mod lock;
-pub mod overlay;
-pub mod stamp;
-pub mod systemctl;
-pub mod tree;
-pub mod write;
+pub mod systemd;
 
-pub use command::setback;
+use crate::{config::Layout, deadline::Deadline};
+use std::time::Duration;
+
+/// The machine that a command works on.
+pub struct Host {
+    pub layout: Layout,
+    /// `None` under `--root`, which has neither systemd nor a kernel.
+    pub systemd: Option<systemd::Systemd>,
+}
+
+impl Host {
+    pub fn new(layout: &Layout) -> Self {
+        Self {
+            layout: layout.clone(),
+            systemd: systemd::Systemd::of(layout, Deadline::after(Duration::ZERO)),
+        }
+    }
+
+    /// systemd, for calls that have to end by `deadline`.
+    pub fn systemd(&mut self, deadline: Deadline) -> Option<&mut systemd::Systemd> {
+        let systemd = self.systemd.as_mut()?;
+        systemd.deadline = deadline;
+        Some(systemd)
+    }
+}

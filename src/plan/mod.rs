@@ -1,18 +1,23 @@
-//! From the desired set and what is there, to actions. Nothing here touches the machine.
+//! Every decision of a pass: from the desired set, the state and what was observed, to a
+//! [`planner::Plan`]. Nothing here touches the machine.
 
-pub mod boot;
-pub mod claims;
-pub mod history;
-pub mod ledger;
+mod access;
+pub mod action;
+mod claim;
+mod conflicts;
+pub mod desired;
+mod file;
+mod files;
+pub mod kernel;
+mod links;
 pub mod merge;
+pub mod observed;
+mod original;
+mod overdue;
+mod pending;
+pub mod planner;
 pub mod queue;
-pub mod seen;
-pub mod service;
+mod reload;
+mod select;
+pub mod services;
 pub mod status;
-pub mod step;
-pub mod wish;
-
-/// Microseconds on the monotonic clock, which is systemd's too.
-pub type Moment = u64;
-
-pub const SECOND: Moment = 1_000_000;

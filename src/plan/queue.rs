@@ -15,36 +15,6 @@ pub struct Job {
 }
 
 impl Queue {
-    /// Reads `systemctl list-jobs --full`, with or without `--before`.
-    ///
-    /// Older versions of systemd call the jobs that come first "blocking", and newer ones "waiting for".
-    pub fn parse(listing: &str) -> Self {
-        let mut jobs: Vec<(String, Job)> = Vec::new();
-        for line in listing.lines() {
-            let words: Vec<_> = line.split_whitespace().collect();
-            if let Some((_, other)) = line.split_once(" job ") {
-                let unit = other
-                    .split_once('(')
-                    .and_then(|(_, rest)| rest.split_once('/'));
-                if let (Some((_, job)), Some((unit, _))) = (jobs.last_mut(), unit) {
-                    job.waits_for.push(unit.to_owned());
-                }
-            } else if let [id, unit, _, state] = words[..]
-                && let Ok(id) = id.parse()
-            {
-                jobs.push((
-                    unit.to_owned(),
-                    Job {
-                        id,
-                        running: state == "running",
-                        waits_for: Vec::new(),
-                    },
-                ));
-            }
-        }
-        Self(jobs.into_iter().collect())
-    }
-
     /// The units whose jobs can't run before that of a unit in `roots` has, however indirectly.
     pub fn behind(&self, roots: impl Fn(&str) -> bool) -> BTreeSet<&str> {
         self.reach(roots, |waiter, awaited| (awaited, waiter))
@@ -92,14 +62,20 @@ mod tests {
 
     #[test]
     fn waiting_is_followed_through_other_jobs() {
-        let queue = Queue::parse(
-            "7 gate.service start running\n\
-             8 kubelet.service start waiting\n\
-             └─ \twaiting for job 7 (gate.service/start) - -\n\
-             └─ \tblocking job 10 (hung.service/start) - -\n\
-             9 late.service start waiting\n\
-             └─ \twaiting for job 8 (kubelet.service/start) - -\n\
-             10 hung.service start running\n",
+        let jobs: [(_, &[&str]); 4] = [
+            ("gate.service", &[]),
+            ("kubelet.service", &["gate.service", "hung.service"]),
+            ("late.service", &["kubelet.service"]),
+            ("hung.service", &[]),
+        ];
+        let job = |first: &[&str]| Job {
+            id: 0,
+            running: first.is_empty(),
+            waits_for: first.iter().map(|unit| unit.to_string()).collect(),
+        };
+        let queue = Queue(
+            jobs.map(|(unit, first)| (unit.to_owned(), job(first)))
+                .into(),
         );
         assert_eq!(
             queue.behind(|unit| unit == "gate.service"),
@@ -109,6 +85,5 @@ mod tests {
             queue.ahead_of(|unit| unit == "kubelet.service"),
             ["gate.service", "hung.service"].into()
         );
-        assert!(queue.0["hung.service"].running && queue.0["hung.service"].id == 10);
     }
 }

@@ -1,214 +1,207 @@
-//! A Unit's phase, from what was seen of it.
+//! What a plan makes of each Unit, and what a pass then asks of the cluster.
 
 use super::{
-    boot::{Boot, Run, Setback},
-    service::{Service, State},
+    files::FilePlan,
+    kernel::stale_modules,
+    observed::System,
+    select::{Choice, Choices},
 };
-use crate::unit::{JobState, Phase, Report, UnitName, UnitStatus};
-use serde::{Deserialize, Serialize};
-use std::time::{Duration, UNIX_EPOCH};
+use crate::{
+    state::{
+        exchange::{JobRequest, LeaseNeed, LeaseRequest, Outcome},
+        health::{Health, health, report},
+        node::{Assignment, Effect, Intent, NodeState},
+        unit::State,
+    },
+    unit::{Spec, UnitName},
+};
+use std::collections::{BTreeMap, BTreeSet};
 
 const SHARED_KERNEL: &str = "this node is a container, so its modules, and its sysctls unless they \
     are namespaced, change the machine that runs it";
 
-/// What the last pass made of a Unit's desired revision.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Standing {
-    pub uid: String,
-    pub generation: i64,
-    /// Empty if the spec is invalid or a value is missing.
-    pub desired: String,
-    /// Why that revision is not simply in effect.
-    pub obstacle: Option<(Phase, String)>,
-    pub good: bool,
-    pub required: bool,
-    /// Its units' journals may quote a Secret.
-    pub secret: bool,
-}
-
-/// How the revision in effect is doing on the node, its Job aside.
-#[derive(Debug, PartialEq)]
-pub enum Health {
-    Failed(String),
-    Pending(String),
-    /// With what there is to say, and whether everything has stayed up for long enough.
-    Sound {
-        note: String,
-        steady: bool,
-    },
-}
-
-impl Boot {
-    /// The services that `run` follows.
-    pub fn followed<'a>(
-        &'a self,
-        run: &'a Run,
-    ) -> impl Iterator<Item = (&'a UnitName, &'a Service)> {
-        run.follows
+/// The part of the intent that is about Units.
+pub fn assign(
+    mut choices: Choices,
+    files: &FilePlan,
+    mut follows: BTreeMap<String, BTreeSet<UnitName>>,
+    state: &NodeState,
+    system: Option<&System>,
+) -> Intent {
+    for (owners, trouble) in &files.troubles {
+        owners
             .iter()
-            .filter_map(|name| self.services.get_key_value(name))
+            .for_each(|owner| choices.of(owner, state).block(trouble));
     }
-
-    /// Judges `run` by those of its services that `counts`.
-    pub fn health(&self, run: &Run, counts: impl Fn(&Service) -> bool) -> Health {
-        if let Some(Setback {
-            message,
-            unfinished,
-        }) = run.kernel_error.clone()
-        {
-            return if unfinished {
-                Health::Pending(message)
-            } else {
-                Health::Failed(message)
-            };
-        }
-        let services: Vec<_> = self
-            .followed(run)
-            .filter(|(_, service)| counts(service))
-            .collect();
-        // A failure from before the files changed says nothing of them.
-        let failures = services
-            .iter()
-            .filter(|(_, service)| service.wish.is_none_or(|wish| wish.retry));
-        let failures: Vec<_> = failures
-            .filter_map(|(_, service)| Some(&*service.failure.as_ref()?.message))
-            .collect();
-        if !failures.is_empty() {
-            return Health::Failed(failures.join("; "));
-        }
-        let mut notes = Vec::new();
-        for (name, service) in &services {
-            let unfinished = match &service.state {
-                _ if service.wish.is_some() => "is yet to be handed to systemd",
-                State::Queued(_)
-                    if service.behind_kubelet && name.as_str() != "kubelet.service" =>
-                {
-                    "starts after kubelet"
-                }
-                State::Queued(_) => "is starting",
-                State::Stopping => "is stopping",
-                State::Done(note) if !note.is_empty() => {
-                    notes.push(note.as_str());
-                    continue;
-                }
-                _ => continue,
-            };
-            return Health::Pending(match &self.summary.systemd_error {
-                Some(error) => format!("{name}: {}", error.message),
-                None => format!("{name} {unfinished}"),
-            });
-        }
-        let steady = services.iter().all(|(_, service)| service.is_steady());
-        Health::Sound {
-            note: notes.join("; "),
-            steady,
-        }
+    for (owner, note) in &files.notes {
+        choices.of(owner, state).notes.push(note.clone());
     }
-
-    fn status(&self, name: &str, run: &Run) -> UnitStatus {
-        let job = run.job.as_ref().map(|(job, state)| (job, state.as_ref()));
-        let (phase, message) = match (&run.standing.obstacle, self.health(run, |_| true), job) {
-            (Some((phase, cause)), Health::Failed(too), _) if *phase != Phase::Disabled => (
-                Phase::Failed,
-                format!("{cause}; the revision in effect fails too: {too}"),
-            ),
-            (Some(obstacle), ..) => obstacle.clone(),
-            (_, Health::Failed(message), _) => (Phase::Failed, message),
-            (.., Some((_, Some(JobState::Failed(message))))) => (Phase::Failed, message.clone()),
-            (_, Health::Pending(message), _) => (Phase::Pending, message),
-            (.., Some((_, Some(JobState::Running(message))))) => (Phase::Pending, message.clone()),
-            (.., Some((job, None))) => (
-                Phase::Pending,
-                format!(
-                    "Job {}/{} waits for the API server",
-                    job.namespace, job.name
-                ),
-            ),
-            (_, Health::Sound { note, .. }, job) => {
-                let skipped = match job {
-                    Some((_, Some(JobState::Skipped(why)))) => why.as_str(),
-                    _ => "",
-                };
-                let shared = if run.shares_kernel { SHARED_KERNEL } else { "" };
-                let notes = [note.as_str(), skipped, shared].into_iter();
-                let notes: Vec<_> = notes.filter(|note| !note.is_empty()).collect();
-                (Phase::Applied, notes.join("; "))
-            }
-        };
-        let Standing {
-            uid,
-            generation,
-            desired,
-            good,
-            ..
-        } = &run.standing;
-        UnitStatus {
-            name: name.to_owned(),
-            phase,
-            message,
-            uid: uid.clone(),
-            generation: *generation,
-            revision: desired.clone(),
-            good: *good && phase == Phase::Applied,
-        }
-    }
-
-    pub fn report(&self) -> Report {
-        let mut summary = self.summary.clone();
-        if let Some(Setback {
-            message,
-            unfinished,
-        }) = summary.systemd_error
-        {
-            if unfinished {
-                &mut summary.warnings
-            } else {
-                &mut summary.errors
-            }
-            .push(message);
-        }
-        let sharing = self.units.iter().filter(|(_, run)| run.shares_kernel);
-        let sharing = sharing.map(|(name, _)| format!("Unit {name}: {SHARED_KERNEL}"));
-        summary.warnings.extend(sharing);
-        Report {
-            node: summary.node,
-            source: summary.source,
-            source_error: summary.source_error,
-            source_error_is_normal: summary.source_error_is_normal,
-            synced_at: summary.synced_at.map(timestamp),
-            units: self
-                .units
+    let mut stale: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for (action, system) in files
+        .actions
+        .iter()
+        .filter_map(|action| Some((action, system?)))
+    {
+        for module in stale_modules(action, system) {
+            action
+                .owners
                 .iter()
-                .map(|(name, run)| self.status(name, run))
-                .collect(),
-            errors: summary.errors,
-            warnings: summary.warnings,
+                .for_each(|owner| stale.entry(owner).or_default().extend([module.clone()]));
         }
     }
+    let mut intent = Intent {
+        errors: files.losses.clone(),
+        ..Intent::default()
+    };
+    for (name, mut choice) in choices.units {
+        let first = choice
+            .candidates
+            .first()
+            .and_then(|first| first.error.clone().or(first.conflict.clone()));
+        let overridden = choice
+            .taken()
+            .zip(system)
+            .and_then(|(taken, system)| overridden(&taken.spec, system));
+        first
+            .iter()
+            .chain(&overridden)
+            .for_each(|cause| choice.block(cause));
+        if choice.gone {
+            intent.removed.insert(name.clone());
+        }
+        if !choice.gone || choice.obstacle.is_some() {
+            let mut assignment = assignment(
+                &name,
+                choice,
+                stale.remove(&name).unwrap_or_default(),
+                state,
+                system,
+            );
+            assignment.obstacle = assignment.obstacle.or(files
+                .awaiting
+                .get(&name)
+                .cloned()
+                .map(State::AwaitingMount));
+            assignment.follows = follows.remove(&name).unwrap_or_default();
+            intent.units.insert(name, assignment);
+        }
+    }
+    intent
+}
 
-    /// What kubelet has to wait for. Jobs and units ordered after it can't come first.
-    pub fn missing_required(&self) -> Vec<String> {
-        let required = self.units.iter().filter(|(_, run)| run.standing.required);
-        let missing = required.filter_map(|(name, run)| {
-            let cause = match (
-                &run.standing.obstacle,
-                self.health(run, |service| !service.behind_kubelet),
-            ) {
-                (Some((Phase::Disabled, _)), _) => return None,
-                (Some((_, cause)), _) if run.revision.is_empty() => cause.clone(),
-                (_, Health::Failed(cause) | Health::Pending(cause)) => cause,
-                (_, Health::Sound { .. }) => return None,
-            };
-            Some(format!("the required Unit {name}: {cause}"))
-        });
-        missing.collect()
+fn assignment(
+    name: &str,
+    choice: Choice,
+    mut stale_modules: BTreeSet<String>,
+    state: &NodeState,
+    system: Option<&System>,
+) -> Assignment {
+    let (record, mut notes) = (state.boot.units.get(name), choice.notes.clone());
+    let (effect, kernel_error) = match choice.taken() {
+        Some(taken) => {
+            if system.is_some_and(|system| system.is_container) && taken.spec.changes_kernel() {
+                notes.push(SHARED_KERNEL.to_owned());
+            }
+            let (revision, fresh) = (taken.revision.clone(), choice.is_fresh());
+            (
+                Effect::Lay { revision, fresh },
+                state.attempts.kernel_error(name, &taken.revision.id),
+            )
+        }
+        None if choice.withdrawn => (Effect::Withdraw, None),
+        None => (
+            Effect::Keep,
+            record.and_then(|record| record.kernel_error.as_ref()),
+        ),
+    };
+    if let Some(record) = record.filter(|_| !matches!(effect, Effect::Withdraw)) {
+        stale_modules.extend(record.stale_modules.iter().cloned());
+    }
+    let stale = stale_modules.iter();
+    notes.extend(stale.map(|module| {
+        format!("the module {module} was loaded already, so its options wait for the next boot")
+    }));
+    Assignment {
+        provenance: choice.provenance,
+        target: choice.target,
+        obstacle: choice.obstacle,
+        effect,
+        follows: BTreeSet::new(),
+        leased: choice.leased,
+        retries: choice.retries,
+        kernel_error: kernel_error.cloned(),
+        notes,
+        stale_modules,
     }
 }
 
-/// RFC 3339, for seconds since 1970.
-pub fn timestamp(seconds: u64) -> String {
-    const YEAR_9999: u64 = 253_402_300_799;
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds.min(YEAR_9999)))
-        .to_string()
+/// Says so if systemd takes another file in place of the Unit's definition.
+fn overridden(spec: &Spec, system: &System) -> Option<String> {
+    let name = spec
+        .unit
+        .as_ref()
+        .filter(|unit| unit.defined)?
+        .name
+        .as_str();
+    let files = spec
+        .files
+        .iter()
+        .map(|file| &*file.path)
+        .filter(|path| path.ends_with(name));
+    let (rank, ours) = files
+        .filter_map(|path| Some((system.unit_dir_ranks.get(path.parent()?)?, path)))
+        .min()?;
+    let (dir, _) = system
+        .unit_dirs
+        .iter()
+        .take(*rank)
+        .find(|(_, names)| names.contains(name))?;
+    Some(format!(
+        "{} is not in effect: {} overrides it",
+        ours.display(),
+        dir.join(name).display()
+    ))
+}
+
+/// `leases` are the last plan's.
+pub fn outcome(state: &NodeState, mut leases: BTreeMap<String, LeaseRequest>) -> Outcome {
+    let (boot, mut jobs) = (&state.boot, BTreeMap::new());
+    for (name, record) in &boot.units {
+        // Within a Unit, the Job comes last.
+        let is_due = || {
+            matches!(health(boot, record), Health::Working { .. })
+                && !matches!(record.state(), State::AwaitingMount(_))
+        };
+        if let Some((job, known)) = record
+            .job
+            .clone()
+            .filter(|(_, known)| known.is_some() || is_due())
+        {
+            let unit_uid = record.target.uid.clone();
+            jobs.insert(
+                name.clone(),
+                JobRequest {
+                    unit_uid,
+                    job,
+                    known,
+                },
+            );
+        }
+        let is_good = state
+            .cache
+            .units
+            .get(name)
+            .is_some_and(|history| history.is_good(&record.revision));
+        if let Some(lease) = leases
+            .get_mut(name)
+            .filter(|lease| is_good && lease.revision == record.revision)
+        {
+            lease.need = LeaseNeed::Return;
+        }
+    }
+    Outcome {
+        report: report(boot),
+        jobs,
+        leases,
+    }
 }

@@ -5,7 +5,8 @@ use super::{
     state_dir::StateDir,
 };
 use crate::{
-    plan::ledger::Shape,
+    plan::observed::{Backup, Lost},
+    state::ledger::{Shape, Xattrs},
     unit::{Bytes, digest},
 };
 use anyhow::{Context, Result, anyhow};
@@ -19,6 +20,7 @@ use std::{
 const ORIGINALS: &str = "originals";
 const NAME_LENGTH: usize = 32;
 const TRACE: &str = ".trace";
+const SUPERSEDED: &str = ".superseded";
 
 /// The first line of a copy. With it an original comes back even if the ledger is lost.
 #[derive(Serialize, Deserialize)]
@@ -26,6 +28,8 @@ pub struct Label {
     pub path: PathBuf,
     /// `None` for a trace.
     pub original: Option<Shape>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub xattrs: Option<Xattrs>,
 }
 
 /// Returns the copy's name.
@@ -47,24 +51,50 @@ pub fn is_in_fallback(state_dir: &StateDir, name: &str) -> bool {
     state_dir.is_in_fallback(&Path::new(ORIGINALS).join(name))
 }
 
-pub fn read<'a>(state_dirs: impl Iterator<Item = &'a StateDir>, name: &str) -> Result<Bytes> {
+pub fn read<'a>(
+    state_dirs: impl Iterator<Item = &'a StateDir>,
+    name: &str,
+) -> Result<Backup, Lost> {
     let mut problem = anyhow!("its copy {ORIGINALS}/{name} is missing");
     for place in state_dirs.flat_map(StateDir::places) {
         match open(&place.join(ORIGINALS).join(name)) {
-            Ok((_, content)) => return Ok(content),
+            Ok((Label { xattrs, .. }, content)) => return Ok(Backup { content, xattrs }),
             Err(error) if matches!(error.downcast_ref(), Some(Unreadable::Missing)) => {}
             Err(error) => problem = error,
         }
     }
-    Err(problem)
+    Err(Lost {
+        message: format!("{problem:#}"),
+        for_good: !matches!(
+            problem.downcast_ref(),
+            Some(Unreadable::Io(_) | Unreadable::Newer(_))
+        ),
+    })
 }
 
-/// Whether an error of [`read`] leaves hope that the copy is intact.
-pub fn is_out_of_reach(error: &anyhow::Error) -> bool {
-    matches!(
-        error.downcast_ref(),
-        Some(Unreadable::Io(_) | Unreadable::Newer(_))
-    )
+/// Keeps the copy `name` under another name too, which only a person deletes.
+pub fn keep_superseded(state_dir: &StateDir, name: &str) -> Result<()> {
+    let payload = state_dir
+        .places()
+        .find_map(|place| envelope::read(&place.join(ORIGINALS).join(name)).ok());
+    payload.map_or(Ok(()), |payload| {
+        put(state_dir, &format!("{name}{SUPERSEDED}"), &payload).map(drop)
+    })
+}
+
+/// The path that each superseded original was at, and its copy.
+pub fn superseded(state_dir: &StateDir) -> Vec<(PathBuf, PathBuf)> {
+    let entries = state_dir
+        .places()
+        .flat_map(|place| fs::read_dir(place.join(ORIGINALS)))
+        .flatten()
+        .flatten();
+    let copies = entries
+        .map(|entry| entry.path())
+        .filter(|copy| copy.to_string_lossy().ends_with(SUPERSEDED));
+    copies
+        .filter_map(|copy| Some((open(&copy).ok()?.0.path, copy)))
+        .collect()
 }
 
 fn open(path: &Path) -> Result<(Label, Bytes)> {
@@ -125,7 +155,7 @@ fn discard(state_dir: &StateDir, name: &str, path: &Path) {
                 ));
             }
         }
-        _ => drop(fs::remove_file(path)),
+        _ => state_dir.discard(path),
     }
 }
 

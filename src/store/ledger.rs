@@ -5,11 +5,8 @@ use super::{
     state_dir::StateDir,
 };
 use crate::{
-    plan::{
-        ledger::{Entry, Ledger, Lifetime},
-        step::Version,
-    },
-    unit::Bytes,
+    plan::observed::{Backup, Lost},
+    state::ledger::{Entry, Ledger, Lifetime, Version},
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -25,73 +22,79 @@ const LEDGER: &str = "ledger";
 const UNKNOWN_OWNER: &str = "?";
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(from = "Flat")]
 struct Stored {
-    #[serde(flatten)]
-    ledger: Ledger,
-    /// The state directory had no ledger when this was begun; if it has one now, it was mounted late.
-    detached: bool,
-}
-
-/// [`Stored`] as it is read. For `flatten`, serde would first buffer all of it, as a tree.
-#[derive(Deserialize)]
-struct Flat {
     files: BTreeMap<PathBuf, Entry>,
     directories: BTreeMap<PathBuf, Lifetime>,
+    /// The state directory had no ledger when this was begun; if it has one now, it was mounted late.
     #[serde(default)]
     detached: bool,
 }
 
-impl From<Flat> for Stored {
-    fn from(flat: Flat) -> Self {
-        Self {
-            ledger: Ledger {
-                files: flat.files,
-                directories: flat.directories,
-                parked: BTreeMap::new(),
-            },
-            detached: flat.detached,
-        }
-    }
-}
-
-struct Part<'a> {
-    state_dir: &'a StateDir,
+struct Part {
+    state_dir: Rc<StateDir>,
     lifetime: Lifetime,
-    /// What the state_dir holds; `None` if it has to be written in any case.
-    saved: Option<Rc<Stored>>,
+    /// What the directory holds; `None` if it has to be written in any case.
+    saved: Option<Ledger>,
     exists: bool,
     detached: bool,
 }
 
-pub struct LedgerStore<'a> {
-    parts: [Part<'a>; 2],
+/// The part for the files that persist, and that for the others.
+pub struct LedgerStore {
+    parts: [Part; 2],
 }
 
-impl<'a> LedgerStore<'a> {
-    /// Returns the ledger of the files that persist, and that of the others.
-    pub fn open(disk: &'a StateDir, run: &'a StateDir) -> (Self, Ledger, Ledger) {
-        let (disk, lasting) = Part::open(disk, Lifetime::Disk);
-        let (run, volatile) = Part::open(run, Lifetime::Boot);
-        (Self { parts: [disk, run] }, lasting, volatile)
+impl From<Stored> for Ledger {
+    fn from(
+        Stored {
+            files, directories, ..
+        }: Stored,
+    ) -> Self {
+        Self {
+            files,
+            directories,
+            parked: BTreeMap::new(),
+        }
+    }
+}
+
+impl LedgerStore {
+    pub fn new(disk: Rc<StateDir>, run: Rc<StateDir>) -> Self {
+        let part = |(state_dir, lifetime)| Part {
+            state_dir,
+            lifetime,
+            saved: None,
+            exists: false,
+            detached: false,
+        };
+        Self {
+            parts: [(disk, Lifetime::Disk), (run, Lifetime::Boot)].map(part),
+        }
     }
 
-    /// Saves the parts that have changed, and says whether any had. With `last`, no other save
-    /// follows soon, so the previous generation is brought up to date too: it must never lead
-    /// to a copy that is gone.
-    pub fn save(&mut self, ledger: &Ledger, last: bool) -> Result<bool> {
-        let mut changed = false;
+    pub fn load(&mut self) -> [Ledger; 2] {
+        self.parts.each_mut().map(Part::load)
+    }
+
+    /// Saves the parts that have changed. With `last`, no other save follows soon, so the previous
+    /// generation is brought up to date too: it must never lead to a copy that is gone.
+    pub fn save(&mut self, ledger: &Ledger, last: bool) -> Result<()> {
         for part in &mut self.parts {
-            let stored = Rc::new(Stored {
-                ledger: ledger.part(part.lifetime),
-                detached: part.detached,
-            });
-            if part.saved.as_ref().map(|saved| &saved.ledger) != Some(&stored.ledger) {
-                part.state_dir.save(LEDGER, stored.clone(), 0o600, last)?;
-                (part.saved, part.exists, changed) = (Some(stored), true, true);
+            let ledger = ledger.part(part.lifetime);
+            if part.saved.as_ref() != Some(&ledger) {
+                part.save(ledger, last)?;
             }
         }
-        Ok(changed)
+        Ok(())
+    }
+
+    /// Keeps an entry's original for a person, since another writer's version takes its place.
+    pub fn keep_superseded(&mut self, entry: &Entry) -> Result<()> {
+        let part = self.part(entry.lifetime);
+        entry
+            .copy
+            .iter()
+            .try_for_each(|copy| backups::keep_superseded(&part.state_dir, copy))
     }
 
     /// Keeps a copy of an original, and returns its name.
@@ -104,6 +107,7 @@ impl<'a> LedgerStore<'a> {
         let label = Label {
             path: path.to_owned(),
             original: Some(version.shape.clone()),
+            xattrs: version.xattrs.clone().filter(|xattrs| !xattrs.is_empty()),
         };
         self.keep(
             &label,
@@ -118,32 +122,29 @@ impl<'a> LedgerStore<'a> {
             &Label {
                 path: path.to_owned(),
                 original: None,
+                xattrs: None,
             },
             trace,
             lifetime,
         )
     }
 
-    fn keep(&mut self, label: &Label, content: &[u8], lifetime: Lifetime) -> Result<String> {
+    fn part(&mut self, lifetime: Lifetime) -> &mut Part {
         let [disk, run] = &mut self.parts;
-        let part = if lifetime == Lifetime::Disk {
+        if lifetime == Lifetime::Disk {
             disk
         } else {
             run
-        };
-        // The ledger comes first, so that copies without one always mean that it was lost.
-        if !std::mem::replace(&mut part.exists, true) {
-            part.state_dir.save(
-                LEDGER,
-                Rc::new(Stored {
-                    detached: part.detached,
-                    ..Stored::default()
-                }),
-                0o600,
-                false,
-            )?;
         }
-        backups::keep(part.state_dir, label, content)
+    }
+
+    fn keep(&mut self, label: &Label, content: &[u8], lifetime: Lifetime) -> Result<String> {
+        let part = self.part(lifetime);
+        // The ledger comes first, so that copies without one always mean that it was lost.
+        if !part.exists {
+            part.save(Ledger::default(), false)?;
+        }
+        backups::keep(&part.state_dir, label, content)
     }
 
     /// Whether the saved `entry` of a file on a disk, or a copy that it needs, had to go to the fallback.
@@ -156,8 +157,8 @@ impl<'a> LedgerStore<'a> {
                     .any(|name| backups::is_in_fallback(state_dir, name)))
     }
 
-    pub fn read(&self, name: &str) -> Result<Bytes> {
-        backups::read(self.parts.iter().map(|part| part.state_dir), name)
+    pub fn read(&self, name: &str) -> Result<Backup, Lost> {
+        backups::read(self.parts.iter().map(|part| &*part.state_dir), name)
     }
 
     /// Deletes the copies that `ledger`, which is saved, doesn't need.
@@ -165,7 +166,7 @@ impl<'a> LedgerStore<'a> {
         let needed = ledger.kept().map(String::as_str).collect();
         self.parts
             .iter()
-            .for_each(|part| backups::tidy(part.state_dir, &needed));
+            .for_each(|part| backups::tidy(&part.state_dir, &needed));
     }
 
     /// Removes both parts, once they are empty.
@@ -176,39 +177,44 @@ impl<'a> LedgerStore<'a> {
     }
 }
 
-impl<'a> Part<'a> {
-    fn open(state_dir: &'a StateDir, lifetime: Lifetime) -> (Self, Ledger) {
-        let (own, fallback) = state_dir.load_both::<Stored>(LEDGER);
-        let (exists, mut stale) = (
+impl Part {
+    fn load(&mut self) -> Ledger {
+        let (own, fallback) = self.state_dir.load_both::<Stored>(LEDGER);
+        (self.exists, self.detached) = (
             own.value.is_some() || fallback.is_some(),
-            own.stale || fallback.is_some(),
+            own.value.is_none(),
         );
-        let detached = own.value.is_none();
-        let ledger = match (&own.value, &fallback) {
+        let mut stale = own.stale || fallback.is_some();
+        let ledger = match (own.value, fallback) {
             (Some(own), Some(fallback)) if fallback.detached => {
-                let mut ledger = own.ledger.clone();
-                ledger.absorb(fallback.ledger.clone());
+                let mut ledger = Ledger::from(own);
+                ledger.absorb(fallback.into());
                 ledger
             }
-            (_, Some(stored)) | (Some(stored), None) => stored.ledger.clone(),
-            (None, None) if state_dir.is_read_only() => Ledger::default(),
-            (None, None) => {
-                let ledger = rebuild(state_dir, lifetime);
-                stale |= !ledger.files.is_empty();
-                ledger
-            }
+            (_, Some(stored)) | (Some(stored), None) => stored.into(),
+            (None, None) if self.state_dir.is_read_only() => Ledger::default(),
+            (None, None) => rebuild(&self.state_dir, self.lifetime),
         };
-        let saved = (!stale).then(|| own.value.unwrap_or_default());
-        (
-            Self {
-                state_dir,
-                lifetime,
-                saved,
-                exists,
-                detached,
-            },
-            ledger,
-        )
+        stale |= !self.exists && !ledger.files.is_empty();
+        self.saved = (!stale).then(|| ledger.clone());
+        ledger
+    }
+
+    fn save(
+        &mut self,
+        Ledger {
+            files, directories, ..
+        }: Ledger,
+        erase: bool,
+    ) -> Result<()> {
+        let stored = Stored {
+            files,
+            directories,
+            detached: self.detached,
+        };
+        self.state_dir.save(LEDGER, &stored, 0o600, erase)?;
+        (self.saved, self.exists) = (Some(stored.into()), true);
+        Ok(())
     }
 }
 
@@ -217,12 +223,9 @@ fn rebuild(state_dir: &StateDir, lifetime: Lifetime) -> Ledger {
     let entries = backups::originals(state_dir).map(|(name, path, original)| {
         let entry = Entry {
             owners: vec![UNKNOWN_OWNER.to_owned()],
-            original,
             copy: Some(name),
-            laid: Vec::new(),
-            settled: false,
             secret: true,
-            lifetime,
+            ..Entry::new(original, lifetime)
         };
         (path, entry)
     });

@@ -1,6 +1,10 @@
 //! Reads Units from files and directories.
 
-use crate::unit::{MAX_FILE_BYTES, Manifest, check_limits, is_unit_file_name, parse_file};
+use crate::{
+    config::Layout,
+    plan::desired::{Broken, LocalUnit},
+    unit::{Bytes, MAX_FILE_BYTES, check_limits, is_unit_file_name, parse_file},
+};
 use anyhow::{Context, Result, ensure};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,19 +12,6 @@ use std::{
     io::{ErrorKind, Read},
     path::{Path, PathBuf},
 };
-
-#[derive(Clone)]
-pub struct LocalUnit {
-    pub manifest: Manifest,
-    pub file: PathBuf,
-    pub line: usize,
-}
-
-impl LocalUnit {
-    pub fn place(&self) -> String {
-        format!("{}: line {}", self.file.display(), self.line)
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct Local {
@@ -33,10 +24,39 @@ pub struct Local {
     pub emptied: Vec<(PathBuf, String)>,
     /// What was skipped or overridden.
     pub notes: Vec<String>,
+    /// What the broken files hold, as far as they could be read.
+    contents: BTreeMap<PathBuf, Bytes>,
     bytes: u64,
 }
 
 impl Local {
+    /// The Units in a node's directories, and then those of `extra`.
+    pub fn of_node(layout: &Layout, extra: Option<&Self>) -> Self {
+        let mut local = Self::default();
+        for dir in layout.units_dirs() {
+            local.read_dir(&dir, &|file| layout.behind(file));
+        }
+        if let Some(extra) = extra.cloned() {
+            local.units.extend(extra.units);
+            local.broken.extend(extra.broken);
+        }
+        local
+    }
+
+    /// The files and directories that may hide a Unit which was there before.
+    pub fn suspects(&self) -> Vec<Broken<'_>> {
+        let suspects = self
+            .broken
+            .iter()
+            .chain(&self.emptied)
+            .map(|(path, error)| Broken {
+                path,
+                error,
+                content: self.contents.get(path).map_or(&[], |content| content),
+            });
+        suspects.collect()
+    }
+
     /// Reads the Unit files in `dir`, which need not exist. `open` maps an entry to the file to read.
     pub fn read_dir(&mut self, dir: &Path, open: &dyn Fn(&Path) -> PathBuf) {
         let files = unit_files(dir).and_then(|files| {
@@ -106,7 +126,11 @@ impl Local {
             return self.emptied.push((file.to_owned(), message));
         }
         let parsed = content.and_then(|bytes| {
-            let parsed = parse_file(&bytes)?;
+            let parsed = parse_file(&bytes);
+            if !parsed.as_ref().is_ok_and(|parsed| parsed.errors.is_empty()) {
+                self.contents.insert(file.to_owned(), bytes.clone().into());
+            }
+            let parsed = parsed?;
             // Aliases can make the specs larger than their file.
             let specs = parsed.units.iter().map(|(_, unit)| unit.spec.json().len());
             self.bytes += bytes.len().max(specs.sum()) as u64;

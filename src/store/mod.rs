@@ -1,8 +1,14 @@
 //! What is kept on disk: local Units, the cache, the ledger and the originals.
 
-pub mod backups;
-pub mod cache;
+#[cfg(target_os = "linux")]
+mod backups;
 pub mod envelope;
-pub mod ledger;
+#[cfg(target_os = "linux")]
+mod ledger;
 pub mod local;
-pub mod state_dir;
+#[cfg(target_os = "linux")]
+pub mod node;
+#[cfg(target_os = "linux")]
+mod state_dir;
+#[cfg(target_os = "linux")]
+pub mod transaction;

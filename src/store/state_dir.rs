@@ -2,6 +2,7 @@
 //! when the directory can't be written.
 
 use super::envelope::{self, Previous, Unreadable};
+use crate::host::files::frozen::Probe;
 use anyhow::{Context, Result, anyhow};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
@@ -20,17 +21,19 @@ pub struct StateDir {
     /// What the user should know.
     warnings: RefCell<Vec<String>>,
     fell_back: Cell<bool>,
+    probe: Rc<Probe>,
 }
 
 /// What was read, and whether it has to be written again even if it doesn't change.
 pub struct Loaded<T> {
-    pub value: Option<Rc<T>>,
+    pub value: Option<T>,
     pub stale: bool,
 }
 
 impl StateDir {
-    pub fn new(dir: PathBuf, fallback: Option<PathBuf>) -> Self {
+    pub fn new(dir: PathBuf, fallback: Option<PathBuf>, probe: Rc<Probe>) -> Self {
         Self {
+            probe,
             dir,
             fallback,
             read_only: RefCell::default(),
@@ -71,7 +74,7 @@ impl StateDir {
     }
 
     /// The fallback's version if it has one, which is the later, or else the directory's.
-    pub fn load<T: DeserializeOwned + 'static>(&self, name: &str) -> Loaded<T> {
+    pub fn load<T: DeserializeOwned>(&self, name: &str) -> Loaded<T> {
         let (own, fallback) = self.load_both(name);
         fallback.map_or(own, |fallback| Loaded {
             value: Some(fallback),
@@ -79,10 +82,7 @@ impl StateDir {
         })
     }
 
-    pub fn load_both<T: DeserializeOwned + 'static>(
-        &self,
-        name: &str,
-    ) -> (Loaded<T>, Option<Rc<T>>) {
+    pub fn load_both<T: DeserializeOwned>(&self, name: &str) -> (Loaded<T>, Option<T>) {
         let fallback = self
             .fallback
             .as_ref()
@@ -90,7 +90,7 @@ impl StateDir {
         (self.load_from(&self.dir.join(name)), fallback)
     }
 
-    fn load_from<T: DeserializeOwned + 'static>(&self, path: &Path) -> Loaded<T> {
+    fn load_from<T: DeserializeOwned>(&self, path: &Path) -> Loaded<T> {
         let parse = |path: &Path| {
             // serde's message may quote a Secret's value.
             let misshapen = |error: serde_json::Error| {
@@ -149,17 +149,8 @@ impl StateDir {
 
     /// Saves a new generation. The first one, and one with `erase`, is saved as the previous
     /// generation too: then there is always a fallback, and it holds nothing that had to go.
-    pub fn save<T: Serialize + 'static>(
-        &self,
-        name: &str,
-        value: Rc<T>,
-        mode: u32,
-        erase: bool,
-    ) -> Result<()> {
-        // Growing by doubling would take twice the memory, at the pass's peak.
-        let before = self.dir.join(name).metadata().map_or(0, |meta| meta.len());
-        let mut payload = Vec::with_capacity(before.min(1 << 20) as usize + (16 << 10));
-        serde_json::to_writer(&mut payload, &value)?;
+    pub fn save<T: Serialize>(&self, name: &str, value: &T, mode: u32, erase: bool) -> Result<()> {
+        let payload = serde_json::to_vec(value)?;
         let place = self.put(Path::new(name), |path| {
             let twice =
                 erase || envelope::verify(path).is_err() || envelope::unfinished(path).exists();
@@ -184,6 +175,7 @@ impl StateDir {
     pub fn put(&self, name: &Path, write: impl Fn(&Path) -> Result<()>) -> Result<&PathBuf> {
         let attempt = |dir: &Path| {
             let path = dir.join(name);
+            self.probe.check(dir)?;
             make_private_dir(path.parent().unwrap_or(dir))?;
             write(&path)
         };
@@ -207,7 +199,13 @@ impl StateDir {
             .with_context(|| format!("{error:#}"))
     }
 
+    /// Removes a file that is no state file, unless its filesystem is frozen.
+    pub fn discard(&self, path: &Path) {
+        let _ = self.probe.check(path).map(|()| std::fs::remove_file(path));
+    }
+
     pub fn remove(&self, name: &str) -> Result<()> {
+        self.probe.check(&self.dir)?;
         let mut places = self
             .places()
             .filter(|place| **place != self.dir || !self.is_read_only());

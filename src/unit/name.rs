@@ -1,8 +1,12 @@
 //! Names of systemd units, sysctls and Kubernetes objects.
 
 use anyhow::{Result, ensure};
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
-use std::fmt;
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
 const UNIT_TYPES: [&str; 9] = [
     "service",
@@ -16,7 +20,7 @@ const UNIT_TYPES: [&str; 9] = [
     "swap",
 ];
 
-/// A name that `systemctl` takes as it is: no glob, and nothing that it would complete.
+/// The whole name of one systemd unit: no glob, and nothing that `systemctl` would complete.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct UnitName(String);
@@ -61,7 +65,21 @@ impl UnitName {
         (!self.is_template()).then(|| Self(format!("{prefix}@.{suffix}")))
     }
 
-    /// What `systemctl` lists this unit by: for a template, a glob of its instances.
+    pub fn is_slice(&self) -> bool {
+        self.0.ends_with(".slice")
+    }
+
+    /// `/mnt/a-b` for `mnt-a\x2db.mount`.
+    pub fn mount_point(&self) -> Option<PathBuf> {
+        let encoded = self
+            .0
+            .strip_suffix(".mount")?
+            .replace('-', "/")
+            .replace("\\x", "%");
+        Some(Path::new("/").join(&*percent_decode_str(&encoded).decode_utf8().ok()?))
+    }
+
+    /// What systemd lists this unit by: for a template, a glob of its instances.
     pub fn pattern(&self) -> String {
         if self.is_template() {
             self.0.replacen('@', "@*", 1)

@@ -251,7 +251,7 @@ impl World {
         (self.units, self.broken) = (BTreeMap::new(), None);
         self.pass();
         assert_eq!(self.root.read(LINES), self.lines.join("\n") + "\n");
-        assert_eq!(self.root.walk(&format!("{STATE}/originals")), [""; 0]);
+        assert_eq!(crate::scene::copies(&self.root), [""; 0]);
     }
 }
 

@@ -18,7 +18,7 @@ pub fn edit(root: &Root, edit: u32) {
     root.files(
         "whole",
         &[
-            file("/etc/file", &text),
+            json!({"path": "/etc/file", "content": text, "mode": "0644"}),
             json!({"path": "/etc/link", "symlink": format!("target-{edit}")}),
             json!({"path": "/srv", "directory": true, "mode": "0750"}),
             file(&format!("/opt/{edit}/new"), &text),
@@ -51,5 +51,12 @@ pub fn assert_restores(root: &Root, want: &Listing, case: &str) {
     let output = root.try_apply();
     assert!(output.success(), "{case}\n{output}");
     assert_eq!(root.listing(), *want, "{case}\n{output}");
-    assert_eq!(root.walk(&format!("{STATE}/originals")), [""; 0], "{case}");
+    assert_eq!(copies(root), [""; 0], "{case}");
+}
+
+/// The copies in the store, but for those that are kept because another writer displaced them.
+pub fn copies(root: &Root) -> Vec<String> {
+    let mut copies = root.walk(&format!("{STATE}/originals"));
+    copies.retain(|copy| !copy.ends_with(".superseded"));
+    copies
 }

@@ -24,8 +24,8 @@ fn a_pass_killed_at_any_step_leaves_no_service_on_its_old_config() {
         .boot();
     node.sh("systemctl stop bootunit-watch; systemctl start host");
     let mut edit = 0;
-    // State and files change by rename, and systemd is told by a child, which is then awaited.
-    for call in ["rename", "renameat", "wait4"] {
+    // State and files change by rename, and systemd is told through a socket, whose answer is then awaited.
+    for call in ["rename", "renameat", "sendto", "recvfrom"] {
         for count in 1.. {
             edit += 1;
             let unit = json!({

@@ -8,4 +8,5 @@ mod root;
 mod saved;
 mod settings;
 mod shared;
+mod shared_text;
 mod watch;

@@ -17,7 +17,8 @@ fn an_untouched_file_comes_back_byte_for_byte() {
         let patch = json!({"drop": null, "log": {"edit": edit}});
         root.files("a", &[merge(JSON, patch), append(HOSTS, &line)]);
         root.apply();
-        assert_eq!(root.json(JSON), json!({"keep": 1.5, "log": {"edit": edit}}));
+        let merged = format!("\u{feff}{{ \"keep\" : 1.50, \"log\":{{\"edit\":{edit}}} }}");
+        assert_eq!(root.read(JSON), merged);
         let hosts = format!("no newline at the end\n{line}");
         assert_eq!(root.item(HOSTS), plain(&hosts, 0o640));
         root.assert_settled();
@@ -125,13 +126,8 @@ fn merging_changes_none_of_their_numbers() {
     root.write(JSON, format!("{{\"n\":[{}]}}", numbers.join(",")));
     root.files("a", &[merge(JSON, json!({"a": 1}))]);
     root.apply();
-    let text = root.read(JSON);
-    let written = text
-        .lines()
-        .filter_map(|line| line.trim().trim_end_matches(',').parse().ok());
-    let want = numbers.map(|number| number.parse::<f64>().unwrap());
-    assert_eq!(written.collect::<Vec<f64>>(), want);
-    assert_has(&text, &numbers[..2]);
+    let want = format!("{{\"n\":[{}],\"a\":1}}", numbers.join(","));
+    assert_eq!(root.read(JSON), want);
     root.assert_settled();
 }
 

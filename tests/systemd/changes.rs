@@ -35,7 +35,7 @@ fn new_config_restarts_the_running_timesyncd_once(systemd: Systemd) {
             "[Time]\nNTP=ntp.example.invalid\n",
         ),
     );
-    assert_eq!(node.apply().calls("daemon-reload"), 0);
+    assert_eq!(node.apply().calls("Reload"), 0);
     node.apply();
     assert_eq!(node.log(), ["", "NTP=ntp.example.invalid"]);
 
@@ -93,7 +93,7 @@ fn a_drop_in_for_a_unit_that_does_not_exist_is_just_laid(systemd: Systemd) {
     let node = Image::new(systemd).boot();
     let path = "/etc/systemd/system/docker.service.d/proxy.conf";
     node.put("proxy", &json!({"files": [{"path": path, "content": "[Service]\nEnvironment=A=b\n"}], "restart": ["docker.service"]}));
-    assert_eq!(node.apply().calls("start"), 0);
+    assert_eq!(node.apply().calls("EnqueueUnitJob"), 0);
     node.write("/usr/lib/systemd/system/docker.service", DAEMON);
     node.sh("systemctl daemon-reload");
     assert_eq!(node.property("docker.service", "Environment"), "A=b");

@@ -212,11 +212,11 @@ impl Report {
         self
     }
 
-    /// How many `systemctl` calls of the pass began with `verb`.
-    pub fn calls(&self, verb: &str) -> usize {
+    /// How many of the pass's batches of calls to systemd ended with one that begins with `method`.
+    pub fn calls(&self, method: &str) -> usize {
         self.output
             .stderr
-            .matches(&format!("running systemctl {verb}"))
+            .matches(&format!("asking systemd: {method}"))
             .count()
     }
 }

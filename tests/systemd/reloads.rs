@@ -14,7 +14,7 @@ on_each_systemd!(
 #[track_caller]
 fn reloads(node: &Node) -> usize {
     let plan = node.sh("bootunit apply --dry-run");
-    let count = node.apply().calls("daemon-reload");
+    let count = node.apply().calls("Reload");
     assert_eq!(plan.matches("reload systemd").count(), count, "{plan}");
     count
 }

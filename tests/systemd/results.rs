@@ -12,7 +12,7 @@ on_each_systemd![
     starts_keep_their_order_whatever_their_names,
     #[everywhere]
     restarts_and_starts_keep_their_order_too,
-    many_units_take_few_processes,
+    many_units_take_few_round_trips,
     a_status_that_a_pass_overtakes_blames_no_dependency,
     a_service_that_dies_later_is_failed_at_the_next_look,
     a_definition_that_another_file_overrides_is_no_success,
@@ -167,7 +167,7 @@ fn restarts_and_starts_keep_their_order_too(systemd: Systemd) {
     );
 }
 
-fn many_units_take_few_processes(systemd: Systemd) {
+fn many_units_take_few_round_trips(systemd: Systemd) {
     let node = Image::new(systemd).boot();
     for n in 0..30 {
         let definition = if n % 2 == 0 {
@@ -183,7 +183,7 @@ fn many_units_take_few_processes(systemd: Systemd) {
     let first = node.apply();
     assert_eq!(node.log().len(), 15);
     assert!(
-        first.calls("") - first.calls("list-jobs") <= 8,
+        first.calls("") - first.calls("ListJobs") <= 8,
         "{}",
         first.output
     );
@@ -256,16 +256,18 @@ fn a_status_that_a_pass_overtakes_blames_no_dependency(systemd: Systemd) {
         node.status().unit("once")["message"] == "once.service is starting"
     });
 
-    // This status has read the record, and asks systemd only once the pass has ended.
-    let slow = format!(
-        "#!/bin/sh\ntouch /run/asked; {}\nexec /bin/systemctl \"$@\"\n",
-        until("/run/answer")
-    );
-    node.write("/opt/slow/systemctl", slow);
-    node.sh("chmod +x /opt/slow/systemctl");
+    node.sh("kill -STOP $(pidof bootunit); touch /run/finish");
+    wait_for("the job to end", || {
+        node.state("once.service") == "inactive"
+    });
+
+    // This status has read the record, and hears nothing of the job until the pass has ended.
+    let slow = format!("#!/bin/sh\ntouch /run/asked; {}\n", until("/run/answer"));
+    node.write("/opt/slow/journalctl", slow);
+    node.sh("chmod +x /opt/slow/journalctl");
     let mut status = node.spawn("PATH=/opt/slow:$PATH bootunit status -o json");
     wait_for("status to ask", || node.exists("/run/asked"));
-    node.sh("touch /run/finish");
+    node.sh("kill -CONT $(pidof bootunit)");
     assert!(apply.wait().success());
     node.sh("touch /run/answer");
     assert_eq!(status.wait().json()["units"][0]["phase"], "Applied");

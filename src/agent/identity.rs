@@ -1,0 +1,47 @@
+//! Works out who this node is.
+
+use crate::{
+    config::Settings,
+    host::facts,
+    kube::{ca_pins, certified_node_name},
+    state::{cache::Cache, exchange::Identity, node::NodeState},
+};
+
+/// Whether the cache is of another cluster than the one that is configured now.
+pub fn is_foreign(cache: &Cache, settings: &Settings) -> bool {
+    cache.cluster.is_some() && settings.has_cluster() && cache.is_foreign(&ca_pins(settings))
+}
+
+/// Notes a certified name in the cache.
+pub fn identify(settings: &Settings, NodeState { cache, boot, .. }: &mut NodeState) -> Identity {
+    let (layout, foreign) = (&settings.layout, is_foreign(cache, settings));
+    if settings.node_name.is_none() && settings.has_cluster() {
+        let remembered = cache.certified_name.take().filter(|_| !foreign);
+        cache.certified_name = certified_node_name(settings).or(remembered);
+    }
+    let fixed = settings
+        .node_name
+        .as_ref()
+        .or(cache.certified_name.as_ref());
+    let name = fixed.cloned().unwrap_or_else(|| facts::hostname(layout));
+    // A hostname may be the image's own for now, so it keeps the labels of the Node that was known.
+    let known = cache
+        .node
+        .as_ref()
+        .filter(|(node, _)| !foreign && fixed.is_none_or(|fixed| fixed == node));
+    let defaults = || {
+        facts::well_known_labels(&name)
+            .into_iter()
+            .chain(settings.node_labels.clone())
+            .collect()
+    };
+    Identity {
+        fallback_labels: known.map_or_else(defaults, |(_, labels)| labels.clone()),
+        name,
+        scope: layout.scope,
+        uid: nix::unistd::geteuid().as_raw(),
+        boot_id: boot.id.clone(),
+        container_start: facts::container_start(layout),
+        system_uuid: facts::system_uuid(layout),
+    }
+}

@@ -1,0 +1,103 @@
+//! `status`: the last pass's report, with what has become of its files and services since.
+
+use super::identity::identify;
+use crate::{
+    config::Settings,
+    deadline::Deadline,
+    host::{Host, facts, files::tree::Tree, systemd::Systemd},
+    state::{boot::Boot, health::report, ledger::Ledger},
+    store::node::NodeStore,
+    unit::{Phase, Report},
+};
+use anyhow::Result;
+use std::collections::{BTreeMap, BTreeSet};
+
+pub struct Status {
+    pub report: Report,
+    /// The last lines of each failed systemd unit's journal.
+    pub journals: Vec<(String, String)>,
+}
+
+/// It takes no lock. If a pass moves on meanwhile, what was seen may not fit the record that it
+/// was judged by, so it looks again.
+pub fn status(settings: &Settings) -> Result<Status> {
+    let (mut host, patience) = (
+        Host::new(&settings.layout),
+        Deadline::after(settings.deadline),
+    );
+    loop {
+        let mut store = NodeStore::new(settings);
+        let status = look(&mut host, &mut store)?;
+        if !store.is_overtaken() || patience.expired() {
+            return Ok(status);
+        }
+    }
+}
+
+fn look(host: &mut Host, store: &mut NodeStore) -> Result<Status> {
+    let (settings, mut state) = (store.settings, store.load(host, false)?);
+    if state.boot.summary.node.is_empty() {
+        state.boot.summary.node = identify(settings, &mut state).name;
+        state
+            .boot
+            .summary
+            .warnings
+            .push("no pass has run in this boot".to_owned());
+    }
+    let mut journals = Vec::new();
+    if let Some(systemd) = host.systemd(Deadline::after(settings.deadline)) {
+        state.observe(systemd.news(&state.boot.services)?, facts::now());
+        state.reassess();
+        journals = failed_journals(&state.boot, systemd);
+    }
+    let mut report = report(&state.boot);
+    note_drift(&mut report, &store.load_ledger(), &Tree::new(&host.layout));
+    if store.is_unreadable() {
+        let warning = "the files were not checked, since the state can't be read; run this as root";
+        report.warnings.push(warning.to_owned());
+    }
+    report.warnings.extend(store.superseded());
+    Ok(Status { report, journals })
+}
+
+/// Makes `Pending` each `Applied` Unit with a file that is not as it was laid.
+fn note_drift(report: &mut Report, ledger: &Ledger, tree: &Tree) {
+    let mut drifted = BTreeMap::new();
+    for (path, entry) in &ledger.files {
+        let problem = match tree.observe(path) {
+            Ok(found)
+                if entry
+                    .laid
+                    .last()
+                    .is_some_and(|laid| laid.shape.same(&found.shape)) =>
+            {
+                continue;
+            }
+            Ok(_) if !entry.settled => "is being laid".to_owned(),
+            Ok(_) => "has changed since it was laid; the next pass lays it again".to_owned(),
+            Err(error) => format!("cannot be checked: {error}"),
+        };
+        let message = format!("{} {problem}", path.display());
+        drifted.extend(entry.owners.iter().map(|owner| (owner, message.clone())));
+    }
+    for unit in &mut report.units {
+        if let (Phase::Applied, Some(message)) = (unit.phase, drifted.remove(&unit.name)) {
+            (unit.phase, unit.message, unit.good) = (Phase::Pending, message, false);
+        }
+    }
+}
+
+fn failed_journals(boot: &Boot, systemd: &Systemd) -> Vec<(String, String)> {
+    let open = boot.units.values().filter(|record| !record.target.secret);
+    let failed = open
+        .flat_map(|record| boot.followed(record))
+        .filter(|(_, service)| service.failure().is_some());
+    let failed: BTreeSet<_> = failed.map(|(name, _)| name).collect();
+    let journals = failed
+        .into_iter()
+        .take(5)
+        .filter_map(|name| Some((name.to_string(), systemd.last_lines(name, 8).ok()?)));
+    journals
+        .filter(|(_, lines)| !lines.trim().is_empty())
+        .collect()
+}

@@ -1,0 +1,10 @@
+//! The node's files.
+
+pub mod frozen;
+mod in_place;
+pub mod overlay;
+pub mod reconcile;
+pub mod stamp;
+pub mod tree;
+pub mod write;
+mod xattrs;

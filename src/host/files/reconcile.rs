@@ -1,0 +1,66 @@
+//! Fits the stored ledger to the node as it is mounted and linked now.
+
+use super::{
+    tree::{Tree, split},
+    write::Writer,
+};
+use crate::{
+    config::{Layout, canonical},
+    state::ledger::{Entry, Ledger, Lifetime},
+};
+use std::path::Path;
+
+/// Joins the ledger of the files that persist and that of this boot's.
+pub fn reconcile(mut lasting: Ledger, mut volatile: Ledger, writer: &Writer) -> Ledger {
+    let (layout, tree) = (writer.layout, &writer.tree);
+    if layout.root.is_none() {
+        park(&mut lasting, &mut volatile, tree, writer);
+    }
+    lasting.absorb(volatile);
+    follow_moves(&mut lasting, tree, layout);
+    lasting
+}
+
+/// Sets aside the entries whose disk is read-only or not mounted. What is done at their paths
+/// now dies with the boot, so an original that was restored there would be lost.
+fn park(lasting: &mut Ledger, volatile: &mut Ledger, tree: &Tree, writer: &Writer) {
+    let out_of_reach = |path: &Path| matches!(writer.prospect(path), Ok((Lifetime::Boot, _)));
+    (lasting.parked, lasting.files) = std::mem::take(&mut lasting.files)
+        .into_iter()
+        .partition(|(path, _)| out_of_reach(path));
+    for (path, entry) in &lasting.parked {
+        let in_sight = || {
+            tree.observe(path).is_ok_and(|found| {
+                entry.has_laid(&found.shape.body) && !found.shape.same(&entry.original)
+            })
+        };
+        if !volatile.files.contains_key(path) && in_sight() {
+            let for_this_boot = Entry {
+                lifetime: Lifetime::Boot,
+                ..entry.clone()
+            };
+            volatile.files.insert(path.clone(), for_this_boot);
+        }
+    }
+}
+
+/// Where a directory has been moved and a link left in its place, its entries go with it.
+fn follow_moves(ledger: &mut Ledger, tree: &Tree, layout: &Layout) {
+    let moved = |path: &Path| {
+        let (dir, name) = split(path);
+        tree.open_nearest(dir).err()?;
+        let now = canonical(&layout.inside(dir)).join(name);
+        let now = Path::new("/").join(now.strip_prefix(tree.outer(Path::new("/"))).ok()?);
+        (now != path && !ledger.files.contains_key(&now)).then_some(now)
+    };
+    let moves: Vec<_> = ledger
+        .files
+        .keys()
+        .filter_map(|path| Some((path.clone(), moved(path)?)))
+        .collect();
+    for (from, to) in moves {
+        if let Some(entry) = ledger.files.remove(&from) {
+            ledger.files.insert(to, entry);
+        }
+    }
+}

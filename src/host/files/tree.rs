@@ -1,0 +1,161 @@
+//! The node's files, for reading.
+//!
+//! The planner resolves links. Everything here walks from the root with `O_NOFOLLOW`, so a link
+//! that is swapped in later leads nowhere.
+
+use super::xattrs;
+use crate::{
+    config::Layout,
+    plan::observed::Unreadable,
+    state::ledger::{Body, Meta, Shape, Version},
+    unit::MAX_TOTAL_BYTES,
+};
+use anyhow::{Context, Result, bail, ensure};
+use nix::{
+    errno::Errno,
+    fcntl::{AtFlags, OFlag, open, openat, readlinkat},
+    sys::stat::{Mode, SFlag, fstatat},
+    unistd::{getegid, geteuid},
+};
+use std::{
+    cell::RefCell,
+    ffi::OsStr,
+    fs::File,
+    io::Read,
+    os::{fd::OwnedFd, unix::ffi::OsStringExt},
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+pub const DIRECTORY: OFlag = OFlag::O_PATH
+    .union(OFlag::O_DIRECTORY)
+    .union(OFlag::O_NOFOLLOW)
+    .union(OFlag::O_CLOEXEC);
+
+/// A view that is good until the files change.
+pub struct Tree {
+    root: PathBuf,
+    /// The mode and owner of a new file.
+    pub owner: Meta,
+    last_opened: RefCell<Option<(PathBuf, Rc<OwnedFd>)>>,
+}
+
+impl Tree {
+    pub fn new(layout: &Layout) -> Self {
+        Self {
+            root: layout.root.clone().unwrap_or_else(|| "/".into()),
+            owner: Meta {
+                mode: 0o644,
+                uid: geteuid().as_raw(),
+                gid: getegid().as_raw(),
+            },
+            last_opened: RefCell::default(),
+        }
+    }
+
+    /// This process's path for a resolved path of the node.
+    pub fn outer(&self, path: &Path) -> PathBuf {
+        self.root.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// The resolved paths in a directory.
+    pub fn list(&self, dir: &Path) -> Vec<PathBuf> {
+        let entries = self.outer(dir).read_dir().into_iter().flatten().flatten();
+        entries.map(|entry| dir.join(entry.file_name())).collect()
+    }
+
+    /// Opens as much of the resolved `dir` as exists, and says which part that is.
+    pub fn open_nearest<'a>(&self, dir: &'a Path) -> Result<(Rc<OwnedFd>, &'a Path)> {
+        if let Some((_, fd)) = self
+            .last_opened
+            .borrow()
+            .as_ref()
+            .filter(|(path, _)| path == dir)
+        {
+            return Ok((fd.clone(), dir));
+        }
+        let mut fd = open(&self.root, DIRECTORY, Mode::empty())
+            .with_context(|| format!("cannot open {}", self.root.display()))?;
+        let mut chain: Vec<_> = dir.ancestors().collect();
+        let mut reached = chain.pop().unwrap_or(dir);
+        while let Some(next) = chain.pop() {
+            fd = match openat(&fd, split(next).1, DIRECTORY, Mode::empty()) {
+                Ok(fd) => fd,
+                Err(Errno::ENOENT) => break,
+                Err(Errno::ENOTDIR | Errno::ELOOP) => {
+                    return Err(Unreadable::NotADirectory(next.to_owned()).into());
+                }
+                Err(errno) => bail!("cannot open {}: {}", next.display(), errno.desc()),
+            };
+            reached = next;
+        }
+        let fd = Rc::new(fd);
+        self.last_opened
+            .replace(Some((reached.to_owned(), fd.clone())));
+        Ok((fd, reached))
+    }
+
+    /// What stands at a resolved path.
+    pub fn observe(&self, path: &Path) -> Result<Version, Unreadable> {
+        self.read(path).map_err(|error| {
+            error
+                .downcast()
+                .unwrap_or_else(|error| Unreadable::Other(format!("{error:#}")))
+        })
+    }
+
+    fn read(&self, path: &Path) -> Result<Version> {
+        let (dir, name) = split(path);
+        let (fd, reached) = self.open_nearest(dir)?;
+        if reached != dir {
+            return Ok(Version::absent(self.owner));
+        }
+        let stat = match fstatat(&*fd, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+            Err(Errno::ENOENT) => return Ok(Version::absent(self.owner)),
+            stat => stat.map_err(std::io::Error::from)?,
+        };
+        let meta = Meta {
+            mode: stat.st_mode & 0o7777,
+            uid: stat.st_uid,
+            gid: stat.st_gid,
+        };
+        match SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT {
+            SFlag::S_IFDIR => Ok(Version::bare(Body::Directory, meta)),
+            SFlag::S_IFLNK => Ok(Version::bare(
+                Body::Symlink(readlinkat(&*fd, name)?.into_vec().into()),
+                meta,
+            )),
+            SFlag::S_IFREG => read_file(&fd, name, stat.st_size as u64, meta),
+            _ => bail!("it is a device, a socket or a pipe"),
+        }
+    }
+}
+
+/// A path's directory and name.
+pub fn split(path: &Path) -> (&Path, &OsStr) {
+    (
+        path.parent().unwrap_or(path),
+        path.file_name().unwrap_or_default(),
+    )
+}
+
+fn read_file(dir: &OwnedFd, name: &OsStr, size: u64, meta: Meta) -> Result<Version> {
+    ensure!(
+        size <= MAX_TOTAL_BYTES,
+        "it is over 256 MiB, too large to keep a copy of"
+    );
+    let flags = OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    let file = File::from(openat(dir, name, flags, Mode::empty()).map_err(std::io::Error::from)?);
+    let mut content = Vec::with_capacity(size as usize + 1);
+    (&file)
+        .take(2 * MAX_TOTAL_BYTES)
+        .read_to_end(&mut content)?;
+    Ok(Version {
+        shape: Shape {
+            body: Body::of(&content),
+            meta,
+        },
+        content: Some(content.into()),
+        xattrs: Some(xattrs::read(&file)),
+    })
+}

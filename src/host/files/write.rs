@@ -1,0 +1,275 @@
+//! The node's files, for writing: each is staged beside its place, and then renamed into it.
+
+use super::{
+    frozen::{IN_MEMORY, Probe},
+    in_place, overlay,
+    tree::{DIRECTORY, Tree, split},
+    xattrs,
+};
+use crate::{
+    config::Layout,
+    state::ledger::{Body, Lifetime, Meta, Version, Xattrs},
+    unit::digest,
+};
+use anyhow::{Context, Result, bail};
+use nix::{
+    errno::Errno,
+    fcntl::{AtFlags, OFlag, openat, renameat},
+    sys::{
+        stat::{Mode, fchmod, fstat, mkdirat},
+        statfs::fstatfs,
+        statvfs::{FsFlags, fstatvfs},
+    },
+    unistd::{UnlinkatFlags, fchown, fchownat, symlinkat, syncfs, unlinkat},
+};
+use std::{
+    cell::OnceCell,
+    collections::BTreeSet,
+    ffi::OsStr,
+    fs::File,
+    io::{self, Write},
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+pub struct Writer<'a> {
+    pub layout: &'a Layout,
+    pub tree: Tree,
+    probe: Rc<Probe>,
+    mount_points: OnceCell<BTreeSet<PathBuf>>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(layout: &'a Layout, probe: Rc<Probe>) -> Self {
+        Self {
+            probe,
+            layout,
+            tree: Tree::new(layout),
+            mount_points: OnceCell::new(),
+        }
+    }
+
+    /// How long a file at `path` lasts, and the directories that are missing above it.
+    pub fn prospect<'p>(&self, path: &'p Path) -> Result<(Lifetime, Vec<&'p Path>)> {
+        let (dir, _) = split(path);
+        let (fd, reached) = self.tree.open_nearest(dir)?;
+        // The file may be mounted from another filesystem than its directory's.
+        let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let file = (reached == dir).then(|| openat(&*fd, split(path).1, flags, Mode::empty()));
+        let file = file.and_then(Result::ok).map(File::from);
+        let file = file.filter(|file| file.metadata().is_ok_and(|meta| meta.is_file()));
+        let fd = file.map_or(fd, |file| Rc::new(file.into()));
+        let volatile = match self.layout.root {
+            Some(_) => path.starts_with("/run"),
+            None => is_read_only(&fd)? || IN_MEMORY.contains(&fstatfs(&*fd)?.filesystem_type()),
+        };
+        let missing = dir
+            .ancestors()
+            .take_while(|above| *above != reached)
+            .collect();
+        Ok((
+            if volatile {
+                Lifetime::Boot
+            } else {
+                Lifetime::Disk
+            },
+            missing,
+        ))
+    }
+
+    /// Opens `dir` for writing: through the overlay if it is read-only, and made if it is missing.
+    fn open(&self, dir: &Path) -> Result<Rc<OwnedFd>> {
+        let (mut fd, reached) = self.tree.open_nearest(dir)?;
+        if self.layout.root.is_none() && is_read_only(&fd)? {
+            fd = Rc::new(overlay::open(&self.layout.run_dir(), reached)?);
+        } else {
+            self.probe.check(&self.tree.outer(reached))?;
+        }
+        for name in dir.strip_prefix(reached)? {
+            match mkdirat(&*fd, name, Mode::from_bits_truncate(0o755)) {
+                Ok(()) | Err(Errno::EEXIST) => {}
+                Err(errno) => bail!("cannot make {}: {}", dir.display(), io::Error::from(errno)),
+            }
+            fd = Rc::new(os(openat(&*fd, name, DIRECTORY, Mode::empty()))?);
+        }
+        Ok(fd)
+    }
+
+    pub fn is_mount_point(&self, path: &Path) -> bool {
+        let mount_points = self.mount_points.get_or_init(overlay::mount_points);
+        mount_points.contains(&self.tree.outer(path))
+    }
+
+    /// Opens the file that is mounted at `path` for writing, if `target` can be written into it.
+    fn open_mounted(&self, path: &Path, target: &Version) -> Result<Option<File>> {
+        match target.shape.body {
+            Body::Directory => Ok(None),
+            _ if !self.is_mount_point(path) => Ok(None),
+            Body::File(_) => {
+                self.probe.check(&self.tree.outer(path))?;
+                let (dir, name) = split(path);
+                let (dir, _) = self.tree.open_nearest(dir)?;
+                let flags = OFlag::O_RDWR | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+                let file = os(openat(&*dir, name, flags, Mode::empty()));
+                Ok(Some(file.context("it is a mount point")?.into()))
+            }
+            _ => bail!("it is a mount point, which can't be removed"),
+        }
+    }
+
+    /// Does all that can fail for want of room or rights, and changes nothing at `path`.
+    pub fn stage(&self, path: &Path, target: &Version) -> Result<()> {
+        let Meta { uid, gid, .. } = target.shape.meta;
+        if let Some(file) = self.open_mounted(path, target)? {
+            return in_place::reserve(&file, target.content.as_deref().unwrap_or_default());
+        }
+        if target.shape.body == Body::Absent {
+            return Ok(());
+        }
+        let (dir, name) = split(path);
+        let (dir, staged) = (self.open(dir)?, staged_name(name));
+        let _ = unlinkat(&*dir, &*staged, UnlinkatFlags::NoRemoveDir);
+        match &target.shape.body {
+            Body::Symlink(to) => {
+                os(symlinkat(OsStr::from_bytes(to), &*dir, &*staged))?;
+                self.owned(fchownat(
+                    &*dir,
+                    &*staged,
+                    Some(uid.into()),
+                    Some(gid.into()),
+                    AtFlags::AT_SYMLINK_NOFOLLOW,
+                ))
+            }
+            Body::File(_) => {
+                let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+                let mut file = File::from(os(openat(
+                    &*dir,
+                    &*staged,
+                    flags,
+                    Mode::from_bits_truncate(0o600),
+                ))?);
+                file.write_all(target.content.as_deref().unwrap_or_default())?;
+                self.set_meta(&file, target.shape.meta, target.xattrs.as_ref())
+            }
+            Body::Directory | Body::Absent => Ok(()),
+        }
+    }
+
+    /// Puts what was staged in its place.
+    pub fn commit(&self, path: &Path, target: &Version) -> Result<()> {
+        if let Some(file) = self.open_mounted(path, target)? {
+            let content = target.content.as_deref().unwrap_or_default();
+            in_place::rewrite(&file, content, target.shape.meta.mode)?;
+            return self.set_meta(&file, target.shape.meta, None);
+        }
+        let (dir, name) = split(path);
+        let dir = self.open(dir)?;
+        match target.shape.body {
+            Body::Absent => {
+                os(unlinkat(&*dir, name, UnlinkatFlags::NoRemoveDir).or_else(allow(Errno::ENOENT)))
+            }
+            Body::Directory => {
+                os(mkdirat(&*dir, name, Mode::from_bits_truncate(0o700))
+                    .or_else(allow(Errno::EEXIST)))?;
+                self.set_meta(&open_for_sync(&dir, name)?, target.shape.meta, None)
+            }
+            Body::File(_) | Body::Symlink(_) => {
+                os(renameat(&*dir, &*staged_name(name), &*dir, name))
+            }
+        }
+    }
+
+    /// Removes what is staged for `path`, if anything is.
+    pub fn discard(&self, path: &Path) {
+        let _ = self.unlink(
+            &path.with_file_name(staged_name(split(path).1)),
+            UnlinkatFlags::NoRemoveDir,
+        );
+    }
+
+    /// Removes a directory, unless it holds something.
+    pub fn remove_if_empty(&self, path: &Path) {
+        let _ = self.unlink(path, UnlinkatFlags::RemoveDir);
+    }
+
+    fn unlink(&self, path: &Path, flags: UnlinkatFlags) -> Result<()> {
+        let (dir, name) = split(path);
+        if self.tree.outer(path).symlink_metadata().is_ok() {
+            os(unlinkat(&*self.open(dir)?, name, flags))?;
+        }
+        Ok(())
+    }
+
+    /// Waits until the disk has all that was written to the filesystem of `path`, which is cheaper
+    /// than to sync many files one by one. `done` has the devices that need no more.
+    pub fn sync_filesystem(&self, path: &Path, done: &mut BTreeSet<u64>) -> Result<()> {
+        let (dir, _) = self.tree.open_nearest(split(path).0)?;
+        if done.insert(os(fstat(&*dir))?.st_dev) {
+            os(syncfs(open_for_sync(&dir, ".".as_ref())?))?;
+        }
+        Ok(())
+    }
+
+    /// Waits until the disk has the content that is staged for `path`.
+    pub fn sync_staged(&self, path: &Path) -> Result<()> {
+        let (dir, name) = split(path);
+        let staged = open_for_sync(&self.tree.open_nearest(dir)?.0, staged_name(name).as_ref());
+        // What isn't a file has no content, and doesn't open.
+        staged.map_or(Ok(()), |file| {
+            file.sync_all().context("cannot sync it to its disk")
+        })
+    }
+
+    /// Waits until the disk has the renames in `dir`.
+    pub fn sync_directory(&self, dir: &Path) -> Result<()> {
+        let opened = open_for_sync(&self.tree.open_nearest(dir)?.0, ".".as_ref())?;
+        opened.sync_all().context("cannot sync it to its disk")
+    }
+
+    /// The owner comes first, since a change of owner clears the set-id bits and the capabilities.
+    fn set_meta(&self, file: &File, meta: Meta, xattrs: Option<&Xattrs>) -> Result<()> {
+        self.owned(fchown(file, Some(meta.uid.into()), Some(meta.gid.into())))?;
+        xattrs.map_or(Ok(()), |xattrs| xattrs::write(file, xattrs))?;
+        os(fchmod(file, Mode::from_bits_truncate(meta.mode)))
+    }
+
+    /// `--root` needs no privilege, so there a file may stay the user's.
+    fn owned(&self, chown: nix::Result<()>) -> Result<()> {
+        match chown {
+            Err(Errno::EPERM) if self.layout.root.is_some() && self.tree.owner.uid != 0 => Ok(()),
+            Err(errno) => bail!("cannot set its owner: {}", io::Error::from(errno)),
+            Ok(()) => Ok(()),
+        }
+    }
+}
+
+/// Hidden, so that neither systemd nor a `*.conf` glob takes it, and always the same for one
+/// name, so that the pass after a killed one finds it.
+fn staged_name(name: &OsStr) -> String {
+    format!(".bootunit-{:.16}", digest(&[name.as_bytes()]))
+}
+
+fn open_for_sync(dir: &OwnedFd, name: &OsStr) -> Result<File> {
+    let flags = OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    Ok(os(openat(dir, name, flags, Mode::empty()))?.into())
+}
+
+fn is_read_only(fd: &OwnedFd) -> Result<bool> {
+    Ok(os(fstatvfs(fd))?.flags().contains(FsFlags::ST_RDONLY))
+}
+
+fn allow(harmless: Errno) -> impl Fn(Errno) -> nix::Result<()> {
+    move |errno| {
+        if errno == harmless {
+            Ok(())
+        } else {
+            Err(errno)
+        }
+    }
+}
+
+/// Words an error as the standard library does.
+fn os<T>(result: nix::Result<T>) -> Result<T> {
+    Ok(result.map_err(io::Error::from)?)
+}

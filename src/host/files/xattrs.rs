@@ -1,0 +1,54 @@
+//! A file's extended attributes, of which its ACL is one.
+
+use crate::state::ledger::Xattrs;
+use anyhow::{Context, Result};
+use std::fs::File;
+use xattr::FileExt;
+
+const ACL: &str = "system.posix_acl_access";
+
+/// These vouch for one content, and the kernel makes them anew.
+const CHECKSUMS: [&str; 2] = ["security.ima", "security.evm"];
+
+/// A filesystem that has no attributes gives none.
+pub fn read(file: &File) -> Xattrs {
+    let names = file
+        .list_xattr()
+        .into_iter()
+        .flatten()
+        .filter_map(|name| name.into_string().ok());
+    let names = names.filter(|name| !CHECKSUMS.contains(&name.as_str()));
+    names
+        .filter_map(|name| Some((name.clone(), file.get_xattr(name).ok()??.into())))
+        .collect()
+}
+
+/// Gives `xattrs` to a file that is still private. It stays so until its mode is set.
+pub fn write(file: &File, xattrs: &Xattrs) -> Result<()> {
+    // It may have one from its directory.
+    let _ = file.remove_xattr(ACL);
+    for (name, value) in xattrs {
+        if name == ACL {
+            // Without it, the group would get what the ACL's mask allowed.
+            file.set_xattr(ACL, &closed(value))
+                .context("cannot keep its ACL")?;
+        } else if let Err(error) = file.set_xattr(name, value) {
+            log::warn!("cannot keep the extended attribute {name}: {error}");
+        }
+    }
+    Ok(())
+}
+
+/// An ACL with an empty mask and nothing for others. `chmod` sets both.
+fn closed(acl: &[u8]) -> Vec<u8> {
+    const MASK: u8 = 0x10;
+    const OTHER: u8 = 0x20;
+    let mut acl = acl.to_vec();
+    // After the version, each entry has two bytes for its tag, two for its permissions, and an id.
+    for [tag, _, permissions, ..] in acl.get_mut(4..).unwrap_or_default().as_chunks_mut::<8>().0 {
+        if [MASK, OTHER].contains(tag) {
+            *permissions = 0;
+        }
+    }
+    acl
+}

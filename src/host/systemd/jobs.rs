@@ -1,0 +1,129 @@
+//! Gives systemd its jobs, and asks about its queue.
+
+use super::{
+    manager::{Systemd, call, call_with},
+    units::items,
+};
+use crate::{
+    host::command::Unfinished,
+    plan::{
+        queue::{Job, Queue},
+        services::JobOrder,
+    },
+    state::systemd::{Activity, Refusal, Verb},
+    unit::UnitName,
+};
+use anyhow::Result;
+use serde_json::Value;
+
+/// A job's id and the other units that it takes down, or why systemd refused it.
+pub type Answer = Result<(u32, Vec<UnitName>), Refusal>;
+
+impl Systemd {
+    pub fn reload(&mut self) -> Result<()> {
+        self.ask(call("Reload", &[])).map(drop)
+    }
+
+    /// Queues the jobs. An answer is missing where it isn't known, as during a shutdown.
+    ///
+    /// They go in one write. systemd runs no job while it has calls to read, so all are queued
+    /// before the first runs, and the units' own `After=` and `Before=` hold.
+    pub fn enqueue(&mut self, orders: &[JobOrder]) -> Result<Vec<Result<Answer, Unfinished>>> {
+        // A start that is asked for must not fail on the start limit, and `NRestarts` begins at 0.
+        let used = orders.iter().filter(|order| {
+            !matches!(order.verb, Verb::Start | Verb::Stop)
+                || order.before.activity == Activity::Failed
+        });
+        let resets = used.map(|order| call("ResetFailedUnit", &[order.name.as_str()]));
+        let jobs = orders.iter().map(|order| {
+            let kind = match order.verb {
+                Verb::Start => "start",
+                Verb::Restart => "restart",
+                Verb::TryRestart => "try-restart",
+                Verb::Reload => "reload-or-try-restart",
+                Verb::Stop => "stop",
+            };
+            call("EnqueueUnitJob", &[order.name.as_str(), kind, "replace"])
+        });
+        let mut replies = self.call_all(&Vec::from_iter(resets.chain(jobs)))?;
+        replies.drain(..replies.len().saturating_sub(orders.len()));
+        let mut answers = Vec::new();
+        for (JobOrder { name, .. }, reply) in orders.iter().zip(replies) {
+            answers.push(match reply {
+                Ok(results) => Ok(Ok((id(&results[0]), taken_down(&results[5])))),
+                Err(fault)
+                    if ["ShuttingDown", "TransactionIsDestructive"].contains(&&*fault.name) =>
+                {
+                    Err(Unfinished(format!(
+                        "systemd takes no job for {name} now: {fault}"
+                    )))
+                }
+                // It says `NoSuchUnit` of a missing dependency too.
+                Err(fault)
+                    if fault.name == "NoSuchUnit"
+                        && self.properties(name.as_str(), &["LoadState"])? == ["not-found"] =>
+                {
+                    Ok(Err(Refusal::NoSuchUnit))
+                }
+                Err(fault) => {
+                    let cause = fault.message.split(" See ").next().unwrap_or_default();
+                    Ok(Err(Refusal::Other(cause.trim_end_matches('.').to_owned())))
+                }
+            });
+        }
+        Ok(answers)
+    }
+
+    /// Queues one job, whose result doesn't matter. `method` is such as `StartUnit`.
+    pub fn request(&mut self, method: &str, name: &str) -> Result<u32> {
+        Ok(self
+            .ask(call(method, &[name, "replace"]))?
+            .as_str()
+            .and_then(|path| path.rsplit('/').next()?.parse().ok())
+            .unwrap_or_default())
+    }
+
+    /// Cancels jobs, and clears the failed state of units. One that is gone already is as good.
+    pub fn clear<'a>(
+        &mut self,
+        jobs: &[u32],
+        failed: impl Iterator<Item = &'a UnitName>,
+    ) -> Result<()> {
+        let cancels = jobs.iter().map(|id| call_with("CancelJob", *id));
+        self.ask_all(cancels.chain(failed.map(|name| call("ResetFailedUnit", &[name.as_str()]))))
+            .map(drop)
+    }
+
+    /// With `order`, also who waits for whom.
+    pub fn queue(&mut self, order: bool) -> Result<Queue> {
+        let rows = self.ask(call("ListJobs", &[]))?;
+        let unit = |row: &Value| row[1].as_str().unwrap_or_default().to_owned();
+        let ordered = items(&rows).filter(|_| order);
+        let mut earlier = self
+            .ask_all(ordered.map(|row| call_with("GetJobBefore", id(&row[0]))))?
+            .into_iter();
+        let jobs = items(&rows).map(|row| {
+            let job = Job {
+                id: id(&row[0]),
+                running: row[3] == "running",
+                waits_for: items(&earlier.next().unwrap_or_default())
+                    .map(unit)
+                    .collect(),
+            };
+            (unit(row), job)
+        });
+        Ok(Queue(jobs.collect()))
+    }
+}
+
+fn id(value: &Value) -> u32 {
+    value.as_u64().unwrap_or_default() as u32
+}
+
+/// The units that the other jobs of a transaction stop or restart.
+fn taken_down(jobs: &Value) -> Vec<UnitName> {
+    let stops = items(jobs).filter(|job| job[4] == "stop" || job[4] == "restart");
+    stops
+        .filter_map(|job| job[2].as_str()?.to_owned().try_into().ok())
+        .collect()
+}

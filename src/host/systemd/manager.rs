@@ -1,0 +1,221 @@
+//! The connection to systemd's manager, on its private socket, which needs no bus daemon.
+
+use super::{
+    bus::{self, Bus, Message, Reply},
+    signals::{Signals, unit_path},
+};
+use crate::{
+    config::Layout,
+    deadline::Deadline,
+    host::command::Unfinished,
+    unit::{Scope, UnitName},
+};
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+use std::{
+    collections::BTreeMap,
+    io::{self, ErrorKind},
+    os::fd::{AsFd, BorrowedFd},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+const SYSTEMD: &str = "org.freedesktop.systemd1";
+pub const MANAGER: &str = "/org/freedesktop/systemd1";
+
+/// Only root may use the private socket, so `status` asks here for other users.
+const SYSTEM_BUS: &str = "/run/dbus/system_bus_socket";
+
+/// It connects when it is first asked something.
+pub struct Systemd {
+    pub scope: Scope,
+    /// Such as `/run/systemd`.
+    dir: PathBuf,
+    bus: Option<Bus>,
+    pub signals: Signals,
+    /// The true names of the aliases that were asked about.
+    pub(super) aliases: BTreeMap<String, String>,
+    /// For every call.
+    pub deadline: Deadline,
+}
+
+/// A call of one of the manager's methods.
+pub fn call(member: &str, arguments: &[&str]) -> Message {
+    let mut call = bus::method(SYSTEMD, MANAGER, &format!("{SYSTEMD}.Manager"), member);
+    // Only a NUL could be refused, and then systemd refuses the call.
+    let _ = call.body.push_params(arguments);
+    call
+}
+
+/// The same, with one more argument that is no string.
+pub fn call_with(member: &str, arguments: impl rustbus::Marshal) -> Message {
+    let mut call = call(member, &[]);
+    let _ = call.body.push_param(arguments);
+    call
+}
+
+/// A call for a property. `interface` is such as `Unit` or `Service`.
+pub fn property(path: &str, interface: &str, name: &str) -> Message {
+    let mut call = bus::method(SYSTEMD, path, "org.freedesktop.DBus.Properties", "Get");
+    let _ = call
+        .body
+        .push_param2(format!("{SYSTEMD}.{interface}"), name);
+    call
+}
+
+/// The first result of a call. Null if it failed, as it does for a unit that has just gone.
+pub fn first(reply: Reply) -> Value {
+    reply
+        .ok()
+        .and_then(|mut results| results.get_mut(0).map(Value::take))
+        .unwrap_or_default()
+}
+
+impl Systemd {
+    /// `None` under `--root`, which has no systemd.
+    pub fn of(layout: &Layout, deadline: Deadline) -> Option<Self> {
+        layout.root.is_none().then(|| Self {
+            scope: layout.scope,
+            dir: layout.systemd_run_dir().with_file_name(""),
+            bus: None,
+            signals: Signals::default(),
+            aliases: BTreeMap::new(),
+            deadline,
+        })
+    }
+
+    /// Makes the calls together. If the connection is lost, as when systemd executes itself
+    /// anew, they are all made again.
+    pub fn call_all(&mut self, calls: &[Message]) -> Result<Vec<Reply>> {
+        let Some(last) = calls.last() else {
+            return Ok(Vec::new());
+        };
+        let what = last.dynheader.member.as_deref().unwrap_or_default();
+        log::debug!("asking systemd: {what}, in a batch of {}", calls.len());
+        let mut was_there = self.bus.is_some();
+        while !self.deadline.expired() {
+            let error = match self.try_calls(calls) {
+                Ok(replies) => return Ok(replies),
+                Err(error) => error,
+            };
+            was_there |= self.bus.take().is_some();
+            let is_restarting = match error.kind() {
+                ErrorKind::PermissionDenied | ErrorKind::Other => false,
+                // The socket of a user's manager outlasts it.
+                ErrorKind::NotFound | ErrorKind::ConnectionRefused => was_there || self.is_pid_1(),
+                _ => true,
+            };
+            if !is_restarting {
+                return Err(error).with_context(|| {
+                    format!("cannot talk to systemd at {}", self.socket().display())
+                });
+            }
+            self.deadline.sleep(Duration::from_millis(20));
+        }
+        bail!(Unfinished(format!(
+            "systemd did not answer {what} within the deadline"
+        )))
+    }
+
+    /// Makes one call, whose failure is an error, and returns its first result.
+    pub fn ask(&mut self, call: Message) -> Result<Value> {
+        let what = call.dynheader.member.clone().unwrap_or_default();
+        let reply = self.call_all(&[call])?.pop().transpose();
+        let results = reply.with_context(|| format!("systemd refused {what}"))?;
+        Ok(first(Ok(results.unwrap_or_default())))
+    }
+
+    /// The first result of each call.
+    pub fn ask_all(&mut self, calls: impl IntoIterator<Item = Message>) -> Result<Vec<Value>> {
+        Ok(self
+            .call_all(&Vec::from_iter(calls))?
+            .into_iter()
+            .map(first)
+            .collect())
+    }
+
+    fn try_calls(&mut self, calls: &[Message]) -> io::Result<Vec<Reply>> {
+        let bus = match &mut self.bus {
+            Some(bus) => bus,
+            None => self.bus.insert(self.connect()?),
+        };
+        bus.call(calls, self.deadline, |signal| self.signals.hear(signal))
+    }
+
+    fn connect(&self) -> io::Result<Bus> {
+        match Bus::connect(&self.socket(), self.deadline) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                let mut bus = Bus::connect(Path::new(SYSTEM_BUS), self.deadline).or(Err(error))?;
+                let daemon = "org.freedesktop.DBus";
+                bus.call(
+                    &[bus::method(
+                        daemon,
+                        "/org/freedesktop/DBus",
+                        daemon,
+                        "Hello",
+                    )],
+                    self.deadline,
+                    drop,
+                )?;
+                Ok(bus)
+            }
+            connected => connected,
+        }
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.dir.join("private")
+    }
+
+    fn is_pid_1(&self) -> bool {
+        self.scope == Scope::System && self.dir.join("system").is_dir()
+    }
+
+    /// Connects if that has yet to be done, so that no signal is missed. Says whether it is connected.
+    pub fn subscribe(&mut self) -> bool {
+        if self.bus.is_none() {
+            self.bus = self.connect().ok();
+        }
+        self.bus.is_some()
+    }
+
+    /// What has input when there is a signal. `None` while there is no connection.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.bus.as_ref().map(Bus::as_fd)
+    }
+
+    /// Takes in signals until `enough` of them have come, or else until the deadline.
+    pub fn listen(&mut self, deadline: Deadline, enough: impl Fn(&Signals) -> bool) {
+        while !enough(&self.signals) {
+            match self.bus.as_mut().map(|bus| bus.receive(deadline)) {
+                Some(Ok(signal)) => self.signals.hear(signal),
+                Some(Err(error)) if error.kind() == ErrorKind::TimedOut => return,
+                _ => {
+                    self.bus = None;
+                    return deadline.sleep(Duration::MAX);
+                }
+            }
+        }
+    }
+
+    /// Whether a signal has told of a change to one of these units since this was last asked.
+    pub fn has_news_of(&mut self, names: &[UnitName]) -> bool {
+        let changed = std::mem::take(&mut self.signals.changed);
+        let true_names = names.iter().map(|name| {
+            self.aliases
+                .get(name.as_str())
+                .map_or(name.as_str(), String::as_str)
+        });
+        !changed.is_empty()
+            && true_names
+                .map(unit_path)
+                .any(|path| changed.contains(&path))
+    }
+
+    /// The id of a unit's current run. systemd keeps it in a link for journald, so a service
+    /// that runs on costs no call.
+    pub fn invocation(&self, name: &str) -> Option<String> {
+        let link = std::fs::read_link(self.dir.join(format!("units/invocation:{name}")));
+        link.ok()?.into_os_string().into_string().ok()
+    }
+}

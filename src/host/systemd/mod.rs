@@ -1,0 +1,13 @@
+//! systemd, over D-Bus.
+
+mod bus;
+mod jobs;
+mod journal;
+mod manager;
+mod news;
+mod signals;
+mod unit_dirs;
+mod units;
+
+pub use manager::Systemd;
+pub use unit_dirs::list_unit_dirs;

@@ -1,0 +1,66 @@
+//! Finds out what has become of the systemd units that bootunit follows.
+
+use super::manager::Systemd;
+use crate::{
+    state::{
+        service::{Event, Service},
+        systemd::JobResult,
+    },
+    unit::UnitName,
+};
+use anyhow::Result;
+use std::collections::BTreeMap;
+
+impl Systemd {
+    /// An event for each service. It makes no call while all is as it was.
+    pub fn news(
+        &mut self,
+        services: &BTreeMap<UnitName, Service>,
+    ) -> Result<Vec<(UnitName, Event)>> {
+        self.signals.changed.clear();
+        let services = services.iter().filter(|(name, _)| !name.is_template());
+        let (same, open): (Vec<_>, Vec<_>) = services
+            .partition(|(name, service)| service.is_unchanged(|| self.invocation(name.as_str())));
+        let units = self.describe(&Vec::from_iter(open.iter().map(|(name, _)| name.as_str())))?;
+
+        let (mut results, mut unseen) = (BTreeMap::new(), BTreeMap::new());
+        for ((name, service), unit) in open.iter().zip(&units) {
+            if let Some(job) = service.job().filter(|job| job.has_ended(unit)) {
+                let heard = job.id.and_then(|id| self.signals.results.get(&id).cloned());
+                let result = heard.or_else(|| job.evident_result(unit));
+                unseen.extend(job.id.filter(|_| result.is_none()).map(|id| (id, *name)));
+                results.insert(*name, result.unwrap_or(JobResult::Unknown));
+            }
+        }
+        for (id, result) in self.logged_results(&unseen) {
+            results.extend(unseen.get(&id).map(|name| (*name, result)));
+        }
+        for (name, result) in &mut results {
+            if let JobResult::DependencyFailed(down) = result {
+                let needs = self.related(name.as_str(), &["Requires", "Requisite", "BindsTo"])?;
+                down.extend(
+                    needs
+                        .into_iter()
+                        .filter(|(_, need)| need.is_down())
+                        .map(|(name, _)| name),
+                );
+            }
+        }
+
+        // A job may have ended since its unit was described. All other results are of no more use.
+        let waiting: Vec<_> = open
+            .iter()
+            .filter_map(|(_, service)| service.job()?.id)
+            .collect();
+        self.signals.results.retain(|id, _| waiting.contains(id));
+        let same = same
+            .into_iter()
+            .map(|(name, _)| (name.clone(), Event::Unchanged));
+        let open = open.into_iter().zip(units);
+        Ok(same
+            .chain(open.map(|((name, _), unit)| {
+                (name.clone(), Event::Observed(unit, results.remove(name)))
+            }))
+            .collect())
+    }
+}

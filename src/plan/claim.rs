@@ -1,0 +1,42 @@
+//! What one Unit wants at one path.
+
+use crate::unit::{Bytes, Strategy};
+
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub unit: String,
+    pub wanted: Wanted,
+    pub strategy: Strategy,
+    pub mode: Option<u32>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    /// Where it gives no mode or owner, those of the file that it replaces stay.
+    pub inherits: bool,
+    pub secret: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wanted {
+    Content(Bytes),
+    Symlink(Bytes),
+    Directory,
+}
+
+impl Claim {
+    pub fn is_directory(&self) -> bool {
+        self.wanted == Wanted::Directory
+    }
+
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let attributes = [
+            (self.mode, other.mode),
+            (self.uid, other.uid),
+            (self.gid, other.gid),
+        ];
+        self.strategy == other.strategy
+            && (self.strategy != Strategy::Replace || self.wanted == other.wanted)
+            && attributes
+                .iter()
+                .all(|(a, b)| a.is_none() || b.is_none() || a == b)
+    }
+}

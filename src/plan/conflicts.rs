@@ -1,0 +1,237 @@
+//! Turns the Units' files into claims on resolved paths, and settles who gets which path and
+//! which sysctl. The older Unit wins.
+
+use super::{
+    claim::{Claim, Wanted},
+    links::{self, Links, Resolver},
+    observed::{Facts, Observed},
+    select::{Candidate, Choices},
+};
+use crate::{
+    state::ledger::{Body, Ledger},
+    unit::{File, HostPath, Source, Strategy, SysctlKey, parse_json_object},
+};
+use anyhow::{Context, Result, bail, ensure};
+use std::{
+    collections::BTreeMap,
+    ops::Bound,
+    path::{Path, PathBuf},
+};
+
+/// Links that lead through links that are laid in the same pass, to this depth.
+const MAX_SUPPOSITIONS: usize = 4;
+
+#[derive(Default)]
+pub struct Claims {
+    pub files: BTreeMap<PathBuf, Vec<Claim>>,
+    /// Each sysctl's value, and the Units that want it.
+    pub sysctls: BTreeMap<SysctlKey, (String, Vec<String>)>,
+}
+
+impl Claims {
+    /// Grants all of a Unit's claims, or none. Call it for the oldest Unit first.
+    fn grant(
+        &mut self,
+        unit: &str,
+        files: Vec<(PathBuf, Claim)>,
+        sysctl: &BTreeMap<SysctlKey, String>,
+    ) -> Result<()> {
+        let mut own = Self::default();
+        for (path, claim) in files {
+            self.check(&path, &claim)?;
+            own.check(&path, &claim)?;
+            own.files.entry(path).or_default().push(claim);
+        }
+        for (key, value) in sysctl {
+            if let Some((set, owners)) = self.sysctls.get(key).filter(|(set, _)| set != value) {
+                bail!(
+                    "the older Unit {} sets the sysctl {} to {set}",
+                    owners.join(", "),
+                    key.path()
+                );
+            }
+        }
+        for (path, claims) in own.files {
+            self.files
+                .entry(path)
+                .or_insert_with(|| Vec::with_capacity(1))
+                .extend(claims);
+        }
+        for (key, value) in sysctl {
+            let (_, owners) = self
+                .sysctls
+                .entry(key.clone())
+                .or_insert((value.clone(), Vec::new()));
+            owners.push(unit.to_owned());
+        }
+        Ok(())
+    }
+
+    fn check(&self, path: &Path, claim: &Claim) -> Result<()> {
+        let at = |path| self.files.get::<Path>(path).into_iter().flatten();
+        let is_leaf = |claim: &&Claim| claim.wanted != Wanted::Directory;
+        let same = at(path).find(|other| !claim.agrees_with(other));
+        let above = || path.ancestors().skip(1).flat_map(at).find(is_leaf);
+        let below = || {
+            let (next, claims) = self
+                .files
+                .range::<Path, _>((Bound::Excluded(path), Bound::Unbounded))
+                .next()?;
+            claims
+                .first()
+                .filter(|_| next.starts_with(path) && is_leaf(&claim))
+        };
+        match same.or_else(above).or_else(below) {
+            Some(rival) if rival.unit == claim.unit => {
+                bail!("{} clashes with another file of this Unit", path.display())
+            }
+            Some(rival) => bail!(
+                "{} clashes with the older Unit {}, which wins",
+                path.display(),
+                rival.unit
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Takes a revision for each Unit, and returns their claims.
+///
+/// A path has to lead to its file once the pass is over, so it is resolved by the links that the
+/// pass leaves. Those depend on the claims in turn.
+pub fn resolve_conflicts(choices: &mut Choices, ledger: &Ledger, observed: &Observed) -> Claims {
+    let mut supposed = Links::new();
+    for _ in 0..MAX_SUPPOSITIONS {
+        let claims = grant_all(choices, &supposed, observed);
+        let changing = changing_links(&claims, choices, ledger, observed);
+        if changing == supposed {
+            return claims;
+        }
+        supposed = changing;
+    }
+    grant_all(choices, &Links::new(), observed)
+}
+
+/// The paths at which `claims` make, change or take back a link.
+fn changing_links(
+    claims: &Claims,
+    choices: &Choices,
+    ledger: &Ledger,
+    observed: &Observed,
+) -> Links {
+    let is_link = |body: &Body| matches!(body, Body::Symlink(_));
+    let found = |path: &Path| {
+        observed
+            .file(path)
+            .map_or(Body::Absent, |found| found.shape.body)
+    };
+    let mut links = Links::new();
+    for (path, entry) in &ledger.files {
+        if (is_link(&entry.original.body)
+            || entry.laid.iter().any(|laid| is_link(&laid.shape.body)))
+            && !entry.owners.iter().any(|owner| choices.is_frozen(owner))
+            && entry.has_laid(&found(path))
+        {
+            links.insert(path.clone(), links::target(&entry.original.body));
+        }
+    }
+    for (path, claim) in claims
+        .files
+        .iter()
+        .filter_map(|(path, all)| Some((path, all.first()?)))
+    {
+        match (&claim.wanted, links.get_mut(path)) {
+            (Wanted::Symlink(to), _) => {
+                links.insert(path.clone(), links::target(&Body::Symlink(to.clone())));
+            }
+            (Wanted::Content(_), Some(link)) if claim.strategy == Strategy::Replace => *link = None,
+            _ => {}
+        }
+    }
+    links.retain(|path, link| links::target(&found(path)) != *link);
+    links
+}
+
+/// Gives each Unit, oldest first, the best of its revisions that conflicts with no other.
+fn grant_all(choices: &mut Choices, supposed: &Links, observed: &Observed) -> Claims {
+    let (mut claims, mut resolver) = (Claims::default(), Resolver::new(observed, supposed));
+    let mut choices: Vec<_> = choices.units.iter_mut().collect();
+    choices.sort_by(|(_, a), (_, b)| a.created.cmp(&b.created));
+    for (name, choice) in choices {
+        choice.taken = choice.candidates.iter_mut().position(|candidate| {
+            if candidate.error.is_none() {
+                let files = claims_of(name, candidate, &mut resolver, observed);
+                let granted =
+                    files.and_then(|files| claims.grant(name, files, &candidate.spec.sysctl));
+                candidate.conflict = granted.err().map(|error| format!("{error:#}"));
+            }
+            candidate.error.is_none() && candidate.conflict.is_none()
+        });
+    }
+    claims
+}
+
+fn claims_of(
+    unit: &str,
+    candidate: &Candidate,
+    resolver: &mut Resolver,
+    observed: &Observed,
+) -> Result<Vec<(PathBuf, Claim)>> {
+    let mut mask = None;
+    if let Some(masked) = candidate.spec.unit.as_ref().filter(|unit| unit.mask) {
+        let path = observed.mask_dir.join(masked.name.as_str());
+        let path = path.to_string_lossy().into_owned().try_into()?;
+        mask = Some(File::plain(path, Source::Symlink("/dev/null".to_owned())));
+    }
+    let mut place = |file: &File| {
+        let claim = claim(unit, file, candidate, observed)?;
+        let through = file.strategy != Strategy::Replace || claim.wanted == Wanted::Directory;
+        let path = resolver.resolve(&file.path, through)?;
+        HostPath::check_allowed(&path)?;
+        let is_own = observed.own_paths.iter().any(|own| path.starts_with(own));
+        ensure!(!is_own, "it is one of bootunit's own files");
+        Ok((path, claim))
+    };
+    let files = candidate.spec.files.iter().chain(&mask);
+    files
+        .map(|file| place(file).with_context(|| format!("cannot lay {}", file.path.display())))
+        .collect()
+}
+
+fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) -> Result<Claim> {
+    let wanted = match &file.source {
+        Source::Content(content) => Wanted::Content(content.clone()),
+        Source::Value(value) => {
+            let content = candidate.revision.values.get(&value.id());
+            let content = content.with_context(|| format!("{value} is missing"))?;
+            if file.strategy == Strategy::MergeJson {
+                parse_json_object(content).with_context(|| format!("{value} is no JSON object"))?;
+            }
+            Wanted::Content(content.clone())
+        }
+        Source::Symlink(target) => Wanted::Symlink(target.as_str().into()),
+        Source::Directory => Wanted::Directory,
+    };
+    let id = |name: &Option<String>, table: &Facts<String, Option<u32>>, field, lacks| {
+        let Some(name) = name else { return Ok(None) };
+        match table.get(name).copied().unwrap_or(Some(0)) {
+            Some(id) => Ok(observed.may_chown.then_some(id)),
+            None => bail!("{field} {name}: no such {lacks}"),
+        }
+    };
+    Ok(Claim {
+        unit: unit.to_owned(),
+        wanted,
+        strategy: file.strategy,
+        mode: file.mode,
+        uid: id(&file.owner, &observed.users, "owner", "user in /etc/passwd")?,
+        gid: id(
+            &file.group,
+            &observed.groups,
+            "group",
+            "group in /etc/group",
+        )?,
+        inherits: file.inherits,
+        secret: file.is_secret(),
+    })
+}

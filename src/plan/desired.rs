@@ -1,0 +1,266 @@
+//! From the sources to the desired set: the Units that are meant for this node.
+
+use crate::{
+    state::{
+        cache::Cache,
+        history::Provenance,
+        time::{Backoff, Moment},
+        unit::Target,
+    },
+    unit::{File, Labels, Manifest, Revision, Scope, Snapshot},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+/// What has called for a pass.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Trigger {
+    /// `bootunit-replay.service`, early in the boot.
+    Replay,
+    /// `bootunit.service`, which kubelet waits for.
+    Gate,
+    /// `apply`, `disable` or `enable`.
+    #[default]
+    Command,
+    DryRun,
+    /// No Unit is desired.
+    Reset,
+    Watch {
+        /// SIGHUP has ended every backoff.
+        hangup: bool,
+        /// The boot has run for a while, so a revision that was rolled back may have its one try.
+        settled: bool,
+    },
+}
+
+/// Which of the systemd jobs that are left have had their time.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Overdue {
+    /// Those that have run for longer than the deadline.
+    #[default]
+    ByAge,
+    /// All that are running: the replay's deadline has come.
+    Running,
+    /// Those that wait for someone else's job too: kubelet is next.
+    All,
+}
+
+/// The circumstances of a pass.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Occasion {
+    pub trigger: Trigger,
+    pub overdue: Overdue,
+    /// This is the boot's first `apply` that may use the API.
+    pub booting: bool,
+    pub began: Moment,
+    /// The `deadline` setting.
+    pub patience: Moment,
+}
+
+#[derive(Default)]
+pub struct Desired {
+    pub occasion: Occasion,
+    pub units: BTreeMap<String, Selected>,
+    /// The known Units whose source can't be read now.
+    pub unreadable: BTreeMap<String, Outage>,
+    pub disabled: BTreeSet<String>,
+    /// By Unit, the revision that the cluster says this node holds a Lease for.
+    pub leases: BTreeMap<String, String>,
+    /// A Unit that isn't here is gone, even one that the cache doesn't know of.
+    pub complete: bool,
+}
+
+pub struct Selected {
+    pub provenance: Provenance,
+    pub target: Target,
+    /// Or why the spec is invalid, or which value it lacks.
+    pub revision: Result<Revision, String>,
+    pub note: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Outage {
+    /// Its local file has this error.
+    File(String),
+    /// The cached cluster is not the one that is configured now.
+    Cluster,
+}
+
+#[derive(Clone)]
+pub struct LocalUnit {
+    pub manifest: Manifest,
+    pub file: PathBuf,
+    pub line: usize,
+}
+
+/// A file or a directory that may hide a Unit.
+pub struct Broken<'a> {
+    pub path: &'a Path,
+    pub error: &'a str,
+    /// As much of it as could be read.
+    pub content: &'a [u8],
+}
+
+pub struct Sources<'a> {
+    pub local: &'a BTreeMap<String, LocalUnit>,
+    pub broken: Vec<Broken<'a>>,
+    /// The directories of local Units, weakest first. The last is that of `apply -f`.
+    pub dirs: &'a [PathBuf],
+    /// From the API or the cache.
+    pub cluster: Option<&'a Snapshot>,
+    pub scope: Scope,
+    pub labels: &'a Labels,
+}
+
+impl Occasion {
+    /// Whether something that has failed may be tried again. Only `watch` waits out the backoff,
+    /// but nothing is tried twice in one pass.
+    pub fn may_retry(self, backoff: Backoff) -> bool {
+        let waits = matches!(self.trigger, Trigger::Watch { hangup: false, .. })
+            && self.began < backoff.retry_at;
+        backoff.failed_at < self.began && !waits
+    }
+}
+
+impl LocalUnit {
+    pub fn place(&self) -> String {
+        format!("{}: line {}", self.file.display(), self.line)
+    }
+}
+
+impl Broken<'_> {
+    fn mentions(&self, name: &str) -> bool {
+        // Without its zeros, a name in UTF-16 reads as in ASCII.
+        let text = Vec::from_iter(self.content.iter().copied().filter(|byte| *byte != 0));
+        let mut words = text.split(|byte| !byte.is_ascii_alphanumeric() && !b"-.".contains(byte));
+        words.any(|word| word == name.as_bytes())
+    }
+}
+
+impl Sources<'_> {
+    /// The Units that select this node. The cluster's wins over a local one of the same name.
+    pub fn select(&self) -> BTreeMap<String, Selected> {
+        let selects = |manifest: &Manifest| manifest.selects(self.scope, self.labels);
+        let local = self
+            .local
+            .iter()
+            .filter(|(_, unit)| selects(&unit.manifest));
+        let mut units: BTreeMap<_, _> = local
+            .map(|(name, unit)| (name.clone(), from_file(unit)))
+            .collect();
+        let Some(cluster) = self.cluster else {
+            return units;
+        };
+        for manifest in cluster.units.iter().filter(|manifest| selects(manifest)) {
+            let revision = manifest
+                .resolve(&cluster.values)
+                .map(|(revision, _)| revision);
+            let mut unit = selected(
+                manifest,
+                None,
+                revision.map_err(|error| format!("{error:#}")),
+            );
+            (unit.target.uid, unit.target.generation) = (manifest.uid.clone(), manifest.generation);
+            // A baked Unit is meant to give way. One from `-f` was meant to take effect.
+            let loser = units
+                .remove(&manifest.name)
+                .and_then(|loser| loser.provenance.file);
+            let given = loser.filter(|file| self.rank(file) + 1 >= self.dirs.len());
+            unit.note = given.map(|file| {
+                format!(
+                    "the cluster's Unit of this name wins over {}",
+                    file.display()
+                )
+            });
+            units.insert(manifest.name.clone(), unit);
+        }
+        units
+    }
+
+    /// The Units in `cache` that are missing from `selected` only because a source can't be read.
+    pub fn unreadable(
+        &self,
+        cache: &Cache,
+        selected: &BTreeMap<String, Selected>,
+    ) -> BTreeMap<String, Outage> {
+        let unreadable = cache.units.iter().filter_map(|(name, history)| {
+            let Some(file) = &history.file else {
+                return self
+                    .cluster
+                    .is_none()
+                    .then(|| (name.clone(), Outage::Cluster));
+            };
+            // Whatever stands in for it from a weaker directory has not replaced it.
+            let replaces = |unit: &Selected| {
+                unit.provenance
+                    .file
+                    .as_ref()
+                    .is_none_or(|other| self.rank(other) >= self.rank(file))
+            };
+            if selected.get(name).is_some_and(replaces) {
+                return None;
+            }
+            let own = self
+                .broken
+                .iter()
+                .find(|broken| file.starts_with(broken.path));
+            let broken =
+                own.or_else(|| self.broken.iter().find(|renamed| renamed.mentions(name)))?;
+            Some((name.clone(), Outage::File(broken.error.to_owned())))
+        });
+        unreadable.collect()
+    }
+
+    fn rank(&self, file: &Path) -> usize {
+        let position = self.dirs.iter().position(|dir| file.starts_with(dir));
+        position.unwrap_or(self.dirs.len())
+    }
+}
+
+fn from_file(unit: &LocalUnit) -> Selected {
+    let manifest = &unit.manifest;
+    let revision =
+        manifest
+            .resolve(&BTreeMap::new())
+            .map_err(|error| match manifest.spec.parse() {
+                Ok(_) => format!(
+                    "{}: only a Unit in the cluster can refer to a Secret or a ConfigMap",
+                    unit.place()
+                ),
+                Err(_) => format!("{}: {error:#}", unit.place()),
+            });
+    selected(
+        manifest,
+        Some(unit.file.clone()),
+        revision.map(|(revision, _)| revision),
+    )
+}
+
+fn selected(
+    manifest: &Manifest,
+    file: Option<PathBuf>,
+    revision: Result<Revision, String>,
+) -> Selected {
+    let spec = manifest.spec.parse().ok();
+    Selected {
+        provenance: Provenance {
+            file,
+            created: manifest.created.clone(),
+        },
+        target: Target {
+            desired: revision
+                .as_ref()
+                .map(|it| it.id.clone())
+                .unwrap_or_default(),
+            required: spec
+                .as_ref()
+                .map_or_else(|| manifest.required(), |spec| spec.required),
+            secret: spec.is_some_and(|spec| spec.files.iter().any(File::is_secret)),
+            ..Target::default()
+        },
+        revision,
+        note: None,
+    }
+}

@@ -1,0 +1,152 @@
+//! What is to stand at one path, given the claims on it, the ledger's entry, and what stands there.
+
+use super::{
+    access::{access, opens_up},
+    claim::{Claim, Wanted},
+    merge,
+    observed::Observed,
+    original::{self, Adopted},
+};
+use crate::{
+    state::ledger::{Body, Entry, Meta, Shape, Version},
+    unit::{Bytes, Strategy},
+};
+use anyhow::{Context, Result, bail};
+
+#[derive(Debug)]
+pub struct Step {
+    pub adopted: Option<Adopted>,
+    pub target: Version,
+    pub strategy: Strategy,
+    /// For a shared file, the record of what is put into it.
+    pub trace: Option<Bytes>,
+    /// The target may hold a Secret's value.
+    pub secret: bool,
+    /// What a shared file holds already stays: some Unit has a part in it that can't be told now.
+    pub additive: bool,
+    /// The mode of the file that it replaces, if by default the target is more readable than that.
+    pub opens_up: Option<u32>,
+}
+
+pub fn lay(
+    claims: &[Claim],
+    entry: Option<&Entry>,
+    found: &Version,
+    additive: bool,
+    observed: &Observed,
+) -> Result<Step> {
+    let (first, new) = (
+        claims.first().context("no Unit wants it")?,
+        observed.new_file,
+    );
+    // What is wanted already is ours, even if the ledger could not be told of it.
+    let in_place = match (&first.wanted, &found.shape.body) {
+        (Wanted::Content(ours), _) => {
+            first.strategy == Strategy::Replace && found.content.as_ref() == Some(ours)
+        }
+        (Wanted::Symlink(ours), Body::Symlink(target)) => ours == target,
+        _ => false,
+    };
+    let adopted = (entry.is_none() || !in_place)
+        .then(|| original::adopt(entry, found, observed))
+        .flatten();
+    let original = adopted
+        .as_ref()
+        .map(|it| &it.version.shape)
+        .or(entry.map(|entry| &entry.original));
+    let original = original.unwrap_or(&found.shape).clone();
+    let mut step = Step {
+        adopted,
+        target: Version::absent(new),
+        strategy: first.strategy,
+        trace: None,
+        secret: claims.iter().any(|claim| claim.secret),
+        additive,
+        opens_up: None,
+    };
+    let bare = |body, base| Version::bare(body, access(claims, base, None));
+    step.target = match (&first.wanted, &found.shape.body) {
+        (Wanted::Directory, Body::Directory) if original.body == Body::Directory => {
+            bare(Body::Directory, original.meta)
+        }
+        (Wanted::Directory, Body::Directory | Body::Absent) => {
+            bare(Body::Directory, Meta { mode: 0o755, ..new })
+        }
+        (Wanted::Directory, _) => bail!("it exists, and is not a directory"),
+        (_, Body::Directory) => bail!("it is a directory"),
+        (Wanted::Symlink(target), _) => {
+            bare(Body::Symlink(target.clone()), Meta { mode: 0o777, ..new })
+        }
+        (Wanted::Content(content), _) if first.strategy == Strategy::Replace => {
+            let replaces = matches!(original.body, Body::File(_));
+            let inherits = replaces && claims.iter().any(|claim| claim.inherits);
+            let body = if in_place {
+                found.shape.body.clone()
+            } else {
+                Body::of(content)
+            };
+            let target = bare(body, if inherits { original.meta } else { new });
+            let by_default = replaces && claims.iter().all(|claim| claim.mode.is_none());
+            step.opens_up = (by_default && opens_up(original.meta, target.shape.meta))
+                .then_some(original.meta.mode);
+            Version {
+                content: Some(content.clone()),
+                ..target
+            }
+        }
+        (Wanted::Content(_), _) => share(&mut step, claims, entry, found, &original, observed)?,
+    };
+    Ok(step)
+}
+
+/// The target for a file that others write too. Gives `step` its trace.
+fn share(
+    step: &mut Step,
+    claims: &[Claim],
+    entry: Option<&Entry>,
+    found: &Version,
+    original: &Shape,
+    observed: &Observed,
+) -> Result<Version> {
+    let present = found.content.clone().unwrap_or_default();
+    let base = match (&step.adopted, entry) {
+        _ if step.additive => None,
+        (Some(adopted), _) => Some(adopted.version.content.clone().unwrap_or_default()),
+        (None, entry) => {
+            entry.and_then(|entry| Some(original::backup(entry, observed).ok()?.content))
+        }
+    };
+    let original_is_secret = step.adopted.as_ref().is_some_and(|it| it.secret)
+        || entry.is_some_and(|entry| entry.original_is_secret);
+    let ceiling = match (&base, &found.content) {
+        (None, Some(_)) => entry
+            .is_some_and(|entry| entry.secret)
+            .then_some(found.shape.meta),
+        _ => original_is_secret.then_some(original.meta),
+    };
+    let parts = claims.iter().filter_map(|claim| match &claim.wanted {
+        Wanted::Content(part) => Some(&**part),
+        _ => None,
+    });
+    let shared = merge::put_in(
+        step.strategy,
+        base.as_ref().unwrap_or(&present),
+        &Vec::from_iter(parts),
+        &present,
+    )?;
+    let meta = if matches!(original.body, Body::Symlink(_)) {
+        observed.new_file
+    } else {
+        original.meta
+    };
+    step.trace = Some(shared.trace);
+    step.secret |= ceiling.is_some();
+    Ok(Version {
+        shape: Shape {
+            body: Body::of(&shared.content),
+            meta: access(claims, meta, ceiling),
+        },
+        content: Some(shared.content),
+        xattrs: found.xattrs.clone(),
+    })
+}

@@ -1,0 +1,147 @@
+//! Plans the Units' kernel modules and sysctls, and the restoring of the sysctls of those that went.
+
+use super::{action::Action, conflicts::Claims, observed::System, select::Choices};
+use crate::state::{boot::Sysctl, node::NodeState};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Setting one of a pair makes the other 0, and the kernel refuses a 0 for the first.
+const TWINS: [[&str; 2]; 3] = [
+    ["vm/dirty_bytes", "vm/dirty_ratio"],
+    ["vm/dirty_background_bytes", "vm/dirty_background_ratio"],
+    ["vm/overcommit_kbytes", "vm/overcommit_ratio"],
+];
+
+#[derive(Debug, Default)]
+pub struct KernelPlan {
+    /// The modules to load, each with the Units that want it. None is ever unloaded: something
+    /// else may be using it by now.
+    pub modules: BTreeMap<String, Vec<String>>,
+    pub sysctls: Vec<SysctlWrite>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct SysctlWrite {
+    /// The sysctl whose record this is about. A restore may write its twin.
+    pub record: String,
+    pub key: String,
+    pub value: String,
+    /// Empty for a restore.
+    pub owners: Vec<String>,
+}
+
+impl KernelPlan {
+    pub fn is_empty(&self) -> bool {
+        self.modules.is_empty() && self.sysctls.is_empty()
+    }
+}
+
+/// Returns the plan, and the records of the sysctls as they are before it is executed.
+pub fn plan_kernel(
+    choices: &Choices,
+    claims: &Claims,
+    state: &NodeState,
+    system: &System,
+) -> (KernelPlan, BTreeMap<String, Sysctl>) {
+    let (mut plan, mut records) = (KernelPlan::default(), state.boot.sysctls.clone());
+    let read = |key: &str| system.sysctls.get(key).cloned().flatten();
+    let working = choices.taken().filter(|(name, taken)| {
+        state
+            .attempts
+            .kernel_error(name, &taken.revision.id)
+            .is_none()
+    });
+    let working: BTreeMap<_, _> = working.collect();
+    for (name, taken) in &working {
+        for module in taken
+            .spec
+            .kernel_modules
+            .iter()
+            .filter(|it| !state.boot.modules.contains(*it))
+        {
+            plan.modules
+                .entry(module.clone())
+                .or_default()
+                .push((*name).clone());
+        }
+    }
+
+    let claimed: BTreeSet<_> = claims.sysctls.keys().map(|key| key.path()).collect();
+    records.retain(|name, record| {
+        if claimed.contains(name.as_str())
+            || record.owners.iter().any(|owner| choices.is_frozen(owner))
+        {
+            return true;
+        }
+        let key = record.original_key.as_ref().unwrap_or(name);
+        // An interface that has gone took its sysctls with it.
+        let value = record
+            .original
+            .clone()
+            .filter(|original| read(key).is_some_and(|present| present != *original));
+        let value = value.filter(|_| !twin(name).is_some_and(|twin| claimed.contains(twin)));
+        let restore = value.map(|value| SysctlWrite {
+            record: name.clone(),
+            key: key.clone(),
+            value,
+            owners: Vec::new(),
+        });
+        restore.map(|restore| plan.sysctls.push(restore)).is_some()
+    });
+
+    for (key, (value, owners)) in &claims.sysctls {
+        if !owners.iter().any(|owner| working.contains_key(owner)) {
+            continue;
+        }
+        let (key, present) = (key.path(), read(key.path()));
+        let record = records.entry(key.to_owned()).or_default();
+        record.owners.clone_from(owners);
+        if record.set.is_none() && record.original.is_none() {
+            (record.original_key, record.original) =
+                match twin(key).map(|twin| (twin, state.boot.sysctls.get(twin))) {
+                    Some((twin, Some(its))) => (
+                        its.original_key.clone().or(Some(twin.to_owned())),
+                        its.original.clone(),
+                    ),
+                    Some((twin, None)) if present.as_deref() == Some("0") => {
+                        (Some(twin.to_owned()), read(twin))
+                    }
+                    _ => (None, present.clone()),
+                };
+        }
+        let set = Some((value.clone(), present.clone()));
+        if present.is_some_and(|present| present.split_whitespace().eq(value.split_whitespace())) {
+            record.set = set;
+        } else if record.set != set {
+            plan.sysctls.push(SysctlWrite {
+                record: key.to_owned(),
+                key: key.to_owned(),
+                value: value.clone(),
+                owners: owners.clone(),
+            });
+        }
+    }
+    (plan, records)
+}
+
+fn twin(key: &str) -> Option<&'static str> {
+    let pair = TWINS.iter().find(|pair| pair.contains(&key))?;
+    pair.iter().copied().find(|other| *other != key)
+}
+
+/// The modules that `action` gives other options, and that are loaded already.
+pub fn stale_modules(action: &Action, system: &System) -> BTreeSet<String> {
+    if !action.changes()
+        || !action
+            .path
+            .parent()
+            .is_some_and(|dir| dir.ends_with("modprobe.d"))
+    {
+        return BTreeSet::new();
+    }
+    let [before, after] = action.settings(&["options"]).map(BTreeSet::from_iter);
+    let lines = before.symmetric_difference(&after);
+    let modules = lines.filter_map(|line| Some(line.split_whitespace().nth(1)?.replace('-', "_")));
+    modules
+        .filter(|module| system.loaded_modules.get(module) == Some(&true))
+        .collect()
+}

@@ -1,0 +1,203 @@
+//! What the planner knows of the node.
+//!
+//! Which facts a plan needs depends on the facts: a link leads to another path, and a stop needs
+//! the state of its unit. So the planner asks for what it lacks, the observer looks that up, and
+//! the pass plans again. A plan that lacked something is thrown away.
+
+use super::queue::Queue;
+use crate::{
+    state::{
+        ledger::{Meta, Version, Xattrs},
+        systemd::UnitProperties,
+    },
+    unit::{Bytes, UnitName},
+};
+use std::{
+    borrow::Borrow,
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+pub struct Observed {
+    /// The mode and owner of a new file.
+    pub new_file: Meta,
+    /// Under `--root` a user's files stay the user's, whichever owner a Unit gives.
+    pub may_chown: bool,
+    /// bootunit's config, credentials and state.
+    pub own_paths: Vec<PathBuf>,
+    /// Where the link that masks a systemd unit belongs.
+    pub mask_dir: PathBuf,
+    /// By path, with the links among its directories resolved.
+    pub files: Facts<PathBuf, Result<Version, Unreadable>>,
+    /// The paths in each directory.
+    pub listings: Facts<PathBuf, Vec<PathBuf>>,
+    /// By the name in the store.
+    pub backups: Facts<String, Result<Backup, Lost>>,
+    pub users: Facts<String, Option<u32>>,
+    pub groups: Facts<String, Option<u32>>,
+    /// `None` under `--root`, which has no kernel and no systemd.
+    pub system: Option<System>,
+}
+
+#[derive(Default)]
+pub struct System {
+    pub is_container: bool,
+    /// By path under `/proc/sys`; `None` for one that can't be read.
+    pub sysctls: Facts<String, Option<String>>,
+    pub loaded_modules: Facts<String, bool>,
+    /// systemd's unit directories, strongest first, each with the names in it.
+    pub unit_dirs: Vec<(PathBuf, BTreeSet<String>)>,
+    /// For each of those as a Unit may spell it, its index. `/lib` is mostly a link to `/usr/lib`.
+    pub unit_dir_ranks: BTreeMap<PathBuf, usize>,
+    /// The names of the units that generators have made.
+    pub generated: BTreeSet<String>,
+    /// kubelet, and the units that were told to wait for bootunit as kubelet does.
+    pub gated: BTreeSet<String>,
+    /// Those and the container runtimes, which bootunit never starts of its own accord.
+    pub protected: BTreeSet<String>,
+    /// The service that this process belongs to.
+    pub own_service: Option<String>,
+    /// The followed units that had a systemd job when the pass began.
+    pub busy: BTreeSet<UnitName>,
+    /// These five stay unanswered while systemd can't be asked.
+    pub units: Facts<UnitName, UnitProperties>,
+    pub instances: Facts<UnitName, Vec<UnitName>>,
+    pub enabled: Facts<UnitName, bool>,
+    /// Whether a unit conflicts with one that is running.
+    pub opposed: Facts<UnitName, bool>,
+    pub queue: Facts<(), Queue>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("{} is not a directory", .0.display())]
+    NotADirectory(PathBuf),
+    #[error("{0}")]
+    Other(String),
+}
+
+/// An original, or the trace of what was put into a shared file.
+#[derive(Clone, Debug, Default)]
+pub struct Backup {
+    pub content: Bytes,
+    pub xattrs: Option<Xattrs>,
+}
+
+/// Why a backup can't be used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Lost {
+    pub message: String,
+    /// It is missing or damaged, as opposed to out of reach for now.
+    pub for_good: bool,
+}
+
+/// The answers to one kind of question, and the questions that have none yet.
+pub struct Facts<K, V> {
+    pub known: BTreeMap<K, V>,
+    asked: RefCell<BTreeSet<K>>,
+}
+
+impl<K, V> Default for Facts<K, V> {
+    fn default() -> Self {
+        Self {
+            known: BTreeMap::new(),
+            asked: RefCell::default(),
+        }
+    }
+}
+
+impl<K: Ord, V> Facts<K, V> {
+    pub fn get<Q>(&self, key: &Q) -> Option<&V>
+    where
+        K: Borrow<Q>,
+        Q: Ord + ToOwned<Owned = K> + ?Sized,
+    {
+        let answer = self.known.get(key);
+        if answer.is_none() {
+            self.asked.borrow_mut().insert(key.to_owned());
+        }
+        answer
+    }
+
+    /// Asks ahead of the planner.
+    pub fn ask<Q>(&self, key: &Q)
+    where
+        K: Borrow<Q>,
+        Q: Ord + ToOwned<Owned = K> + ?Sized,
+    {
+        self.get(key);
+    }
+
+    /// Answers the open questions one by one, and says whether there were any.
+    pub fn answer(&mut self, mut look_up: impl FnMut(&K) -> V) -> bool {
+        let questions = self.take_questions();
+        let any = !questions.is_empty();
+        for key in questions {
+            let answer = look_up(&key);
+            self.known.insert(key, answer);
+        }
+        any
+    }
+
+    pub fn take_questions(&mut self) -> Vec<K> {
+        self.asked.take().into_iter().collect()
+    }
+}
+
+impl Observed {
+    pub fn new(new_file: Meta) -> Self {
+        Self {
+            new_file,
+            may_chown: true,
+            own_paths: Vec::new(),
+            mask_dir: PathBuf::new(),
+            files: Facts::default(),
+            listings: Facts::default(),
+            backups: Facts::default(),
+            users: Facts::default(),
+            groups: Facts::default(),
+            system: None,
+        }
+    }
+
+    pub fn file(&self, path: &Path) -> Result<Version, Unreadable> {
+        let unknown = || Ok(Version::absent(self.new_file));
+        self.files.get(path).cloned().unwrap_or_else(unknown)
+    }
+
+    pub fn backup(&self, name: &str) -> Result<Backup, Lost> {
+        self.backups
+            .get(name)
+            .cloned()
+            .unwrap_or_else(|| Ok(Backup::default()))
+    }
+}
+
+impl System {
+    /// The directories that have a file or a link called `name`, strongest first.
+    pub fn dirs_with<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a PathBuf> {
+        let dirs = self
+            .unit_dirs
+            .iter()
+            .filter(move |(_, names)| names.contains(name));
+        dirs.map(|(dir, _)| dir)
+    }
+
+    pub fn has_file_for(&self, name: &UnitName) -> bool {
+        self.generated.contains(name.as_str()) || self.dirs_with(name.as_str()).next().is_some()
+    }
+
+    pub fn is_in_unit_dir(&self, path: &Path) -> bool {
+        self.unit_dirs.iter().any(|(dir, _)| path.starts_with(dir))
+    }
+
+    /// The unit whose file `path` is.
+    pub fn unit_at(&self, path: &Path) -> Option<UnitName> {
+        self.unit_dirs
+            .iter()
+            .find(|(dir, _)| Some(&**dir) == path.parent())?;
+        path.file_name()?.to_str()?.to_owned().try_into().ok()
+    }
+}

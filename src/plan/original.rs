@@ -1,0 +1,171 @@
+//! Which version of a file comes back when its Units go.
+
+use super::{
+    merge,
+    observed::{Backup, Lost, Observed},
+};
+use crate::{
+    state::ledger::{Body, Entry, Laid, Meta, Shape, Version},
+    unit::Strategy,
+};
+
+/// Another writer's version of a file, without bootunit's part. It is the original from now on.
+#[derive(Clone, Debug)]
+pub struct Adopted {
+    pub version: Version,
+    /// It was made of a version with a Secret's value, which may still be in it.
+    pub secret: bool,
+    /// It was not made of the original until now, whose content is therefore in no file any more.
+    pub displaces: bool,
+}
+
+impl Adopted {
+    pub fn plain(version: Version) -> Self {
+        Self {
+            version,
+            secret: false,
+            displaces: false,
+        }
+    }
+}
+
+fn is_shared(laid: &&Laid) -> bool {
+    laid.strategy != Strategy::Replace
+}
+
+/// The backup of an entry's original, which is empty unless that is a file.
+pub fn backup(entry: &Entry, observed: &Observed) -> Result<Backup, Lost> {
+    match (&entry.original.body, &entry.copy) {
+        (Body::File(_), Some(copy)) => observed.backup(copy),
+        (Body::File(_), None) => Err(Lost {
+            message: "its copy is missing".to_owned(),
+            for_good: true,
+        }),
+        _ => Ok(Backup::default()),
+    }
+}
+
+/// The version to leave at a path that no Unit wants any more.
+pub fn restore(entry: &Entry, found: &Version, observed: &Observed) -> Result<Adopted, Lost> {
+    if let Some(theirs) = adopt(Some(entry), found, observed) {
+        // Without these, our part of a shared file would pass for theirs.
+        for trace in entry.laid.iter().filter_map(|laid| laid.trace.as_ref()) {
+            observed.backup(trace).and(backup(entry, observed))?;
+        }
+        return Ok(theirs);
+    }
+    let shape = entry.original.clone();
+    Ok(Adopted::plain(match (&shape.body, &found.shape.body) {
+        (original, present) if original == present => Version {
+            shape,
+            ..found.clone()
+        },
+        // A directory of ours goes with the others that we made, once it is empty.
+        (_, Body::Directory) => found.clone(),
+        // Someone had deleted their directory, or nothing else could have been laid here.
+        (Body::Directory, _) => Version::absent(found.shape.meta),
+        _ => {
+            let Backup { content, xattrs } = backup(entry, observed)?;
+            // A shared file has had its attributes all along, and others may have changed them.
+            let shared = entry.laid.iter().all(|laid| is_shared(&laid));
+            let xattrs = found.xattrs.clone().filter(|_| shared).or(xattrs);
+            Version {
+                shape,
+                content: Some(content),
+                xattrs,
+            }
+        }
+    }))
+}
+
+/// The version to restore, if what is found makes that another than the entry's.
+pub fn adopt(entry: Option<&Entry>, found: &Version, observed: &Observed) -> Option<Adopted> {
+    let Some(entry) = entry else {
+        return Some(Adopted::plain(found.clone()));
+    };
+    // A deletion leaves nothing to keep, so it doesn't displace the original.
+    if entry.laid.is_empty()
+        || found.shape.body == Body::Absent
+        || found.shape.same(&entry.original)
+    {
+        return None;
+    }
+    let ours = entry.laid.iter().find(|laid| laid.shape.same(&found.shape));
+    let Some(ours) = ours.or_else(|| {
+        entry
+            .laid
+            .iter()
+            .find(|laid| laid.shape.body == found.shape.body)
+    }) else {
+        return Some(without_our_part(entry, found, observed));
+    };
+    // Of a shared file, the mode and owner are the other writers' too.
+    let meta = rebase(found.shape.meta, ours.shape.meta, entry.original.meta);
+    if !is_shared(&ours) || meta == entry.original.meta {
+        return None;
+    }
+    Some(Adopted::plain(Version {
+        shape: Shape {
+            meta,
+            ..entry.original.clone()
+        },
+        content: Some(backup(entry, observed).ok()?.content),
+        xattrs: found.xattrs.clone(),
+    }))
+}
+
+fn without_our_part(entry: &Entry, found: &Version, observed: &Observed) -> Adopted {
+    let replaced = !entry.laid.iter().all(|laid| is_shared(&laid));
+    let mut adopted = Adopted {
+        version: found.clone(),
+        secret: entry.secret && replaced,
+        displaces: (replaced || found.content.is_none()) && found.shape.body != entry.original.body,
+    };
+    let Version {
+        shape,
+        content: Some(content),
+        ..
+    } = &mut adopted.version
+    else {
+        return adopted;
+    };
+    for laid in entry.laid.iter().rev().filter(is_shared) {
+        let trace = laid.trace.as_deref().map(|trace| observed.backup(trace));
+        let (Ok(base), Some(Ok(trace))) = (backup(entry, observed), trace) else {
+            adopted.secret |= entry.secret;
+            continue;
+        };
+        let (base, trace) = (&base.content, &trace.content);
+        adopted.secret |= entry.secret && !merge::is_intact(laid.strategy, base, trace, content);
+        *content = merge::take_out(laid.strategy, base, trace, content);
+        shape.meta = rebase(found.shape.meta, laid.shape.meta, entry.original.meta);
+        let was_ours =
+            entry.original.body == Body::Absent && merge::is_blank(laid.strategy, content);
+        shape.body = if was_ours {
+            Body::Absent
+        } else {
+            Body::of(content)
+        };
+    }
+    adopted.secret &= shape.body != Body::Absent;
+    if adopted.secret {
+        shape.meta = found.shape.meta;
+    }
+    adopted
+}
+
+/// `found`, with whatever is still as we `laid` it put back to the `original`'s.
+fn rebase(found: Meta, laid: Meta, original: Meta) -> Meta {
+    let pick = |field: fn(Meta) -> u32| {
+        field(if field(found) == field(laid) {
+            original
+        } else {
+            found
+        })
+    };
+    Meta {
+        mode: pick(|meta| meta.mode),
+        uid: pick(|meta| meta.uid),
+        gid: pick(|meta| meta.gid),
+    }
+}

@@ -1,0 +1,133 @@
+//! Keeps a hung start from holding kubelet.
+
+use super::{
+    desired::{Occasion, Overdue},
+    observed::System,
+    services::ServicePlan,
+};
+use crate::{
+    state::{
+        node::{Intent, NodeState},
+        service::{Event, Job, Service},
+        time::Moment,
+    },
+    unit::UnitName,
+};
+use std::collections::BTreeSet;
+
+const GATE: &str = "bootunit.service";
+
+/// Notes which jobs come after kubelet's, and cancels the overdue ones that hold it.
+pub fn free_kubelet(
+    plan: &mut ServicePlan,
+    intent: &Intent,
+    state: &NodeState,
+    system: &System,
+    occasion: Occasion,
+    now: Moment,
+) {
+    let Occasion {
+        overdue,
+        patience,
+        began,
+        ..
+    } = occasion;
+    let has_run_out = |job: &Job| {
+        job.running_since
+            .is_some_and(|since| overdue != Overdue::ByAge || now > since + patience)
+    };
+    let matters = |service: &Service| match service.job() {
+        Some(job) => {
+            job.overdue
+                || has_run_out(job)
+                || (job.running_since.is_none() && !service.is_behind_kubelet())
+        }
+        // It has failed, and systemd's own restart of it may be waiting for kubelet.
+        None => service.failure().is_some() && !service.is_behind_kubelet(),
+    };
+    let services = &state.boot.services;
+    let busy = system
+        .busy
+        .iter()
+        .filter(|name| !intent.pending.contains_key(name));
+    let busy = busy.filter_map(|name| services.get_key_value(name));
+    let busy: Vec<_> = busy
+        .filter(|(_, service)| service.job().is_none_or(|job| job.at < began))
+        .collect();
+    let Some(queue) = busy
+        .iter()
+        .any(|(_, it)| matters(it))
+        .then(|| system.queue.get(&()))
+        .flatten()
+    else {
+        return;
+    };
+
+    let required = intent.units.values().filter(|unit| unit.target.required);
+    let required: BTreeSet<_> = required
+        .flat_map(|unit| &unit.follows)
+        .map(UnitName::as_str)
+        .collect();
+    let ours = services
+        .iter()
+        .filter(|(_, service)| service.job().is_some());
+    let ours: BTreeSet<_> = ours
+        .map(|(name, _)| name.as_str())
+        .chain(system.own_service.as_deref())
+        .collect();
+    let behind_kubelet = queue.behind(|unit| system.gated.contains(unit));
+    let behind_ours = queue.behind(|unit| ours.contains(unit));
+    let holding = queue.ahead_of(|unit| system.gated.contains(unit));
+    let needed = queue.ahead_of(|unit| required.contains(unit));
+    // No deadline of the gate's can end a wait that keeps the gate itself from running.
+    let holding_gate = queue.ahead_of(|unit| unit == GATE);
+    let spared = |unit: &str| {
+        required.contains(unit) || needed.contains(unit) || system.protected.contains(unit)
+    };
+    // A Unit's `files` may define units that only its own pulls in.
+    let helpers = state
+        .ledger
+        .files
+        .keys()
+        .filter_map(|path| system.unit_at(path));
+    let helpers =
+        helpers.filter(|name| holding.contains(name.as_str()) && !services.contains_key(name));
+    let helpers: Vec<_> = helpers.filter(|name| !spared(name.as_str())).collect();
+
+    for (name, service) in busy {
+        let unit = name.as_str();
+        if behind_kubelet.contains(unit) && !service.is_behind_kubelet() {
+            plan.events.push((name.clone(), Event::BehindKubelet));
+        }
+        let (Some(job), Some(queued)) = (service.job(), queue.0.get(unit)) else {
+            continue;
+        };
+        let stuck = overdue == Overdue::All
+            || (holding_gate.contains(unit) && now > job.at + patience && !queued.running);
+        if !job.overdue && (has_run_out(job) || (stuck && !behind_ours.contains(unit))) {
+            plan.events.push((name.clone(), Event::Overdue));
+        }
+        if !job.overdue || spared(unit) {
+            continue;
+        }
+        let ahead = queue.ahead_of(|other| other == unit);
+        let hung: Vec<_> = helpers
+            .iter()
+            .map(UnitName::as_str)
+            .filter(|helper| ahead.contains(helper))
+            .collect();
+        if holding.contains(unit) || !hung.is_empty() {
+            plan.cancel.extend(
+                hung.iter()
+                    .filter_map(|helper| queue.0.get(*helper))
+                    .chain([queued])
+                    .map(|job| job.id),
+            );
+            let late = hung.first().unwrap_or(&unit);
+            let why = format!(
+                "{late} did not finish within the deadline, and was cancelled so that kubelet can start"
+            );
+            plan.events.push((name.clone(), Event::Cancelled(why)));
+        }
+    }
+}

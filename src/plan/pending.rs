@@ -1,0 +1,288 @@
+//! Works out what a change of Units asks of systemd, before the files change.
+
+use super::{
+    action::Action,
+    files::FilePlan,
+    observed::System,
+    select::{Choice, Choices},
+};
+use crate::{
+    state::{
+        ledger::Body,
+        node::NodeState,
+        service::PendingAction,
+        unit::{Role, UnitRecord},
+    },
+    unit::{OnChange, SystemdUnit, UnitName},
+};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Default)]
+pub struct Pending {
+    /// From this plan and earlier ones.
+    pub actions: BTreeMap<UnitName, PendingAction>,
+    /// By Unit, the systemd units whose results are its own.
+    pub follows: BTreeMap<String, BTreeSet<UnitName>>,
+    /// Each stop that this plan calls for, with the Unit whose change is the cause.
+    pub stops: Vec<(UnitName, String)>,
+}
+
+struct Planner<'a> {
+    pending: Pending,
+    state: &'a NodeState,
+    system: &'a System,
+    changes: Vec<&'a Action>,
+    /// The Units' own systemd units after this plan, each with whether it is masked.
+    in_use: BTreeSet<(&'a UnitName, bool)>,
+}
+
+pub fn plan_pending(
+    choices: &Choices,
+    files: &FilePlan,
+    state: &NodeState,
+    system: &System,
+) -> Pending {
+    let kept = state
+        .boot
+        .units
+        .iter()
+        .filter(|(name, _)| choices.is_frozen(name));
+    let in_use = choices
+        .taken()
+        .map(|(_, taken)| &taken.spec.unit)
+        .chain(kept.map(|(_, it)| &it.role.unit));
+    let mut planner = Planner {
+        pending: Pending::default(),
+        state,
+        system,
+        changes: files
+            .actions
+            .iter()
+            .filter(|action| action.changes())
+            .collect(),
+        in_use: in_use
+            .flatten()
+            .map(|unit| (&unit.name, unit.mask))
+            .collect(),
+    };
+    let earlier = state
+        .boot
+        .services
+        .iter()
+        .filter_map(|(name, it)| Some((name.clone(), it.pending()?)));
+    planner.pending.actions.extend(earlier);
+    let touched = planner.changes.iter().flat_map(|action| action.units());
+    let touched: BTreeSet<_> = touched.chain(&state.attempts.touched).collect();
+    let (no_record, mut left) = (UnitRecord::default(), Vec::new());
+    for (name, choice) in &choices.units {
+        let (record, files_changed) = (
+            state.boot.units.get(name).unwrap_or(&no_record),
+            touched.contains(name),
+        );
+        let mut follows = record.follows.clone();
+        if !choice.is_frozen() && (files_changed || choice.is_fresh() || choice.taken.is_none()) {
+            let old = planner.change(name, choice, record, files_changed, &mut follows);
+            left.extend(old.map(|old| (name, old, files_changed)));
+        }
+        planner.pending.follows.insert(name.clone(), follows);
+    }
+    for (owner, unit, files_changed) in left {
+        planner.retire(owner, &unit, files_changed);
+    }
+    planner.stop_vanishing(files);
+    planner.expand_templates();
+    planner.pending
+}
+
+impl Planner<'_> {
+    fn action(&mut self, name: &UnitName) -> &mut PendingAction {
+        let action = self.pending.actions.entry(name.clone()).or_default();
+        action.retry = false;
+        action
+    }
+
+    /// Plans for a Unit whose revision or files change. Returns the systemd unit that it leaves.
+    fn change(
+        &mut self,
+        name: &str,
+        choice: &Choice,
+        record: &UnitRecord,
+        files_changed: bool,
+        follows: &mut BTreeSet<UnitName>,
+    ) -> Option<SystemdUnit> {
+        let (next, state) = (choice.taken(), self.state);
+        let role = next.map(|next| Role::from(&*next.spec)).unwrap_or_default();
+        // The files of a revision from an earlier boot may still be on the disk.
+        let past = state
+            .cache
+            .units
+            .get(name)
+            .and_then(|history| history.current.as_ref());
+        let past = past.filter(|past| {
+            record.revision.is_empty() && next.is_none_or(|it| it.revision.id != past.id)
+        });
+        let past = past.and_then(|past| past.spec.parse().ok());
+        let before = past.map_or_else(|| record.role.clone(), |spec| Role::from(&*spec));
+        if choice.is_fresh() || next.is_none() {
+            // A host unit that failed after it had come through the last restart says nothing of this revision.
+            let is_news = |name| {
+                !record.was_ready
+                    || state
+                        .boot
+                        .services
+                        .get(name)
+                        .is_none_or(|it| it.failure().is_none())
+            };
+            *follows = record
+                .follows
+                .iter()
+                .filter(|name| role.restart.contains(name) && is_news(*name))
+                .cloned()
+                .collect();
+        }
+        if let Some(unit) = &role.unit {
+            if choice.is_fresh() && unit.mask {
+                self.stop(&unit.name, name);
+            }
+            let action = self.action(&unit.name);
+            action.stop &= unit.mask;
+            action.start |= choice.is_fresh() && !unit.mask && !unit.name.is_template();
+            if files_changed && !unit.mask {
+                self.refresh(&unit.name, unit.on_change);
+            }
+            follows.insert(unit.name.clone());
+        }
+        if files_changed {
+            for name in role.restart.iter().chain(&before.restart) {
+                self.refresh(name, OnChange::Restart);
+            }
+            follows.extend(role.restart.iter().cloned());
+        }
+        let stays = |old: &SystemdUnit| {
+            role.unit
+                .as_ref()
+                .is_some_and(|new| (&new.name, new.mask) == (&old.name, old.mask))
+        };
+        before.unit.filter(|old| !stays(old))
+    }
+
+    /// Asks for no more than it takes to give `name` its new files.
+    fn refresh(&mut self, name: &UnitName, mut how: OnChange) {
+        if name.is_slice() {
+            // systemd applies a slice's settings when it reloads. A restart would end every service in it.
+            how = OnChange::None;
+        } else if let Some(point) = name.mount_point().filter(|_| how != OnChange::None) {
+            // Unmounting loses what a tmpfs holds, so a mount is remounted unless its source changes.
+            let changes = || {
+                self.changes
+                    .iter()
+                    .filter(|action| !action.path.starts_with(&point))
+            };
+            let moves = |action: &&Action| {
+                let [before, after] = action.settings(&["What", "Type"]);
+                action.path.to_string_lossy().contains(name.as_str()) && before != after
+            };
+            how = match (changes().next(), changes().any(moves)) {
+                (None, _) => OnChange::None,
+                (_, false) => OnChange::Reload,
+                (_, true) => how,
+            };
+        }
+        self.action(name).refresh(how);
+    }
+
+    fn stop(&mut self, name: &UnitName, cause: &str) {
+        // Stopping a slice would end every service in it, kubelet perhaps.
+        let stop = !name.is_slice();
+        let start = self.action(name).start && self.in_use.contains(&(name, false));
+        *self.action(name) = PendingAction {
+            stop,
+            start,
+            ..PendingAction::default()
+        };
+        self.pending
+            .stops
+            .extend(stop.then(|| (name.clone(), cause.to_owned())));
+    }
+
+    /// Deals with a systemd unit that its Unit has left.
+    fn retire(&mut self, owner: &str, unit: &SystemdUnit, files_changed: bool) {
+        let (name, NodeState { boot, ledger, .. }) = (&unit.name, self.state);
+        let is_laid = |name: &UnitName| {
+            self.system
+                .dirs_with(name.as_str())
+                .any(|dir| ledger.files.contains_key(&dir.join(name.as_str())))
+        };
+        let ours = is_laid(name) || name.template().is_some_and(|template| is_laid(&template));
+        let wanted = self.in_use.contains(&(name, unit.mask));
+        if unit.mask {
+            let action = self.action(name);
+            (action.resume, action.stop) = (!wanted, action.stop && wanted);
+        } else if ours && !wanted && boot.services.get(name).is_some_and(|it| it.was_started()) {
+            self.stop(name, owner);
+        } else {
+            self.action(name).start &= wanted;
+            if files_changed {
+                self.refresh(name, unit.on_change);
+            }
+        }
+    }
+
+    /// Stops the units that lose their only file. A link is an alias or a mask, and its unit stays.
+    fn stop_vanishing(&mut self, files: &FilePlan) {
+        let removals = self.changes.iter().copied().filter(|action| {
+            action.target().shape.body == Body::Absent
+                && matches!(action.before.shape.body, Body::File(_))
+        });
+        let removals: BTreeMap<_, _> = removals.map(|action| (&action.path, action)).collect();
+        for (path, action) in &removals {
+            let Some(name) = self.system.unit_at(path) else {
+                continue;
+            };
+            let remains = self.system.unit_dirs.iter().any(|(dir, names)| {
+                let path = dir.join(name.as_str());
+                files.claims.files.contains_key(&path)
+                    || (names.contains(name.as_str()) && !removals.contains_key(&path))
+            });
+            if !remains && !self.system.protected.contains(name.as_str()) {
+                action
+                    .former
+                    .iter()
+                    .for_each(|owner| self.stop(&name, owner));
+            }
+        }
+    }
+
+    /// Hands what is pending for each template on to its instances.
+    fn expand_templates(&mut self) {
+        let Pending {
+            actions,
+            follows,
+            stops,
+        } = &mut self.pending;
+        for template in Vec::from_iter(actions.keys().filter(|name| name.is_template()).cloned()) {
+            let Some(instances) = self.system.instances.get(&template) else {
+                continue;
+            };
+            let inherited = actions.remove(&template).unwrap_or_default();
+            for instance in instances {
+                let action = actions.entry(instance.clone()).or_default();
+                action.stop |= inherited.stop;
+                action.refresh(inherited.refresh.unwrap_or(OnChange::None));
+            }
+            for follows in follows
+                .values_mut()
+                .filter(|follows| follows.contains(&template))
+            {
+                follows.extend(instances.iter().cloned());
+            }
+            for (_, cause) in Vec::from_iter(stops.extract_if(.., |(name, _)| *name == template)) {
+                stops.extend(
+                    instances
+                        .iter()
+                        .map(|instance| (instance.clone(), cause.clone())),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! Weighs each desired Unit against its past on this node, and selects the revisions to lay.
+
+use super::desired::{Desired, Outage, Selected, Trigger};
+use crate::{
+    state::{
+        exchange::{LeaseNeed, LeaseRequest},
+        health::{Health, health},
+        history::{History, Provenance},
+        node::NodeState,
+        unit::{State, Target, UnitRecord},
+    },
+    unit::{Revision, Spec},
+};
+use std::{collections::BTreeMap, sync::Arc};
+
+#[derive(Default)]
+pub struct Choices {
+    pub units: BTreeMap<String, Choice>,
+    complete: bool,
+}
+
+#[derive(Default)]
+pub struct Choice {
+    pub provenance: Option<Provenance>,
+    pub created: String,
+    pub target: Target,
+    pub obstacle: Option<State>,
+    /// The revisions to lay, best first: one that can't be laid leaves the one before it.
+    pub candidates: Vec<Candidate>,
+    /// Which of them the plan has taken.
+    pub taken: Option<usize>,
+    /// With none taken, its files are taken back, as opposed to left as they are.
+    pub withdrawn: bool,
+    /// It is deleted or deselected.
+    pub gone: bool,
+    pub lease: Option<LeaseRequest>,
+    pub leased: Option<String>,
+    /// The rejected revision gets its one try of this boot.
+    pub retries: bool,
+    /// The revision of this Unit that is wholly in effect.
+    in_effect: Option<String>,
+    pub notes: Vec<String>,
+}
+
+pub struct Candidate {
+    pub revision: Revision,
+    pub spec: Arc<Spec>,
+    /// Why it can't be laid.
+    pub error: Option<String>,
+    /// Why it lost to an older Unit, which lasts only while that Unit is laid.
+    pub conflict: Option<String>,
+}
+
+impl Choice {
+    pub fn taken(&self) -> Option<&Candidate> {
+        self.candidates.get(self.taken?)
+    }
+
+    /// Whether the revision that was taken is not the one in effect.
+    pub fn is_fresh(&self) -> bool {
+        self.taken()
+            .is_some_and(|taken| Some(&taken.revision.id) != self.in_effect.as_ref())
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.taken.is_none() && !self.withdrawn
+    }
+
+    /// Marks the revision that was taken as one that can't be laid.
+    pub fn fail(&mut self, error: &str) {
+        if let Some(candidate) = self.taken.and_then(|taken| self.candidates.get_mut(taken)) {
+            candidate.error.get_or_insert_with(|| error.to_owned());
+        }
+    }
+
+    /// Adds a cause of failure to whatever stands in its way already.
+    pub fn block(&mut self, cause: &str) {
+        let earlier = self.obstacle.as_ref().and_then(State::phase);
+        let cause = match earlier.filter(|(_, earlier)| earlier != cause) {
+            Some((_, earlier)) => format!("{earlier}; {cause}"),
+            None => cause.to_owned(),
+        };
+        self.obstacle = Some(if self.gone {
+            State::Removing(cause)
+        } else {
+            State::Blocked(cause)
+        });
+    }
+
+    /// Leaves the Unit as it is for now.
+    pub fn hold(&mut self, state: State) {
+        self.candidates.clear();
+        (self.provenance, self.taken, self.obstacle) = (None, None, Some(state));
+        (self.withdrawn, self.gone, self.retries) = (false, false, false);
+    }
+
+    fn offer(&mut self, revision: Option<&Revision>) {
+        if let Some(revision) = revision
+            && self
+                .candidates
+                .iter()
+                .all(|other| other.revision.id != revision.id)
+            && let Ok(spec) = revision.spec.parse()
+        {
+            self.candidates.push(Candidate {
+                revision: revision.clone(),
+                spec,
+                error: None,
+                conflict: None,
+            });
+        }
+    }
+}
+
+impl Choices {
+    /// Whether what `owner` has laid has to be left as it is.
+    pub fn is_frozen(&self, owner: &str) -> bool {
+        self.units
+            .get(owner)
+            .map_or(!self.complete, Choice::is_frozen)
+    }
+
+    pub fn taken(&self) -> impl Iterator<Item = (&String, &Candidate)> {
+        self.units
+            .iter()
+            .filter_map(|(name, choice)| Some((name, choice.taken()?)))
+    }
+
+    /// The choice for `name`, which is gone if it has none yet.
+    pub fn of(&mut self, name: &str, state: &NodeState) -> &mut Choice {
+        self.units.entry(name.to_owned()).or_insert_with(|| Choice {
+            target: Target {
+                uid: state
+                    .boot
+                    .units
+                    .get(name)
+                    .map(|it| it.target.uid.clone())
+                    .unwrap_or_default(),
+                ..Target::default()
+            },
+            withdrawn: true,
+            gone: true,
+            ..Choice::default()
+        })
+    }
+}
+
+pub fn select(desired: &Desired, state: &NodeState) -> Choices {
+    let mut choices = Choices {
+        complete: desired.complete,
+        ..Choices::default()
+    };
+    for (name, unit) in &desired.units {
+        choices
+            .units
+            .insert(name.clone(), choose(name, unit, desired, state));
+    }
+    for (name, history) in &state.cache.units {
+        if let Some(outage) = desired.unreadable.get(name) {
+            let record = state.boot.units.get(name);
+            choices
+                .units
+                .insert(name.clone(), keep(history, record, outage));
+        }
+    }
+    for (name, choice) in &mut choices.units {
+        if desired.disabled.contains(name) {
+            choice.candidates.clear();
+            (choice.obstacle, choice.withdrawn, choice.retries) =
+                (Some(State::Disabled), true, false);
+            // It takes no Lease. Returning one that it has would hand a bad edit on to the next node.
+            choice
+                .lease
+                .iter_mut()
+                .for_each(|lease| lease.need = LeaseNeed::Keep);
+        } else if state.attempts.postponed.contains(name) {
+            let why = "the deadline left no time for its files, so the next pass lays them";
+            choice.hold(State::Postponed(why.to_owned()));
+        }
+    }
+    let recorded = state.boot.units.keys().filter(|_| desired.complete);
+    for name in state
+        .cache
+        .units
+        .keys()
+        .chain(&desired.disabled)
+        .chain(recorded)
+    {
+        choices.of(name, state);
+    }
+    choices
+}
+
+/// For a Unit whose source can't be read.
+fn keep(history: &History, record: Option<&UnitRecord>, outage: &Outage) -> Choice {
+    let mut choice = Choice {
+        created: history.created.clone(),
+        in_effect: record.and_then(UnitRecord::in_effect),
+        ..Choice::default()
+    };
+    match outage {
+        Outage::File(error) => {
+            choice.target.required = history.required;
+            choice.block(error);
+            choice.offer(history.current.as_ref());
+        }
+        Outage::Cluster => {
+            let why = "it is from a cluster with another CA, and is left as it is";
+            choice.hold(State::Postponed(why.to_owned()));
+        }
+    }
+    choice
+}
+
+/// Decides on rollback, and then on rollout.
+fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> Choice {
+    let (no_history, no_record) = Default::default();
+    let history = state.cache.units.get(name).unwrap_or(&no_history);
+    let record = state.boot.units.get(name).unwrap_or(&no_record);
+    // A Unit that was deleted and made again inherits nothing, and the old one's files go.
+    let is_new = history.is_of_another(&unit.target.uid);
+    let (history, record) = if is_new {
+        (&no_history, &no_record)
+    } else {
+        (history, record)
+    };
+    let mut choice = Choice {
+        provenance: Some(unit.provenance.clone()),
+        created: unit.provenance.created.clone(),
+        target: unit.target.clone(),
+        withdrawn: is_new,
+        leased: record.leased.clone(),
+        in_effect: record.in_effect(),
+        notes: Vec::from_iter(unit.note.clone()),
+        ..Choice::default()
+    };
+    let rejected = history
+        .rejected
+        .as_ref()
+        .filter(|_| history.good().is_some());
+    let revision = match &unit.revision {
+        Ok(revision) => revision,
+        Err(error) => {
+            choice.block(error);
+            let is_rejected = rejected.is_some_and(|it| history.is_current(&it.revision));
+            choice.offer(if is_rejected {
+                history.good()
+            } else {
+                history.current.as_ref()
+            });
+            return choice;
+        }
+    };
+    let id = &revision.id;
+    choice.leased = record
+        .leased
+        .iter()
+        .chain(desired.leases.get(name))
+        .find(|it| *it == id)
+        .cloned();
+    let rollout = revision
+        .spec
+        .parse()
+        .ok()
+        .and_then(|spec| spec.max_parallel);
+    let rollout = rollout.filter(|_| unit.provenance.file.is_none());
+    let nothing_safer =
+        history.good().is_none() && (desired.occasion.booting || history.is_current(id));
+    let admitted = rollout.is_none()
+        || history.is_good(id)
+        || record.revision == *id
+        || choice.leased.is_some()
+        || nothing_safer;
+
+    let (rejected, tried) = (
+        rejected.filter(|it| it.revision == *id),
+        record.tried.as_ref() == Some(id),
+    );
+    let retry_is_due = rejected.is_some()
+        && !tried
+        && matches!(
+            desired.occasion.trigger,
+            Trigger::Watch { settled: true, .. }
+        )
+        && !record.revision.is_empty()
+        && matches!(
+            health(&state.boot, record),
+            Health::Working { ready: true, .. }
+        );
+    choice.retries = retry_is_due && admitted;
+    let rejected = rejected.filter(|_| !(choice.retries || (tried && record.retrying)));
+    choice.lease = rollout.map(|max_parallel| LeaseRequest {
+        unit_uid: unit.target.uid.clone(),
+        generation: unit.target.generation,
+        revision: id.clone(),
+        max_parallel,
+        need: match !admitted && (rejected.is_none() || retry_is_due) {
+            true => LeaseNeed::Take,
+            false => LeaseNeed::Keep,
+        },
+    });
+    if let Some(rejected) = rejected {
+        choice.obstacle = Some(State::RolledBack(rejected.message.clone()));
+        choice.offer(history.good());
+    } else if admitted {
+        choice.offer(Some(revision));
+    } else {
+        choice.obstacle = Some(State::AwaitingLease);
+        choice.offer(history.good().filter(|_| record.revision.is_empty()));
+    }
+    choice.offer(history.current.as_ref());
+    choice
+}

@@ -1,0 +1,245 @@
+//! Turns the pending actions into systemd jobs, by what each unit is doing now.
+
+use super::{
+    desired::{Occasion, Trigger},
+    observed::System,
+};
+use crate::{
+    state::{
+        boot::Boot,
+        node::{Assignment, Intent},
+        service::{Event, PendingAction, Service, State},
+        systemd::{UnitProperties, Verb},
+        time::Moment,
+        unit,
+    },
+    unit::{OnChange, UnitName},
+};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Debug, Default)]
+pub struct ServicePlan {
+    pub jobs: Vec<JobOrder>,
+    /// The ids of the systemd jobs to cancel.
+    pub cancel: Vec<u32>,
+    /// What happens to the services with no job, and to the others once theirs is queued.
+    pub events: Vec<(UnitName, Event)>,
+    /// The services whose records go, each with whether its failed state in systemd goes too.
+    pub forget: Vec<(UnitName, bool)>,
+}
+
+#[derive(Debug)]
+pub struct JobOrder {
+    pub name: UnitName,
+    pub verb: Verb,
+    pub before: UnitProperties,
+}
+
+impl ServicePlan {
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty()
+            && self.cancel.is_empty()
+            && self.events.is_empty()
+            && self.forget.is_empty()
+    }
+}
+
+/// Adds the retries and revivals that are due to `intent`, and plans a job for all that is pending.
+pub fn plan_services(
+    intent: &mut Intent,
+    boot: &Boot,
+    system: &System,
+    occasion: Occasion,
+    now: Moment,
+) -> ServicePlan {
+    let mut plan = ServicePlan::default();
+    let frozen = boot
+        .units
+        .iter()
+        .filter(|(name, _)| !intent.units.contains_key(*name) && !intent.removed.contains(*name));
+    let followed = intent
+        .units
+        .values()
+        .map(|unit| &unit.follows)
+        .chain(frozen.map(|(_, record)| &record.follows));
+    let followed: BTreeSet<_> = followed.flatten().collect();
+    let owned: BTreeSet<_> = boot
+        .units
+        .values()
+        .filter_map(|record| Some(&record.role.unit.as_ref()?.name))
+        .collect();
+    let is_stopping = |unit: &Assignment| matches!(unit.obstacle, Some(unit::State::Stopping(_)));
+    let any_stopping = intent.units.values().any(is_stopping);
+    for (name, service) in &boot.services {
+        if intent.pending.contains_key(name) {
+            continue;
+        }
+        let released = !followed.contains(name) && service.is_at_rest() && !any_stopping;
+        let is_up = matches!(service.state(), State::Up { .. });
+        if !service.displaced().is_empty() && (released || is_up) {
+            plan.events.extend(
+                revive(service, &mut intent.pending, boot, system)
+                    .then(|| (name.clone(), Event::Released)),
+            );
+        } else if released {
+            plan.forget.push((
+                name.clone(),
+                service.was_started() || *service.state() == State::Stopped,
+            ));
+        } else if let Some(again) = retry(service, owned.contains(name), occasion, now) {
+            intent.pending.insert(name.clone(), again);
+        }
+    }
+    plan.forget
+        .retain(|(name, _)| !intent.pending.contains_key(name));
+
+    let unready = unready(&intent.units);
+    for (name, pending) in intent
+        .pending
+        .iter()
+        .filter(|(name, _)| !name.is_template())
+    {
+        let Some(unit) = system
+            .units
+            .get(name)
+            .filter(|_| pending.stop || !unready.contains(name))
+        else {
+            continue;
+        };
+        let enabled = pending.resume && system.enabled.get(name) == Some(&true);
+        let interrupted = boot
+            .services
+            .get(name)
+            .is_some_and(Service::was_interrupted);
+        let pending = PendingAction {
+            start: pending.start || enabled,
+            revive: pending.revive
+                || (interrupted && (pending.resume || pending.refresh.is_some())),
+            ..*pending
+        };
+        match verb(pending, unit, system.protected.contains(name.as_str())) {
+            Some(verb) => plan.jobs.push(JobOrder {
+                name: name.clone(),
+                verb,
+                before: unit.clone(),
+            }),
+            None => plan
+                .events
+                .push((name.clone(), Event::LeftAlone(unit.clone()))),
+        }
+        if system.gated.contains(name.as_str()) {
+            plan.events.push((name.clone(), Event::BehindKubelet));
+        }
+    }
+    release_sockets(&mut plan.jobs, system);
+    plan
+}
+
+/// Within a Unit, modules, sysctls and files on a mount come before its services. Another Unit doesn't wait for them.
+fn unready(units: &BTreeMap<String, Assignment>) -> BTreeSet<&UnitName> {
+    let waits = |unit: &Assignment, name: &UnitName| {
+        let awaits_mount = matches!(unit.obstacle, Some(unit::State::AwaitingMount(_)));
+        unit.kernel_error.is_some() || (awaits_mount && name.mount_point().is_none())
+    };
+    let follows = units.values().flat_map(|unit| {
+        unit.follows
+            .iter()
+            .map(move |name| (name, waits(unit, name)))
+    });
+    let ready: BTreeSet<_> = follows
+        .clone()
+        .filter(|(_, waits)| !waits)
+        .map(|(name, _)| name)
+        .collect();
+    follows
+        .map(|(name, _)| name)
+        .filter(|name| !ready.contains(name))
+        .collect()
+}
+
+/// Asks for the units that a job of ours took down with `service`, unless one of them would
+/// take a running unit down in turn. Says whether it has.
+fn revive(
+    service: &Service,
+    pending: &mut BTreeMap<UnitName, PendingAction>,
+    boot: &Boot,
+    system: &System,
+) -> bool {
+    let is_stopped = |name| {
+        boot.services
+            .get(name)
+            .is_some_and(|it| matches!(it.state(), State::Stopping | State::Stopped))
+    };
+    let mut down = Vec::new();
+    for name in service.displaced().iter().filter(|name| !is_stopped(*name)) {
+        match system.units.get(name).map(UnitProperties::stays_down) {
+            Some(false) => {}
+            Some(true) if system.opposed.get(name) == Some(&false) => down.push(name),
+            _ => return false,
+        }
+    }
+    for name in down {
+        pending.entry(name.clone()).or_default().revive = true;
+    }
+    true
+}
+
+/// What to ask for a service that has failed, or whose job had no result, once its backoff has
+/// ended. A host unit is started only if it was bootunit's restart that took it down.
+fn retry(service: &Service, owned: bool, occasion: Occasion, now: Moment) -> Option<PendingAction> {
+    let (refresh, retry) = match (service.state(), service.failure()) {
+        (State::Unknown { job, retry_at }, failure) if *retry_at <= now => {
+            (job.verb.refresh(), failure.is_some())
+        }
+        (State::Idle, Some(failure))
+            if matches!(occasion.trigger, Trigger::Watch { .. })
+                && occasion.may_retry(failure.backoff) =>
+        {
+            (failure.undone.or(Some(OnChange::Restart)), true)
+        }
+        _ => return None,
+    };
+    Some(PendingAction {
+        start: owned || refresh.is_none(),
+        refresh,
+        retry,
+        ..PendingAction::default()
+    })
+}
+
+fn verb(pending: PendingAction, unit: &UnitProperties, protected: bool) -> Option<Verb> {
+    let start = pending.revive || (pending.start && !protected);
+    match pending.refresh {
+        _ if pending.stop && !unit.stays_down() => Some(Verb::Stop),
+        _ if pending.stop && !pending.start => None,
+        // Someone else's try is under way.
+        _ if pending.retry && unit.job.is_some() && !unit.is_active() => {
+            start.then_some(Verb::Start)
+        }
+        Some(OnChange::Reload) if unit.is_active() => Some(Verb::Reload),
+        Some(_) if unit.has_started() && protected => Some(Verb::TryRestart),
+        Some(_) if unit.has_started() => Some(Verb::Restart),
+        _ if unit.is_active() && (unit.job.is_none() || protected) => None,
+        // A start would wait out `RestartSec=`.
+        refresh if unit.awaits_restart() => {
+            (start || (refresh.is_some() && !protected)).then_some(Verb::Restart)
+        }
+        _ => start.then_some(Verb::Start),
+    }
+}
+
+/// A socket can't be bound again while its service has it, so that is stopped. The next connection brings it back.
+fn release_sockets(jobs: &mut Vec<JobOrder>, system: &System) {
+    let restarts = jobs.iter().filter(|job| job.verb == Verb::Restart);
+    let sockets = restarts.filter_map(|job| job.name.as_str().strip_suffix(".socket"));
+    let holders = sockets.filter_map(|stem| UnitName::try_from(format!("{stem}.service")).ok());
+    let holders = holders.filter(|name| {
+        !system.protected.contains(name.as_str()) && jobs.iter().all(|job| job.name != *name)
+    });
+    let stops = holders.map(|name| JobOrder {
+        name,
+        verb: Verb::Stop,
+        before: UnitProperties::default(),
+    });
+    jobs.splice(..0, Vec::from_iter(stops));
+}

@@ -1,0 +1,201 @@
+//! What is known about this boot, and dies with it.
+
+use super::{
+    service::{Service, State},
+    time::{Backoff, Moment, SECOND},
+    unit::{Setback, UnitRecord},
+};
+use crate::unit::{Origin, UnitName};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+const MAX_REPAIRS: usize = 3;
+const REPAIR_WINDOW: Moment = 600 * SECOND;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Boot {
+    pub id: String,
+    /// Changes with a soft reboot, which keeps the id and `/run` but ends every service.
+    pub userspace: Option<String>,
+    /// An `apply` has had its one wait for the API server.
+    pub waited: bool,
+    /// The view of the cluster that last changed the cache.
+    pub view: ViewAge,
+    pub summary: Summary,
+    pub units: BTreeMap<String, UnitRecord>,
+    pub services: BTreeMap<UnitName, Service>,
+    /// A unit file has changed, and systemd hasn't been told yet.
+    pub reload: bool,
+    /// Units with a first file, of which systemd has to be told only if it knows their names.
+    pub new_units: BTreeSet<UnitName>,
+    pub modules: BTreeSet<String>,
+    /// By path under `/proc/sys`.
+    pub sysctls: BTreeMap<String, Sysctl>,
+    pub write_failures: BTreeMap<PathBuf, Vec<WriteFailure>>,
+    /// When each file was last laid again after another writer's change.
+    repairs: BTreeMap<PathBuf, Vec<Moment>>,
+}
+
+/// How recent a view of the cluster is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ViewAge {
+    /// When its lists began. It has every edit from before then, even if its watches are silent.
+    pub listed_at: Moment,
+    /// When it last took something in. It has no edit from after then.
+    pub updated_at: Moment,
+}
+
+/// The part of the last pass's report that is about no one Unit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    pub node: String,
+    pub source: Origin,
+    pub source_error: Option<String>,
+    pub source_error_is_normal: bool,
+    /// Seconds since 1970.
+    pub synced_at: Option<u64>,
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+    /// Why systemd could not be asked or told.
+    pub systemd_error: Option<Setback>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sysctl {
+    pub owners: Vec<String>,
+    /// `None` where it can't be read.
+    pub original: Option<String>,
+    /// The sysctl that `original` belongs to, where that is another one.
+    pub original_key: Option<String>,
+    /// The value that was written, and how the kernel then spelled it.
+    pub set: Option<(String, Option<String>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WriteFailure {
+    /// The revisions that wanted the file; none if it was being taken back. Others need not wait.
+    pub revisions: Vec<String>,
+    pub message: String,
+    pub backoff: Backoff,
+}
+
+impl ViewAge {
+    /// Whether this view surely has all that `other` had.
+    pub fn includes(self, other: Self) -> bool {
+        self.listed_at == other.listed_at || self.listed_at >= other.updated_at
+    }
+}
+
+impl Boot {
+    /// Makes this the record of the boot `id`, in which systemd's start is known by `userspace`.
+    pub fn enter(&mut self, id: String, userspace: Option<String>) {
+        if self.id != id {
+            *self = Self {
+                id,
+                ..Self::default()
+            };
+        }
+        self.units.values_mut().for_each(UnitRecord::migrate);
+        if let Some(userspace) = userspace
+            && self
+                .userspace
+                .replace(userspace.clone())
+                .is_some_and(|earlier| earlier != userspace)
+        {
+            // Every service has ended, so each Unit is to be started again.
+            self.services.clear();
+            self.waited = false;
+            self.units
+                .values_mut()
+                .for_each(|record| record.revision.clear());
+        }
+    }
+
+    pub fn may_repair(&self, path: &Path, now: Moment) -> bool {
+        let times = self.repairs.get(path).into_iter().flatten();
+        times.filter(|at| now < **at + REPAIR_WINDOW).count() < MAX_REPAIRS
+    }
+
+    pub fn count_repair(&mut self, path: &Path, now: Moment) {
+        self.repairs.retain(|_, times| {
+            times.retain(|at| now < *at + REPAIR_WINDOW);
+            !times.is_empty()
+        });
+        self.repairs.entry(path.to_owned()).or_default().push(now);
+    }
+
+    /// The systemd units whose jobs are worth waiting for, each with the job's id unless it is a stop.
+    pub fn awaited(&self) -> BTreeSet<(UnitName, Option<u32>)> {
+        let awaited = self
+            .services
+            .iter()
+            .filter_map(|(name, service)| match service.state() {
+                State::Queued(job) if !job.overdue => Some((name.clone(), job.id)),
+                State::Stopping => Some((name.clone(), None)),
+                _ => None,
+            });
+        awaited.collect()
+    }
+
+    /// Whether the last pass left work that only another one can do.
+    pub fn is_behind(&self) -> bool {
+        self.summary.systemd_error.is_some()
+            || self
+                .services
+                .values()
+                .any(|service| service.pending().is_some())
+            || self
+                .units
+                .values()
+                .any(|record| record.kernel_error.is_some())
+    }
+
+    /// The systemd units that `record` follows.
+    pub fn followed<'a>(
+        &'a self,
+        record: &'a UnitRecord,
+    ) -> impl Iterator<Item = (&'a UnitName, &'a Service)> {
+        record
+            .follows
+            .iter()
+            .filter_map(|name| self.services.get_key_value(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_repaired_three_times_in_ten_minutes() {
+        let (mut boot, path) = (Boot::default(), Path::new("/etc/x"));
+        for minute in 0..3 {
+            assert!(boot.may_repair(path, minute * 60 * SECOND));
+            boot.count_repair(path, minute * 60 * SECOND);
+        }
+        assert!(!boot.may_repair(path, 599 * SECOND));
+        assert!(boot.may_repair(Path::new("/etc/y"), 599 * SECOND));
+        assert!(boot.may_repair(path, 600 * SECOND));
+    }
+
+    #[test]
+    fn a_view_includes_its_own_past_and_what_ended_before_it_was_listed() {
+        let age = |listed_at, updated_at| ViewAge {
+            listed_at,
+            updated_at,
+        };
+        for (view, cached, includes) in [
+            (age(1, 9), age(1, 5), true),
+            (age(6, 6), age(1, 5), true),
+            (age(1, 9), age(4, 5), false),
+            (age(4, 6), age(1, 5), false),
+        ] {
+            assert_eq!(view.includes(cached), includes, "{view:?} {cached:?}");
+        }
+    }
+}

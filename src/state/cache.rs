@@ -1,0 +1,55 @@
+//! The cache: the cluster's last known Units, and each Unit's history on this node.
+
+use super::history::History;
+use crate::unit::{Labels, Snapshot};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, sync::Arc};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cache {
+    pub cluster: Option<Arc<Snapshot>>,
+    /// When that was last known to be current, in seconds since 1970.
+    pub synced_at: Option<u64>,
+    /// The last Node that was seen: its name and labels.
+    pub node: Option<(String, Labels)>,
+    /// The name in kubelet's certificate, for the boots in which that can't be read yet.
+    pub certified_name: Option<String>,
+    pub units: BTreeMap<String, History>,
+}
+
+impl Cache {
+    /// Whether the cached cluster is another than the one that `pins` verify.
+    pub fn is_foreign(&self, pins: &[String]) -> bool {
+        let known = self
+            .cluster
+            .as_ref()
+            .map_or(&[][..], |cluster| &cluster.ca_pins);
+        !known.is_empty() && !pins.is_empty() && !pins.iter().any(|pin| known.contains(pin))
+    }
+
+    /// Takes a current view of the cluster.
+    pub fn refresh(&mut self, snapshot: Arc<Snapshot>) {
+        // The first release kept a Unit's uid only in the snapshot.
+        for manifest in self.cluster.iter().flat_map(|cluster| &cluster.units) {
+            let history = self.units.get_mut(&manifest.name);
+            if let Some(history) = history.filter(|it| it.file.is_none() && it.uid.is_empty()) {
+                history.uid.clone_from(&manifest.uid);
+            }
+        }
+        if self.is_foreign(&snapshot.ca_pins) {
+            self.node = None;
+        }
+        if let Some(labels) = &snapshot.labels {
+            self.node = Some((snapshot.node.clone(), labels.clone()));
+        }
+        self.cluster = Some(snapshot);
+    }
+
+    pub fn holds_values(&self) -> bool {
+        self.cluster
+            .as_ref()
+            .is_some_and(|cluster| !cluster.values.is_empty())
+            || self.units.values().any(History::holds_values)
+    }
+}

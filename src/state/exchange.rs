@@ -1,0 +1,95 @@
+//! What the pass and the cluster side tell each other.
+
+use crate::unit::{JobRef, JobState, Labels, Report, Scope};
+use std::collections::BTreeMap;
+
+/// Who this node is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub name: String,
+    pub scope: Scope,
+    /// The user whom a `--user` instance runs as.
+    pub uid: u32,
+    pub boot_id: String,
+    /// Tells the starts of a container apart, which all have one boot id.
+    pub container_start: Option<String>,
+    /// What kubelet reports as `systemUUID` on this machine, if it can be read.
+    pub system_uuid: Option<String>,
+    /// The labels to select Units by while there is no Node: the cached ones, or the defaults.
+    pub fallback_labels: Labels,
+}
+
+impl Identity {
+    /// Whether a Node with the `systemUUID` `theirs` is surely another machine.
+    ///
+    /// Where the firmware has no UUID, kubelet reports the machine id. Two of those prove nothing,
+    /// since many images make a new one at each boot.
+    pub fn is_other_machine(&self, theirs: &str) -> bool {
+        let is_machine_id = |id: &str| id.len() == 32 && id.bytes().all(|c| c.is_ascii_hexdigit());
+        let ids = [self.system_uuid.as_deref().unwrap_or_default(), theirs].map(str::trim);
+        let [ours, theirs] = ids;
+        !ids.contains(&"")
+            && !ours.eq_ignore_ascii_case(theirs)
+            && !ids.into_iter().all(is_machine_id)
+    }
+
+    /// The name of this agent's `UnitReport`, and the one by which it signs errors.
+    pub fn reporter(&self) -> String {
+        match self.scope {
+            Scope::System => self.name.clone(),
+            Scope::User => format!("{}.user-{}", self.name, self.uid),
+        }
+    }
+}
+
+/// What a pass asks of the cluster. Each one replaces the one before.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outcome {
+    /// For the `UnitReport` and `Unit.status`.
+    pub report: Report,
+    /// The Jobs that are to run in this boot, by Unit name. A Unit stays listed once its Job is complete.
+    pub jobs: BTreeMap<String, JobRequest>,
+    /// Every selected Unit of the cluster that has a `rollout`, by name.
+    pub leases: BTreeMap<String, LeaseRequest>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobRequest {
+    /// Empty for a local Unit, whose copy has no owner.
+    pub unit_uid: String,
+    pub job: JobRef,
+    /// What [`Feedback`] last said in this boot, perhaps to another process. A Job that is
+    /// complete isn't run again, even if its copy has been deleted.
+    pub known: Option<JobState>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LeaseRequest {
+    pub unit_uid: String,
+    pub generation: i64,
+    /// The desired revision. A Lease that was taken for an earlier one is free.
+    pub revision: String,
+    pub max_parallel: u32,
+    pub need: LeaseNeed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaseNeed {
+    /// The edit waits: take a Lease, or find the one that this node holds already.
+    Take,
+    /// The revision is on trial, or has failed: keep any Lease that this node holds.
+    Keep,
+    /// The revision is good: return any Lease that this node holds.
+    Return,
+}
+
+/// The cluster's answers to an [`Outcome`]. A Unit that isn't listed has no answer yet.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Feedback {
+    /// By Unit name, with the Job that the state speaks of.
+    pub jobs: BTreeMap<String, (JobRef, JobState)>,
+    /// By Unit name, the revision that this node holds a Lease for.
+    pub leases: BTreeMap<String, String>,
+    /// Why this node can't report, such as a name that another machine has.
+    pub error: Option<String>,
+}

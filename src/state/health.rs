@@ -1,0 +1,169 @@
+//! How each Unit's revision in effect is doing, and the report that follows from that and its state.
+
+use super::{
+    boot::Boot,
+    service::{self, Service},
+    unit::{State, UnitRecord},
+};
+use crate::unit::{JobState, Phase, Report, UnitName, UnitStatus};
+use std::time::{Duration, UNIX_EPOCH};
+
+/// Leaves the Unit's Job aside.
+#[derive(Debug, PartialEq)]
+pub enum Health {
+    Failed(String),
+    Pending(String),
+    /// With what there is to say, and whether everything has stayed up for long enough.
+    Working {
+        notes: Vec<String>,
+        ready: bool,
+    },
+}
+
+pub fn health(boot: &Boot, record: &UnitRecord) -> Health {
+    health_of(boot, record, boot.followed(record).collect())
+}
+
+fn health_of(boot: &Boot, record: &UnitRecord, services: Vec<(&UnitName, &Service)>) -> Health {
+    match record.kernel_error.clone() {
+        Some(setback) if setback.unfinished => return Health::Pending(setback.message),
+        Some(setback) => return Health::Failed(setback.message),
+        None => {}
+    }
+    // A failure from before the files changed says nothing of them.
+    let failures: Vec<_> = services
+        .iter()
+        .filter(|(_, service)| service.pending().is_none_or(|pending| pending.retry))
+        .filter_map(|(_, service)| Some(&*service.failure()?.message))
+        .collect();
+    if !failures.is_empty() {
+        return Health::Failed(failures.join("; "));
+    }
+    let mut notes = Vec::new();
+    for (name, service) in &services {
+        let late = service.is_behind_kubelet() && name.as_str() != "kubelet.service";
+        let unfinished = match service.state() {
+            _ if service.pending().is_some() => "is yet to be handed to systemd",
+            service::State::Queued(_) if late => "starts after kubelet",
+            service::State::Queued(_) => "is starting",
+            service::State::Unknown { .. } => "had its job end with no result; it is asked again",
+            service::State::Stopping => "is stopping",
+            service::State::Done(note) if !note.is_empty() => {
+                notes.push(note.clone());
+                continue;
+            }
+            _ => continue,
+        };
+        return Health::Pending(match &boot.summary.systemd_error {
+            Some(error) => format!("{name}: {}", error.message),
+            None => format!("{name} {unfinished}"),
+        });
+    }
+    let ready = services.iter().all(|(_, service)| service.is_ready());
+    Health::Working { notes, ready }
+}
+
+fn phase(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
+    let (state, health) = (record.state(), health(boot, record));
+    let job = record
+        .job
+        .as_ref()
+        .map(|(job, state)| (job, state.as_ref()));
+    match (state.phase(), health, job) {
+        (Some((_, cause)), Health::Failed(too), _)
+            if state.is_obstructed() && !state.is_leaving() && *state != State::Disabled =>
+        {
+            (
+                Phase::Failed,
+                format!("{cause}; the revision in effect fails too: {too}"),
+            )
+        }
+        (Some(phase), ..) => phase,
+        (_, Health::Failed(message), _) => (Phase::Failed, message),
+        (.., Some((_, Some(JobState::Failed(message))))) => (Phase::Failed, message.clone()),
+        (_, Health::Pending(message), _) => (Phase::Pending, message),
+        (.., Some((_, Some(JobState::Running(message))))) => (Phase::Pending, message.clone()),
+        (.., Some((job, None))) => {
+            let (namespace, name) = (&job.namespace, &job.name);
+            (
+                Phase::Pending,
+                format!("Job {namespace}/{name} waits for the API server"),
+            )
+        }
+        (_, Health::Working { mut notes, .. }, job) => {
+            if let Some((_, Some(JobState::Skipped(why)))) = job {
+                notes.push(why.clone());
+            }
+            notes.extend(record.notes.iter().cloned());
+            (Phase::Applied, notes.join("; "))
+        }
+    }
+}
+
+pub fn report(boot: &Boot) -> Report {
+    let mut summary = boot.summary.clone();
+    match summary.systemd_error {
+        Some(setback) if setback.unfinished => summary.warnings.push(setback.message),
+        Some(setback) => summary.errors.push(setback.message),
+        None => {}
+    }
+    let mut units = Vec::new();
+    for (name, record) in &boot.units {
+        let notes = record.notes.iter();
+        summary
+            .warnings
+            .extend(notes.map(|note| format!("Unit {name}: {note}")));
+        let (phase, message) = phase(boot, record);
+        units.push(UnitStatus {
+            name: name.clone(),
+            phase,
+            message,
+            uid: record.target.uid.clone(),
+            generation: record.target.generation,
+            revision: record.target.desired.clone(),
+            good: *record.state() == State::Good && phase == Phase::Applied,
+        });
+    }
+    Report {
+        node: summary.node,
+        source: summary.source,
+        source_error: summary.source_error,
+        source_error_is_normal: summary.source_error_is_normal,
+        synced_at: summary.synced_at.map(timestamp),
+        units,
+        errors: summary.errors,
+        warnings: summary.warnings,
+    }
+}
+
+/// The required Units that kubelet has to wait for, each with the cause.
+///
+/// Jobs and units that are ordered after kubelet can't come first, and a host unit that has come
+/// through its restart is no longer the Unit's to answer for.
+pub fn missing_required(boot: &Boot) -> Vec<(&String, String)> {
+    let required = boot
+        .units
+        .iter()
+        .filter(|(_, record)| record.target.required);
+    let missing = required.filter_map(|(name, record)| {
+        let (state, own) = (record.state(), |name| record.role.owns(name));
+        let services = boot.followed(record).filter(|(name, service)| {
+            !service.is_behind_kubelet() && (own(name) || !record.was_ready)
+        });
+        let incomplete = record.revision.is_empty() || matches!(state, State::AwaitingMount(_));
+        match (state.phase(), health_of(boot, record, services.collect())) {
+            (Some((Phase::Disabled, _)), _) => None,
+            (Some((_, cause)), _) if incomplete => Some((name, cause)),
+            (_, Health::Failed(cause) | Health::Pending(cause)) => Some((name, cause)),
+            (_, Health::Working { .. }) => None,
+        }
+    });
+    missing.collect()
+}
+
+/// RFC 3339, for seconds since 1970.
+pub fn timestamp(seconds: u64) -> String {
+    const YEAR_9999: u64 = 253_402_300_799;
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds.min(YEAR_9999)))
+        .to_string()
+}

@@ -1,0 +1,239 @@
+//! The record of what bootunit laid down, and of what stood there before.
+
+use crate::unit::{Bytes, Strategy, digest};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::BTreeMap,
+    ops::Bound,
+    path::{Path, PathBuf},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// By path, with the links among its directories resolved.
+    pub files: BTreeMap<PathBuf, Entry>,
+    /// The directories that bootunit made.
+    pub directories: BTreeMap<PathBuf, Lifetime>,
+    /// The entries of files on a disk that is read-only or not mounted now. They are saved as
+    /// they are, since nothing that happens at their paths in this boot reaches the disk.
+    #[serde(skip)]
+    pub parked: BTreeMap<PathBuf, Entry>,
+}
+
+/// A record has to last exactly as long as what it describes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lifetime {
+    Boot,
+    Disk,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub owners: Vec<String>,
+    /// The version to restore.
+    pub original: Shape,
+    /// The name of its copy in the store.
+    pub copy: Option<String>,
+    /// The versions that are bootunit's: one, or two while it is replaced. None if the record was lost.
+    pub laid: Vec<Laid>,
+    /// False from before the file is touched until after, so that a killed pass is known.
+    pub settled: bool,
+    /// The file may hold a Secret's value.
+    pub secret: bool,
+    /// So may the original, since another writer has made that of a file with the value in it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub original_is_secret: bool,
+    /// The original is another writer's version, and no longer the one that was first replaced.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
+    pub lifetime: Lifetime,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Laid {
+    pub shape: Shape,
+    pub strategy: Strategy,
+    /// For a shared file, the name in the store of the record of what was put into it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
+}
+
+/// A file's extended attributes, by name. Its ACL is one of them.
+pub type Xattrs = BTreeMap<String, Bytes>;
+
+/// A shape, with the rest of the file if it is one and that is at hand.
+#[derive(Clone, Debug)]
+pub struct Version {
+    pub shape: Shape,
+    pub content: Option<Bytes>,
+    /// `None` for whatever a new file gets.
+    pub xattrs: Option<Xattrs>,
+}
+
+/// What stands at a path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub body: Body,
+    /// For `Absent`, what a new file would get.
+    #[serde(flatten)]
+    pub meta: Meta,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Body {
+    Absent,
+    /// By the digest of its content.
+    File(String),
+    Symlink(Bytes),
+    Directory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Meta {
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl Body {
+    pub fn of(content: &[u8]) -> Self {
+        Self::File(digest(&[content]))
+    }
+
+    /// Whether replacing this loses something that has to be kept.
+    pub fn needs_copy(&self) -> bool {
+        matches!(self, Self::File(_) | Self::Symlink(_))
+    }
+}
+
+impl Version {
+    /// `meta` is what a new file would get.
+    pub fn absent(meta: Meta) -> Self {
+        Self::bare(Body::Absent, meta)
+    }
+
+    /// Anything but a file.
+    pub fn bare(body: Body, meta: Meta) -> Self {
+        Self {
+            shape: Shape { body, meta },
+            content: None,
+            xattrs: None,
+        }
+    }
+}
+
+impl Shape {
+    pub fn same(&self, other: &Self) -> bool {
+        self.body == other.body && (self.body == Body::Absent || self.meta == other.meta)
+    }
+}
+
+impl Entry {
+    /// For a path at which nothing has been laid yet.
+    pub fn new(original: Shape, lifetime: Lifetime) -> Self {
+        Self {
+            owners: Vec::new(),
+            original,
+            copy: None,
+            laid: Vec::new(),
+            settled: false,
+            secret: false,
+            original_is_secret: false,
+            adopted: false,
+            lifetime,
+        }
+    }
+
+    /// Notes that `laid` is about to take the place of `found`, which has just been `adopted` or not.
+    pub fn intend(&mut self, laid: Laid, found: &Shape, adopted: bool) {
+        if self.laid.is_empty() && !adopted {
+            // The record was lost, so what stands there is taken for ours until it is replaced.
+            self.laid.push(Laid {
+                shape: found.clone(),
+                strategy: laid.strategy,
+                trace: None,
+            });
+        }
+        self.laid.retain(|other| *other != laid);
+        self.laid.push(laid);
+        self.settled = false;
+    }
+
+    /// Whether `body` is a version of bootunit's.
+    pub fn has_laid(&self, body: &Body) -> bool {
+        self.laid.iter().any(|laid| laid.shape.body == *body)
+    }
+
+    /// Whether `found` is a version of bootunit's, with its mode and owner.
+    pub fn is_as_laid(&self, found: &Shape) -> bool {
+        self.laid.iter().any(|laid| laid.shape.same(found))
+    }
+
+    /// The names of its copy and its traces in the store.
+    pub fn kept(&self) -> impl Iterator<Item = &String> {
+        let traces = self.laid.iter().filter_map(|laid| laid.trace.as_ref());
+        self.copy.iter().chain(traces)
+    }
+}
+
+impl Ledger {
+    /// The entries at and under `dir`.
+    pub fn under<'a>(&'a self, dir: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Entry)> {
+        let from = self
+            .files
+            .range::<Path, _>((Bound::Included(dir), Bound::Unbounded));
+        from.take_while(move |(path, _)| path.starts_with(dir))
+    }
+
+    pub fn part(&self, lifetime: Lifetime) -> Self {
+        let files = self
+            .files
+            .iter()
+            .chain(&self.parked)
+            .filter(|(_, entry)| entry.lifetime == lifetime);
+        let directories = self.directories.iter().filter(|(_, its)| **its == lifetime);
+        Self {
+            files: files
+                .map(|(path, entry)| (path.clone(), entry.clone()))
+                .collect(),
+            directories: directories
+                .map(|(path, its)| (path.clone(), *its))
+                .collect(),
+            parked: BTreeMap::new(),
+        }
+    }
+
+    /// Adds a ledger that was written later. Where that took a file of ours for an original,
+    /// the true original stays.
+    pub fn absorb(&mut self, later: Self) {
+        self.directories.extend(later.directories);
+        for (path, mut entry) in later.files {
+            match self.files.remove(&path) {
+                // The disk is back, with the file as its own entry has it.
+                Some(mut earlier) if earlier.lifetime != entry.lifetime => {
+                    entry.laid.retain(|laid| !earlier.laid.contains(laid));
+                    earlier.laid.append(&mut entry.laid);
+                    entry = Entry {
+                        owners: entry.owners,
+                        settled: false,
+                        secret: entry.secret || earlier.secret,
+                        ..earlier
+                    };
+                }
+                Some(earlier) if earlier.has_laid(&entry.original.body) => {
+                    (entry.original, entry.copy) = (earlier.original, earlier.copy);
+                }
+                _ => {}
+            }
+            self.files.insert(path, entry);
+        }
+    }
+
+    /// The names of everything in the store that is still needed.
+    pub fn kept(&self) -> impl Iterator<Item = &String> {
+        self.files
+            .values()
+            .chain(self.parked.values())
+            .flat_map(Entry::kept)
+    }
+}

@@ -1,0 +1,387 @@
+//! All the state of a node, and the last step of a pass: taking in what was planned and what came of it.
+
+use super::{
+    boot::{Boot, Sysctl, WriteFailure},
+    cache::Cache,
+    exchange::Feedback,
+    health::{Health, health},
+    history::Provenance,
+    ledger::{Ledger, Version},
+    service::{self, PendingAction, State as ServiceState},
+    time::{Backoff, Moment, SECOND},
+    unit::{Event, Role, Setback, State, Target, Transition},
+};
+use crate::unit::{JobState, Revision, UnitName};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
+
+const LONGEST_WRITE_BACKOFF: Moment = 60 * SECOND;
+
+#[derive(Clone, Default)]
+pub struct NodeState {
+    pub boot: Boot,
+    pub cache: Cache,
+    pub ledger: Ledger,
+    pub attempts: Attempts,
+}
+
+/// What this pass has tried so far. It is not stored.
+#[derive(Clone, Default)]
+pub struct Attempts {
+    /// What stood at the paths that a plan wrote before it had to be given up. A file that the
+    /// next plan puts back has not changed, and one that it finds in place has.
+    pub replaced: BTreeMap<PathBuf, Version>,
+    /// The Units that had a file taken back to clear the way for another.
+    pub touched: BTreeSet<String>,
+    /// The Units whose files there was no time for.
+    pub postponed: BTreeSet<String>,
+    /// How often another program wrote a file between the plan and the rename.
+    pub overtaken: u32,
+    /// By Unit and revision.
+    kernel_errors: BTreeMap<(String, String), Setback>,
+}
+
+impl Attempts {
+    pub fn kernel_error(&self, unit: &str, revision: &str) -> Option<&Setback> {
+        self.kernel_errors
+            .get(&(unit.to_owned(), revision.to_owned()))
+    }
+}
+
+/// What becomes true once a plan's files are in place.
+#[derive(Debug, Default)]
+pub struct Intent {
+    pub units: BTreeMap<String, Assignment>,
+    pub removed: BTreeSet<String>,
+    /// All that is pending, from this plan and earlier ones.
+    pub pending: BTreeMap<UnitName, PendingAction>,
+    pub reload: bool,
+    pub new_units: BTreeSet<UnitName>,
+    pub sysctls: BTreeMap<String, Sysctl>,
+    /// Failures that belong to no Unit.
+    pub errors: Vec<String>,
+}
+
+/// What a plan has decided for one Unit.
+#[derive(Debug, Default)]
+pub struct Assignment {
+    /// `None` leaves the history's as it is.
+    pub provenance: Option<Provenance>,
+    pub target: Target,
+    pub obstacle: Option<State>,
+    pub effect: Effect,
+    pub follows: BTreeSet<UnitName>,
+    pub leased: Option<String>,
+    /// The rejected revision gets its one try of this boot.
+    pub retries: bool,
+    pub kernel_error: Option<Setback>,
+    pub notes: Vec<String>,
+    pub stale_modules: BTreeSet<String>,
+}
+
+#[derive(Debug, Default)]
+pub enum Effect {
+    /// What it has on the node is left as it is.
+    #[default]
+    Keep,
+    /// This revision is in effect. It is `fresh` if its systemd unit is yet to be started.
+    Lay {
+        revision: Revision,
+        fresh: bool,
+    },
+    Withdraw,
+}
+
+/// What came of executing a plan.
+#[derive(Default)]
+pub struct Results {
+    /// `None` if all the plan's files are in place, and so its intent holds.
+    pub files_left: Option<FilesLeft>,
+    pub repaired: Vec<PathBuf>,
+    pub modules_loaded: Vec<String>,
+    /// Each sysctl's value and how the kernel spells it, or `None` for one that is restored.
+    pub sysctls: Vec<(String, Option<(String, Option<String>)>)>,
+    pub kernel_errors: Vec<(String, Setback)>,
+    pub reloaded: bool,
+    pub services: Vec<(UnitName, service::Event)>,
+    pub forgotten: Vec<UnitName>,
+    pub systemd_error: Option<Setback>,
+    pub errors: Vec<String>,
+}
+
+/// Why a plan's files are not all in place.
+#[derive(Default)]
+pub struct FilesLeft {
+    /// Each path with the revisions that wanted it, and the error.
+    pub failed: Vec<(PathBuf, Vec<String>, String)>,
+    pub postponed: BTreeSet<String>,
+    pub touched: BTreeSet<String>,
+    pub overtaken: bool,
+    pub replaced: Vec<(PathBuf, Version)>,
+}
+
+impl Boot {
+    /// Takes in the part of `intent` that is about this boot.
+    pub fn accept(&mut self, intent: &Intent, now: Moment) -> Vec<Transition> {
+        self.units
+            .retain(|name, _| !intent.removed.contains(name) || intent.units.contains_key(name));
+        let mut transitions = Vec::new();
+        for (name, assigned) in &intent.units {
+            let record = self.units.entry(name.clone()).or_default();
+            if record.target.uid != assigned.target.uid {
+                (record.job, record.tried) = (None, None);
+            }
+            let desired = &assigned.target.desired;
+            record
+                .tried
+                .take_if(|tried| tried != desired && !desired.is_empty());
+            if assigned.retries {
+                (record.tried, record.retrying) = (Some(desired.clone()), true);
+            }
+            let mut is_fresh = false;
+            match &assigned.effect {
+                Effect::Keep => {}
+                Effect::Withdraw => {
+                    (record.revision, record.role, record.job) = Default::default();
+                }
+                Effect::Lay { revision, fresh } => {
+                    let spec = revision.spec.parse().ok();
+                    let job = spec.as_ref().and_then(|spec| spec.job.clone());
+                    let known = record
+                        .job
+                        .take()
+                        .filter(|(known, _)| Some(known) == job.as_ref());
+                    record.job = known.or(job.map(|job| (job, None)));
+                    record.role = spec.as_deref().map(Role::from).unwrap_or_default();
+                    record.revision.clone_from(&revision.id);
+                    is_fresh = *fresh;
+                }
+            }
+            record.was_ready &= !is_fresh;
+            record.target.clone_from(&assigned.target);
+            record.follows.clone_from(&assigned.follows);
+            record.leased.clone_from(&assigned.leased);
+            record.kernel_error.clone_from(&assigned.kernel_error);
+            record.notes.clone_from(&assigned.notes);
+            record.stale_modules.clone_from(&assigned.stale_modules);
+            let laid = Event::Laid { fresh: is_fresh };
+            transitions.extend(record.on(
+                name,
+                assigned.obstacle.clone().map_or(laid, Event::Obstructed),
+            ));
+        }
+        for name in intent.pending.keys() {
+            self.services.entry(name.clone()).or_default();
+        }
+        for (name, service) in &mut self.services {
+            service.on(
+                name,
+                service::Event::Planned(intent.pending.get(name).copied()),
+                now,
+            );
+        }
+        self.reload = intent.reload;
+        self.new_units.clone_from(&intent.new_units);
+        self.sysctls.clone_from(&intent.sysctls);
+        transitions
+    }
+}
+
+impl NodeState {
+    pub fn update(&mut self, intent: &Intent, results: Results, now: Moment) -> Vec<Transition> {
+        if let Some(left) = results.files_left {
+            self.give_up(left, now);
+            return Vec::new();
+        }
+        (self.attempts.replaced, self.attempts.touched) = Default::default();
+        self.cache.accept(intent);
+        let (transitions, boot) = (self.boot.accept(intent, now), &mut self.boot);
+        results
+            .repaired
+            .iter()
+            .for_each(|path| boot.count_repair(path, now));
+        boot.modules.extend(results.modules_loaded);
+        for (key, set) in results.sysctls {
+            match set {
+                Some(_) => boot.sysctls.entry(key).or_default().set = set,
+                None => drop(boot.sysctls.remove(&key)),
+            }
+        }
+        for (name, setback) in results.kernel_errors {
+            let revision = boot.units.get(&name).map(|record| record.revision.clone());
+            self.attempts
+                .kernel_errors
+                .insert((name, revision.unwrap_or_default()), setback);
+        }
+        if results.reloaded {
+            (boot.reload, boot.new_units) = Default::default();
+        }
+        for error in intent.errors.iter().cloned().chain(results.errors) {
+            if !boot.summary.errors.contains(&error) {
+                boot.summary.errors.push(error);
+            }
+        }
+        boot.summary.systemd_error = results.systemd_error.or(boot.summary.systemd_error.take());
+        self.observe(results.services, now);
+        self.boot
+            .services
+            .retain(|name, _| !results.forgotten.contains(name));
+        transitions
+    }
+
+    fn give_up(&mut self, left: FilesLeft, now: Moment) {
+        self.boot.write_failures.retain(|_, failures| {
+            failures.retain(|failure| now < failure.backoff.retry_at + 10 * LONGEST_WRITE_BACKOFF);
+            !failures.is_empty()
+        });
+        for (path, revisions, message) in left.failed {
+            let failures = self.boot.write_failures.entry(path).or_default();
+            let earlier = failures
+                .extract_if(.., |it| it.revisions == revisions)
+                .last();
+            let backoff = earlier.map_or(Backoff::default(), |it| it.backoff);
+            let backoff = backoff.next(now, LONGEST_WRITE_BACKOFF);
+            failures.push(WriteFailure {
+                revisions,
+                message,
+                backoff,
+            });
+        }
+        for (path, version) in left.replaced {
+            self.attempts.replaced.entry(path).or_insert(version);
+        }
+        self.attempts.touched.extend(left.touched);
+        self.attempts.postponed.extend(left.postponed);
+        self.attempts.overtaken += u32::from(left.overtaken);
+    }
+
+    /// Takes in news of systemd units.
+    pub fn observe(&mut self, events: Vec<(UnitName, service::Event)>, now: Moment) {
+        let mut bystanders = BTreeSet::new();
+        for (name, event) in events {
+            let Some(service) = self.boot.services.get_mut(&name) else {
+                continue;
+            };
+            let retry = service.pending().is_some_and(|pending| pending.retry);
+            let left_alone = matches!(event, service::Event::LeftAlone(_)) && !retry;
+            service.on(&name, event, now);
+            let is_down = matches!(service.state(), ServiceState::Idle | ServiceState::Done(_));
+            if is_down && (left_alone || service.is_ready()) {
+                bystanders.insert(name);
+            }
+        }
+        // A host unit that isn't running says nothing of the Units that would only restart it.
+        for record in self.boot.units.values_mut() {
+            record
+                .follows
+                .retain(|name| record.role.owns(name) || !bystanders.contains(name));
+        }
+    }
+
+    /// Takes in what the cluster says of the Units' Jobs.
+    pub fn hear(&mut self, feedback: &Feedback) {
+        for (name, (heard_of, heard)) in &feedback.jobs {
+            let known = self
+                .boot
+                .units
+                .get_mut(name)
+                .and_then(|record| record.job.as_mut());
+            if let Some((_, state)) = known.filter(|(job, _)| job == heard_of) {
+                *state = Some(heard.clone());
+            }
+        }
+    }
+
+    /// Brings each Unit's state up to date with its systemd units, and approves or rejects nothing.
+    pub fn reassess(&mut self) {
+        let healths: Vec<_> = self
+            .boot
+            .units
+            .values()
+            .map(|record| health(&self.boot, record))
+            .collect();
+        for ((name, record), health) in self.boot.units.iter_mut().zip(healths) {
+            let good = *record.state() == State::Good;
+            record.on(
+                name,
+                if let Health::Failed(cause) = health {
+                    Event::Failing(cause)
+                } else {
+                    Event::Working { good }
+                },
+            );
+        }
+    }
+
+    /// Approves the revisions that have proved good, and rejects those that have failed.
+    pub fn judge(&mut self) -> Vec<Transition> {
+        let boot = &mut self.boot;
+        let healths: Vec<_> = boot
+            .units
+            .values()
+            .map(|record| health(boot, record))
+            .collect();
+        let mut transitions = Vec::new();
+        for ((name, record), health) in boot.units.iter_mut().zip(healths) {
+            let history = self.cache.units.get_mut(name);
+            let mut history = history.filter(|history| history.is_current(&record.revision));
+            let incomplete = record.state().is_leaving()
+                || matches!(record.state(), State::AwaitingMount(_))
+                || (record.state().is_obstructed() && record.target.desired == record.revision);
+            let job_done = record.job.as_ref().is_none_or(|(_, state)| {
+                matches!(state, Some(JobState::Complete | JobState::Skipped(_)))
+            });
+            let mut failures = record
+                .follows
+                .iter()
+                .filter_map(|name| boot.services.get(name)?.failure());
+            let to_blame = record.kernel_error.is_some() || failures.any(|it| !it.inherited);
+            // A newer revision is about to replace it, or else it is rejected already and can't be undone.
+            let is_wanted = [&record.revision, ""].contains(&record.target.desired.as_str());
+            let is_new = record.retrying || record.tried.as_ref() != Some(&record.revision);
+            let event = match (health, &mut history) {
+                (Health::Failed(cause), Some(history))
+                    if to_blame && is_wanted && is_new && history.can_go_back() =>
+                {
+                    history.reject(&cause);
+                    (record.tried, record.retrying) = (Some(record.revision.clone()), false);
+                    Event::Rejected(cause)
+                }
+                (Health::Failed(cause), _) => Event::Failing(cause),
+                (health, Some(history)) => {
+                    let ready = matches!(health, Health::Working { ready: true, .. });
+                    record.was_ready |= ready;
+                    if ready && job_done && !incomplete {
+                        history.approve();
+                    }
+                    Event::Working {
+                        good: history.is_good(&record.revision),
+                    }
+                }
+                (_, None) => Event::Working { good: false },
+            };
+            transitions.extend(record.on(name, event));
+        }
+        transitions
+    }
+}
+
+impl Cache {
+    /// Takes in the part of `intent` that outlasts the boot.
+    fn accept(&mut self, intent: &Intent) {
+        self.units.retain(|name, _| !intent.removed.contains(name));
+        for (name, assigned) in &intent.units {
+            if let Some(provenance) = &assigned.provenance {
+                let history = self.units.entry(name.clone()).or_default();
+                history.retarget(provenance, &assigned.target);
+            }
+            match (self.units.get_mut(name), &assigned.effect) {
+                (Some(history), Effect::Lay { revision, .. }) => history.set_current(revision),
+                (Some(history), Effect::Withdraw) => history.clear_current(),
+                _ => {}
+            }
+        }
+    }
+}

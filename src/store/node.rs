@@ -1,0 +1,180 @@
+//! Loads and saves a node's state.
+
+use super::{
+    backups,
+    ledger::LedgerStore,
+    state_dir::{Loaded, StateDir},
+};
+use crate::{
+    config::Settings,
+    deadline::Deadline,
+    host::{
+        Host, facts,
+        files::{frozen::Probe, reconcile::reconcile, write::Writer},
+        lock,
+    },
+    state::{boot::Boot, cache::Cache, ledger::Ledger, node::NodeState},
+};
+use anyhow::{Context, Result};
+use std::{collections::BTreeSet, fs::File, rc::Rc};
+
+pub const BOOT: &str = "boot";
+const CACHE: &str = "cache";
+
+/// The names that `bootunit disable` has taken off this node.
+const DISABLED: &str = "disabled";
+
+/// Runs once for each start of systemd, so its run tells a soft reboot.
+const ONCE_A_BOOT: &str = "systemd-tmpfiles-setup.service";
+
+/// Takes the lock that every change to the node and its state is made under.
+pub fn lock(settings: &Settings, deadline: Deadline) -> Result<File> {
+    let dir = settings.layout.run_dir();
+    std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    lock::take(&dir.join("lock"), deadline)
+}
+
+pub struct NodeStore<'a> {
+    pub settings: &'a Settings,
+    pub disk: Rc<StateDir>,
+    run: Rc<StateDir>,
+    pub ledger: LedgerStore,
+    probe: Rc<Probe>,
+    /// What the directories hold; `None` if that has to be written in any case.
+    saved_boot: Option<Boot>,
+    saved_cache: Option<Cache>,
+}
+
+impl<'a> NodeStore<'a> {
+    pub fn new(settings: &'a Settings) -> Self {
+        let (run, probe) = (
+            settings.layout.run_dir(),
+            Rc::new(Probe::new(&settings.layout)),
+        );
+        let disk = Rc::new(StateDir::new(
+            settings.state_dir.clone(),
+            Some(run.join("spare")),
+            probe.clone(),
+        ));
+        let run = Rc::new(StateDir::new(run, None, probe.clone()));
+        Self {
+            settings,
+            ledger: LedgerStore::new(disk.clone(), run.clone()),
+            disk,
+            run,
+            probe,
+            saved_boot: None,
+            saved_cache: None,
+        }
+    }
+
+    /// The state without its ledger. Only with the lock held may this be `writable`.
+    pub fn load(&mut self, host: &Host, writable: bool) -> Result<NodeState> {
+        let mut state = NodeState::default();
+        (state.boot, self.saved_boot) = with_saved(self.run.load(BOOT));
+        (state.cache, self.saved_cache) = with_saved(self.disk.load(CACHE));
+        let userspace = host
+            .systemd
+            .as_ref()
+            .and_then(|systemd| systemd.invocation(ONCE_A_BOOT));
+        state
+            .boot
+            .enter(facts::boot_id(&host.layout, writable)?, userspace);
+        Ok(state)
+    }
+
+    pub fn load_ledger(&mut self) -> Ledger {
+        let [lasting, volatile] = self.ledger.load();
+        reconcile(lasting, volatile, &self.writer())
+    }
+
+    /// A view of the node's files that is good until they change.
+    pub fn writer(&self) -> Writer<'a> {
+        Writer::new(&self.settings.layout, self.probe.clone())
+    }
+
+    /// Whether a pass has saved the boot's record since it was loaded.
+    pub fn is_overtaken(&self) -> bool {
+        self.saved_boot
+            .as_ref()
+            .is_some_and(|saved| *saved != self.run.load(BOOT).value.unwrap_or_default())
+    }
+
+    pub fn save_boot(&mut self, boot: &Boot) -> Result<()> {
+        if self.saved_boot.as_ref() != Some(boot) {
+            // It holds no file's content, and `status` needs no privilege.
+            self.run.save(BOOT, boot, 0o644, false)?;
+            self.saved_boot = Some(boot.clone());
+        }
+        Ok(())
+    }
+
+    pub fn has_changed(&self, cache: &Cache) -> bool {
+        self.saved_cache.as_ref() != Some(cache)
+    }
+
+    pub fn save_cache(&mut self, cache: &Cache) -> Result<()> {
+        if self.has_changed(cache) {
+            let erase = self
+                .saved_cache
+                .take()
+                .as_ref()
+                .is_none_or(Cache::holds_values);
+            self.disk.save(CACHE, cache, 0o600, erase)?;
+        }
+        Ok(())
+    }
+
+    /// With `mend`, they are saved again if their file is damaged or in the fallback.
+    pub fn disabled(&self, mend: bool) -> BTreeSet<String> {
+        let loaded = self.disk.load(DISABLED);
+        let names = loaded.value.unwrap_or_default();
+        if mend
+            && loaded.stale
+            && let Err(error) = self.save_disabled(&names)
+        {
+            self.disk.warn(format!("{error:#}"));
+        }
+        names
+    }
+
+    pub fn save_disabled(&self, names: &BTreeSet<String>) -> Result<()> {
+        self.disk.save(DISABLED, names, 0o600, true)
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        [self.disk.take_warnings(), self.run.take_warnings()].concat()
+    }
+
+    pub fn is_unreadable(&self) -> bool {
+        self.disk.is_read_only() || self.run.is_read_only()
+    }
+
+    /// Says where each original is kept that another program's version has superseded.
+    pub fn superseded(&self) -> impl Iterator<Item = String> {
+        [&self.disk, &self.run].into_iter().flat_map(|dir| backups::superseded(dir)).map(|(path, copy)| {
+            let (path, copy) = (path.display(), copy.display());
+            format!("another program changed {path}, so its first original won't come back; `tail -n +3 {copy}` prints that, until you delete it")
+        })
+    }
+
+    /// For `reset`. What is still needed, as for a file that can't be restored, stays.
+    pub fn remove(&self, state: &NodeState) -> Result<()> {
+        [CACHE, DISABLED]
+            .into_iter()
+            .try_for_each(|name| self.disk.remove(name))?;
+        if state.ledger.files.is_empty() && state.ledger.parked.is_empty() {
+            self.ledger.remove()?;
+        }
+        if state.ledger.files.is_empty() && state.boot.services.is_empty() {
+            self.run.remove(BOOT)?;
+        }
+        Ok(())
+    }
+}
+
+fn with_saved<T: Clone + Default>(loaded: Loaded<T>) -> (T, Option<T>) {
+    let value = loaded.value.unwrap_or_default();
+    let saved = (!loaded.stale).then(|| value.clone());
+    (value, saved)
+}

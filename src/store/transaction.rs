@@ -1,0 +1,396 @@
+//! Executes a plan's file actions. At any moment the ledger covers what may be on the disk, and the
+//! boot's record covers the restarts that are pending, so a killed pass is finished by the next.
+
+use super::node::NodeStore;
+use crate::{
+    deadline::Deadline,
+    host::files::{frozen::is_in_memory, tree::split, write::Writer},
+    plan::action::{Action, Work},
+    state::{
+        boot::Boot,
+        ledger::{Body, Entry, Laid, Ledger, Lifetime, Version},
+        node::FilesLeft,
+    },
+    unit::Strategy,
+};
+use anyhow::{Result, ensure};
+use std::{collections::BTreeSet, path::Path};
+
+/// From this many files on, one sync of the filesystem is cheaper than one for each.
+const SYNC_ALL_FROM: usize = 32;
+
+/// More files than this are logged only at the debug level.
+const MOST_LOGGED: usize = 20;
+
+pub struct Transaction<'a, 'b> {
+    store: &'a mut NodeStore<'b>,
+    ledger: &'a mut Ledger,
+    left: FilesLeft,
+}
+
+impl<'a, 'b> Transaction<'a, 'b> {
+    pub fn new(store: &'a mut NodeStore<'b>, ledger: &'a mut Ledger) -> Self {
+        Self {
+            store,
+            ledger,
+            left: FilesLeft::default(),
+        }
+    }
+
+    /// Removes what a killed pass had staged.
+    pub fn recover(mut self) {
+        let writer = self.store.writer();
+        let unsettled = self.ledger.files.iter().filter(|(_, entry)| !entry.settled);
+        unsettled.for_each(|(path, _)| writer.discard(path));
+        self.prune();
+    }
+
+    /// Returns `None` once all the files are in place. `boot` is the record as it is to be then.
+    /// With `yielding`, no file changes if someone has written one since it was observed.
+    pub fn run(
+        mut self,
+        all: &[Action],
+        boot: &Boot,
+        yielding: bool,
+        deadline: Deadline,
+    ) -> Result<Option<FilesLeft>> {
+        let clearing = all.iter().any(|action| action.clears_way);
+        let mut actions: Vec<_> = all
+            .iter()
+            .filter(|action| action.clears_way == clearing)
+            .collect();
+        let earlier: Vec<_> = actions
+            .iter()
+            .map(|action| (*action, self.ledger.files.get(&action.path).cloned()))
+            .collect();
+        let ready = self.make_ready(&mut actions, boot, deadline);
+        self.left.overtaken =
+            yielding && self.left.failed.is_empty() && self.is_overtaken(&actions);
+        if ready.is_err() || self.left.overtaken || !self.left.failed.is_empty() {
+            actions.clear();
+        }
+        self.abort(earlier.into_iter().skip(actions.len()));
+        ready?;
+        self.commit(&actions);
+        let is_whole = actions.len() == all.len();
+        if self.left.failed.is_empty() && (is_whole || clearing) {
+            actions
+                .iter()
+                .for_each(|action| self.settle(action, actions.len()));
+            self.left
+                .touched
+                .extend(actions.iter().flat_map(|action| action.units()).cloned());
+            self.prune();
+            self.store.ledger.save(self.ledger, true)?;
+        }
+        Ok((!is_whole || clearing || !self.left.failed.is_empty()).then_some(self.left))
+    }
+
+    /// Does all that changes no path yet. The actions that there is no time for are dropped.
+    fn make_ready(
+        &mut self,
+        actions: &mut Vec<&Action>,
+        boot: &Boot,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let (writer, is_many) = (self.store.writer(), actions.len() >= SYNC_ALL_FROM);
+        self.each_until(actions, deadline.remaining() / 4, |this, action| {
+            this.prepare(action, &writer)
+        });
+        if !self.left.failed.is_empty() {
+            return Ok(());
+        }
+        self.store.ledger.save(self.ledger, false)?;
+        let mut synced = BTreeSet::new();
+        self.each_until(actions, deadline.remaining() / 3, |this, action| {
+            // Half a file that filled the disk would fail the other Units too.
+            this.stage(action, &writer, is_many)
+                .inspect_err(|_| writer.discard(&action.path))
+        });
+        let durable: Vec<_> = actions
+            .iter()
+            .filter(|action| is_many && self.is_durable(action))
+            .collect();
+        if durable
+            .iter()
+            .any(|action| writer.sync_filesystem(&action.path, &mut synced).is_err())
+        {
+            durable
+                .into_iter()
+                .for_each(|action| self.note(action, writer.sync_staged(&action.path)));
+        }
+        match self.left.failed.is_empty() {
+            true => self.store.save_boot(boot),
+            false => Ok(()),
+        }
+    }
+
+    /// Works on one Unit's actions after another's, until `span` is over.
+    fn each_until(
+        &mut self,
+        actions: &mut Vec<&Action>,
+        span: std::time::Duration,
+        work: impl Fn(&mut Self, &Action) -> Result<()>,
+    ) {
+        let (end, mut done) = (Deadline::after(span), 0);
+        for of_one_unit in actions.chunk_by(|a, b| a.units().next() == b.units().next()) {
+            if done > 0 && end.expired() {
+                break;
+            }
+            for action in of_one_unit {
+                let result = work(self, action);
+                self.note(action, result);
+            }
+            done += of_one_unit.len();
+        }
+        self.left
+            .postponed
+            .extend(actions.drain(done..).flat_map(Action::units).cloned());
+    }
+
+    fn note(&mut self, action: &Action, result: Result<()>) {
+        let failure = result.err().map(|error| {
+            (
+                action.path.clone(),
+                action.revisions.clone(),
+                format!("{error:#}"),
+            )
+        });
+        self.left.failed.extend(failure);
+    }
+
+    fn is_durable(&self, action: &Action) -> bool {
+        action.writes()
+            && self
+                .ledger
+                .files
+                .get(&action.path)
+                .is_some_and(|entry| entry.lifetime == Lifetime::Disk)
+    }
+
+    /// Enters in the ledger what is about to be done, and keeps what would be lost by it.
+    fn prepare(&mut self, action: &Action, writer: &Writer) -> Result<()> {
+        let (path, store) = (&action.path, &mut self.store.ledger);
+        let earlier = self.ledger.files.get_mut(path);
+        let displaces = action.adopted().is_some_and(|adopted| adopted.displaces);
+        if let Some(earlier) = earlier
+            .as_deref()
+            .filter(|earlier| displaces && !earlier.adopted)
+        {
+            store.keep_superseded(earlier)?;
+        }
+        let Work::Lay { step, .. } = &action.work else {
+            // What another writer made of the file is the original now, but needs no copy: it is in place.
+            earlier.into_iter().for_each(|entry| entry.settled = false);
+            return Ok(());
+        };
+        let (here, mut missing) = writer.prospect(path)?;
+        let mut entry = earlier
+            .cloned()
+            .unwrap_or_else(|| Entry::new(action.found.shape.clone(), here));
+        let lifetime = if entry.lifetime == Lifetime::Disk {
+            Lifetime::Disk
+        } else {
+            here
+        };
+        let moved = entry
+            .copy
+            .as_ref()
+            .filter(|_| entry.lifetime != lifetime && step.adopted.is_none());
+        let moved = moved
+            .and_then(|copy| store.read(copy).ok())
+            .map(|backup| Version {
+                shape: entry.original.clone(),
+                content: Some(backup.content),
+                xattrs: backup.xattrs,
+            });
+        if let Some(version) = step
+            .adopted
+            .as_ref()
+            .map(|adopted| &adopted.version)
+            .or(moved.as_ref())
+        {
+            let needed = version.shape.body.needs_copy();
+            entry.copy = needed
+                .then(|| store.keep_original(path, version, lifetime))
+                .transpose()?;
+            entry.original = version.shape.clone();
+        }
+        let laid = Laid {
+            shape: step.target.shape.clone(),
+            strategy: step.strategy,
+            trace: step
+                .trace
+                .as_ref()
+                .map(|trace| store.keep_trace(path, trace, lifetime))
+                .transpose()?,
+        };
+        entry.intend(laid, &action.found.shape, step.adopted.is_some());
+        entry.owners.extend(
+            action
+                .owners
+                .iter()
+                .filter(|owner| !action.former.contains(owner))
+                .cloned(),
+        );
+        entry.secret |= step.secret;
+        entry.original_is_secret |= step.adopted.as_ref().is_some_and(|adopted| adopted.secret);
+        entry.adopted |= displaces;
+        entry.lifetime = lifetime;
+        if step.target.shape.body == Body::Directory && action.found.shape.body == Body::Absent {
+            missing.push(path);
+        }
+        self.ledger
+            .directories
+            .extend(missing.into_iter().map(|dir| (dir.to_owned(), here)));
+        self.ledger.files.insert(path.clone(), entry);
+        Ok(())
+    }
+
+    fn stage(&self, action: &Action, writer: &Writer, sync_later: bool) -> Result<()> {
+        let (path, settings) = (&action.path, self.store.settings);
+        if let (Work::Lay { step, .. }, Some(entry), true) =
+            (&action.work, self.ledger.files.get(path), action.writes())
+        {
+            // One copy that the disk had no room for says nothing of the others.
+            let is_at_risk = settings.layout.root.is_none()
+                && entry.lifetime == Lifetime::Disk
+                && entry.original.body.needs_copy()
+                && (is_in_memory(&settings.state_dir) || self.store.ledger.is_in_fallback(entry));
+            ensure!(
+                !is_at_risk,
+                "it outlasts the boot, and its original would not: {} is not on a writable disk",
+                settings.state_dir.display()
+            );
+            ensure!(
+                step.strategy != Strategy::Replace
+                    || step.target.shape.body == Body::Directory
+                    || !writer.is_mount_point(path),
+                "it is a mount point, which can't be replaced; Append and MergeJson edit it in place"
+            );
+        }
+        if action.writes() {
+            writer.stage(path, action.target())?;
+        }
+        if self.is_durable(action) && !sync_later {
+            writer.sync_staged(path)?;
+        }
+        Ok(())
+    }
+
+    /// Syncing takes time, and what another program writes meanwhile is in no copy.
+    fn is_overtaken(&self, actions: &[&Action]) -> bool {
+        let tree = self.store.writer().tree;
+        // A directory replaces nothing, and staging may have made it.
+        let mut replacing = actions
+            .iter()
+            .filter(|action| action.writes() && action.target().shape.body != Body::Directory);
+        replacing.any(|action| {
+            !tree
+                .observe(&action.path)
+                .is_ok_and(|now| now.shape.same(&action.found.shape))
+        })
+    }
+
+    /// Leaves nothing of actions that were prepared and staged. Each comes with its entry from before.
+    fn abort<'c>(&mut self, actions: impl Iterator<Item = (&'c Action, Option<Entry>)>) {
+        let writer = self.store.writer();
+        for (action, entry) in actions {
+            writer.discard(&action.path);
+            match entry {
+                Some(entry) => self.ledger.files.insert(action.path.clone(), entry),
+                None => self.ledger.files.remove(&action.path),
+            };
+        }
+        self.prune();
+    }
+
+    /// Renames the files into place. A Unit's files after one that fails stay as they are.
+    fn commit(&mut self, actions: &[&Action]) {
+        let (writer, mut failed, mut written) = (self.store.writer(), BTreeSet::new(), Vec::new());
+        for action in actions.iter().filter(|action| action.writes()) {
+            let is_doomed = !action.owners.is_empty()
+                && action.owners.iter().all(|owner| failed.contains(owner));
+            match (!is_doomed).then(|| writer.commit(&action.path, action.target())) {
+                Some(Ok(())) => written.push(action),
+                result => {
+                    writer.discard(&action.path);
+                    failed.extend(&action.owners);
+                    self.note(action, result.unwrap_or(Ok(())));
+                }
+            }
+        }
+        self.left.replaced.extend(
+            written
+                .iter()
+                .map(|action| (action.path.clone(), action.found.clone())),
+        );
+        written.retain(|action| self.is_durable(action));
+        let (writer, mut synced) = (self.store.writer(), BTreeSet::new());
+        if written.len() < SYNC_ALL_FROM
+            || written
+                .iter()
+                .any(|action| writer.sync_filesystem(&action.path, &mut synced).is_err())
+        {
+            let dir = |action: &Action| split(&action.path).0.to_owned();
+            let mut errors = std::collections::BTreeMap::new();
+            for action in written {
+                let sync = |dir: &std::path::PathBuf| {
+                    writer
+                        .sync_directory(dir)
+                        .map_err(|error| format!("{error:#}"))
+                };
+                let result = errors.entry(dir(action)).or_insert_with_key(sync).clone();
+                self.note(action, result.map_err(anyhow::Error::msg));
+            }
+        }
+    }
+
+    /// Makes the ledger forget the versions of a file that can no longer be there.
+    fn settle(&mut self, action: &Action, of: usize) {
+        let path = &action.path;
+        let verb = match (&action.work, self.ledger.files.get_mut(path)) {
+            (Work::Lay { step, repair }, Some(entry)) => {
+                if !step.additive {
+                    entry.laid.drain(..entry.laid.len().saturating_sub(1));
+                    entry.secret = step.secret;
+                }
+                (entry.owners, entry.settled) = (action.owners.clone(), true);
+                if *repair { "repaired" } else { "laid" }
+            }
+            _ => {
+                self.ledger.files.remove(path);
+                if action.target().shape.body == Body::Absent {
+                    "removed"
+                } else {
+                    "restored"
+                }
+            }
+        };
+        if action.changes() {
+            let level = if of > MOST_LOGGED {
+                log::Level::Debug
+            } else {
+                log::Level::Info
+            };
+            log::log!(level, "{verb} {}", path.display());
+        }
+    }
+
+    /// Removes the directories that we made and no longer need, deepest first, if they are empty.
+    fn prune(&mut self) {
+        let is_unused = |dir: &Path| self.ledger.under(dir).next().is_none();
+        let unused: Vec<_> = self
+            .ledger
+            .directories
+            .keys()
+            .filter(|dir| is_unused(dir))
+            .cloned()
+            .collect();
+        let writer = self.store.writer();
+        for dir in unused.iter().rev() {
+            writer.remove_if_empty(dir);
+            self.ledger.directories.remove(dir);
+        }
+    }
+}
