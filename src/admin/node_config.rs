@@ -1,6 +1,6 @@
 //! The directory that `install` leaves for `bake --node-config`: `config.yaml`, `ca.crt`, `token` and a receipt.
 
-use crate::config::{RECEIPT, Receipt};
+use crate::config::{RECEIPT, Receipt, regular_file};
 use crate::kube::{BootstrapToken, Client};
 use crate::unit::yaml;
 use anyhow::{Context, Result};
@@ -23,7 +23,7 @@ impl NodeConfig {
     /// Reads what is in `dir`, which need not exist.
     pub fn open(dir: &Path, server: Option<&str>) -> Result<Self> {
         let file = dir.join("config.yaml");
-        let earlier = match fs::read(&file) {
+        let earlier = match regular_file::read(&file) {
             Ok(bytes) => crate::config::check(&bytes).and_then(|_| yaml::parse(&bytes)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Value::Null),
             Err(error) => Err(error.into()),
@@ -49,15 +49,19 @@ impl NodeConfig {
         made.with_context(|| format!("cannot make {}", self.dir.display()))
     }
 
+    fn text(&self, name: &str) -> Option<String> {
+        String::from_utf8(regular_file::read(&self.dir.join(name)).ok()?).ok()
+    }
+
     /// The token of an earlier run.
     pub(super) fn token(&self) -> Option<BootstrapToken> {
-        BootstrapToken::parse(&fs::read_to_string(self.dir.join("token")).ok()?).ok()
+        BootstrapToken::parse(&self.text("token")?).ok()
     }
 
     /// The server in `config.yaml`, if the user chose it and the cluster is still the same.
     fn users_server(&self, client: &Client) -> Option<&str> {
         let server = self.earlier.get("server")?.as_str()?;
-        let ca = fs::read_to_string(self.dir.join("ca.crt")).ok()?;
+        let ca = self.text("ca.crt")?;
         let from_kubeconfig = match Receipt::read(&self.dir) {
             Some(receipt) => receipt.server_from_kubeconfig.as_deref() == Some(server),
             // An earlier version left no receipt, and nobody chooses a loopback address for nodes.

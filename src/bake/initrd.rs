@@ -16,6 +16,7 @@ use super::input;
 use super::listing::{COMPRESSIONS, CPIO, Listing};
 use super::live::Boot;
 use super::tree::{Entry, Tree};
+use crate::config::regular_file;
 
 /// Our archive starts on a block, which makes it quick to find.
 const BLOCK: u64 = 512;
@@ -29,7 +30,7 @@ const MTIME: u32 = 1;
 
 /// Writes `input` with `tree` added to the new file `output`.
 pub fn bake(input: &Path, output: &Path, tree: &Tree) -> Result<()> {
-    let mut source = input::open(input)?;
+    let mut source = regular_file::open(input).with_context(|| input::failed(input))?;
     let boot =
         inspect(&source, None).with_context(|| format!("cannot bake into {}", input.display()))?;
     let mut write = || {

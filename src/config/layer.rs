@@ -1,15 +1,11 @@
 //! One source of settings: a config file, the kernel command line, or the flags.
 
-use super::Layout;
+use super::{Layout, regular_file};
 use crate::unit::{Labels, yaml};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
@@ -84,9 +80,7 @@ pub fn check(bytes: &[u8]) -> Result<Layer> {
 impl Layer {
     /// Reads a config file. Its absolute paths are the node's; the others start at its directory.
     pub(super) fn read(file: &Path, layout: &Layout) -> Result<Self> {
-        let mut bytes = Vec::new();
-        File::open(layout.behind(file))
-            .and_then(|opened| opened.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes))
+        let bytes = regular_file::head(&layout.behind(file), MAX_CONFIG_BYTES + 1)
             .with_context(|| format!("cannot read {}", file.display()))?;
         let layer = check(&bytes).with_context(|| file.display().to_string())?;
         Ok(layer.map_paths(|path| match file.parent() {

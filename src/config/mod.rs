@@ -3,6 +3,7 @@
 mod layer;
 mod layout;
 mod receipt;
+pub mod regular_file;
 
 pub use layer::{Layer, check};
 pub use layout::Layout;
@@ -58,7 +59,7 @@ impl Settings {
             merged = merged.under(Layer::read(&config_file, &layout)?);
         }
         if layout.scope == Scope::System {
-            let line = std::fs::read(layout.inside("/proc/cmdline")).unwrap_or_default();
+            let line = regular_file::read(&layout.inside("/proc/cmdline")).unwrap_or_default();
             merged = merged.under(Layer::from_kernel(&String::from_utf8_lossy(&line), &layout));
         }
         let given = (config.map(Path::to_owned), flags.clone());

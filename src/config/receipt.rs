@@ -1,5 +1,6 @@
 //! What `install` notes beside the nodes' files, for its next run and for `bake`. No node reads it.
 
+use super::regular_file;
 use serde::{Deserialize, Serialize};
 use std::{path::Path, time::SystemTime};
 
@@ -17,7 +18,7 @@ pub struct Receipt {
 
 impl Receipt {
     pub fn read(dir: &Path) -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(dir.join(RECEIPT)).ok()?).ok()
+        serde_json::from_slice(&regular_file::read(&dir.join(RECEIPT)).ok()?).ok()
     }
 
     pub fn token_has_expired(&self) -> bool {

@@ -1,8 +1,5 @@
 //! One way to prove who we are: a client certificate, a bearer token, or both.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
@@ -115,22 +112,6 @@ fn common_name(subject: &[u8]) -> Option<&str> {
         [] => return None,
     };
     std::str::from_utf8(text.get(..length)?).ok()
-}
-
-/// Reads a certificate, key, token or kubeconfig. `what` names it in the error.
-pub(super) fn read(what: &str, path: &Path) -> Result<Vec<u8>> {
-    const LIMIT: u64 = 16 << 20;
-    let failed = |why: &dyn std::fmt::Display| {
-        Error::config(format!("cannot read {what} {}: {why}", path.display()))
-    };
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LIMIT + 1).read_to_end(&mut bytes))
-        .map_err(|why| failed(&why))?;
-    if bytes.len() as u64 > LIMIT {
-        return Err(failed(&"it is larger than 16 MiB"));
-    }
-    Ok(bytes)
 }
 
 #[cfg(test)]

@@ -6,38 +6,40 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
-use super::credential::{Credential, read};
+use super::credential::Credential;
+use super::files::Files;
 use super::session::Server;
 use super::trust::Authority;
 use super::{Error, Result};
 use crate::unit::yaml;
 
 /// One or more files. The first to define a name, or the current context, wins.
-pub(super) struct Kubeconfig(Vec<(PathBuf, Value)>);
+pub(super) struct Kubeconfig<'a> {
+    files: Files<'a>,
+    documents: Vec<(PathBuf, Value)>,
+}
 
 /// A cluster or a user, with the file that defines it.
 #[derive(Clone, Copy)]
 pub(super) struct Entry<'a> {
-    pub file: &'a Path,
     pub fields: &'a Value,
-    /// Maps the absolute paths in it, which matters under `--root`.
-    locate: Locate<'a>,
+    file: &'a Path,
+    files: Files<'a>,
 }
 
-pub(super) type Locate<'a> = &'a dyn Fn(&Path) -> PathBuf;
-
-impl Kubeconfig {
-    pub fn load(files: &[PathBuf]) -> Result<Self> {
-        let load = |file: &PathBuf| {
-            let document = yaml::parse(&read("the kubeconfig", file)?).map_err(|why| {
+impl<'a> Kubeconfig<'a> {
+    pub fn load(files: Files<'a>, paths: &[PathBuf]) -> Result<Self> {
+        let mut documents = Vec::new();
+        for path in paths {
+            let document = yaml::parse(&files.read("the kubeconfig", path)?).map_err(|why| {
                 Error::config(format!(
                     "cannot read the kubeconfig {}: {why:#}",
-                    file.display()
+                    path.display()
                 ))
             })?;
-            Ok((file.clone(), document))
-        };
-        files.iter().map(load).collect::<Result<_>>().map(Self)
+            documents.push((path.clone(), document));
+        }
+        Ok(Self { files, documents })
     }
 
     /// The CA inside a kubeconfig that came over the network, and so may name no file.
@@ -50,20 +52,16 @@ impl Kubeconfig {
     }
 
     /// The cluster and the user of `context`, or of the current one.
-    pub fn select<'a>(
-        &'a self,
-        context: Option<&str>,
-        locate: Locate<'a>,
-    ) -> Result<(Entry<'a>, Option<Entry<'a>>)> {
+    pub fn select(&self, context: Option<&str>) -> Result<(Entry<'_>, Option<Entry<'_>>)> {
         let files = || {
-            self.0
+            self.documents
                 .iter()
                 .map(|(file, _)| file.display().to_string())
                 .collect::<Vec<_>>()
                 .join(", ")
         };
         let find = |kind: &str, name: &str| {
-            self.entries(kind, locate)
+            self.entries(kind)
                 .find_map(|(found, entry)| (found == name).then_some(entry))
                 .ok_or_else(|| {
                     Error::config(format!(
@@ -73,17 +71,13 @@ impl Kubeconfig {
                 })
         };
         let current = || {
-            self.0
+            self.documents
                 .iter()
                 .find_map(|(_, document)| text(document, "current-context"))
         };
         let context = match context.or_else(current) {
             Some(name) => find("context", name)?,
-            None => match self
-                .entries("context", locate)
-                .collect::<Vec<_>>()
-                .as_slice()
-            {
+            None => match self.entries("context").collect::<Vec<_>>().as_slice() {
                 [(_, only)] => *only,
                 _ => {
                     return Err(Error::config(format!(
@@ -103,12 +97,8 @@ impl Kubeconfig {
         ))
     }
 
-    fn entries<'a>(
-        &'a self,
-        kind: &str,
-        locate: Locate<'a>,
-    ) -> impl Iterator<Item = (&'a str, Entry<'a>)> {
-        self.0.iter().flat_map(move |(file, document)| {
+    fn entries(&self, kind: &str) -> impl Iterator<Item = (&str, Entry<'_>)> {
+        self.documents.iter().flat_map(move |(file, document)| {
             let list = document
                 .get(format!("{kind}s"))
                 .and_then(Value::as_array)
@@ -121,7 +111,7 @@ impl Kubeconfig {
                     Entry {
                         file,
                         fields,
-                        locate,
+                        files: self.files,
                     },
                 ))
             })
@@ -135,12 +125,7 @@ impl<'a> Entry<'a> {
     }
 
     pub fn path(&self, path: &str) -> PathBuf {
-        let path = Path::new(path);
-        if path.is_absolute() {
-            (self.locate)(path)
-        } else {
-            self.file.with_file_name(path)
-        }
+        self.files.locate(self.file, Path::new(path))
     }
 
     /// The bytes of `<key>-data`, or else of the file that `<key>` names.
@@ -149,9 +134,10 @@ impl<'a> Entry<'a> {
             (Some(data), _) => decode(data)
                 .map(Some)
                 .ok_or_else(|| self.mistake(&format!("{key}-data is not base64"))),
-            (None, Some(path)) => {
-                read(&format!("the kubeconfig's {key}"), &self.path(path)).map(Some)
-            }
+            (None, Some(path)) => self
+                .files
+                .read(&format!("the kubeconfig's {key}"), &self.path(path))
+                .map(Some),
             (None, None) => Ok(None),
         }
     }
@@ -199,10 +185,11 @@ impl<'a> Entry<'a> {
             .pointer("/auth-provider/config/id-token")
             .and_then(Value::as_str);
         match (self.text("tokenFile"), self.text("token").or(provided)) {
-            (Some(file), _) => credential.with_token(&String::from_utf8_lossy(&read(
-                "the kubeconfig's tokenFile",
-                &self.path(file),
-            )?)),
+            (Some(file), _) => credential.with_token(&String::from_utf8_lossy(
+                &self
+                    .files
+                    .read("the kubeconfig's tokenFile", &self.path(file))?,
+            )),
             (None, Some(token)) => credential.with_token(token),
             (None, None) => Ok(credential),
         }

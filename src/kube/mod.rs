@@ -7,6 +7,7 @@ mod credential;
 mod discovery;
 mod error;
 mod exec;
+mod files;
 mod kubeconfig;
 mod list;
 mod meta;

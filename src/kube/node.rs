@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::credential::{Credential, read};
+use super::credential::Credential;
 use super::discovery::{discover, hold_to};
+use super::files::Files;
 use super::kubeconfig::Kubeconfig;
 use super::session::Server;
 use super::trust::Authority;
@@ -88,20 +89,12 @@ impl Inherited {
             return Ok(Self::default());
         };
         // A kubeconfig that is the node's own names the node's paths.
-        let on_node = settings
-            .layout
-            .root
-            .as_ref()
-            .is_some_and(|root| file.starts_with(root));
-        let locate = |path: &Path| {
-            if on_node {
-                settings.layout.inside(path)
-            } else {
-                path.to_owned()
-            }
+        let files = match &settings.layout.root {
+            Some(root) if file.starts_with(root) => Files::Root(&settings.layout),
+            _ => Files::Node,
         };
-        let kubeconfig = Kubeconfig::load(std::slice::from_ref(file))?;
-        let (cluster, user) = kubeconfig.select(None, &locate)?;
+        let kubeconfig = Kubeconfig::load(files, std::slice::from_ref(file))?;
+        let (cluster, user) = kubeconfig.select(None)?;
         let credential =
             user.map(|user| match user.credential()? {
                 credential if credential.is_empty() => Err(user
@@ -133,7 +126,7 @@ fn server(settings: &Settings, inherited: &Result<Inherited>) -> Result<Server> 
 
 fn local_authority(settings: &Settings, inherited: &Result<Inherited>) -> Result<Authority> {
     if let Some(file) = &settings.ca_file {
-        return Authority::from_file(file);
+        return Authority::from_file(Files::Node, file);
     }
     let named = inherited.as_ref().map_err(Error::clone)?.authority.clone();
     named.unwrap_or_else(|| {
@@ -189,18 +182,18 @@ fn kubelet_certificates(settings: &Settings) -> impl Iterator<Item = Result<Cred
     present.map(|(certificate, key)| {
         let name = "kubelet's certificate";
         let credential = Credential::new(name, "it has expired, or is another cluster's");
-        let pem = read(name, &certificate)?;
+        let pem = Files::Node.read(name, &certificate)?;
         // A second read of the same file might come after a rotation.
         if key == certificate {
             credential.with_certificate(&pem, &pem)
         } else {
-            credential.with_certificate(&pem, &read("kubelet's key", &key)?)
+            credential.with_certificate(&pem, &Files::Node.read("kubelet's key", &key)?)
         }
     })
 }
 
 fn token(path: &Path) -> Result<Credential> {
-    let bytes = read("the token file", path)?;
+    let bytes = Files::Node.read("the token file", path)?;
     let token = BootstrapToken::parse(&yaml::decode(&bytes).unwrap_or_default())
         .map_err(|error| error.while_doing(format_args!("the token file {}", path.display())))?;
     Credential::of_token(&token)

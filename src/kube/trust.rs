@@ -9,7 +9,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::ParsedCertificate;
 
-use super::credential::read;
+use super::files::Files;
 use super::meta::sha256_hex;
 use super::{Error, Result};
 
@@ -18,8 +18,11 @@ use super::{Error, Result};
 pub(super) struct Authority(Vec<CertificateDer<'static>>);
 
 impl Authority {
-    pub fn from_file(path: &Path) -> Result<Self> {
-        Self::from_pem(&read("the CA file", path)?, &path.display().to_string())
+    pub fn from_file(files: Files, path: &Path) -> Result<Self> {
+        Self::from_pem(
+            &files.read("the CA file", path)?,
+            &path.display().to_string(),
+        )
     }
 
     pub fn from_pem(pem: &[u8], origin: &str) -> Result<Self> {

@@ -1,9 +1,10 @@
 //! An operator's access to the cluster: the same one that kubectl would use.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::credential::Credential;
+use super::files::Files;
 use super::kubeconfig::Kubeconfig;
 use super::trust::Authority;
 use super::{Client, Error, Result, exec};
@@ -28,8 +29,8 @@ pub struct Workstation {
 impl Client {
     /// Reads the kubeconfig, and runs its `exec` plugin if it has one. Nothing is sent yet.
     pub fn for_workstation(options: &Workstation) -> Result<Self> {
-        let kubeconfig = Kubeconfig::load(&files(options)?)?;
-        let (cluster, user) = kubeconfig.select(options.context.as_deref(), &Path::to_path_buf)?;
+        let kubeconfig = Kubeconfig::load(Files::Workstation, &files(options)?)?;
+        let (cluster, user) = kubeconfig.select(options.context.as_deref())?;
         let server = cluster.server(options.server.as_deref(), options.proxy.as_deref())?;
         let authority = match cluster.authority()? {
             Some(authority) => authority,
@@ -89,5 +90,5 @@ fn system_authority() -> Option<Authority> {
     chosen
         .into_iter()
         .chain(SYSTEM_BUNDLES.map(PathBuf::from))
-        .find_map(|file| Authority::from_file(&file).ok())
+        .find_map(|file| Authority::from_file(Files::Workstation, &file).ok())
 }

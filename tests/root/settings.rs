@@ -2,6 +2,7 @@
 
 use crate::root::*;
 use lab::Run;
+use nix::{sys::stat::Mode, unistd::mkfifo};
 use serde_json::json;
 
 const CONFIG: &str = "/etc/bootunit/config.yaml";
@@ -146,4 +147,108 @@ fn a_unit_goes_when_the_configured_labels_deselect_it() {
         root.apply();
         assert_eq!(root.exists("/etc/x"), laid);
     }
+}
+
+/// Puts a FIFO and a directory at `path` in turn, and calls `check` with each.
+fn with_each_irregular_file(root: &Root, path: &str, check: impl Fn()) {
+    let sound = root.read(path);
+    root.remove(path);
+    mkfifo(&root.path(path), Mode::S_IRWXU).unwrap();
+    check();
+    root.remove(path);
+    root.mkdir(path, 0o755);
+    check();
+    root.remove(path);
+    root.write(path, sound);
+}
+
+#[test]
+fn a_config_that_is_no_regular_file_is_an_error_and_holds_nothing() {
+    let root = Root::new();
+    for path in [CONFIG, "/usr/lib/bootunit/config.d/10-image.yaml"] {
+        root.write(path, "");
+        with_each_irregular_file(&root, path, || {
+            let output = root.try_apply();
+            assert_eq!(output.status, 2, "{output}");
+            assert_has(&output.stderr, &[path, "not a regular file"]);
+        });
+    }
+    let device = root.run(&["apply", "--config", "/dev/zero"]);
+    assert_has(&device.stderr, &["/dev/zero", "not a regular file"]);
+    root.run(&["apply", "--config", "/dev/null"]).ok();
+
+    root.write("/proc/cmdline", "");
+    with_each_irregular_file(&root, "/proc/cmdline", || drop(root.apply()));
+}
+
+/// A server that hangs up on each connection, and its address.
+fn server_that_hangs_up() -> String {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("https://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    address
+}
+
+fn kubeconfig(server: &str, ca: &str, user: serde_json::Value) -> String {
+    json!({
+        "clusters": [{"name": "c", "cluster": {"server": server, "certificate-authority": ca}}],
+        "users": [{"name": "u", "user": user}],
+        "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+    })
+    .to_string()
+}
+
+#[test]
+fn a_credential_that_is_no_regular_file_is_named_and_local_units_are_laid() {
+    let server = server_that_hangs_up();
+    let direct = format!("server: {server}\ncaFile: /ca\ntokenFile: /token\n");
+    let no_token = format!("server: {server}\ncaFile: /ca\n");
+    let by_token = json!({"tokenFile": "/token"});
+    let by_key = json!({"client-certificate": "/crt", "client-key": "/key"});
+    let indirect = "kubeconfig: /kubeconfig\n";
+    let kubelets = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+    for (config, user, path) in [
+        (&*direct, &by_token, "/ca"),
+        (&direct, &by_token, "/token"),
+        (&no_token, &by_token, kubelets),
+        (indirect, &by_token, "/kubeconfig"),
+        (indirect, &by_token, "/ca"),
+        (indirect, &by_token, "/token"),
+        (indirect, &by_key, "/crt"),
+        (indirect, &by_key, "/key"),
+    ] {
+        let root = Root::new();
+        root.files("a", &[file("/etc/x", "")]);
+        root.write(CONFIG, config);
+        for path in [path, "/crt", "/key"] {
+            root.write(path, "");
+        }
+        root.write("/ca", include_str!("../bake/ca.crt"));
+        root.write("/token", "abcdef.0123456789abcdef");
+        root.write("/kubeconfig", kubeconfig(&server, "/ca", user.clone()));
+        with_each_irregular_file(&root, path, || {
+            let cause = root.apply().json()["sourceError"].to_string();
+            assert_has(&cause, &[&format!("{path}: it is not a regular file")]);
+        });
+    }
+}
+
+#[test]
+fn a_workstation_reads_from_pipes() {
+    let server = server_that_hangs_up();
+    let piped = |script: &str, text: &str| {
+        let mut bash = std::process::Command::new("bash");
+        bash.args(["-c", script]).arg(lab::binary()).arg(text);
+        bash.arg(include_str!("../bake/ca.crt")).run()
+    };
+    let unit = manifest("a", json!({"files": [file("/etc/x", "")]})).to_string();
+    assert_eq!(piped(r#""$0" check <(echo "$1")"#, &unit).ok(), "a: ok");
+
+    let output = piped(
+        r#""$0" status --cluster --kubeconfig <(echo "$1") 3< <(echo "$2")"#,
+        &kubeconfig(&server, "/dev/fd/3", json!({"token": "t"})),
+    );
+    // A kubeconfig that can't be read exits with 2, before any connection.
+    assert_eq!(output.status, 1, "{output}");
+    assert_has(&output.stderr, &[&server]);
 }
