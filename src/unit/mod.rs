@@ -33,6 +33,15 @@ pub const NAMESPACE: &str = "bootunit-system";
 /// The drop-in by which a systemd unit, kubelet for one, waits for bootunit.
 pub const GATE_DROP_IN: &str = "10-bootunit.conf";
 
+/// The systemd services that run bootunit itself.
+pub const OWN_SERVICES: [&str; 5] = [
+    "bootunit.service",
+    "bootunit-minikube.service",
+    "bootunit-replay.service",
+    "bootunit-required.service",
+    "bootunit-watch.service",
+];
+
 pub const MAX_UNITS: usize = 10_000;
 pub const MAX_TOTAL_BYTES: u64 = 256 << 20;
 pub const MAX_FILE_BYTES: u64 = 64 << 20;

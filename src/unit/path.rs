@@ -1,6 +1,6 @@
 //! Paths that a Unit may write to.
 
-use super::GATE_DROP_IN;
+use super::{GATE_DROP_IN, OWN_SERVICES};
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 use std::path::{Path, PathBuf};
@@ -16,13 +16,6 @@ const OWN_TREES: [&str; 8] = [
     "/var/lib/minikube/bootunit",
     "/usr/bin/bootunit",
     "/bin/bootunit",
-];
-
-const OWN_UNITS: [&str; 4] = [
-    "bootunit.service",
-    "bootunit-replay.service",
-    "bootunit-required.service",
-    "bootunit-watch.service",
 ];
 
 /// An absolute path with no `.` or `..`, outside the kernel's trees and bootunit's own files.
@@ -64,7 +57,7 @@ impl HostPath {
             bail!("{shown} is under {tree}, which belongs to the kernel");
         }
         let own = OWN_TREES.iter().any(|tree| path.starts_with(tree))
-            || (OWN_UNITS.iter().any(|unit| name == *unit) && is_unit_directory(parent))
+            || (OWN_SERVICES.iter().any(|unit| name == *unit) && is_unit_directory(parent))
             || (name == GATE_DROP_IN && parent.parent().is_some_and(is_unit_directory));
         ensure!(!own, "{shown} is one of bootunit's own files");
         Ok(())

@@ -1,8 +1,8 @@
 //! A Unit's `spec`, parsed into types that can't be wrong.
 
 use super::{
-    File, HostPath, Selector, Source, Strategy, SysctlKey, UnitName, ValueRef, check_object_name,
-    is_unit_directory, yaml,
+    File, HostPath, OWN_SERVICES, Selector, Source, Strategy, SysctlKey, UnitName, ValueRef,
+    check_object_name, is_unit_directory, yaml,
 };
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -181,6 +181,14 @@ impl Spec {
             self.max_parallel != Some(0),
             "spec.rollout.maxParallel: must be at least 1"
         );
+
+        for name in self.restart.iter().map(UnitName::as_str) {
+            ensure!(
+                !OWN_SERVICES.contains(&name),
+                "spec.restart: {name} is one of bootunit's own services, so the pass that applies \
+                 this Unit would restart itself for ever; take it off the list"
+            );
+        }
         for module in &self.kernel_modules {
             ensure!(
                 module.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -241,6 +249,13 @@ fn parse_unit(unit: WrittenUnit, scope: Scope) -> Result<(Option<SystemdUnit>, V
 }
 
 fn parse_unit_path(path: String, scope: Scope) -> Result<(HostPath, UnitName)> {
+    let name = Path::new(&path).file_name().unwrap_or_default();
+    let name = name.to_string_lossy().into_owned();
+    ensure!(
+        !OWN_SERVICES.contains(&name.as_str()),
+        "{path} is one of bootunit's own files, so the pass that applies this Unit would restart, \
+         stop or mask itself; to change that service, put a drop-in in `files`"
+    );
     let path = HostPath::try_from(path)?;
     let dir = path.parent().unwrap_or(Path::new("/"));
     let example = match scope {
@@ -252,9 +267,7 @@ fn parse_unit_path(path: String, scope: Scope) -> Result<(HostPath, UnitName)> {
         "{} is not a unit directory of systemd for scope {scope:?}, such as {example}",
         dir.display()
     );
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let name = UnitName::try_from(name.into_owned())?;
-    Ok((path, name))
+    Ok((path, UnitName::try_from(name)?))
 }
 
 fn parse_job(job: WrittenJob) -> Result<Option<JobRef>> {

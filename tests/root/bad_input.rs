@@ -246,3 +246,23 @@ fn each_limit_is_refused_by_name() {
 
     assert_has(&root.run(&["check", "/dev/zero"]).stderr, &["64 MiB"]);
 }
+
+#[test]
+fn a_unit_cannot_make_a_pass_restart_stop_or_mask_itself() {
+    let root = with_clean_applied();
+    let with = |field: String| {
+        let text = CLEAN.replace("  sysctl:", &format!("  {field}\n  sysctl:"));
+        root.write(PATH, text);
+    };
+    for suffix in ["", "-replay", "-required", "-minikube", "-watch"] {
+        let name = format!("bootunit{suffix}.service");
+        for rest in ["", "mask: true", "definition: x"] {
+            with(format!(
+                "unit: {{path: /lib/systemd/system/{name}, {rest}}}"
+            ));
+            assert_refused(&root, &["spec.unit.path", &name, "mask itself"]);
+        }
+        with(format!("restart: [docker.service, {name}]"));
+        assert_refused(&root, &["spec.restart", &name, "restart itself"]);
+    }
+}
