@@ -12,6 +12,7 @@ mod selector;
 mod snapshot;
 mod spec;
 mod tree;
+mod warnings;
 pub mod yaml;
 
 pub use bytes::{Bytes, digest};

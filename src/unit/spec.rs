@@ -2,7 +2,7 @@
 
 use super::{
     File, HostPath, OWN_SERVICES, Selector, Source, Strategy, SysctlKey, UnitName, ValueRef,
-    check_object_name, is_unit_directory, yaml,
+    check_object_name, is_unit_directory, warnings, yaml,
 };
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -149,18 +149,7 @@ impl Spec {
 
     /// What is allowed, but probably not meant.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.files.iter().filter_map(|file| {
-            let Source::Content(bytes) = &file.source else {
-                return None;
-            };
-            let first = bytes.split(|byte| *byte == b'\n').next()?;
-            (first.starts_with(b"#!") && first.ends_with(b"\r")).then(|| {
-                let path = file.path.display();
-                format!(
-                    "{path}: its #! line ends in CRLF, so the script won't run; save it with LF"
-                )
-            })
-        })
+        warnings::of(&self.files, self.required).into_iter()
     }
 
     pub fn changes_kernel(&self) -> bool {

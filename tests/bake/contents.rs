@@ -51,6 +51,17 @@ fn what_is_baked_to_no_purpose_gets_a_warning() {
 }
 
 #[test]
+fn an_install_section_that_would_be_ignored_gets_a_warning() {
+    let bench = Bench::new();
+    let text = unit("a")
+        .replace("/etc/a", "/etc/systemd/system/a.service")
+        .replace("hello", r#""[Install]\nRequiredBy=kubelet.service""#);
+    bench.write("a.yaml", text);
+    let warnings = bench.bake("--dir root --units a.yaml");
+    assert!(warnings.contains("`required: true`"), "{warnings}");
+}
+
+#[test]
 fn a_file_is_found_by_its_path_on_the_node_too() {
     let bench = Bench::new();
     bench.write(

@@ -248,3 +248,49 @@ fn status_does_not_call_a_unit_applied_whose_file_is_not_as_laid() {
         assert_eq!(units()[0]["phase"], "Applied");
     }
 }
+
+#[test]
+fn check_warns_of_an_install_section_that_a_start_does_not_replace() {
+    const UNIT: &str = "/etc/systemd/system/a.service";
+    let root = Root::new();
+    let warnings = |spec: serde_json::Value| {
+        let unit = manifest("a", spec).to_string();
+        let output = root.command(&["check", "-"]).run_with(unit.as_bytes());
+        assert!(output.success(), "{output}");
+        output.stderr
+    };
+    let defined = |text: &str| json!({"unit": {"path": UNIT, "definition": text}});
+    for (lines, link) in [
+        ("RequiredBy=kubelet.service", "kubelet.service.requires"),
+        ("WantedBy = kubelet.service\r\n", "kubelet.service.wants"),
+        ("WantedBy=multi-user.target \\\n b.socket", "b.socket.wants"),
+        ("WantedBy=shutdown.target", "shutdown.target.wants"),
+        ("UpheldBy=b.service", "b.service.upholds"),
+    ] {
+        let text = format!("[Install]\n{lines}");
+        let link = format!("/etc/systemd/system/{link}/a.service");
+        let drop_in = file(&format!("{UNIT}.d/x.conf"), &text);
+        for mut spec in [defined(&text), json!({"files": [drop_in]})] {
+            let said = warnings(spec.clone());
+            assert_has(&said, &[UNIT, &link, "Before=", "`required: true`"]);
+            assert_eq!(said.lines().count(), 1, "{said}");
+
+            let mut files = spec["files"].as_array().cloned().unwrap_or_default();
+            files.push(json!({"path": link, "symlink": UNIT}));
+            spec["files"] = files.into();
+            assert_eq!(warnings(spec), "");
+        }
+    }
+    let said = warnings(defined("[Install]\nAlias=b.service\nAlso=a.socket"));
+    assert_has(&said, &["/etc/systemd/system/b.service", "a.socket a Unit"]);
+
+    let for_kubelet = "[Install]\nRequiredBy=kubelet.service";
+    for spec in [
+        defined("[Install]\nWantedBy=multi-user.target timers.target default.target"),
+        defined("[Install]\n#WantedBy=b.service\n[X-Notes]\nWantedBy=b.service"),
+        json!({"files": [file("/opt/a.service", for_kubelet)]}),
+        json!({"files": [file(UNIT, for_kubelet)], "required": true}),
+    ] {
+        assert_eq!(warnings(spec), "");
+    }
+}

@@ -1,0 +1,88 @@
+//! Finds what a Unit's files may say, but which won't do what their author expects.
+
+use super::{File, Source, is_unit_directory};
+use std::path::Path;
+
+/// The targets that a boot reaches by itself. Being wanted by one only means "start at boot".
+const BOOT_TARGETS: &str = "basic default graphical local-fs multi-user network network-online \
+                            network-pre paths remote-fs slices sockets swap sysinit timers";
+
+/// `required` is the Unit's `spec.required`.
+pub fn of(files: &[File], required: bool) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for file in files {
+        let Source::Content(bytes) = &file.source else {
+            continue;
+        };
+        let mut warn = |text: &str| warnings.push(format!("{}: {text}", file.path.display()));
+        let first = bytes.split(|byte| *byte == b'\n').next();
+        if first.is_some_and(|line| line.starts_with(b"#!") && line.ends_with(b"\r")) {
+            warn("its #! line ends in CRLF, so the script won't run; save it with LF");
+        }
+        let Some((dir, name)) = systemd_unit(&file.path) else {
+            continue;
+        };
+        for (key, other) in install_section(&String::from_utf8_lossy(bytes)) {
+            let link = match key.as_str() {
+                "WantedBy" => format!("{other}.wants/{name}"),
+                "RequiredBy" => format!("{other}.requires/{name}"),
+                "UpheldBy" => format!("{other}.upholds/{name}"),
+                "Alias" | "Also" => other.clone(),
+                _ => continue,
+            };
+            let symlink = format!("put a symlink at {}/{link} in `files`", dir.display());
+            let way = match key.as_str() {
+                "Also" => format!("give {other} a Unit of its own, if it has none"),
+                _ if files.iter().any(|file| is_link(file, &link)) => continue,
+                "Alias" => symlink,
+                _ if is_boot_target(&other) || (required && other == "kubelet.service") => continue,
+                _ => format!(
+                    "{symlink}. To start first, use Before={other}; to hold kubelet until this \
+                     Unit is applied, `required: true`"
+                ),
+            };
+            warn(&format!(
+                "{key}={other} has no effect, because [Install] is not used; {way}"
+            ));
+        }
+    }
+    warnings
+}
+
+fn is_boot_target(unit: &str) -> bool {
+    let mut targets = BOOT_TARGETS.split(' ');
+    targets.any(|target| unit.strip_suffix(".target") == Some(target))
+}
+
+/// Whether `file` is a symlink at `link` in some unit directory. For a template, any instance counts.
+fn is_link(file: &File, link: &str) -> bool {
+    let stem = link.rfind("@.").and_then(|at| link.get(..=at));
+    matches!(file.source, Source::Symlink(_))
+        && (file.path.ends_with(link)
+            || stem.is_some_and(|stem| file.path.to_string_lossy().contains(stem)))
+}
+
+/// The directory and the name of the systemd unit that `path` defines, or is a drop-in of.
+fn systemd_unit(path: &Path) -> Option<(&Path, &str)> {
+    let dir = path.parent()?;
+    if is_unit_directory(dir) {
+        return Some((dir, path.file_name()?.to_str()?));
+    }
+    let name = dir.file_name()?.to_str()?.strip_suffix(".d")?;
+    Some((dir.parent().filter(|dir| is_unit_directory(dir))?, name))
+}
+
+/// Each word that `[Install]` assigns, with its key.
+fn install_section(text: &str) -> Vec<(String, String)> {
+    let (mut found, mut section) = (Vec::new(), "");
+    let joined = text.replace("\r\n", "\n").replace("\\\n", " ");
+    for line in joined.lines().map(str::trim) {
+        if line.starts_with('[') {
+            section = line;
+        } else if let ("[Install]", Some((key, words))) = (section, line.split_once('=')) {
+            let words = words.split_whitespace();
+            found.extend(words.map(|word| (key.trim().to_owned(), word.to_owned())));
+        }
+    }
+    found
+}
