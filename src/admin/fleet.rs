@@ -179,7 +179,7 @@ impl Member {
         Some(Standing {
             name: unit.name.clone(),
             phase,
-            message: printable(message),
+            message: message.to_owned(),
             good,
         })
     }
@@ -212,9 +212,4 @@ impl Member {
         let kubelets = &node.status.node_info.boot_id;
         !kubelets.is_empty() && *kubelets != report.status.boot_id
     }
-}
-
-/// Any node can write a report, and none is to write escape sequences to an operator's terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

@@ -1,6 +1,6 @@
 //! `bootunit status --cluster`: each Unit on each node.
 
-use super::fleet::{self, Member, Standing, Wanted, printable};
+use super::fleet::{self, Member, Standing, Wanted};
 use super::soon;
 use crate::kube::{Client, paths};
 use anyhow::Result;
@@ -64,9 +64,9 @@ fn overview(member: &Member, wanted: &[Wanted]) -> NodeOverview {
                 "(to be removed)"
             };
             units.push(Standing {
-                name: printable(&entry.name),
+                name: entry.name.clone(),
                 phase: entry.phase,
-                message: printable(format!("{note} {}", entry.message).trim_end()),
+                message: format!("{note} {}", entry.message).trim_end().to_owned(),
                 good: entry.good,
             });
         }

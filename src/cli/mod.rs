@@ -11,9 +11,9 @@ mod output;
 
 use crate::config::{Layer, Layout, Settings};
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use output::Format;
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 /// Applies a Kubernetes node's files and systemd units at boot, before kubelet
 #[derive(Parser)]
@@ -80,16 +80,7 @@ pub struct Usage(pub anyhow::Error);
 pub fn run() -> ExitCode {
     crate::kube::avoid_nss_modules();
     let arguments = parse_arguments();
-    let level = env_logger::Env::new().filter_or("BOOTUNIT_LOG", "bootunit=info");
-    env_logger::Builder::from_env(level)
-        .format(|out, record| match record.level() {
-            // The HTTP client's trace has tokens and Secrets in it.
-            _ if !record.target().starts_with("bootunit") => Ok(()),
-            log::Level::Error => writeln!(out, "error: {}", record.args()),
-            log::Level::Warn => writeln!(out, "warning: {}", record.args()),
-            _ => writeln!(out, "{}", record.args()),
-        })
-        .init();
+    output::init_logger();
     match dispatch(arguments) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
@@ -105,8 +96,9 @@ fn command() -> clap::Command {
 }
 
 fn parse_arguments() -> Arguments {
-    clap::FromArgMatches::from_arg_matches(&command().get_matches())
-        .unwrap_or_else(|error| error.exit())
+    let matches = command().try_get_matches();
+    let arguments = matches.and_then(|matches| Arguments::from_arg_matches(&matches));
+    arguments.unwrap_or_else(|error| output::exit_with(&error))
 }
 
 /// `Ok(false)` is a failure that has been reported already.

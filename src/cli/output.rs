@@ -1,7 +1,13 @@
-//! Results, on standard output.
+//! Results on standard output, and logs on standard error.
+//!
+//! Much of both comes from Units, files and other nodes, so control characters are escaped here.
 
+use crate::unit::escape;
 use anyhow::{Context, Result};
 use std::io::{ErrorKind, Write};
+
+/// The control characters that lay text out, and do nothing else.
+const LAYOUT: &[char] = &['\n', '\t'];
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {
@@ -25,13 +31,14 @@ impl Format {
     ) -> Result<()> {
         match self.output {
             Kind::Text => print(&text(value)),
-            Kind::Json => print(&(serde_json::to_string(value)? + "\n")),
+            Kind::Json => print(&(escape::json(&serde_json::to_string(value)?) + "\n")),
         }
     }
 }
 
 /// Unlike `print!`, doesn't panic when the reader has gone.
 pub fn print(text: &str) -> Result<()> {
+    let text = escape::text(text, LAYOUT);
     let mut out = std::io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
@@ -39,15 +46,20 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
-/// Aligns `rows`, the first of which is the heading.
+/// Aligns `rows`. Each is one line, whatever its cells hold.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let rows: Vec<_> = rows
+        .iter()
+        .map(|row| row.each_ref().map(|cell| escape::text(cell, &[])))
+        .collect();
     let mut widths = [0; N];
-    for row in rows {
+    for row in &rows {
         for (width, cell) in widths.iter_mut().zip(row) {
             *width = cell.chars().count().max(*width);
         }
     }
     let line = |row: &[String; N]| {
+        // `format!` panics on a width past 65,535.
         let padded = row
             .iter()
             .zip(widths)
@@ -55,4 +67,32 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
         padded.collect::<String>().trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
+}
+
+pub fn init_logger() {
+    let level = env_logger::Env::new().filter_or("BOOTUNIT_LOG", "bootunit=info");
+    env_logger::Builder::from_env(level)
+        .format(|out, record| {
+            let label = match record.level() {
+                // The HTTP client's trace has tokens and Secrets in it.
+                _ if !record.target().starts_with("bootunit") => return Ok(()),
+                log::Level::Error => "error: ",
+                log::Level::Warn => "warning: ",
+                _ => "",
+            };
+            let message = escape::text(&record.args().to_string(), LAYOUT);
+            // Further lines are indented, so that none can pass for a message of its own.
+            writeln!(out, "{label}{}", message.replace('\n', "\n  "))
+        })
+        .init();
+}
+
+/// Ends the process with clap's help, or with its complaint, which quotes the wrong argument.
+pub fn exit_with(error: &clap::Error) -> ! {
+    if !error.use_stderr() {
+        error.exit();
+    }
+    let complaint = escape::text(&error.to_string(), LAYOUT);
+    let _ = std::io::stderr().write_all(complaint.as_bytes());
+    std::process::exit(error.exit_code())
 }

@@ -16,6 +16,7 @@ use super::tls::Tls;
 use super::trust::Authority;
 use super::{BootstrapToken, Error, Kind, Result, paths};
 use crate::deadline::Deadline;
+use crate::unit::escape;
 
 /// The most that one object may take as JSON. etcd stores 1.5 MB by default, and escapes can sextuple that.
 pub(super) const OBJECT_LIMIT: u64 = 16 << 20;
@@ -172,7 +173,11 @@ impl Client {
         deadline: Deadline,
     ) -> Result<T> {
         let path = paths::with_query(path, &[("fieldManager", "bootunit"), ("force", "true")]);
-        let body = Some(("application/apply-patch+yaml", as_yaml(json).into_bytes()));
+        // The server parses this as YAML, which refuses some characters and takes others for line breaks.
+        let body = Some((
+            "application/apply-patch+yaml",
+            escape::json(&json).into_bytes(),
+        ));
         self.call(
             &Call {
                 method: Method::PATCH,
@@ -285,27 +290,6 @@ impl Client {
             message,
         ))
     }
-}
-
-/// Escapes what JSON lets stand in a string, and the server's YAML parser refuses or takes for a line break.
-fn as_yaml(json: String) -> String {
-    let unsafe_in_yaml = |c| {
-        matches!(
-            c,
-            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
-        )
-    };
-    if !json.contains(unsafe_in_yaml) {
-        return json;
-    }
-    let escaped = |c| {
-        if unsafe_in_yaml(c) {
-            format!("\\u{:04x}", u32::from(c))
-        } else {
-            c.into()
-        }
-    };
-    json.chars().map(escaped).collect()
 }
 
 /// Reads a reply that holds one object.

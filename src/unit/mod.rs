@@ -1,6 +1,7 @@
 //! The Unit API: its types, parsing, validation and selectors. Nothing here touches the machine.
 
 mod bytes;
+pub mod escape;
 mod file;
 mod json;
 mod manifest;

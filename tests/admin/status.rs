@@ -66,6 +66,6 @@ n4    -     -        no report
     says(
         &admin(plane, &["status", "--cluster"]),
         1,
-        &["(local) a [2J b"],
+        &[r"(local) a\u{1b}[2J\nb"],
     );
 }

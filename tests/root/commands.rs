@@ -294,3 +294,49 @@ fn check_warns_of_an_install_section_that_a_start_does_not_replace() {
         assert_eq!(warnings(spec), "");
     }
 }
+
+/// Clears the screen, goes back to the start of the line, and turns the text around.
+const NOISE: &str = "\u{1b}[2J\u{9b}2J\u{7f}\r\u{202e}";
+const NOISE_AS_TEXT: &str = r"\u{1b}[2J\u{9b}2J\u{7f}\r\u{202e}";
+
+#[track_caller]
+fn assert_is_text(output: &lab::Output) {
+    let raw = |c: char| c == '\u{202e}' || (c.is_control() && !"\n\t".contains(c));
+    let all = [&*output.stdout, &output.stderr].concat();
+    assert!(!all.contains(raw), "{all:?}");
+}
+
+#[test]
+fn control_characters_stay_text() {
+    let root = Root::new();
+    root.write("/etc/x", format!("\ttheirs{NOISE}.\n"));
+    root.files("a", &[file("/etc/x", "ours\n")]);
+    root.unit("b", json!({format!("{NOISE}\nerror: forged"): 1}));
+    root.write(&format!("{UNITS}/{NOISE}.yaml"), "{");
+    let units = root.path(UNITS);
+
+    let plan = root.run(&["apply", "--dry-run"]);
+    assert_has(&plan.stdout, &["\n-\ttheirs\\u{1b}[2J", "\\u{202e}.\n"]);
+    for output in [
+        plan,
+        root.run(&["check", units.to_str().unwrap()]),
+        root.run(&["apply"]),
+        root.run(&["status"]),
+        root.run(&[NOISE]),
+    ] {
+        assert_is_text(&output);
+        assert_has(&output.stderr, &[NOISE_AS_TEXT]);
+        let mut lines = output.stdout.lines().chain(output.stderr.lines());
+        assert!(
+            !lines.any(|line| line.starts_with("error: forged")),
+            "{output}"
+        );
+    }
+    // A line on the node, the heading, and a row for each Unit.
+    assert_eq!(root.run(&["status"]).stdout.lines().count(), 4);
+
+    let json = root.try_apply();
+    assert_is_text(&json);
+    let message = unit_in(&json, "b")["message"].clone();
+    assert_has(message.as_str().unwrap(), &[&format!("{NOISE}\nerror")]);
+}
