@@ -8,14 +8,14 @@ use crate::{
     store::envelope,
     unit::{Bytes, Spec, Strategy, parse_file, parse_json_object, yaml},
 };
-use fastrand::Rng;
+use proptest::{
+    collection::vec,
+    prelude::{any, prop_oneof},
+    sample::{Index, select},
+    strategy::Strategy as _,
+    test_runner::{Config, RngSeed, TestError, TestRunner},
+};
 use std::path::Component;
-
-pub struct Target {
-    pub name: &'static str,
-    pub check: fn(&[u8]),
-    pub samples: &'static [&'static str],
-}
 
 const SPEC: &str = r#"{"unit":{"path":"/etc/systemd/system/a@b.service","definition":"x","config":{"/a":""},"onChange":"None"},
 "files":[{"path":"/b//c","contentBase64":"AA==","mode":"0644","owner":1},{"path":"/d","symlink":"e"},
@@ -23,60 +23,60 @@ const SPEC: &str = r#"{"unit":{"path":"/etc/systemd/system/a@b.service","definit
 "restart":["a.socket"],"kernelModules":["m"],"sysctl":{"a.b/c.d":1},"job":{"name":"j"},"rollout":{"maxParallel":1},
 "nodeLabelSelector":{"matchLabels":{"a/b":"c"},"matchExpressions":[{"key":"k","operator":"In","values":["v"]}]}}"#;
 
-pub const TARGETS: [Target; 8] = [
-    Target {
-        name: "unit-file",
-        check: unit_file,
-        samples: &[
-            include_str!("../tests/fixtures/units/clean.yaml"),
-            include_str!("../tests/fixtures/units/exported.yaml"),
-            "%YAML 1.1\n---\na: &a {b: [0x1, 'c', ~]}\nd:\n  <<: *a\n  ? e\n  : !!str >-\n    f\n...\n---\n{\"g\": [1.5]}\n",
-        ],
-    },
-    Target {
-        name: "spec",
-        check: spec,
-        samples: &[SPEC],
-    },
-    Target {
-        name: "config",
-        check: |bytes| drop(config::check(bytes)),
-        samples: &[
-            "server: '[::1]:6443'\ndeadline: 1m 5s\ncaCertHash: [sha256:00]\nnodeLabels: {a: b}\nrequireSync: yes\n",
-        ],
-    },
-    Target {
-        name: "kernel-line",
-        check: kernel_line,
-        samples: &[
-            "ro bootunit.server=\"h:1\" bootunit.disable=a,b bootunit.off=0 bootunit.deadline=5s bootunit.state-dir=/a",
-        ],
-    },
-    Target {
-        name: "envelope",
-        check: sealed,
-        samples: &["bootunit-state 1 99f8b879\n", "bootunit-state 2 0\n{}"],
-    },
-    Target {
-        name: "append",
-        check: append,
-        samples: &["a\nb|b\nc\n|[x]\na\n\n", "|a|a\na\n"],
-    },
-    Target {
-        name: "merge",
-        check: merge,
-        samples: &[
-            r#"{"a":{"b":1,"c":null},"d":[1.5]}|{"a":{"b":null,"e":{}},"d":{"f":2}}|{"a":1e-7}"#,
-        ],
-    },
-    Target {
-        name: "list-jobs",
-        check: list_jobs,
-        samples: &[
-            "1 a start running\n└─ waiting for job 2 (b/start) - -\n2 b start waiting\n└─ waiting for job 1 (a/start)\n",
-        ],
-    },
-];
+const INSTALL: &str = r#"{"unit":{"path":"/etc/systemd/system/a@.service","definition":"[Install]\nWantedBy=b.target \\\n c.socket\nAlias=d@.service"}}"#;
+
+#[test]
+fn a_unit_file_means_the_same_as_json() {
+    let samples = &[
+        include_str!("../tests/fixtures/units/clean.yaml"),
+        include_str!("../tests/fixtures/units/exported.yaml"),
+        "%YAML 1.1\n---\na: &a {b: [0x1, 'c', ~]}\nd:\n  <<: *a\n  ? e\n  : !!str >-\n    f\n...\n---\n{\"g\": [1.5]}\n",
+    ];
+    fuzz(samples, unit_file);
+}
+
+#[test]
+fn a_valid_spec_has_only_plain_paths() {
+    fuzz(&[SPEC, INSTALL], spec);
+}
+
+#[test]
+fn no_config_causes_a_panic() {
+    const SAMPLE: &str = "server: '[::1]:6443'\ndeadline: 1m 5s\ncaCertHash: [sha256:00]\nnodeLabels: {a: b}\nrequireSync: yes\n";
+    fuzz(&[SAMPLE], |bytes| drop(config::check(bytes)));
+}
+
+#[test]
+fn no_kernel_command_line_stops_a_boot() {
+    const SAMPLE: &str = "ro bootunit.server=\"h:1\" bootunit.disable=a,b bootunit.off=0 bootunit.deadline=5s bootunit.state-dir=/a";
+    fuzz(&[SAMPLE], kernel_line);
+}
+
+#[test]
+fn a_state_file_opens_only_as_it_was_sealed() {
+    fuzz(
+        &["bootunit-state 1 99f8b879\n", "bootunit-state 2 0\n{}"],
+        sealed,
+    );
+}
+
+#[test]
+fn what_is_appended_can_be_taken_out() {
+    fuzz(&["a\nb|b\nc\n|[x]\na\n\n", "|a|a\na\n"], append);
+}
+
+#[test]
+fn what_is_merged_can_be_taken_out() {
+    const SAMPLE: &str =
+        r#"{"a":{"b":1,"c":null},"d":[1.5]}|{"a":{"b":null,"e":{}},"d":{"f":2}}|{"a":1e-7}"#;
+    fuzz(&[SAMPLE], merge);
+}
+
+#[test]
+fn a_job_queue_names_only_its_own_units() {
+    const SAMPLE: &str = "1 a start running\n└─ waiting for job 2 (b/start) - -\n2 b start waiting\n└─ waiting for job 1 (a/start)\n";
+    fuzz(&[SAMPLE], list_jobs);
+}
 
 fn unit_file(bytes: &[u8]) {
     let Ok(parsed) = parse_file(bytes) else {
@@ -179,72 +179,60 @@ fn list_jobs(bytes: &[u8]) {
     queue.ahead_of(|_| true);
 }
 
-const WORDS: [&str; 24] = [
-    "\n",
-    "\n---\n",
-    "\r",
-    "\t",
-    " ",
-    "\"",
-    "'",
-    ":",
-    "- ",
-    "[",
-    "{",
-    "}",
-    "&a ",
-    "*a",
-    "<<: ",
-    "|",
-    "/..",
-    "\\u",
-    "\0",
-    "\u{feff}",
-    "é",
-    "null",
-    "-0",
-    "99999999999999999999",
-];
+/// Pieces of syntax that random bytes would rarely make, separated by `,`.
+const WORDS: &str = "\n,\n---\n,\r,\t, ,\",',:,- ,[,{,},&a ,*a,<<: ,|,/..,\\u,\0,\u{feff},é,null,-0,99999999999999999999";
 
-fn mutate(sample: &str, rng: &mut Rng) -> Vec<u8> {
+#[derive(Clone, Debug)]
+enum Edit {
+    Delete(usize),
+    Overwrite(u8),
+    Insert(&'static str),
+    Repeat { from: Index, length: usize },
+}
+
+fn edited(sample: &str, edits: Vec<(Index, Edit)>) -> Vec<u8> {
     let mut bytes = sample.as_bytes().to_vec();
-    for _ in 0..rng.u32(1..5) {
-        let at = rng.usize(..=bytes.len());
-        let end = bytes.len().min(at + rng.usize(..12));
-        let (replaced, with) = match rng.u32(..4) {
-            0 => (at..end, Vec::new()),
-            1 => (at..bytes.len().min(at + 1), vec![rng.u8(..)]),
-            2 => (at..at, rng.choice(WORDS).unwrap().into()),
-            _ => (
-                at..at,
-                bytes
-                    .iter()
-                    .skip(rng.usize(..=bytes.len()))
-                    .take(rng.usize(..24))
-                    .copied()
-                    .collect(),
-            ),
+    for (at, edit) in edits {
+        let (removed, added) = match edit {
+            Edit::Delete(length) => (length, Vec::new()),
+            Edit::Overwrite(byte) => (1, vec![byte]),
+            Edit::Insert(word) => (0, word.into()),
+            Edit::Repeat { from, length } => {
+                let rest = &bytes[from.index(bytes.len() + 1)..];
+                (0, rest[..length.min(rest.len())].to_vec())
+            }
         };
-        bytes.splice(replaced, with);
+        let at = at.index(bytes.len() + 1);
+        bytes.splice(at..bytes.len().min(at + removed), added);
     }
     bytes
 }
 
-#[test]
-fn mutated_input_breaks_no_parser() {
-    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    for Target {
-        name,
-        check,
-        samples,
-    } in TARGETS
-    {
-        let mut rng = Rng::with_seed(number("BOOTUNIT_SEED", 0));
-        samples.iter().for_each(|sample| check(sample.as_bytes()));
-        for _ in 0..number("BOOTUNIT_FUZZ_RUNS", 2000) {
-            let input = mutate(rng.choice(samples).unwrap(), &mut rng);
-            let kept = std::panic::catch_unwind(|| check(&input)).is_ok();
-            assert!(kept, "{name}: b\"{}\"", input.escape_ascii());
-        }
+/// Runs `check` on each sample, and on copies with a few edits. A failure shows the fewest edits
+/// that still cause it.
+fn fuzz(samples: &'static [&'static str], check: fn(&[u8])) {
+    samples.iter().for_each(|sample| check(sample.as_bytes()));
+    let edit = prop_oneof![
+        (0..12_usize).prop_map(Edit::Delete),
+        any::<u8>().prop_map(Edit::Overwrite),
+        select(Vec::from_iter(WORDS.split(','))).prop_map(Edit::Insert),
+        (any::<Index>(), 0..24_usize).prop_map(|(from, length)| Edit::Repeat { from, length }),
+    ];
+    let edits = vec((any::<Index>(), edit), 1..5);
+    let input = (select(samples), edits).prop_map(|(sample, edits)| edited(sample, edits));
+    let number = |name| std::env::var(name).ok().map(|text| text.parse().unwrap());
+    let mut runner = TestRunner::new(Config {
+        cases: number("BOOTUNIT_FUZZ_RUNS").unwrap_or(2000),
+        rng_seed: RngSeed::Fixed(number("BOOTUNIT_SEED").unwrap_or(0_u32).into()),
+        failure_persistence: None,
+        ..Config::default()
+    });
+    let result = runner.run(&input, |bytes| {
+        check(&bytes);
+        Ok(())
+    });
+    if let Err(TestError::Fail(why, bytes)) = &result {
+        panic!("{why}: b\"{}\"", bytes.escape_ascii());
     }
+    result.unwrap();
 }
