@@ -10,6 +10,9 @@ use elf::{ElfBytes, abi};
 use super::arch::Arch;
 use super::input;
 
+/// Where a node has the program.
+pub const PROGRAM: &str = "usr/bin/bootunit";
+
 /// A static Linux executable.
 pub struct Binary {
     path: PathBuf,

@@ -2,21 +2,18 @@
 //!
 //! minikube writes each file in place, which fails on a running program, and it never deletes one.
 //! So the program travels under a name that changes with its content. Before each start of a
-//! container runtime, [`SERVICE`] runs that copy, which calls [`take_over`].
+//! container runtime, [`TAKE_OVER`] runs that copy, which calls [`take_over`].
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::binary::Binary;
-use super::dir;
+use super::binary::{Binary, PROGRAM};
 use super::manifest::{BAKED, INSTALLED, Manifest};
-use super::services::SYSTEM;
+use super::services::{SYSTEM, TAKE_OVER};
 use super::tree::{Entry, Tree};
-use super::{PROGRAM, input};
+use super::{dir, input};
 use crate::unit::digest;
-
-pub const SERVICE: &str = "bootunit-minikube.service";
 
 const UNIT: &str =
     include_str!("../../initramfs/minikube-files/usr/lib/systemd/system/bootunit-minikube.service");
@@ -29,7 +26,7 @@ pub fn add<'a>(tree: &mut Tree<'a>, binary: &'a Binary) {
     );
     tree.file(&path, 0o755, binary.bytes());
     tree.text(
-        &format!("{SYSTEM}/{SERVICE}"),
+        &format!("{SYSTEM}/{TAKE_OVER}"),
         &UNIT.replace("@PROGRAM@", &format!("/{path}")),
     );
 }

@@ -9,9 +9,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
+use super::binary::PROGRAM;
 use super::listing::{LAST_STEPS, Listing};
 use super::tree::Tree;
-use super::{PROGRAM, dir, input};
+use super::{dir, input};
 
 const WAITING_ROOM: &str = "bootunit-live";
 

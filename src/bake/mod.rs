@@ -24,16 +24,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use log::warn;
 
-use binary::Binary;
+use binary::{Binary, PROGRAM};
 use output::Output;
 use services::Start;
 use tree::Tree;
 
 pub use delivery::take_over;
 pub use live::unpack;
-
-/// Where a node has the program.
-const PROGRAM: &str = "usr/bin/bootunit";
 
 /// The image to add bootunit to.
 pub enum Image {

@@ -5,7 +5,6 @@ use std::path::{Component, Path};
 
 use anyhow::{Result, ensure};
 
-use super::delivery;
 use super::tree::Tree;
 use crate::unit::GATE_DROP_IN;
 
@@ -32,6 +31,7 @@ const GATE: &str =
     include_str!("../../initramfs/usr/lib/systemd/system/kubelet.service.d/10-bootunit.conf");
 
 pub const SYSTEM: &str = "usr/lib/systemd/system";
+pub const TAKE_OVER: &str = "bootunit-minikube.service";
 const REPLAY: &str = "bootunit-replay.service";
 const WATCH: &str = "bootunit-watch.service";
 
@@ -62,12 +62,12 @@ pub fn add(tree: &mut Tree, start: Start, before: &[String], minikube: bool) -> 
             }
         }
         Start::ByDropIns => {
-            let all = format!("{} {REPLAY} {WATCH}", delivery::SERVICE);
+            let all = format!("{TAKE_OVER} {REPLAY} {WATCH}");
             for (unit, wanted) in [
                 ("multi-user.target", &*all),
-                ("containerd.service", delivery::SERVICE),
-                ("crio.service", delivery::SERVICE),
-                ("docker.service", delivery::SERVICE),
+                ("containerd.service", TAKE_OVER),
+                ("crio.service", TAKE_OVER),
+                ("docker.service", TAKE_OVER),
                 ("bootunit.service", WATCH),
             ] {
                 tree.text(

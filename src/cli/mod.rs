@@ -5,13 +5,14 @@ mod bake;
 mod check;
 #[cfg(target_os = "linux")]
 mod doctor;
+mod global;
 #[cfg(target_os = "linux")]
 mod node;
 mod output;
 
-use crate::config::{Layer, Layout, Settings};
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
+use global::{Global, Usage};
 use output::Format;
 use std::{path::PathBuf, process::ExitCode};
 
@@ -23,23 +24,6 @@ struct Arguments {
     global: Global,
     #[command(subcommand)]
     command: Command,
-}
-
-/// The flags that may stand before or after the command.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Settings")]
-struct Global {
-    /// The config file [default: /etc/bootunit/config.yaml]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Treat DIR as the node's /, and only lay files
-    #[arg(long, value_name = "DIR")]
-    root: Option<PathBuf>,
-    /// Run rootless, against the user's own systemd and XDG directories
-    #[arg(long)]
-    user: bool,
-    #[command(flatten)]
-    settings: Layer,
 }
 
 #[derive(clap::Subcommand)]
@@ -70,11 +54,6 @@ enum Command {
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
-
-/// Marks an error as a wrong call or config, whose exit status is 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
-pub struct Usage(pub anyhow::Error);
 
 /// Runs the command in this process's arguments, and returns its exit status.
 pub fn run() -> ExitCode {
@@ -131,21 +110,5 @@ fn dispatch(
             output::print(&String::from_utf8_lossy(&script))?;
             Ok(true)
         }
-    }
-}
-
-impl Global {
-    fn layout(&self) -> Result<Layout, Usage> {
-        Layout::new(self.root.as_deref(), self.user).map_err(Usage)
-    }
-
-    /// The node's settings. A workstation's commands read only the flags.
-    fn node_settings(&self) -> Result<Settings, Usage> {
-        Settings::load(
-            self.layout()?,
-            self.config.as_deref(),
-            self.settings.clone(),
-        )
-        .map_err(Usage)
     }
 }

@@ -1,18 +1,15 @@
-//! `watch`'s use of the cluster: one thread that reads, one that writes, and the state between them.
+//! `watch`'s use of the cluster: one thread that reads, and one that writes.
 
 use super::reflector::Reflector;
-use super::store::{Contact, Store};
-use super::stream::{Message, spawn};
-use super::writer::{Mode, Writer};
+use super::round::Mode;
+use super::shared::Shared;
+use super::stream::spawn;
+use super::writer::Writer;
 use super::{Feedback, Identity, NoView, Outcome};
 use crate::config::Settings;
-use crate::deadline::Deadline;
-use crate::kube::Error;
 use crate::unit::{Origin, Snapshot};
 use anyhow::{Context, Result};
-use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, mpsc::sync_channel};
 
 /// The `deadline`s that a round of writes may take. After an edit a whole fleet's reports queue at
 /// the server, and one that is given up there is made again, on a new connection.
@@ -20,30 +17,6 @@ const WRITE_PATIENCE: u32 = 6;
 
 /// `watch`'s connection to the cluster, kept up by threads of its own. No method blocks on the network.
 pub struct Informer(Arc<Shared>);
-
-pub(super) struct Shared {
-    state: Mutex<State>,
-    /// Signals `State::unwritten`.
-    work: Condvar,
-    wake: Arc<dyn Fn() + Send + Sync>,
-    /// Reaches the reflector.
-    pub outbox: SyncSender<Message>,
-}
-
-pub(super) struct State {
-    pub identity: Identity,
-    pub stopped: bool,
-    /// The writer is to compare its report with the server's, which others may have changed.
-    pub recheck: bool,
-    /// The server rejected the writer's credentials, which an open watch doesn't notice.
-    pub rejection: Option<Error>,
-    snapshot: Option<Result<Arc<Snapshot>, NoView>>,
-    contact: Option<Contact>,
-    outcome: Option<Arc<Outcome>>,
-    feedback: Feedback,
-    /// The contact or the outcome has changed since the writer last looked.
-    unwritten: bool,
-}
 
 impl Informer {
     /// `wake` is called whenever [`Self::snapshot`] or [`Self::feedback`] has changed, and not for a mere status change.
@@ -53,28 +26,10 @@ impl Informer {
         wake: Arc<dyn Fn() + Send + Sync>,
     ) -> Result<Self> {
         let (outbox, inbox) = sync_channel(32);
-        let state = Mutex::new(State {
-            identity,
-            stopped: false,
-            recheck: false,
-            rejection: None,
-            snapshot: None,
-            contact: None,
-            outcome: None,
-            feedback: Feedback::default(),
-            unwritten: false,
-        });
-        let informer = Self(Arc::new(Shared {
-            state,
-            work: Condvar::new(),
-            wake,
-            outbox,
-        }));
-        let (shared, writer, patience) = (
-            informer.0.clone(),
-            Writer::new(&settings, Mode::Follow),
-            settings.deadline.saturating_mul(WRITE_PATIENCE),
-        );
+        let shared = Arc::new(Shared::new(identity, wake, outbox));
+        let informer = Self(shared.clone());
+        let writer = Writer::new(&settings, Mode::Follow);
+        let patience = settings.deadline.saturating_mul(WRITE_PATIENCE);
         let reflector = Reflector::new(settings, shared.clone(), inbox);
         spawn("reflector", move || reflector.run())
             .and_then(|()| spawn("writer", move || shared.keep_writing(writer, patience)))
@@ -123,96 +78,5 @@ impl Drop for Informer {
         state.stopped = true;
         self.0.call_writer(&mut state);
         self.0.poke();
-    }
-}
-
-impl Shared {
-    pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn poke(&self) {
-        // If the inbox is full, the reflector is about to look anyway.
-        let _ = self.outbox.try_send(Message::Poke);
-    }
-
-    fn call_writer(&self, state: &mut State) {
-        state.unwritten = true;
-        self.work.notify_one();
-    }
-
-    /// Hands a complete view on. Without `changed`, only statuses differ from the last one.
-    pub fn publish(&self, view: &Store, changed: bool) {
-        let (snapshot, contact) = (
-            changed.then(|| Ok(Arc::new(view.snapshot()))),
-            view.contact(),
-        );
-        let mut state = self.lock();
-        if state.identity.name != view.identity.name {
-            return;
-        }
-        let news = changed && state.snapshot != snapshot;
-        if news {
-            state.snapshot = snapshot;
-        }
-        state.contact = Some(contact);
-        self.call_writer(&mut state);
-        drop(state);
-        if news {
-            (self.wake)();
-        }
-    }
-
-    /// Stops the writes. With a `reason`, the snapshot is withdrawn too.
-    pub fn lose_contact(&self, reason: Option<NoView>) {
-        let mut state = self.lock();
-        (state.contact, state.rejection) = (None, None);
-        let failure = reason.map(Err);
-        if failure.is_some() && state.snapshot != failure {
-            state.snapshot = failure;
-            drop(state);
-            (self.wake)();
-        }
-    }
-
-    fn keep_writing(&self, mut writer: Writer, patience: Duration) {
-        let mut next = None;
-        loop {
-            let wait = next.take().map_or(Duration::MAX, Deadline::remaining);
-            let woken = self
-                .work
-                .wait_timeout_while(self.lock(), wait, |state| !state.unwritten);
-            let (mut state, _) = woken.unwrap_or_else(PoisonError::into_inner);
-            state.unwritten = false;
-            if state.stopped {
-                return;
-            }
-            let (Some(contact), Some(outcome)) = (state.contact.clone(), state.outcome.clone())
-            else {
-                continue;
-            };
-            if std::mem::take(&mut state.recheck) {
-                writer.recheck();
-            }
-            drop(state);
-
-            let step = writer.step(&contact, &outcome, Deadline::after(patience));
-            next = step.next;
-            let mut state = self.lock();
-            if state
-                .contact
-                .as_ref()
-                .is_some_and(|current| current.client.is(&contact.client))
-                && step.rejection.is_some()
-            {
-                state.rejection = step.rejection;
-                self.poke();
-            }
-            if state.identity.name == contact.identity.name && state.feedback != step.feedback {
-                state.feedback = step.feedback;
-                drop(state);
-                (self.wake)();
-            }
-        }
     }
 }

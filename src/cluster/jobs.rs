@@ -3,7 +3,7 @@
 use super::job_copy::{self, ATTEMPT, RUN};
 use super::job_placement::{Placement, placement};
 use super::pace::Timer;
-use super::writer::Round;
+use super::round::Round;
 use super::{JobRequest, JobState};
 use crate::deadline::{Deadline, backoff};
 use crate::kube::{Error, Kind, Metadata, Result, paths};

@@ -4,7 +4,7 @@
 
 use super::objects;
 use super::pace::Timer;
-use super::writer::Round;
+use super::round::Round;
 use super::{LeaseNeed, LeaseRequest};
 use crate::kube::{Kind, Metadata, Result, label_value, paths};
 use crate::unit::{API_VERSION, ValueKind};

@@ -1,8 +1,8 @@
 //! The thread that keeps a view current: it connects, lists, takes events in, and starts over on any fault.
 
 use super::NoView;
-use super::informer::Shared;
 use super::pace::{after_failure, spread};
+use super::shared::Shared;
 use super::store::{Feed, Store};
 use super::stream::{Message, News, Stream};
 use crate::config::Settings;

@@ -2,7 +2,7 @@
 
 use super::Identity;
 use super::pace::Timer;
-use super::writer::{Mode, Round};
+use super::round::{Mode, Round};
 use crate::kube::report::{ReportEntry, ReportStatus, UnitReport};
 use crate::kube::{Result, label_value, paths};
 use crate::unit::{Phase, Report};

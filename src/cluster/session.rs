@@ -1,7 +1,8 @@
 //! `apply`'s use of the cluster: one view, and the writes that follow from one pass.
 
+use super::round::Mode;
 use super::store::{Contact, Store};
-use super::writer::{Mode, Writer};
+use super::writer::Writer;
 use super::{Feedback, Identity, Outcome};
 use crate::config::Settings;
 use crate::deadline::{Deadline, backoff};

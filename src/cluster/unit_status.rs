@@ -6,7 +6,7 @@
 use super::objects::RemoteStatus;
 use super::pace::Timer;
 use super::reporter::shortened;
-use super::writer::{Mode, Round};
+use super::round::{Mode, Round};
 use crate::deadline::{Deadline, backoff};
 use crate::kube::report::UnitReport;
 use crate::kube::{Kind, Result, paths};

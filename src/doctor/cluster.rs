@@ -10,8 +10,6 @@ use crate::unit::Labels;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub const INSTALL: &str = "run `bootunit install` on a workstation";
-
 pub fn check(diagnosis: &mut Diagnosis, settings: &Settings) {
     let deadline = Deadline::after(settings.deadline);
     if let Err(error) = follow(diagnosis, settings, deadline) {
@@ -131,7 +129,7 @@ fn check_crds(
         diagnosis.fail(
             "CRDs",
             format!("a CRD is missing: {}", missing.join(", ")),
-            INSTALL,
+            rights::INSTALL,
         );
     }
     Ok(missing.is_empty())

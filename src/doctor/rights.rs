@@ -1,12 +1,13 @@
 //! What the API server says that this node's credentials may do.
 
-use super::cluster::INSTALL;
 use super::{Diagnosis, Verdict};
 use crate::deadline::Deadline;
 use crate::kube::{Client, Result, paths};
 use crate::unit::{JobRef, Labels, Manifest, NAMESPACE, Scope};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
+
+pub const INSTALL: &str = "run `bootunit install` on a workstation";
 
 pub const UNITS: &str = "core.systemd.warmmetal.tech";
 pub const OURS: &str = "bootunit.dev";

@@ -1,0 +1,150 @@
+//! The state that the informer, its reflector and its writer share.
+
+use super::store::{Contact, Store};
+use super::stream::Message;
+use super::writer::Writer;
+use super::{Feedback, Identity, NoView, Outcome};
+use crate::deadline::Deadline;
+use crate::kube::Error;
+use crate::unit::Snapshot;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc::SyncSender};
+use std::time::Duration;
+
+pub struct Shared {
+    state: Mutex<State>,
+    /// Signals `State::unwritten`.
+    work: Condvar,
+    wake: Arc<dyn Fn() + Send + Sync>,
+    /// Reaches the reflector.
+    pub outbox: SyncSender<Message>,
+}
+
+pub struct State {
+    pub identity: Identity,
+    pub stopped: bool,
+    /// The writer is to compare its report with the server's, which others may have changed.
+    pub recheck: bool,
+    /// The server rejected the writer's credentials, which an open watch doesn't notice.
+    pub rejection: Option<Error>,
+    pub snapshot: Option<Result<Arc<Snapshot>, NoView>>,
+    pub contact: Option<Contact>,
+    pub outcome: Option<Arc<Outcome>>,
+    pub feedback: Feedback,
+    /// The contact or the outcome has changed since the writer last looked.
+    unwritten: bool,
+}
+
+impl Shared {
+    pub fn new(
+        identity: Identity,
+        wake: Arc<dyn Fn() + Send + Sync>,
+        outbox: SyncSender<Message>,
+    ) -> Self {
+        let state = Mutex::new(State {
+            identity,
+            stopped: false,
+            recheck: false,
+            rejection: None,
+            snapshot: None,
+            contact: None,
+            outcome: None,
+            feedback: Feedback::default(),
+            unwritten: false,
+        });
+        Self {
+            state,
+            work: Condvar::new(),
+            wake,
+            outbox,
+        }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn poke(&self) {
+        // If the inbox is full, the reflector is about to look anyway.
+        let _ = self.outbox.try_send(Message::Poke);
+    }
+
+    pub fn call_writer(&self, state: &mut State) {
+        state.unwritten = true;
+        self.work.notify_one();
+    }
+
+    /// Hands a complete view on. Without `changed`, only statuses differ from the last one.
+    pub fn publish(&self, view: &Store, changed: bool) {
+        let (snapshot, contact) = (
+            changed.then(|| Ok(Arc::new(view.snapshot()))),
+            view.contact(),
+        );
+        let mut state = self.lock();
+        if state.identity.name != view.identity.name {
+            return;
+        }
+        let news = changed && state.snapshot != snapshot;
+        if news {
+            state.snapshot = snapshot;
+        }
+        state.contact = Some(contact);
+        self.call_writer(&mut state);
+        drop(state);
+        if news {
+            (self.wake)();
+        }
+    }
+
+    /// Stops the writes. With a `reason`, the snapshot is withdrawn too.
+    pub fn lose_contact(&self, reason: Option<NoView>) {
+        let mut state = self.lock();
+        (state.contact, state.rejection) = (None, None);
+        let failure = reason.map(Err);
+        if failure.is_some() && state.snapshot != failure {
+            state.snapshot = failure;
+            drop(state);
+            (self.wake)();
+        }
+    }
+
+    pub fn keep_writing(&self, mut writer: Writer, patience: Duration) {
+        let mut next = None;
+        loop {
+            let wait = next.take().map_or(Duration::MAX, Deadline::remaining);
+            let woken = self
+                .work
+                .wait_timeout_while(self.lock(), wait, |state| !state.unwritten);
+            let (mut state, _) = woken.unwrap_or_else(PoisonError::into_inner);
+            state.unwritten = false;
+            if state.stopped {
+                return;
+            }
+            let (Some(contact), Some(outcome)) = (state.contact.clone(), state.outcome.clone())
+            else {
+                continue;
+            };
+            if std::mem::take(&mut state.recheck) {
+                writer.recheck();
+            }
+            drop(state);
+
+            let step = writer.step(&contact, &outcome, Deadline::after(patience));
+            next = step.next;
+            let mut state = self.lock();
+            if state
+                .contact
+                .as_ref()
+                .is_some_and(|current| current.client.is(&contact.client))
+                && step.rejection.is_some()
+            {
+                state.rejection = step.rejection;
+                self.poke();
+            }
+            if state.identity.name == contact.identity.name && state.feedback != step.feedback {
+                state.feedback = step.feedback;
+                drop(state);
+                (self.wake)();
+            }
+        }
+    }
+}
