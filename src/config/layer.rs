@@ -1,11 +1,12 @@
 //! One source of settings: a config file, the kernel command line, or the flags.
 
 use super::{Layout, regular_file};
-use crate::unit::{Labels, yaml};
+use crate::unit::{Labels, check_object_name, yaml};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
@@ -101,10 +102,9 @@ impl Layer {
             let Some(setting) = word.strip_prefix("bootunit.") else {
                 continue;
             };
-            let (key, value) = setting
-                .split_once('=')
-                .map_or((setting, None), |(k, v)| (k, Some(v)));
-            match Self::from_kernel_word(key, value) {
+            let mut parts = setting.splitn(2, '=');
+            let key = parts.next().unwrap_or_default();
+            match Self::from_kernel_word(key, parts.next()) {
                 Ok(layer) => merged = merged.under(layer),
                 Err(error) => {
                     log::warn!("ignoring bootunit.{key} on the kernel command line: {error:#}")
@@ -143,6 +143,34 @@ impl Layer {
         Ok(layer)
     }
 
+    /// Checks each value by itself.
+    pub fn check_values(&self) -> Result<()> {
+        self.server.as_deref().map(parse_server).transpose()?;
+        if let Some(deadline) = &self.deadline {
+            parse_duration(deadline).context("deadline")?;
+        }
+        if let Some(name) = &self.node_name {
+            check_object_name(name).context("nodeName")?;
+        }
+        for (key, path) in [
+            ("tokenFile", &self.token_file),
+            ("caFile", &self.ca_file),
+            ("kubeconfig", &self.kubeconfig),
+            ("stateDir", &self.state_dir),
+        ] {
+            ensure!(*path != Some(PathBuf::new()), "{key}: the path is empty");
+        }
+        for pin in &self.ca_cert_hash {
+            let digits = pin.to_ascii_lowercase();
+            let digits = digits.strip_prefix("sha256:").unwrap_or_default();
+            ensure!(
+                digits.len() == 64 && digits.chars().all(|c| c.is_ascii_hexdigit()),
+                "caCertHash: expected sha256: and 64 hex digits, as kubeadm prints it, found {pin:?}"
+            );
+        }
+        Ok(())
+    }
+
     fn map_paths(mut self, map: impl Fn(&Path) -> PathBuf) -> Self {
         let paths = [
             &mut self.token_file,
@@ -157,18 +185,13 @@ impl Layer {
     }
 
     /// This layer with `top` laid over it. A CA and a pin are one setting: `top`'s replaces both.
-    pub(super) fn under(self, top: Self) -> Self {
-        let keeps_trust = top.ca_file.is_none() && top.ca_cert_hash.is_empty();
-        let (ca_file, ca_cert_hash) = if keeps_trust {
-            (self.ca_file, self.ca_cert_hash)
-        } else {
-            (top.ca_file, top.ca_cert_hash)
-        };
+    pub(super) fn under(mut self, top: Self) -> Self {
+        if top.ca_file.is_some() || !top.ca_cert_hash.is_empty() {
+            (self.ca_file, self.ca_cert_hash) = (top.ca_file, top.ca_cert_hash);
+        }
         Self {
             server: top.server.or(self.server),
             token_file: top.token_file.or(self.token_file),
-            ca_file,
-            ca_cert_hash,
             kubeconfig: top.kubeconfig.or(self.kubeconfig),
             node_name: top.node_name.or(self.node_name),
             node_labels: top.node_labels.or(self.node_labels),
@@ -178,6 +201,7 @@ impl Layer {
             require_sync: top.require_sync.or(self.require_sync),
             disabled: [self.disabled, top.disabled].concat(),
             off: self.off || top.off,
+            ..self
         }
     }
 }
@@ -196,4 +220,37 @@ fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<S
         Value::String(text) => Some(text),
         other => Some(other.to_string()),
     })
+}
+
+/// Takes a URL, or `HOST:PORT` as `kubeadm join` has it.
+pub fn parse_server(server: &str) -> Result<String> {
+    let address = server.strip_prefix("https://").unwrap_or(server);
+    let address = address.trim_end_matches('/');
+    ensure!(
+        !address.contains("://"),
+        "server: {server} must be an https:// address"
+    );
+    let url = format!("https://{address}");
+    ensure!(
+        url.parse().is_ok_and(|uri| is_address(&uri)),
+        "server: {server:?} is no address, such as https://HOST:6443"
+    );
+    Ok(url)
+}
+
+/// `Uri` takes a port that is no number for none, which would mean 443.
+fn is_address(uri: &ureq::http::Uri) -> bool {
+    let (Some(host), Some(authority)) = (uri.host(), uri.authority()) else {
+        return false;
+    };
+    !host.is_empty() && (uri.port().is_some() || authority.as_str().ends_with(host))
+}
+
+/// `10s`, `500ms`, `1h30m`, or a bare number of seconds.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    let seconds = text.parse().ok().map(Duration::from_secs);
+    seconds
+        .or(humantime::parse_duration(text).ok())
+        .filter(|span| !span.is_zero())
+        .with_context(|| format!("{text:?} is no span of time, such as 10s"))
 }

@@ -4,12 +4,14 @@ use crate::unit::{Scope, is_unit_file_name};
 use anyhow::{Context, Result, ensure};
 use std::path::{Component, Path, PathBuf};
 
+const SYSTEM_DIRS: [&str; 4] = ["/etc", "/run", "/var/lib", "/usr/lib"];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layout {
     /// `--root`, made absolute.
     pub root: Option<PathBuf>,
     pub scope: Scope,
-    /// The node's `/etc`, `/run`, `/var/lib` and `/usr/lib`, or their XDG twins.
+    /// The node's `/etc`, `/run`, `/var/lib` and `/usr/lib`, or the XDG directories in their place.
     config: PathBuf,
     run: PathBuf,
     state: PathBuf,
@@ -19,12 +21,10 @@ pub struct Layout {
 impl Layout {
     pub fn new(root: Option<&Path>, user: bool) -> Result<Self> {
         let root = root.map(open_root).transpose()?;
-        let [config, run, state, data] = if user {
-            xdg_dirs()?
-        } else {
-            ["/etc", "/run", "/var/lib", "/usr/lib"].map(PathBuf::from)
+        let (scope, [config, run, state, data]) = match user {
+            true => (Scope::User, xdg_dirs()?),
+            false => (Scope::System, SYSTEM_DIRS.map(PathBuf::from)),
         };
-        let scope = if user { Scope::User } else { Scope::System };
         Ok(Self {
             root,
             scope,
@@ -37,12 +37,10 @@ impl Layout {
 
     /// What to open for the node's `path`. Under `--root`, its links resolve inside the root.
     pub fn inside(&self, path: impl AsRef<Path>) -> PathBuf {
-        let Some(root) = &self.root else {
-            return path.as_ref().to_owned();
-        };
-        let mut found = root.clone();
-        follow(root, &mut found, path.as_ref(), &mut 40);
-        found
+        match &self.root {
+            Some(root) => resolve_in(root, path.as_ref()).path,
+            None => path.as_ref().to_owned(),
+        }
     }
 
     /// What to open for `file`, which was found in a directory of the node and may be a link.
@@ -57,7 +55,7 @@ impl Layout {
         self.inside(self.config.join("bootunit"))
     }
 
-    /// What dies with the boot.
+    /// The directory for what lasts only until the next boot.
     pub fn run_dir(&self) -> PathBuf {
         self.inside(self.run.join("bootunit"))
     }
@@ -112,40 +110,46 @@ impl Layout {
 }
 
 fn open_root(dir: &Path) -> Result<PathBuf> {
-    let root = dir
-        .canonicalize()
-        .with_context(|| format!("--root: cannot use {}", dir.display()))?;
-    ensure!(
-        root.is_dir(),
-        "--root: {} is not a directory",
-        dir.display()
-    );
+    let (root, shown) = (dir.canonicalize(), dir.display());
+    let root = root.with_context(|| format!("--root: cannot use {shown}"))?;
+    ensure!(root.is_dir(), "--root: {shown} is not a directory");
     Ok(root)
 }
 
 /// `path`, absolute and with its links resolved, whether or not all of it exists.
 pub fn canonical(path: &Path) -> PathBuf {
-    let mut found = PathBuf::new();
-    follow(
-        Path::new("/"),
-        &mut found,
-        &std::path::absolute(path).unwrap_or_else(|_| path.to_owned()),
-        &mut 40,
-    );
+    let absolute = std::path::absolute(path);
+    resolve_in(Path::new("/"), absolute.as_deref().unwrap_or(path)).path
+}
+
+/// Where a path leads.
+pub struct Resolved {
+    pub path: PathBuf,
+    /// How many more links the kernel would follow. A loop leaves none.
+    pub links_left: u32,
+}
+
+/// Follows the links in `path` as a system whose `/` is `root` would, so that none leads outside.
+pub fn resolve_in(root: &Path, path: &Path) -> Resolved {
+    let mut found = Resolved {
+        path: root.to_owned(),
+        links_left: 40,
+    };
+    follow(root, &mut found, path);
     found
 }
 
-fn follow(root: &Path, at: &mut PathBuf, path: &Path, links_left: &mut u32) {
+fn follow(root: &Path, found: &mut Resolved, path: &Path) {
     for part in path.components() {
         match part {
-            Component::RootDir => *at = root.to_owned(),
-            Component::ParentDir if at != root => drop(at.pop()),
-            Component::Normal(name) => match at.join(name).read_link() {
-                Ok(target) if *links_left > 0 => {
-                    *links_left -= 1;
-                    follow(root, at, &target, links_left);
+            Component::RootDir => found.path = root.to_owned(),
+            Component::ParentDir if found.path != root => drop(found.path.pop()),
+            Component::Normal(name) => match found.path.join(name).read_link() {
+                Ok(target) if found.links_left > 0 => {
+                    found.links_left -= 1;
+                    follow(root, found, &target);
                 }
-                _ => at.push(name),
+                _ => found.path.push(name),
             },
             _ => {}
         }
@@ -153,11 +157,7 @@ fn follow(root: &Path, at: &mut PathBuf, path: &Path, links_left: &mut u32) {
 }
 
 fn xdg_dirs() -> Result<[PathBuf; 4]> {
-    let var = |name| {
-        std::env::var_os(name)
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute())
-    };
+    let var = |name| Some(PathBuf::from(std::env::var_os(name)?)).filter(|it| it.is_absolute());
     let home = var("HOME").context("--user needs HOME")?;
     let or_home = |name, default| var(name).unwrap_or_else(|| home.join(default));
     Ok([

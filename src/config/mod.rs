@@ -5,12 +5,12 @@ mod layout;
 mod receipt;
 pub mod regular_file;
 
-pub use layer::{Layer, check};
-pub use layout::Layout;
+pub use layer::{Layer, check, parse_duration, parse_server};
+pub use layout::{Layout, resolve_in};
 pub use receipt::{RECEIPT, Receipt};
 
-use crate::unit::{Labels, Scope, check_object_name};
-use anyhow::{Context, Result, ensure};
+use crate::unit::{Labels, Scope};
+use anyhow::{Result, ensure};
 use std::{
     path::{Path, PathBuf},
     time::Duration,
@@ -63,28 +63,39 @@ impl Settings {
             merged = merged.under(Layer::from_kernel(&String::from_utf8_lossy(&line), &layout));
         }
         let given = (config.map(Path::to_owned), flags.clone());
-        let settings = Self::validate(merged.under(flags), layout, config_file)?;
-        let Self {
-            layout,
-            state_dir,
-            config_file,
-            ..
-        } = &settings;
-        let own = [
-            layout.run_dir(),
-            layout.config_dir(),
-            state_dir.clone(),
-            config_file.clone(),
-        ];
-        let own_paths = own
-            .iter()
-            .chain(&layout.units_dirs())
-            .map(|path| layout::canonical(path))
-            .collect();
+        let layer = merged.under(flags);
+        layer.check_values()?;
+        let verifiable =
+            layer.ca_file.is_some() || !layer.ca_cert_hash.is_empty() || layer.kubeconfig.is_some();
+        ensure!(
+            layer.server.is_none() || verifiable,
+            "a server is set, but nothing to verify it by: set caFile (--ca-file) or caCertHash (--ca-cert-hash)"
+        );
+        let state_dir = layer.state_dir.unwrap_or(layout.default_state_dir());
+        let mut own_paths = Vec::from(layout.units_dirs());
+        own_paths.extend([layout.run_dir(), layout.config_dir()]);
+        own_paths.extend([state_dir.clone(), config_file.clone()]);
+        let pins = layer.ca_cert_hash.iter();
         Ok(Self {
+            server: layer.server.as_deref().map(parse_server).transpose()?,
+            token_file: layer
+                .token_file
+                .or_else(|| find_token(&layout, &config_file)),
+            ca_file: layer.ca_file,
+            ca_cert_hashes: pins.map(|pin| pin.to_ascii_lowercase()).collect(),
+            kubeconfig: layer.kubeconfig,
+            proxy: layer.proxy,
+            node_name: layer.node_name,
+            node_labels: layer.node_labels.unwrap_or_default(),
+            deadline: parse_duration(layer.deadline.as_deref().unwrap_or("10s"))?,
+            state_dir,
+            require_sync: layer.require_sync.unwrap_or_default(),
+            disabled: layer.disabled,
+            off: layer.off,
+            config_file,
+            own_paths: own_paths.iter().map(|it| layout::canonical(it)).collect(),
             given,
-            own_paths,
-            ..settings
+            layout,
         })
     }
 
@@ -102,145 +113,26 @@ impl Settings {
     pub fn has_cluster(&self) -> bool {
         self.server.is_some() || self.kubeconfig.is_some()
     }
-
-    fn validate(layer: Layer, layout: Layout, config_file: PathBuf) -> Result<Self> {
-        layer.check_values()?;
-        let credential = std::env::var_os("CREDENTIALS_DIRECTORY")
-            .map(|dir| Path::new(&dir).join("bootunit.token"));
-        let mut usual_tokens = credential
-            .into_iter()
-            .chain(token_credentials(&layout))
-            .chain([layout.behind(&config_file.with_file_name("token"))]);
-        let settings = Self {
-            server: layer.server.as_deref().map(parse_server).transpose()?,
-            token_file: layer
-                .token_file
-                .or_else(|| usual_tokens.find(|path| path.exists())),
-            ca_file: layer.ca_file,
-            ca_cert_hashes: layer
-                .ca_cert_hash
-                .iter()
-                .map(|pin| pin.to_ascii_lowercase())
-                .collect(),
-            kubeconfig: layer.kubeconfig,
-            proxy: layer.proxy,
-            node_name: layer.node_name,
-            node_labels: layer.node_labels.unwrap_or_default(),
-            deadline: layer
-                .deadline
-                .as_deref()
-                .map_or(Ok(Duration::from_secs(10)), parse_duration)?,
-            state_dir: layer
-                .state_dir
-                .unwrap_or_else(|| layout.default_state_dir()),
-            require_sync: layer.require_sync.unwrap_or_default(),
-            disabled: layer.disabled,
-            off: layer.off,
-            config_file,
-            own_paths: Vec::new(),
-            given: Default::default(),
-            layout,
-        };
-        let verifiable = settings.ca_file.is_some()
-            || !settings.ca_cert_hashes.is_empty()
-            || settings.kubeconfig.is_some();
-        ensure!(
-            settings.server.is_none() || verifiable,
-            "a server is set, but nothing to verify it by: set caFile (--ca-file) or caCertHash (--ca-cert-hash)"
-        );
-        Ok(settings)
-    }
 }
 
 /// Where a command that is run by hand finds the credential that systemd gives to the services.
-fn token_credentials(layout: &Layout) -> Vec<PathBuf> {
-    let dirs: &[&str] = match layout.scope {
-        Scope::System => &[
-            "/run/credentials/@system",
-            "/etc/credstore",
-            "/run/credstore",
-            "/usr/local/lib/credstore",
-            "/usr/lib/credstore",
-            // The only place where an encrypted one can be read.
-            "/run/credentials/bootunit-watch.service",
-        ],
-        Scope::User => &[],
-    };
-    let file = |dir| layout.inside(format!("{dir}/bootunit.token"));
-    dirs.iter().map(file).collect()
-}
+const CREDENTIAL_DIRS: [&str; 6] = [
+    "/run/credentials/@system",
+    "/etc/credstore",
+    "/run/credstore",
+    "/usr/local/lib/credstore",
+    "/usr/lib/credstore",
+    // The only place where an encrypted one can be read.
+    "/run/credentials/bootunit-watch.service",
+];
 
-impl Layer {
-    /// Checks each value by itself.
-    pub fn check_values(&self) -> Result<()> {
-        self.server.as_deref().map(parse_server).transpose()?;
-        self.deadline
-            .as_deref()
-            .map(parse_duration)
-            .transpose()
-            .context("deadline")?;
-        self.node_name
-            .as_deref()
-            .map(check_object_name)
-            .transpose()
-            .context("nodeName")?;
-        for (key, path) in [
-            ("tokenFile", &self.token_file),
-            ("caFile", &self.ca_file),
-            ("kubeconfig", &self.kubeconfig),
-            ("stateDir", &self.state_dir),
-        ] {
-            ensure!(
-                path.as_deref() != Some(Path::new("")),
-                "{key}: the path is empty"
-            );
-        }
-        for pin in &self.ca_cert_hash {
-            let digits = pin.to_ascii_lowercase();
-            let digits = digits.strip_prefix("sha256:").unwrap_or_default();
-            ensure!(
-                digits.len() == 64 && digits.chars().all(|c| c.is_ascii_hexdigit()),
-                "caCertHash: expected sha256: and 64 hex digits, as kubeadm prints it, found {pin:?}"
-            );
-        }
-        Ok(())
+/// The systemd credential `bootunit.token`, or else `token` beside the config.
+fn find_token(layout: &Layout, config_file: &Path) -> Option<PathBuf> {
+    let own = std::env::var_os("CREDENTIALS_DIRECTORY");
+    let mut places = Vec::from_iter(own.map(|dir| Path::new(&dir).join("bootunit.token")));
+    if layout.scope == Scope::System {
+        places.extend(CREDENTIAL_DIRS.map(|dir| layout.inside(format!("{dir}/bootunit.token"))));
     }
-}
-
-/// Takes a URL, or `HOST:PORT` as `kubeadm join` has it.
-pub fn parse_server(server: &str) -> Result<String> {
-    let address = server
-        .strip_prefix("https://")
-        .unwrap_or(server)
-        .trim_end_matches('/');
-    ensure!(
-        !address.contains("://"),
-        "server: {server} must be an https:// address"
-    );
-    let url = format!("https://{address}");
-    let uri: Option<ureq::http::Uri> = url.parse().ok();
-    ensure!(
-        uri.is_some_and(|uri| is_address(&uri)),
-        "server: {server:?} is no address, such as https://HOST:6443"
-    );
-    Ok(url)
-}
-
-/// `Uri` takes a port that is no number for none, which would mean 443.
-fn is_address(uri: &ureq::http::Uri) -> bool {
-    let (Some(host), Some(authority)) = (uri.host(), uri.authority()) else {
-        return false;
-    };
-    !host.is_empty() && (uri.port().is_some() || authority.as_str().ends_with(host))
-}
-
-/// `10s`, `500ms`, `1h30m`, or a bare number of seconds.
-pub fn parse_duration(text: &str) -> Result<Duration> {
-    let span = text
-        .parse()
-        .map(Duration::from_secs)
-        .or_else(|_| humantime::parse_duration(text));
-    span.ok()
-        .filter(|span| !span.is_zero())
-        .with_context(|| format!("{text:?} is no span of time, such as 10s"))
+    places.push(layout.behind(&config_file.with_file_name("token")));
+    places.into_iter().find(|path| path.exists())
 }

@@ -65,9 +65,9 @@ pub fn digest(parts: &[&[u8]]) -> String {
         hash.update(&(part.len() as u64).to_le_bytes());
         hash.update(part);
     }
-    let hash = hash.finish();
-    let nibbles = hash.as_ref().iter().flat_map(|b| [b >> 4, b & 15]);
-    nibbles
-        .filter_map(|nibble| char::from_digit(nibble.into(), 16))
-        .collect()
+    hex(hash.finish().as_ref())
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -4,35 +4,27 @@
 /// around it, a byte-order mark or no character at all.
 fn is_unprintable(c: char) -> bool {
     c.is_control()
-        || matches!(
-            c,
-            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'
-        )
-        || matches!(
-            c,
-            '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
-        )
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        || matches!(c, '\u{fffe}' | '\u{ffff}')
 }
 
 /// Spells such characters out, as `\r` or `\u{1b}`, except for those in `layout`.
 pub fn text(text: &str, layout: &[char]) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if is_unprintable(c) && !layout.contains(&c) {
-            escaped.extend(c.escape_default());
-        } else {
-            escaped.push(c);
-        }
-    }
-    escaped
+    replace(text, layout, |c| c.escape_default().collect())
 }
 
 /// The same JSON value, with `\u` escapes for those that JSON lets stand in a string.
 pub fn json(json: &str) -> String {
-    let mut escaped = String::with_capacity(json.len());
-    for c in json.chars() {
-        if is_unprintable(c) && !c.is_ascii_whitespace() {
-            escaped += &format!("\\u{:04x}", u32::from(c));
+    let escape = |c| format!("\\u{:04x}", u32::from(c));
+    replace(json, &['\n', '\r', '\t'], escape)
+}
+
+fn replace(text: &str, kept: &[char], escape: fn(char) -> String) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unprintable(c) && !kept.contains(&c) {
+            escaped += &escape(c);
         } else {
             escaped.push(c);
         }

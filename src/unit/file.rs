@@ -1,7 +1,7 @@
 //! One entry of a Unit's `files`.
 
 use super::{Bytes, HostPath, NAMESPACE, check_object_name};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::fmt;
@@ -65,11 +65,10 @@ impl fmt::Display for ValueRef {
 
 impl File {
     pub fn plain(path: HostPath, source: Source) -> Self {
-        let strategy = Strategy::Replace;
         Self {
             path,
             source,
-            strategy,
+            strategy: Strategy::Replace,
             mode: None,
             owner: None,
             group: None,
@@ -148,20 +147,16 @@ fn check_source(file: &File) -> Result<()> {
     let strategy = file.strategy;
     match &file.source {
         Source::Content(bytes) if strategy == Strategy::MergeJson => {
+            // Not as a context, since serde keeps only an error's outermost message.
             parse_json_object(bytes)
-                .context("content: MergeJson needs a JSON object")
-                .map_err(flatten)?;
+                .map_err(|why| anyhow!("content: MergeJson needs a JSON object: {why}"))?;
         }
-        Source::Content(_) => {}
-        Source::Value(value) => {
-            check_object_name(&value.name)?;
+
+        Source::Value(ValueRef { kind, name, key }) => {
+            check_object_name(name)?;
             let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-            ensure!(
-                !value.key.is_empty() && value.key.chars().all(allowed),
-                "{:?} is no valid key of a {:?}",
-                value.key,
-                value.kind
-            );
+            let is_valid = !key.is_empty() && key.chars().all(allowed);
+            ensure!(is_valid, "{key:?} is no valid key of a {kind:?}");
         }
         Source::Symlink(_) | Source::Directory if strategy != Strategy::Replace => {
             bail!("strategy {strategy:?} needs content, not a symlink or a directory")
@@ -173,14 +168,9 @@ fn check_source(file: &File) -> Result<()> {
                 "symlink: the target is no path"
             );
         }
-        Source::Directory => {}
+        Source::Content(_) | Source::Directory => {}
     }
     Ok(())
-}
-
-/// serde keeps only an error's outermost message.
-fn flatten(error: anyhow::Error) -> anyhow::Error {
-    anyhow::anyhow!("{error:#}")
 }
 
 /// Parses a JSON object. The error gives a position and never quotes the input.
@@ -193,19 +183,14 @@ pub fn parse_json_object(bytes: &[u8]) -> Result<serde_json::Map<String, Value>>
 
 /// A string is octal. A number is the mode's value, as in Kubernetes, where YAML's `0644` is 420.
 fn parse_mode(mode: &Value) -> Result<u32> {
-    let parsed = match mode {
+    let (number, largest) = match mode {
         Value::String(text) if !text.starts_with('+') => {
             let digits = text.strip_prefix("0o").unwrap_or(text);
-            u32::from_str_radix(digits, 8)
-                .ok()
-                .filter(|mode| *mode <= 0o7777)
+            (u32::from_str_radix(digits, 8).ok(), 0o7777)
         }
-        number => number
-            .as_u64()
-            .filter(|mode| *mode <= 0o777)
-            .map(|mode| mode as u32),
+        number => (u32::deserialize(number).ok(), 0o777),
     };
-    parsed.with_context(|| {
+    number.filter(|mode| *mode <= largest).with_context(|| {
         format!("mode: {mode} is no file mode; write it in octal and in quotes, as \"0644\"")
     })
 }

@@ -1,14 +1,26 @@
 //! JSON text to values, within the budget of a YAML document and as strict about keys.
 
-use super::tree::{BUDGET, COLLECTION_COST, SCALAR_COST, text_cost};
-use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use super::tree::{BUDGET, COLLECTION_COST, SCALAR_COST, TOO_BIG, text_cost};
+use anyhow::{Result, ensure};
+use serde_json::{Deserializer, Value};
 
-/// Whether the values in `text` would stay within the budget.
-pub fn is_affordable(text: &str) -> bool {
-    let (mut cost, mut quoted, mut escaped) = (text_cost(text), false, false);
-    text.bytes().all(|byte| {
+/// The values that follow each other in `text`. `None` if it is no JSON, or gives a key twice.
+pub fn values(text: &str) -> Result<Option<Vec<Value>>> {
+    let (cost, keys) = measure(text);
+    ensure!(cost <= BUDGET, TOO_BIG);
+    let values: Result<Vec<Value>, _> = Deserializer::from_str(text).into_iter().collect();
+    // serde_json keeps only the last of two equal keys, which would silently drop a list of files.
+    let is_whole = |values: &Vec<_>| values.iter().map(count_keys).sum::<usize>() == keys;
+    Ok(values.ok().filter(is_whole))
+}
+
+/// What the values in `text` would cost in memory, and how many keys it has.
+fn measure(text: &str) -> (usize, usize) {
+    let (mut cost, mut keys) = (text_cost(text), 0);
+    let (mut quoted, mut escaped) = (false, false);
+    for byte in text.bytes() {
         match byte {
+            _ if cost > BUDGET => break,
             _ if escaped => escaped = false,
             b'\\' => escaped = true,
             b'"' => {
@@ -18,77 +30,37 @@ pub fn is_affordable(text: &str) -> bool {
             _ if quoted => {}
             b'{' | b'[' => cost += COLLECTION_COST,
             b',' => cost += SCALAR_COST,
+            b':' => keys += 1,
             _ => {}
         }
-        cost <= BUDGET
-    })
+    }
+    (cost, keys)
 }
 
-/// The values that follow each other in `text`, if it is sound JSON.
-pub fn values(text: &str) -> Option<Vec<Value>> {
-    let values = serde_json::Deserializer::from_str(text).into_iter();
-    values
-        .map(|value| value.ok().map(|Strict(value)| value))
-        .collect()
-}
-
-/// serde_json would keep the last of two equal keys, and so drop a list of files without a word.
-struct Strict(Value);
-
-impl<'de> Deserialize<'de> for Strict {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Builder).map(Self)
+fn count_keys(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(count_keys).sum(),
+        Value::Object(fields) => fields.len() + fields.values().map(count_keys).sum::<usize>(),
+        _ => 0,
     }
 }
 
-struct Builder;
+#[cfg(test)]
+mod tests {
+    use super::values;
 
-impl<'de> Visitor<'de> for Builder {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let mut items = Vec::new();
-        while let Some(Strict(item)) = access.next_element()? {
-            items.push(item);
+    #[test]
+    fn a_key_given_twice_is_found_at_any_depth() {
+        for (text, is_sound) in [
+            (
+                r#"{"a":{"a":"\":\\"},"b:":[{"a":1},{"a":1}]} {"a":1}"#,
+                true,
+            ),
+            (r#"{"a":1,"a":1}"#, false),
+            (r#"{"a":1,"\u0061":{"b":1}}"#, false),
+            (r#"{} [{"a":[{"b":{"c":1},"b":2}]}]"#, false),
+        ] {
+            assert_eq!(values(text).unwrap().is_some(), is_sound, "{text}");
         }
-        Ok(items.into())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let mut map = Map::new();
-        while let Some((key, Strict(value))) = access.next_entry()? {
-            if map.insert(key, value).is_some() {
-                return Err(Error::custom("a key is given twice"));
-            }
-        }
-        Ok(map.into())
     }
 }

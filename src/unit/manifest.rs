@@ -67,11 +67,10 @@ pub struct Manifest {
 impl Manifest {
     /// Takes a Unit object, from the API server or from a file.
     pub fn from_object(mut object: Value) -> Result<Self> {
-        let spec = object
-            .get_mut("spec")
-            .map(Value::take)
-            .filter(|spec| !spec.is_null());
-        let mut spec = spec.unwrap_or_else(|| Value::Object(Default::default()));
+        let mut spec = match object.get_mut("spec") {
+            None | Some(Value::Null) => Value::Object(Default::default()),
+            Some(spec) => spec.take(),
+        };
         spec.sort_all_objects();
         let metadata = &object["metadata"];
         let text = |key: &str| metadata[key].as_str().unwrap_or_default().to_owned();
@@ -111,23 +110,20 @@ impl Manifest {
         let spec = self.spec.parse()?;
         let mut values = BTreeMap::new();
         for wanted in spec.value_refs() {
-            let value = available
-                .get(&wanted.id())
-                .with_context(|| format!("{wanted} is missing"))?;
-            values.insert(wanted.id(), value.clone());
+            let value = available.get(&wanted.id()).cloned();
+            values.insert(
+                wanted.id(),
+                value.with_context(|| format!("{wanted} is missing"))?,
+            );
         }
         let mut parts = vec![self.spec.json().as_bytes()];
         parts.extend(values.values().map(|value| &**value));
-        let mut id = digest(&parts);
-        id.truncate(16);
-        Ok((
-            Revision {
-                id,
-                spec: self.spec.clone(),
-                values,
-            },
-            spec,
-        ))
+        let revision = Revision {
+            id: format!("{:.16}", digest(&parts)),
+            spec: self.spec.clone(),
+            values,
+        };
+        Ok((revision, spec))
     }
 }
 

@@ -16,14 +16,14 @@ mod tree;
 mod warnings;
 pub mod yaml;
 
-pub use bytes::{Bytes, digest};
+pub use bytes::{Bytes, digest, hex};
 pub use file::{File, Source, Strategy, ValueKind, ValueRef, parse_json_object};
 pub use manifest::{Manifest, Revision};
 pub use name::{SysctlKey, UnitName, check_object_name};
 pub use parse::{is_unit_file_name, parse_file};
 pub use path::{HostPath, is_unit_directory};
 pub use report::{JobState, Origin, Phase, Report, UnitStatus};
-pub use selector::{Labels, Selector};
+pub use selector::{Expression, Labels, Selector, is_label_word};
 pub use snapshot::Snapshot;
 pub use spec::{JobRef, OnChange, Scope, Spec, SystemdUnit};
 

@@ -92,12 +92,8 @@ impl SysctlKey {
             c => c,
         };
         let path: String = key.chars().map(swap).collect();
-        let sound = |part: &str| {
-            !matches!(part, "" | "." | "..")
-                && part
-                    .chars()
-                    .all(|c| c.is_ascii_graphic() && !"*?[=".contains(c))
-        };
+        let allowed = |c: char| c.is_ascii_graphic() && !"*?[=".contains(c);
+        let sound = |part: &str| !matches!(part, "" | "." | "..") && part.chars().all(allowed);
         ensure!(
             path.contains('/') && path.split('/').all(sound),
             "{key:?} is no sysctl's name, such as net.ipv4.ip_forward"

@@ -19,10 +19,9 @@ pub struct Parsed {
 
 /// Whether a directory's entry is a Unit file, as opposed to an editor's backup or a README.
 pub fn is_unit_file_name(name: &str) -> bool {
-    let extension = name
-        .rsplit_once('.')
-        .map(|(_, end)| end.to_ascii_lowercase());
-    !name.starts_with(['.', '#']) && matches!(extension.as_deref(), Some("yaml" | "yml" | "json"))
+    let name = name.to_ascii_lowercase();
+    let (_, extension) = name.rsplit_once('.').unwrap_or_default();
+    !name.starts_with(['.', '#']) && matches!(extension, "yaml" | "yml" | "json")
 }
 
 /// Fails only where the whole file is refused: for its encoding, or for a limit.
@@ -39,9 +38,8 @@ pub fn parse_file(bytes: &[u8]) -> Result<Parsed> {
             Err(error) => parsed.errors.push(format!("{error:#}")),
         }
         if parsed.errors.len() >= MAX_MESSAGES {
-            parsed.errors.push(format!(
-                "line {line}: too many mistakes; the rest was not read"
-            ));
+            let message = format!("line {line}: too many mistakes; the rest was not read");
+            parsed.errors.push(message);
             break;
         }
     }
@@ -81,14 +79,10 @@ impl Parsed {
 /// The kind of an object that is plainly no Unit. What may be a mistyped Unit is an error:
 /// skipping it would remove what it had laid.
 fn other_kind(document: &Value) -> Result<Option<String>> {
-    let object = document
-        .as_object()
-        .context("expected an object with apiVersion and kind")?;
-    let text = |key: &str| {
-        document[key]
-            .as_str()
-            .with_context(|| format!("{key}: is missing"))
+    let Some(object) = document.as_object() else {
+        bail!("expected an object with apiVersion and kind");
     };
+    let text = |key: &str| document[key].as_str().context(format!("{key}: is missing"));
     match (text("apiVersion")?, text("kind")?) {
         (API_VERSION, "Unit") => {}
         (API_VERSION, kind) => bail!("kind: expected Unit, found {kind:?}"),

@@ -15,9 +15,10 @@ pub struct Selector {
     match_expressions: Option<Vec<Expression>>,
 }
 
+/// One of `matchExpressions`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Expression {
+pub struct Expression {
     key: String,
     operator: Operator,
     values: Option<Vec<String>>,
@@ -31,18 +32,22 @@ enum Operator {
     DoesNotExist,
 }
 
+impl Expression {
+    /// Whether it holds where its key has `value`.
+    pub fn holds(&self, value: Option<&str>) -> bool {
+        let listed = self.values.iter().flatten().any(|v| Some(&**v) == value);
+        match self.operator {
+            Operator::In => listed,
+            Operator::NotIn => !listed,
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+        }
+    }
+}
+
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        let holds = |expression: &Expression| {
-            let value = labels.get(&expression.key);
-            let listed = expression.values.iter().flatten().any(|v| Some(v) == value);
-            match expression.operator {
-                Operator::In => listed,
-                Operator::NotIn => !listed,
-                Operator::Exists => value.is_some(),
-                Operator::DoesNotExist => value.is_none(),
-            }
-        };
+        let holds = |rule: &Expression| rule.holds(labels.get(&rule.key).map(String::as_str));
         let mut exact = self.match_labels.iter().flatten();
         exact.all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().flatten().all(holds)
@@ -53,14 +58,10 @@ impl Selector {
             check_key(key)?;
             check_value(value)?;
         }
-        for Expression {
-            key,
-            operator,
-            values,
-        } in self.match_expressions.iter().flatten()
-        {
+        for rule in self.match_expressions.iter().flatten() {
+            let (key, operator) = (&rule.key, rule.operator);
             check_key(key)?;
-            let values = values.as_deref().unwrap_or_default();
+            let values = rule.values.as_deref().unwrap_or_default();
             values.iter().try_for_each(|value| check_value(value))?;
             if matches!(operator, Operator::In | Operator::NotIn) {
                 ensure!(!values.is_empty(), "{key}: {operator:?} needs values");
@@ -73,13 +74,11 @@ impl Selector {
 }
 
 fn check_key(key: &str) -> Result<()> {
-    let (prefix, name) = key
-        .split_once('/')
-        .map_or((None, key), |(p, n)| (Some(p), n));
-    ensure!(
-        prefix.is_none_or(|prefix| check_object_name(prefix).is_ok()) && is_label_word(name),
-        "{key:?} is no valid label key"
-    );
+    let is_valid = match key.split_once('/') {
+        Some((prefix, name)) => check_object_name(prefix).is_ok() && is_label_word(name),
+        None => is_label_word(key),
+    };
+    ensure!(is_valid, "{key:?} is no valid label key");
     Ok(())
 }
 
@@ -91,7 +90,8 @@ fn check_value(value: &str) -> Result<()> {
     Ok(())
 }
 
-fn is_label_word(word: &str) -> bool {
+/// Whether `word` can be a label's value, or its key after the prefix.
+pub fn is_label_word(word: &str) -> bool {
     let plain = |c: char| c.is_ascii_alphanumeric();
     word.len() <= 63
         && word.starts_with(plain)

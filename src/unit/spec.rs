@@ -56,6 +56,12 @@ pub struct JobRef {
     pub name: String,
 }
 
+impl std::fmt::Display for JobRef {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(
     deny_unknown_fields,
@@ -179,11 +185,9 @@ impl Spec {
             );
         }
         for module in &self.kernel_modules {
+            let allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
             ensure!(
-                module.starts_with(|c: char| c.is_ascii_alphanumeric())
-                    && module
-                        .chars()
-                        .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)),
+                module.starts_with(char::is_alphanumeric) && module.chars().all(allowed),
                 "spec.kernelModules: {module:?} is no module's name"
             );
         }
@@ -225,16 +229,13 @@ fn parse_unit(unit: WrittenUnit, scope: Scope) -> Result<(Option<SystemdUnit>, V
         "spec.unit: a masked unit can't have a definition"
     );
     files.extend(definition.map(|text| content(path, text)));
-    let on_change = unit.on_change.unwrap_or_default();
-    Ok((
-        Some(SystemdUnit {
-            name,
-            defined,
-            on_change,
-            mask,
-        }),
-        files,
-    ))
+    let unit = SystemdUnit {
+        name,
+        defined,
+        on_change: unit.on_change.unwrap_or_default(),
+        mask,
+    };
+    Ok((Some(unit), files))
 }
 
 fn parse_unit_path(path: String, scope: Scope) -> Result<(HostPath, UnitName)> {

@@ -28,6 +28,17 @@ struct Node {
     height: usize,
 }
 
+impl Node {
+    fn new(value: Value, cost: usize) -> Self {
+        let height = usize::from(value.is_array() || value.is_object());
+        Self {
+            value,
+            cost,
+            height,
+        }
+    }
+}
+
 /// A sequence or mapping that is still being read.
 struct Open {
     node: Node,
@@ -38,17 +49,8 @@ struct Open {
 }
 
 impl Open {
-    fn close(mut self) -> Result<(Node, usize)> {
-        for defaults in self.merged {
-            let (Value::Object(map), Value::Object(defaults)) = (&mut self.node.value, defaults)
-            else {
-                bail!("`<<` takes only mappings");
-            };
-            for (key, value) in defaults {
-                map.entry(key).or_insert(value);
-            }
-        }
-        Ok((self.node, self.anchor))
+    fn awaits_key(&self) -> bool {
+        self.node.value.is_object() && self.key.is_none()
     }
 }
 
@@ -76,39 +78,25 @@ impl<'a> Tree<'a> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 self.spend(SCALAR_COST)?;
-                let is_key = self
-                    .open
-                    .last()
-                    .is_some_and(|o| o.node.value.is_object() && o.key.is_none());
+                let is_key = self.open.last().is_some_and(Open::awaits_key);
                 let literal =
                     is_key || style != ScalarStyle::Plain || tag.is_some_and(|t| t.suffix == "str");
                 let cost = SCALAR_COST + text.len();
                 let value = if literal { None } else { plain_scalar(&text) };
                 let value = value.unwrap_or_else(|| Value::String(text.into_owned()));
-                self.add(
-                    Node {
-                        value,
-                        cost,
-                        height: 0,
-                    },
-                    anchor,
-                )
+                self.add(Node::new(value, cost), anchor)
             }
             Event::Alias(anchor) => {
-                let cost = self.anchors.get(&anchor).map_or(0, |node| node.cost);
-                self.spend_on_copy(cost)?;
-                let node = self
-                    .anchors
-                    .get(&anchor)
-                    .context("an alias of what holds it")?;
-                self.add(node.clone(), 0)
+                // An anchor was paid for when it was kept, so this one copy is within the budget.
+                let node = self.anchors.get(&anchor).cloned();
+                let node = node.context("an alias of what holds it")?;
+                self.spend_on_copy(node.cost)?;
+                self.add(node, 0)
             }
             Event::SequenceStart(anchor, _) => self.begin(Value::Array(Vec::new()), anchor),
             Event::MappingStart(anchor, _) => self.begin(Value::Object(Map::new()), anchor),
             Event::SequenceEnd | Event::MappingEnd => match self.open.pop() {
-                Some(open) => open
-                    .close()
-                    .and_then(|(node, anchor)| self.add(node, anchor)),
+                Some(open) => self.close(open),
                 None => Ok(()),
             },
             _ => Ok(()),
@@ -140,18 +128,26 @@ impl<'a> Tree<'a> {
 
     fn begin(&mut self, value: Value, anchor: usize) -> Result<()> {
         self.check_depth(1)?;
-        let node = Node {
-            value,
-            cost: COLLECTION_COST,
-            height: 1,
-        };
         self.open.push(Open {
-            node,
+            node: Node::new(value, COLLECTION_COST),
             anchor,
             key: None,
             merged: Vec::new(),
         });
         self.spend(COLLECTION_COST)
+    }
+
+    fn close(&mut self, mut open: Open) -> Result<()> {
+        for defaults in open.merged {
+            let (Value::Object(map), Value::Object(defaults)) = (&mut open.node.value, defaults)
+            else {
+                bail!("`<<` takes only mappings");
+            };
+            for (key, value) in defaults {
+                map.entry(key).or_insert(value);
+            }
+        }
+        self.add(open.node, open.anchor)
     }
 
     fn add(&mut self, node: Node, anchor: usize) -> Result<()> {
@@ -184,7 +180,7 @@ impl<'a> Tree<'a> {
 /// What an unquoted scalar is in YAML 1.1, if it is no string. No field takes a fraction, so
 /// those stay as written.
 fn plain_scalar(text: &str) -> Option<Value> {
-    match text {
+    let (digits, radix) = match text {
         "" | "~" | "null" | "Null" | "NULL" => return Some(Value::Null),
         "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => {
             return Some(true.into());
@@ -192,12 +188,9 @@ fn plain_scalar(text: &str) -> Option<Value> {
         "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
             return Some(false.into());
         }
-        _ => {}
-    }
-    let (digits, radix) = match text.as_bytes() {
-        [b'0', b'x', ..] => (text.get(2..)?, 16),
-        [b'0', b'o', ..] => (text.get(2..)?, 8),
-        [b'0', _, ..] => (text, 8),
+        _ if text.starts_with("0x") => (text.get(2..)?, 16),
+        _ if text.starts_with("0o") => (text.get(2..)?, 8),
+        _ if text.starts_with('0') => (text, 8),
         _ => (text, 10),
     };
     i64::from_str_radix(digits, radix).ok().map(Value::from)

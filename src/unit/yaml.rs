@@ -34,10 +34,8 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
             str::from_utf8(rest).map(Cow::Borrowed).map_err(|e| {
                 let lines = rest.iter().take(e.valid_up_to()).filter(|b| **b == b'\n');
-                anyhow!(
-                    "line {}: not valid UTF-8; save the file as UTF-8",
-                    lines.count() + 1
-                )
+                let line = lines.count() + 1;
+                anyhow!("line {line}: not valid UTF-8; save the file as UTF-8")
             })
         }
     }
@@ -47,13 +45,11 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
 pub fn parse(bytes: &[u8]) -> Result<Value> {
     let text = decode(bytes)?;
     let mut documents = documents(&text);
-    let first = documents
-        .next()
-        .map_or(Ok(Value::Null), |(_, value)| value)?;
+    let first = documents.next().map(|(_, value)| value).transpose()?;
     if let Some((line, _)) = documents.next() {
         bail!("line {line}: a second document, where one is expected");
     }
-    Ok(first)
+    Ok(first.unwrap_or_default())
 }
 
 /// Turns a value into `T`. An error names the field, under `root` if that isn't empty.
@@ -80,15 +76,12 @@ pub fn documents(text: &str) -> impl Iterator<Item = (usize, Result<Value>)> {
     });
     let mut copied = 0;
     chunks.flat_map(move |(line, chunk)| {
-        let values = match parse_chunk(chunk, line, &mut copied) {
-            Ok(values) => values
-                .into_iter()
-                .filter(|v| !v.is_null())
-                .map(Ok)
-                .collect(),
+        let results = match parse_chunk(chunk, line, &mut copied) {
+            Ok(values) => values.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error)],
         };
-        values.into_iter().map(move |value| (line, value))
+        let present = |result: &Result<Value>| !matches!(result, Ok(Value::Null));
+        std::iter::repeat(line).zip(results.into_iter().filter(present))
     })
 }
 
@@ -108,12 +101,10 @@ fn chunk_length(text: &str) -> usize {
     length
 }
 
+/// What follows the `---` with which `text` begins, if it does.
 fn after_mark(text: &str) -> Option<&str> {
     let rest = text.strip_prefix("---")?;
-    rest.bytes()
-        .next()
-        .is_none_or(|byte| byte.is_ascii_whitespace())
-        .then_some(rest)
+    (rest.is_empty() || rest.starts_with(|c: char| c.is_ascii_whitespace())).then_some(rest)
 }
 
 /// `copied` counts what the file's aliases have cost so far.
@@ -124,11 +115,10 @@ fn parse_chunk(text: &str, line: usize, copied: &mut usize) -> Result<Vec<Value>
     }
     let text = text.trim_start_matches(BOM);
     let body = after_mark(text).unwrap_or(text).trim_start();
-    if body.starts_with(['{', '[']) {
-        ensure!(json::is_affordable(body), "line {line}: {TOO_BIG}");
-        if let Some(values) = json::values(body) {
-            return Ok(values);
-        }
+    if body.starts_with(['{', '['])
+        && let Some(values) = json::values(body).with_context(|| format!("line {line}"))?
+    {
+        return Ok(values);
     }
     parse_yaml(text, line, copied)
 }
@@ -179,8 +169,6 @@ fn invisible_cause(text: &str, line: usize, complaint: &str) -> Option<(usize, &
         line.contains(":\u{a0}") || line.trim_start_matches([' ', '-']).starts_with('\u{a0}')
     };
     let (number, _) = lines.take(2).find(|(_, line)| misplaced(line))?;
-    Some((
-        number,
-        "a no-break space, as pasted from a web page; type a plain one",
-    ))
+    let cause = "a no-break space, as pasted from a web page; type a plain one";
+    Some((number, cause))
 }
