@@ -1,7 +1,7 @@
-//! Holds the copies of one Job to their source, and sees the API server enforce that.
+//! Makes the API server admit only faithful copies of one Job, and waits until it enforces that.
 
 use super::manifests::{self, ADMISSION, PART_OF, RBAC};
-use super::{Progress, poll, settle, soon};
+use super::{Progress, await_server, poll, soon};
 use crate::kube::{Client, paths};
 use crate::unit::JobRef;
 use anyhow::{Context, Result};
@@ -56,10 +56,8 @@ pub fn confine(client: &Client, job: &JobRef, source: &Value) -> Result<Value> {
     client.delete(&paths::object(&grants, &role_name(job)), soon())?;
     manifests::apply(client, &frozen)?;
     log::warn!(
-        "the API server's cache of Jobs is stale until it restarts, so {}/{} is allowed as it is now; \
-         run allow-job again if you replace it",
-        job.namespace,
-        job.name
+        "the API server's cache of Jobs is stale until it restarts, so {job} is allowed as it is now; \
+         run allow-job again if you replace it"
     );
     bind(client, job, &own_name(job))
 }
@@ -87,15 +85,11 @@ fn bind(client: &Client, job: &JobRef, policy: &str) -> Result<Value> {
     let container = json!({"name": "bootunit-probe", "image": "bootunit.invalid/probe"});
     let false_copy =
         json!({"template": {"spec": {"restartPolicy": "Never", "containers": [container]}}});
-    settle(|| {
+    await_server(|| {
+        let unenforced = format!("the API server does not enforce the policy {policy}");
         Ok(match try_copy(client, job, &false_copy) {
-            Some(refusal) if refusal.contains(&format!("{POLICY} '{policy}'")) => {
-                Progress::Done(())
-            }
-            Some(other) => Progress::Waiting(other),
-            None => Progress::Waiting(format!(
-                "the API server does not enforce the policy {policy}"
-            )),
+            Some(why) if why.contains(&format!("{POLICY} '{policy}'")) => Progress::Done(()),
+            other => Progress::Waiting(other.unwrap_or(unenforced)),
         })
     })?;
     Ok(binding)
@@ -107,11 +101,7 @@ fn try_copy(client: &Client, job: &JobRef, spec: &Value) -> Option<String> {
         "apiVersion": "batch/v1", "kind": "Job", "spec": spec,
         "metadata": {"generateName": "probe-", "labels": {SOURCE: job.name}},
     });
-    let dry_run = paths::with_query(&paths::jobs(&job.namespace), &[("dryRun", "All")]);
-    client
-        .create(&dry_run, &copy, soon())
-        .err()
-        .map(|error| error.to_string())
+    super::refusal(client, &paths::jobs(&job.namespace), &copy)
 }
 
 /// A Job's spec without what the server derives from its name and uid.
@@ -121,10 +111,8 @@ fn without_identity(mut spec: Value) -> Value {
     }
     if let Some(Value::Object(labels)) = spec.pointer_mut("/template/metadata/labels") {
         labels.retain(|key, _| {
-            !matches!(
-                key.trim_start_matches("batch.kubernetes.io/"),
-                "controller-uid" | "job-name"
-            )
+            let key = key.trim_start_matches("batch.kubernetes.io/");
+            key != "controller-uid" && key != "job-name"
         });
     }
     spec
@@ -132,17 +120,13 @@ fn without_identity(mut spec: Value) -> Value {
 
 /// The following policy, with the source's present spec in place of its parameter.
 fn frozen_policy(job: &JobRef, source: &Value) -> Result<Value> {
-    let shared = manifests::all()?
-        .into_iter()
-        .find(|object| object["metadata"]["name"] == FOLLOWING);
+    let mut all = manifests::all()?.into_iter();
+    let shared = all.find(|object| manifests::name(object) == FOLLOWING);
     let mut policy = shared.context("the policy for copies is not embedded")?;
     policy["metadata"] = json!({"name": own_name(job), "labels": labels(job)});
     policy["spec"]["paramKind"].take();
-    for variable in policy["spec"]["variables"]
-        .as_array_mut()
-        .into_iter()
-        .flatten()
-    {
+    let variables = policy["spec"]["variables"].as_array_mut();
+    for variable in variables.into_iter().flatten() {
         if variable["name"] == "source" {
             variable["expression"] = cel(&source["spec"]).into();
         }
@@ -150,16 +134,14 @@ fn frozen_policy(job: &JobRef, source: &Value) -> Result<Value> {
     Ok(policy)
 }
 
-/// JSON is nearly CEL, but that a literal list or map may hold only one type.
+/// JSON as a CEL literal. Each value is `dyn`, since a list or map may otherwise hold only one type.
 fn cel(value: &Value) -> String {
     let literal = match value {
         Value::Array(items) => format!("[{}]", items.iter().map(cel).collect::<Vec<_>>().join(",")),
         Value::Object(fields) => {
             let entry = |(key, value): (&String, _)| format!("{}:{}", json!(key), cel(value));
-            format!(
-                "{{{}}}",
-                fields.iter().map(entry).collect::<Vec<_>>().join(",")
-            )
+            let entries: Vec<_> = fields.iter().map(entry).collect();
+            format!("{{{}}}", entries.join(","))
         }
         plain => plain.to_string(),
     };

@@ -2,74 +2,43 @@
 
 use super::soon;
 use crate::kube::report::{ReportEntry, UnitReport};
-use crate::kube::{Client, Metadata, Result, paths};
-use crate::unit::{Bytes, Labels, Manifest, Phase, Scope, Selector, ValueKind};
-use serde::{Deserialize, Serialize};
+use crate::kube::{Client, Node, Result, paths};
+use crate::unit::{Labels, Manifest, Phase, Scope};
+use serde::Serialize;
 use serde_json::Value;
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::BTreeMap;
 
 /// A Unit as it is now.
-pub struct Wanted {
+pub struct Desired {
     pub unit: Manifest,
     /// Empty where the spec is invalid or a value is missing, as in a report.
     revision: String,
-    /// Whom a valid spec is for, read once and not for each node.
-    audience: Option<(Scope, Selector)>,
 }
 
-impl Wanted {
+impl Desired {
     /// Looks up the values that the Unit refers to: they change its revision, and not its generation.
     pub fn resolve(client: &Client, unit: Value) -> anyhow::Result<Self> {
         let unit = Manifest::from_object(unit)?;
-        let spec = unit.spec.parse().ok();
-        let (mut objects, mut values) = (BTreeMap::new(), BTreeMap::new());
-        for wanted in spec.iter().flat_map(|spec| spec.value_refs()) {
-            let (collection, encoded) = match wanted.kind {
-                ValueKind::Secret => (paths::SECRETS, "data"),
-                ValueKind::ConfigMap => (paths::CONFIG_MAPS, "binaryData"),
-            };
-            let object: &Value = match objects.entry(paths::object(collection, &wanted.name)) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => {
-                    let found = client.find(new.key(), soon())?;
-                    new.insert(found.unwrap_or_default())
-                }
-            };
-            let decoded = Bytes::deserialize(&object[encoded][&wanted.key]).ok();
-            let text = || {
-                Some(
-                    object["data"][&wanted.key]
-                        .as_str()?
-                        .as_bytes()
-                        .to_vec()
-                        .into(),
-                )
-            };
-            values.extend(decoded.or_else(text).map(|value| (wanted.id(), value)));
-        }
-        let revision = unit
-            .resolve(&values)
-            .map(|(revision, _)| revision.id)
-            .unwrap_or_default();
-        let audience = spec.map(|spec| (spec.scope, spec.selector.clone()));
-        Ok(Self {
-            unit,
-            revision,
-            audience,
-        })
+        let spec = unit.spec.parse();
+        let refs = spec.map(|spec| Vec::from_iter(spec.value_refs().cloned()));
+        let values = client.values(&refs.unwrap_or_default(), soon())?;
+        let revision = unit.resolve(&values).map(|(revision, _)| revision.id);
+        let revision = revision.unwrap_or_default();
+        Ok(Self { unit, revision })
     }
 
     fn selects(&self, scope: Scope, labels: &Labels) -> bool {
-        match &self.audience {
-            Some((meant, selector)) => *meant == scope && selector.matches(labels),
-            None => self.unit.selects(scope, labels),
+        // A valid spec is parsed only once, however many nodes there are.
+        match self.unit.spec.parse() {
+            Ok(spec) => spec.scope == scope && spec.selector.matches(labels),
+            Err(_) => self.unit.selects(scope, labels),
         }
     }
 }
 
 /// How one Unit stands on one node.
 #[derive(Clone, Debug, Serialize)]
-pub struct Standing {
+pub struct UnitOnNode {
     pub name: String,
     pub phase: Phase,
     pub message: String,
@@ -86,54 +55,20 @@ pub struct Member {
     node: Option<Node>,
 }
 
-#[derive(Clone, Deserialize)]
-struct Node {
-    metadata: Metadata,
-    #[serde(default)]
-    status: NodeStatus,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct NodeStatus {
-    node_info: NodeInfo,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct NodeInfo {
-    #[serde(rename = "bootID")]
-    boot_id: String,
-}
-
 /// Every Node and every report, by name.
 pub fn members(client: &Client) -> Result<Vec<Member>> {
     let nodes = client.list::<Node>(paths::NODES, soon())?.items.into_iter();
-    let nodes: BTreeMap<_, _> = nodes
-        .map(|node| (node.metadata.name.clone(), node))
-        .collect();
-    let silent = |(name, node): (&String, &Node)| {
-        let member = Member {
-            name: name.clone(),
-            report: None,
-            node: Some(node.clone()),
-        };
-        (name.clone(), member)
-    };
-    let mut members: BTreeMap<_, _> = nodes.iter().map(silent).collect();
+    let nodes = BTreeMap::from_iter(nodes.map(|node| (node.metadata.name.clone(), node)));
+    let mut reports = BTreeMap::from_iter(nodes.keys().map(|name| (name.clone(), None)));
     for report in client.list::<UnitReport>(paths::REPORTS, soon())?.items {
-        let name = report.metadata.name.clone();
-        let node = nodes.get(&name).or(nodes.get(&report.status.node)).cloned();
-        members.insert(
-            name.clone(),
-            Member {
-                name,
-                report: Some(report),
-                node,
-            },
-        );
+        reports.insert(report.metadata.name.clone(), Some(report));
     }
-    Ok(members.into_values().collect())
+    let member = |(name, report): (String, Option<UnitReport>)| {
+        let host = report.as_ref().and_then(|it| nodes.get(&it.status.node));
+        let node = nodes.get(&name).or(host).cloned();
+        Member { name, report, node }
+    };
+    Ok(reports.into_iter().map(member).collect())
 }
 
 impl Member {
@@ -143,44 +78,35 @@ impl Member {
 
     /// None if the Unit is not meant for this member. What a report says of any other generation,
     /// revision or boot counts as `Pending`, whether it was a success or a failure.
-    pub fn standing(&self, wanted: &Wanted) -> Option<Standing> {
-        let Wanted { unit, revision, .. } = wanted;
+    pub fn state(&self, desired: &Desired) -> Option<UnitOnNode> {
+        let Desired { unit, revision, .. } = desired;
         let entry = self.entries().find(|entry| entry.uid == unit.uid);
         let current = entry.filter(|entry| {
             entry.generation == Some(unit.generation) && entry.revision == *revision
         });
         let selected = match &self.node {
-            Some(node) => wanted.selects(self.scope(), &node.metadata.labels),
+            Some(node) => desired.selects(self.scope(), &node.metadata.labels),
             // With no Node, only the member itself knows its labels.
-            None => entry.is_some() || wanted.selects(self.scope(), &self.presumed_labels()),
+            None => entry.is_some() || desired.selects(self.scope(), &self.presumed_labels()),
         };
         if !selected {
             return None;
         }
+        let pending = |why| (Phase::Pending, why, false);
         let (phase, message, good) = match current {
-            _ if self.report.is_none() => (
-                Phase::Pending,
-                "no report; is bootunit-watch running there?",
-                false,
-            ),
-            _ if self.has_rebooted() => (Phase::Pending, "the report is of another boot", false),
-            Some(entry) => (
-                entry.phase,
-                entry.message.as_str(),
-                entry.good && entry.phase == Phase::Applied,
-            ),
-            None if self.node.is_none() => (
-                Phase::Pending,
+            _ if self.report.is_none() => pending("no report; is bootunit-watch running there?"),
+            _ if self.has_rebooted() => pending("the report is of another boot"),
+            Some(entry) => (entry.phase, &*entry.message, entry.good),
+            None if self.node.is_none() => pending(
                 "has not reported this revision, and has no Node; if it is gone, delete its UnitReport",
-                false,
             ),
-            None => (Phase::Pending, "has not reported this revision", false),
+            None => pending("has not reported this revision"),
         };
-        Some(Standing {
+        Some(UnitOnNode {
             name: unit.name.clone(),
             phase,
             message: message.to_owned(),
-            good,
+            good: good && phase == Phase::Applied,
         })
     }
 
@@ -192,24 +118,18 @@ impl Member {
     }
 
     fn presumed_labels(&self) -> Labels {
-        let host = self
-            .report
-            .as_ref()
-            .map_or(&self.name, |report| &report.status.node);
-        let labels = [
-            ("kubernetes.io/hostname", host.as_str()),
-            ("kubernetes.io/os", "linux"),
-        ];
-        labels
-            .map(|(key, value)| (key.to_owned(), value.to_owned()))
-            .into()
+        let report = self.report.as_ref();
+        let host = report.map_or(&self.name, |report| &report.status.node);
+        Labels::from([
+            ("kubernetes.io/hostname".into(), host.clone()),
+            ("kubernetes.io/os".into(), "linux".into()),
+        ])
     }
 
     fn has_rebooted(&self) -> bool {
         let (Some(node), Some(report)) = (&self.node, &self.report) else {
             return false;
         };
-        let kubelets = &node.status.node_info.boot_id;
-        !kubelets.is_empty() && *kubelets != report.status.boot_id
+        !["", &report.status.boot_id].contains(&node.info("bootID"))
     }
 }

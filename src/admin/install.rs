@@ -1,7 +1,7 @@
 //! `bootunit install`: the manifests, a token, and the files that a node needs.
 
 use super::manifests::{self, ADMISSION, RBAC};
-use super::{NodeConfig, Progress, jobs, settle, soon, token};
+use super::{NodeConfig, Progress, await_server, jobs, probe, refusal, soon, token};
 use crate::kube::{Client, Kind, paths};
 use crate::unit::{API_VERSION, JobRef, Manifest, NAMESPACE};
 use anyhow::{Context, Result, bail};
@@ -35,9 +35,7 @@ pub fn install(
         match jobs::find(client, &job)? {
             Some(_) => summary += &jobs::allow_job(client, &job)?,
             None => log::warn!(
-                "a Unit names the Job {0}/{1}, which does not exist; create it, then run `bootunit allow-job {0}/{1}`",
-                job.namespace,
-                job.name
+                "a Unit names the Job {job}, which does not exist; create it, then run `bootunit allow-job {job}`"
             ),
         }
     }
@@ -62,14 +60,14 @@ pub fn install(
 /// Fails before anything is changed if the installation could not be finished.
 fn check_cluster(client: &Client) -> Result<()> {
     let policies = manifests::collection(ADMISSION, "ValidatingAdmissionPolicy", None);
-    match client.get::<Value>(&paths::with_query(&policies, &[("limit", "1")]), soon()) {
+    match probe(client, &policies) {
         Err(error) if error.kind == Kind::NoResource => bail!(
             "{} has no ValidatingAdmissionPolicy, which confines the nodes; bootunit needs Kubernetes 1.30 or later",
             client.server()
         ),
         other => other.context("cannot install")?,
     };
-    settle(|| {
+    await_server(|| {
         let namespace: Option<Value> =
             client.find(&paths::object("/api/v1/namespaces", NAMESPACE), soon())?;
         Ok(match namespace {
@@ -88,20 +86,15 @@ fn await_policies(client: &Client) -> Result<()> {
         "apiVersion": API_VERSION, "kind": "Unit", "metadata": {"generateName": "probe-"},
         "spec": {"kernelModules": ["probe"], "noSuchField": true},
     });
-    let dry_run = paths::with_query(paths::UNITS, &[("dryRun", "All")]);
-    settle(|| {
-        if let Err(error) = client.get::<Value>(
-            &paths::with_query(paths::REPORTS, &[("limit", "1")]),
-            soon(),
-        ) {
+    let unenforced =
+        "the API server does not enforce the policies; enable its ValidatingAdmissionPolicy plugin";
+    await_server(|| {
+        if let Err(error) = probe(client, paths::REPORTS) {
             return Ok(Progress::Waiting(error.to_string()));
         }
-        Ok(match client.create(&dry_run, &typo, soon()) {
-            Err(error) if error.to_string().contains("bootunit-unit-fields") => Progress::Done(()),
-            Err(error) => Progress::Waiting(error.to_string()),
-            Ok(_) => Progress::Waiting(
-                "the API server does not enforce the policies; enable its ValidatingAdmissionPolicy plugin".into(),
-            ),
+        Ok(match refusal(client, paths::UNITS, &typo) {
+            Some(why) if why.contains("bootunit-unit-fields") => Progress::Done(()),
+            other => Progress::Waiting(other.unwrap_or(unenforced.into())),
         })
     })
 }
@@ -122,10 +115,7 @@ fn adopt_units(client: &Client) -> Result<BTreeSet<JobRef>> {
 
 /// A node clears only an error that starts with a node's name, so kube-systemd's would stay for good.
 fn clear_foreign_error(client: &Client, unit: &Value) -> Result<()> {
-    let (Some(error), Some(name)) = (
-        unit["status"]["error"].as_str(),
-        unit["metadata"]["name"].as_str(),
-    ) else {
+    let Some(error) = unit["status"]["error"].as_str() else {
         return Ok(());
     };
     let (reporter, _) = error.split_once(": ").unwrap_or_default();
@@ -137,15 +127,12 @@ fn clear_foreign_error(client: &Client, unit: &Value) -> Result<()> {
     }
     let version = &unit["metadata"]["resourceVersion"];
     let patch = json!({"metadata": {"resourceVersion": version}, "status": {"error": null}});
-    match client.merge_patch(
-        &(paths::object(paths::UNITS, name) + "/status"),
-        &patch,
-        soon(),
-    ) {
+    let status = paths::object(paths::UNITS, manifests::name(unit)) + "/status";
+    match client.merge_patch(&status, &patch, soon()) {
         // An older server refuses any write to a Unit whose spec breaks the CRD's rules.
-        Err(error) if !matches!(error.kind, Kind::Conflict | Kind::NotFound | Kind::Invalid) => {
-            Err(error.into())
+        Err(error) if matches!(error.kind, Kind::Conflict | Kind::NotFound | Kind::Invalid) => {
+            Ok(())
         }
-        _ => Ok(()),
+        other => Ok(other.map(drop)?),
     }
 }

@@ -1,6 +1,6 @@
 //! The manifests of `deploy/`, and where the API keeps each.
 
-use crate::kube::paths;
+use crate::kube::{Client, paths};
 use crate::unit::yaml;
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -32,11 +32,8 @@ pub fn all() -> Result<Vec<Value>> {
 pub fn path(object: &Value) -> Result<String> {
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
     let need = |pointer| text(pointer).with_context(|| format!("a manifest has no {pointer}"));
-    let collection = collection(
-        need("/apiVersion")?,
-        need("/kind")?,
-        text("/metadata/namespace"),
-    );
+    let (version, kind) = (need("/apiVersion")?, need("/kind")?);
+    let collection = collection(version, kind, text("/metadata/namespace"));
     Ok(paths::object(&collection, need("/metadata/name")?))
 }
 
@@ -53,15 +50,20 @@ pub fn collection(version: &str, kind: &str, namespace: Option<&str>) -> String 
 
 /// `Kind name`, for messages.
 pub fn describe(object: &Value) -> String {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    format!(
-        "{} {}",
-        text(&object["kind"]),
-        text(&object["metadata"]["name"])
-    )
+    let kind = object["kind"].as_str().unwrap_or_default();
+    format!("{kind} {}", name(object))
 }
 
-pub fn apply(client: &crate::kube::Client, object: &Value) -> Result<Value> {
-    let applied = client.apply(&path(object)?, object, super::soon());
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+/// The object as the server has it, if it exists.
+pub fn find(client: &Client, object: &Value) -> Result<Option<Value>> {
+    Ok(client.find(&path(object)?, super::soon())?)
+}
+
+pub fn apply(client: &Client, object: &Value) -> Result<Value> {
+    let applied = client.apply(&path(object)?, &object.to_string(), super::soon());
     applied.with_context(|| format!("cannot apply {}", describe(object)))
 }

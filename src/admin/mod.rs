@@ -19,7 +19,10 @@ pub use uninstall::uninstall;
 pub use wait::wait;
 
 use crate::deadline::Deadline;
+use crate::kube::{self, Client, paths};
 use anyhow::Result;
+use serde::de::IgnoredAny;
+use serde_json::Value;
 use std::time::{Duration, Instant};
 
 /// How long one request may take, and the server's caches to catch up with one.
@@ -35,6 +38,17 @@ enum Progress<T> {
     Done(T),
     /// Why not yet.
     Waiting(String),
+}
+
+/// A list of at most one object, which shows that a collection can be read.
+fn probe(client: &Client, collection: &str) -> kube::Result<IgnoredAny> {
+    client.get(&paths::with_query(collection, &[("limit", "1")]), soon())
+}
+
+/// Why the server would refuse to create `object`, if it would. Nothing is created.
+fn refusal(client: &Client, collection: &str, object: &Value) -> Option<String> {
+    let dry_run = paths::with_query(collection, &[("dryRun", "All")]);
+    Some(client.create(&dry_run, object, soon()).err()?.to_string())
 }
 
 /// Looks until it is done or `limit` has passed, and returns the last finding.
@@ -54,7 +68,7 @@ fn poll<T>(limit: Duration, mut look: impl FnMut() -> Result<Progress<T>>) -> Re
 }
 
 /// Waits for something that the API server does by itself, in a moment.
-fn settle(look: impl FnMut() -> Result<Progress<()>>) -> Result<()> {
+fn await_server(look: impl FnMut() -> Result<Progress<()>>) -> Result<()> {
     match poll(PATIENCE, look)? {
         Progress::Done(()) => Ok(()),
         Progress::Waiting(why) => anyhow::bail!("gave up after a minute: {why}"),

@@ -5,10 +5,10 @@ use crate::kube::{BootstrapToken, Client};
 use crate::unit::yaml;
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
-use std::fs::{self, DirBuilder, OpenOptions};
-use std::io::{ErrorKind, Write};
+use std::fs::{DirBuilder, Permissions};
+use std::io::{self, ErrorKind, Write};
 use std::net::IpAddr;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub struct NodeConfig {
@@ -28,12 +28,9 @@ impl NodeConfig {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Value::Null),
             Err(error) => Err(error.into()),
         };
-        let earlier = earlier.with_context(|| {
-            format!(
-                "will not replace {}; mend it, or choose another --out",
-                file.display()
-            )
-        })?;
+        let file = file.display();
+        let refusal = || format!("will not replace {file}; mend it, or choose another --out");
+        let earlier = earlier.with_context(refusal)?;
         Ok(Self {
             dir: dir.to_owned(),
             server: server.map(crate::config::parse_server).transpose()?,
@@ -42,10 +39,8 @@ impl NodeConfig {
     }
 
     pub(super) fn make_directory(&self) -> Result<()> {
-        let made = DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.dir);
+        let mut builder = DirBuilder::new();
+        let made = builder.recursive(true).mode(0o700).create(&self.dir);
         made.with_context(|| format!("cannot make {}", self.dir.display()))
     }
 
@@ -93,24 +88,17 @@ impl NodeConfig {
             log::info!("kept the server that config.yaml had; --server changes it");
         }
         let mut settings = self.earlier.clone();
-        for (key, value) in [
-            ("server", server),
-            ("caFile", "ca.crt"),
-            ("tokenFile", "token"),
-        ] {
-            settings.insert(key.into(), value.into());
-        }
+        settings.insert("server".into(), server.into());
+        settings.insert("caFile".into(), "ca.crt".into());
+        settings.insert("tokenFile".into(), "token".into());
         self.replace("token", &(token.expose() + "\n"), 0o600)?;
         // Leaving it alone keeps the user's comments.
         if settings != self.earlier {
             self.replace("config.yaml", &to_yaml(&settings), 0o644)?;
         }
-        self.replace(
-            RECEIPT,
-            &(serde_json::to_string_pretty(&receipt)? + "\n"),
-            0o644,
-        )?;
-        // Last, since it vouches for the server in config.yaml.
+        let json = serde_json::to_string_pretty(&receipt)? + "\n";
+        self.replace(RECEIPT, &json, 0o644)?;
+        // Last, because the next run keeps config.yaml's server only if this CA is the cluster's.
         self.replace("ca.crt", &client.ca_pem(), 0o644)?;
         let dir = self.dir.display();
         Ok(format!(
@@ -122,16 +110,14 @@ impl NodeConfig {
 
     fn replace(&self, name: &str, text: &str, mode: u32) -> Result<()> {
         let path = self.dir.join(name);
-        let draft = self.dir.join(format!(".{name}.{:08x}", fastrand::u32(..)));
-        let file = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(mode)
-            .open(&draft);
-        file.and_then(|mut file| file.write_all(text.as_bytes()))
-            .and_then(|()| fs::rename(&draft, &path))
-            .inspect_err(|_| drop(fs::remove_file(&draft)))
-            .with_context(|| format!("cannot write {}", path.display()))
+        let mut draft = tempfile::Builder::new();
+        draft.permissions(Permissions::from_mode(mode));
+        let write = || -> io::Result<_> {
+            let mut file = draft.tempfile_in(&self.dir)?;
+            file.write_all(text.as_bytes())?;
+            Ok(file.persist(&path).map(drop)?)
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! `bootunit status --cluster`: each Unit on each node.
 
-use super::fleet::{self, Member, Standing, Wanted};
+use super::fleet::{self, Desired, Member, UnitOnNode};
 use super::soon;
 use crate::kube::{Client, paths};
 use anyhow::Result;
@@ -21,7 +21,7 @@ pub struct NodeOverview {
     pub reported: bool,
     boot_id: String,
     version: String,
-    pub units: Vec<Standing>,
+    pub units: Vec<UnitOnNode>,
 }
 
 impl Overview {
@@ -35,38 +35,26 @@ pub fn status(client: &Client) -> Result<Overview> {
     let members = fleet::members(client)?;
     let units = client.list(paths::UNITS, soon())?.items.into_iter();
     let units = units
-        .map(|unit| Wanted::resolve(client, unit))
+        .map(|unit| Desired::resolve(client, unit))
         .collect::<Result<Vec<_>>>()?;
-    let nodes: Vec<_> = members
-        .iter()
-        .map(|member| overview(member, &units))
-        .collect();
-    let unselected = units
-        .iter()
-        .filter(|unit| members.iter().all(|member| member.standing(unit).is_none()));
-    Ok(Overview {
-        nodes,
-        unselected: unselected.map(|wanted| wanted.unit.name.clone()).collect(),
-    })
+    let nodes = members.iter().map(|it| overview(it, &units)).collect();
+    let selects_none = |unit: &&Desired| members.iter().all(|it| it.state(unit).is_none());
+    let unselected = units.iter().filter(selects_none);
+    let unselected = unselected.map(|it| it.unit.name.clone()).collect();
+    Ok(Overview { nodes, unselected })
 }
 
-fn overview(member: &Member, wanted: &[Wanted]) -> NodeOverview {
-    let mut units: Vec<_> = wanted
-        .iter()
-        .filter_map(|unit| member.standing(unit))
-        .collect();
+fn overview(member: &Member, desired: &[Desired]) -> NodeOverview {
+    let mut units = Vec::from_iter(desired.iter().filter_map(|unit| member.state(unit)));
     // What only the node knows of: its local Units, and those that it has yet to take back.
     for entry in member.entries() {
         if units.iter().all(|unit| unit.name != entry.name) {
-            let note = if entry.uid.is_empty() {
-                "(local)"
-            } else {
-                "(to be removed)"
-            };
-            units.push(Standing {
+            let is_local = entry.uid.is_empty();
+            let note = if is_local { "local" } else { "to be removed" };
+            units.push(UnitOnNode {
                 name: entry.name.clone(),
                 phase: entry.phase,
-                message: format!("{note} {}", entry.message).trim_end().to_owned(),
+                message: format!("({note}) {}", entry.message).trim_end().to_owned(),
                 good: entry.good,
             });
         }
@@ -76,12 +64,8 @@ fn overview(member: &Member, wanted: &[Wanted]) -> NodeOverview {
     NodeOverview {
         node: member.name.clone(),
         reported: status.is_some(),
-        boot_id: status
-            .map(|status| status.boot_id.clone())
-            .unwrap_or_default(),
-        version: status
-            .map(|status| status.version.clone())
-            .unwrap_or_default(),
+        boot_id: status.map(|it| it.boot_id.clone()).unwrap_or_default(),
+        version: status.map(|it| it.version.clone()).unwrap_or_default(),
         units,
     }
 }

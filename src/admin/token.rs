@@ -1,11 +1,11 @@
 //! The nodes' bootstrap token, as a Secret in `kube-system`.
 
 use super::manifests::{self, PART_OF};
-use super::{Progress, poll, soon};
+use super::{Progress, poll, probe, soon};
 use crate::kube::{BootstrapToken, Client, Kind, paths};
 use crate::unit::Bytes;
 use anyhow::{Context, Result, bail};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -54,7 +54,8 @@ pub fn ensure(
     let now = SystemTime::now();
     let span = ttl.unwrap_or(DEFAULT_TTL);
     let mut expiry = (!span.is_zero()).then(|| now + span);
-    let earlier = still_valid(client, earlier)?;
+    let secret = earlier.as_ref().map(|token| valid_secret(client, token));
+    let earlier = earlier.zip(secret.transpose()?.flatten());
     let is_new = earlier.is_none();
     let token = match earlier {
         Some((token, secret)) => {
@@ -66,11 +67,9 @@ pub fn ensure(
         None => BootstrapToken::generate()?,
     };
     let expiry = expiry.map(|time| humantime::format_rfc3339_seconds(time).to_string());
+    let description = "Lets nodes pull their Units. Made by `bootunit install`.";
     let data = [
-        (
-            "description",
-            "Lets nodes pull their Units. Made by `bootunit install`.",
-        ),
+        ("description", description),
         ("token-id", token.id()),
         ("token-secret", token.secret()),
         ("usage-bootstrap-authentication", "true"),
@@ -78,7 +77,7 @@ pub fn ensure(
         // Empty, as opposed to absent, so that it replaces what another manager set.
         ("expiration", expiry.as_deref().unwrap_or_default()),
     ];
-    let data = data.map(|(key, text)| (key, Bytes::from(text.as_bytes().to_vec())));
+    let data = data.map(|(key, text)| (key, Bytes::from(text)));
     let secret = json!({
         "apiVersion": "v1", "kind": "Secret", "type": "bootstrap.kubernetes.io/token",
         "metadata": {"name": name(&token), "namespace": "kube-system", "labels": {PART_OF.0: PART_OF.1}},
@@ -87,7 +86,7 @@ pub fn ensure(
     manifests::apply(client, &secret)?;
     let tried = try_out(client, &token);
     if tried.is_err() && is_new {
-        // It would come to life on the day that bootstrap tokens are turned on.
+        // Otherwise it would start to work whenever bootstrap tokens are turned on.
         let _ = client.delete(&paths::object(SECRETS, &name(&token)), soon());
     }
     tried.map(|()| (token, expiry))
@@ -96,10 +95,10 @@ pub fn ensure(
 /// Waits until the server lets `token` read the Units.
 fn try_out(client: &Client, token: &BootstrapToken) -> Result<()> {
     let node = client.with_token(token)?;
-    let units = paths::with_query(paths::UNITS, &[("limit", "1")]);
+
     let mut unknown = false;
     let progress = poll(TOKEN_PATIENCE, || {
-        let Err(error) = node.get::<IgnoredAny>(&units, soon()) else {
+        let Err(error) = probe(&node, paths::UNITS) else {
             return Ok(Progress::Done(()));
         };
         unknown = error.kind == Kind::Unauthorized;
@@ -121,20 +120,13 @@ fn name(token: &BootstrapToken) -> String {
     format!("bootstrap-token-{}", token.id())
 }
 
-fn still_valid(
-    client: &Client,
-    token: Option<BootstrapToken>,
-) -> Result<Option<(BootstrapToken, Secret)>> {
-    let Some(token) = token else { return Ok(None) };
-    let found = client.find::<Secret>(&paths::object(SECRETS, &name(&token)), soon());
-    let secret = found
-        .context("cannot look up the earlier token")?
-        .filter(|secret| {
-            secret.is_ours()
-                && secret.text("token-secret") == Some(token.secret())
-                && secret
-                    .expiry()
-                    .is_none_or(|expiry| expiry > SystemTime::now())
-        });
-    Ok(secret.map(|secret| (token, secret)))
+/// The Secret of `token`, if the server still accepts that token.
+fn valid_secret(client: &Client, token: &BootstrapToken) -> Result<Option<Secret>> {
+    let found = client.find::<Secret>(&paths::object(SECRETS, &name(token)), soon());
+    let found = found.context("cannot look up the earlier token")?;
+    Ok(found.filter(|secret| {
+        secret.is_ours()
+            && secret.text("token-secret") == Some(token.secret())
+            && secret.expiry().is_none_or(|end| end > SystemTime::now())
+    }))
 }

@@ -2,10 +2,10 @@
 
 use super::confinement::{BINDING, POLICY, SOURCE};
 use super::manifests::{self, ADMISSION, RBAC};
-use super::wait::is_passing;
+use super::wait::is_transient;
 use super::{Progress, poll, some_of, soon, token};
 use crate::kube::report::UnitReport;
-use crate::kube::{Client, Kind, paths};
+use crate::kube::{Client, Kind, items, paths};
 use crate::unit::NAMESPACE;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
@@ -25,7 +25,7 @@ pub fn uninstall(client: &Client, timeout: Duration, force: bool) -> Result<Stri
             restoration(client)
         });
         match look {
-            Err(error) if deleted > 0 && is_passing(&error) => {
+            Err(error) if deleted > 0 && is_transient(&error) => {
                 Ok(Progress::Waiting(format!("{error:#}")))
             }
             other => other,
@@ -41,26 +41,24 @@ pub fn uninstall(client: &Client, timeout: Duration, force: bool) -> Result<Stri
         ),
     }
     remove_the_rest(client)?;
+    let server = client.server();
     Ok(format!(
-        "deleted {deleted} Units, and removed bootunit from {}\n",
-        client.server()
+        "deleted {deleted} Units, and removed bootunit from {server}\n"
     ))
 }
 
 fn delete_units(client: &Client) -> Result<usize> {
     let mut count = 0;
     for unit in list::<Value>(client, paths::UNITS)? {
-        if let (Some(name), None) = (
-            unit["metadata"]["name"].as_str(),
-            unit["metadata"].get("deletionTimestamp"),
-        ) {
-            count += usize::from(delete(client, &paths::object(paths::UNITS, name))?);
+        if unit["metadata"].get("deletionTimestamp").is_none() {
+            let path = paths::object(paths::UNITS, manifests::name(&unit));
+            count += usize::from(delete(client, &path)?);
         }
     }
     Ok(count)
 }
 
-/// A node lists a Unit until it has taken it back.
+/// A node's report lists a Unit until that node has restored its files.
 fn restoration(client: &Client) -> Result<Progress<()>> {
     let reports = list::<UnitReport>(client, paths::REPORTS)?.into_iter();
     let behind =
@@ -84,47 +82,32 @@ fn remove_the_rest(client: &Client) -> Result<()> {
         (ADMISSION, BINDING),
         (ADMISSION, POLICY),
     ] {
-        let labelled = paths::with_query(
-            &manifests::collection(version, kind, None),
-            &[("labelSelector", SOURCE)],
-        );
+        let all = manifests::collection(version, kind, None);
+        let labelled = paths::with_query(&all, &[("labelSelector", SOURCE)]);
         let objects = match version {
             // Kubernetes 1.30 leaves `items` out of these lists when they are empty.
-            ADMISSION => client.get::<Value>(&labelled, soon())?["items"]
-                .as_array()
-                .cloned()
-                .unwrap_or_default(),
+            ADMISSION => items(&client.get::<Value>(&labelled, soon())?["items"]).to_vec(),
             _ => list(client, &labelled)?,
         };
-        for mut object in objects {
-            if let Some(fields) = object.as_object_mut() {
-                fields.extend([
-                    ("apiVersion".into(), version.into()),
-                    ("kind".into(), kind.into()),
-                ]);
-            }
-            delete(client, &manifests::path(&object)?)?;
+        for object in objects {
+            let home =
+                manifests::collection(version, kind, object["metadata"]["namespace"].as_str());
+            delete(client, &paths::object(&home, manifests::name(&object)))?;
         }
     }
-    let tokens = paths::with_query(
-        token::SECRETS,
-        &[("fieldSelector", "type=bootstrap.kubernetes.io/token")],
-    );
-    for secret in list::<Value>(client, &tokens)? {
-        if let (Some(name), true) = (
-            secret["metadata"]["name"].as_str(),
-            token::Secret::deserialize(&secret)?.is_ours(),
-        ) {
-            delete(client, &paths::object(token::SECRETS, name))?;
+    let selector = [("fieldSelector", "type=bootstrap.kubernetes.io/token")];
+    for secret in list::<Value>(client, &paths::with_query(token::SECRETS, &selector))? {
+        if token::Secret::deserialize(&secret)?.is_ours() {
+            let path = paths::object(token::SECRETS, manifests::name(&secret));
+            delete(client, &path)?;
         }
     }
     let mut going = Vec::new();
     for object in manifests::all()?.iter().rev() {
         let path = manifests::path(object)?;
+        let is_terminating = |found: Value| found["status"]["phase"] == "Terminating";
         if object["kind"] == "Namespace"
-            && client
-                .find::<Value>(&path, soon())?
-                .is_some_and(|found| found["status"]["phase"] == "Terminating")
+            && manifests::find(client, object)?.is_some_and(is_terminating)
         {
             continue;
         }
@@ -154,7 +137,6 @@ fn list<T: DeserializeOwned>(client: &Client, path: &str) -> Result<Vec<T>> {
 }
 
 fn delete(client: &Client, path: &str) -> Result<bool> {
-    client
-        .delete(path, soon())
-        .with_context(|| format!("cannot delete {path}"))
+    let deleted = client.delete(path, soon());
+    deleted.with_context(|| format!("cannot delete {path}"))
 }

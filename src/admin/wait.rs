@@ -1,6 +1,6 @@
 //! `bootunit wait`: until a Unit's current revision is good on every node that it selects.
 
-use super::fleet::{self, Standing, Wanted};
+use super::fleet::{self, Desired, UnitOnNode};
 use super::{Progress, poll, some_of, soon};
 use crate::kube::{self, Client, paths};
 use crate::unit::Phase;
@@ -13,7 +13,7 @@ pub fn wait(client: &Client, name: &str, timeout: Duration) -> Result<String> {
     let progress = poll(timeout, || {
         // A Unit may restart the API server, but a server that never answered is a mistake.
         let progress = match look(client, name) {
-            Err(error) if said.is_some() && is_passing(&error) => {
+            Err(error) if said.is_some() && is_transient(&error) => {
                 Progress::Waiting(format!("{error:#}"))
             }
             other => other?,
@@ -29,63 +29,54 @@ pub fn wait(client: &Client, name: &str, timeout: Duration) -> Result<String> {
     match progress {
         Progress::Done(summary) => Ok(summary),
         Progress::Waiting(why) => {
-            bail!(
-                "timed out after {} on Unit {name}: {why}",
-                humantime::format_duration(timeout)
-            )
+            let timeout = humantime::format_duration(timeout);
+            bail!("timed out after {timeout} on Unit {name}: {why}")
         }
     }
 }
 
-pub(super) fn is_passing(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(kube::Error::is_passing)
+pub(super) fn is_transient(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(kube::Error::is_transient)
 }
 
 fn look(client: &Client, name: &str) -> Result<Progress<String>> {
     let members = fleet::members(client)?;
     // Read last, so that an edit in between makes the reports old, and never the Unit.
     let unit = client.find(&paths::object(paths::UNITS, name), soon())?;
-    let wanted = Wanted::resolve(
-        client,
-        unit.with_context(|| format!("there is no Unit {name}"))?,
-    )?;
-    let standings = members
+    let unit = unit.with_context(|| format!("there is no Unit {name}"))?;
+    let desired = Desired::resolve(client, unit)?;
+    let states = members
         .iter()
-        .filter_map(|member| Some((&member.name, member.standing(&wanted)?)));
-    let standings: Vec<_> = standings.collect();
-    let those = |test: fn(&Standing) -> bool| -> Vec<String> {
-        let found = standings.iter().filter(|(_, standing)| test(standing));
-        found
-            .map(|(node, standing)| describe(node, standing))
-            .collect()
+        .map(|it| Some((&it.name, it.state(&desired)?)));
+    let states: Vec<_> = states.flatten().collect();
+    let those = |test: fn(&UnitOnNode) -> bool| -> Vec<String> {
+        let found = states.iter().filter(|(_, state)| test(state));
+        found.map(|(node, state)| describe(node, state)).collect()
     };
-    let failed = those(|standing| standing.phase.is_failure());
+    let failed = those(|state| state.phase.is_failure());
     if !failed.is_empty() {
         bail!("Unit {name} failed on {}", some_of(&failed));
     }
-    let good = those(|standing| standing.good).len();
-    let disabled = those(|standing| standing.phase == Phase::Disabled);
-    let behind = those(|standing| !standing.good && standing.phase != Phase::Disabled);
+    let good = those(|state| state.good).len();
+    let disabled = those(|state| state.phase == Phase::Disabled);
+    let behind = those(|state| !state.good && state.phase != Phase::Disabled);
     Ok(if !behind.is_empty() {
-        Progress::Waiting(format!(
-            "good on {good} of {} nodes; {}",
-            good + behind.len(),
-            some_of(&behind)
-        ))
+        let (all, behind) = (good + behind.len(), some_of(&behind));
+        Progress::Waiting(format!("good on {good} of {all} nodes; {behind}"))
     } else if good == 0 {
         Progress::Waiting("it selects no node, or only nodes where it is disabled".into())
     } else {
         if !disabled.is_empty() {
             log::warn!("not waited for: {}", some_of(&disabled));
         }
-        let (generation, plural) = (wanted.unit.generation, if good == 1 { "" } else { "s" });
+        let (generation, plural) = (desired.unit.generation, if good == 1 { "" } else { "s" });
         Progress::Done(format!(
             "Unit {name}, generation {generation}, is good on {good} node{plural}\n"
         ))
     })
 }
 
-fn describe(node: &str, Standing { phase, message, .. }: &Standing) -> String {
+fn describe(node: &str, UnitOnNode { phase, message, .. }: &UnitOnNode) -> String {
     match message.as_str() {
         "" if *phase == Phase::Applied => format!("{node}: Applied, and has yet to prove good"),
         "" => format!("{node}: {phase:?}"),

@@ -99,18 +99,14 @@ pub fn run(command: Command, global: &Global) -> Result<bool> {
             return Err(Usage(anyhow!(mistake)).into());
         }
         Command::Install {
-            no_token: true,
-            cluster,
-            ..
-        } => admin::install(&cluster.connect(global, None)?, None, None),
-        Command::Install {
             out,
             token_ttl,
+            no_token,
             cluster,
-            ..
         } => {
-            let config = NodeConfig::open(&out, server.map(String::as_str)).map_err(Usage)?;
-            admin::install(&cluster.connect(global, None)?, Some(config), token_ttl)
+            let config = (!no_token).then(|| NodeConfig::open(&out, server.map(String::as_str)));
+            let config = config.transpose().map_err(Usage)?;
+            admin::install(&cluster.connect(global, None)?, config, token_ttl)
         }
         Command::AllowJob { job, cluster } => {
             admin::allow_job(&cluster.connect(global, server)?, &job)
@@ -137,36 +133,23 @@ pub fn status(global: &Global, cluster: Cluster, format: Format) -> Result<bool>
 }
 
 fn table(overview: &Overview) -> String {
-    let row = |cells: [&str; 4]| cells.map(str::to_owned);
-    let mut rows = vec![row(["NODE", "UNIT", "PHASE", "MESSAGE"])];
+    let mut rows = Vec::new();
+    let mut add = |cells: [&str; 4]| rows.push(cells.map(str::to_owned));
+    add(["NODE", "UNIT", "PHASE", "MESSAGE"]);
     for node in &overview.nodes {
-        if node.units.is_empty() {
-            rows.push(row([
-                &node.node,
-                "-",
-                "-",
-                if node.reported {
-                    "no Units"
-                } else {
-                    "no report"
-                },
-            ]));
+        if !node.reported && node.units.is_empty() {
+            add([&node.node, "-", "-", "no report"]);
+        } else if node.units.is_empty() {
+            add([&node.node, "-", "-", "no Units"]);
         }
         for unit in &node.units {
-            rows.push(row([
-                &node.node,
-                &unit.name,
-                &format!("{:?}", unit.phase),
-                &unit.message,
-            ]));
+            let phase = format!("{:?}", unit.phase);
+            add([&node.node, &unit.name, &phase, &unit.message]);
         }
     }
-    rows.extend(
-        overview
-            .unselected
-            .iter()
-            .map(|unit| row(["-", unit, "-", "selects no node"])),
-    );
+    for unit in &overview.unselected {
+        add(["-", unit, "-", "selects no node"]);
+    }
     output::table(&rows)
 }
 
@@ -186,18 +169,15 @@ fn job(text: &str) -> Result<JobRef> {
         check_object_name(namespace).is_ok() && check_object_name(name).is_ok(),
         "expected NAMESPACE/NAME, such as default/binfmt-register"
     );
-    Ok(JobRef {
-        namespace: namespace.into(),
-        name: name.into(),
-    })
+    let (namespace, name) = (namespace.into(), name.into());
+    Ok(JobRef { namespace, name })
 }
 
 /// Also takes a name as `kubectl apply -o name` prints it.
 fn unit(text: &str) -> Result<String> {
     let mut kinds = ["unit/", "units/", "unit.core.systemd.warmmetal.tech/"].into_iter();
-    let name = kinds
-        .find_map(|kind| text.strip_prefix(kind))
-        .unwrap_or(text);
+    let bare = kinds.find_map(|kind| text.strip_prefix(kind));
+    let name = bare.unwrap_or(text);
     check_object_name(name)?;
     Ok(name.to_owned())
 }

@@ -24,17 +24,9 @@ fn text(diagnosis: &Diagnosis) -> String {
             Verdict::Failed => "FAILED",
             Verdict::Skipped => "skipped",
         };
-        rows.push([
-            verdict.into(),
-            finding.check.into(),
-            finding.message.clone(),
-        ]);
+        rows.push([verdict, finding.check, &finding.message].map(str::to_owned));
         if !finding.fix.is_empty() {
-            rows.push([
-                String::new(),
-                String::new(),
-                format!("fix: {}", finding.fix),
-            ]);
+            rows.push(["", "", &format!("fix: {}", finding.fix)].map(str::to_owned));
         }
     }
     output::table(&rows)

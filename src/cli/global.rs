@@ -32,11 +32,7 @@ impl Global {
 
     /// The node's settings. A workstation's commands read only the flags.
     pub fn node_settings(&self) -> Result<Settings, Usage> {
-        Settings::load(
-            self.layout()?,
-            self.config.as_deref(),
-            self.settings.clone(),
-        )
-        .map_err(Usage)
+        let (config, flags) = (self.config.as_deref(), self.settings.clone());
+        Settings::load(self.layout()?, config, flags).map_err(Usage)
     }
 }

@@ -60,7 +60,7 @@ pub fn run() -> ExitCode {
     crate::kube::avoid_nss_modules();
     let arguments = parse_arguments();
     output::init_logger();
-    match dispatch(arguments) {
+    match dispatch(arguments.global, arguments.command) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
@@ -81,12 +81,7 @@ fn parse_arguments() -> Arguments {
 }
 
 /// `Ok(false)` is a failure that has been reported already.
-fn dispatch(
-    Arguments {
-        global,
-        command: chosen,
-    }: Arguments,
-) -> Result<bool> {
+fn dispatch(global: Global, chosen: Command) -> Result<bool> {
     match chosen {
         #[cfg(target_os = "linux")]
         Command::Node(command) => node::run(command, &global),

@@ -48,10 +48,8 @@ pub fn print(text: &str) -> Result<()> {
 
 /// Aligns `rows`. Each is one line, whatever its cells hold.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let rows: Vec<_> = rows
-        .iter()
-        .map(|row| row.each_ref().map(|cell| escape::text(cell, &[])))
-        .collect();
+    let as_text = |row: &[String; N]| row.each_ref().map(|cell| escape::text(cell, &[]));
+    let rows: Vec<_> = rows.iter().map(as_text).collect();
     let mut widths = [0; N];
     for row in &rows {
         for (width, cell) in widths.iter_mut().zip(row) {

@@ -48,7 +48,7 @@ impl Informer {
             (state.contact, state.outcome, state.feedback) = (None, None, Feedback::default());
         }
         state.identity = identity.clone();
-        self.0.poke();
+        self.0.notify_reflector();
     }
 
     /// The current view, or why there is none; `None` until the first attempt has ended.
@@ -58,12 +58,12 @@ impl Informer {
 
     /// Called after every pass, mostly with an outcome equal to the last.
     pub fn submit(&self, outcome: Outcome) {
-        // What came of the cache may be long out of date, and a pass on the fresh view is about to follow.
+        // An outcome from the cache may be long out of date, and a pass on the fresh view is about to follow.
         let outcome = (outcome.report.source == Origin::Api).then(|| Arc::new(outcome));
         let mut state = self.0.lock();
         if state.outcome != outcome {
             state.outcome = outcome;
-            self.0.call_writer(&mut state);
+            self.0.notify_writer(&mut state);
         }
     }
 
@@ -76,7 +76,7 @@ impl Drop for Informer {
     fn drop(&mut self) {
         let mut state = self.0.lock();
         state.stopped = true;
-        self.0.call_writer(&mut state);
-        self.0.poke();
+        self.0.notify_writer(&mut state);
+        self.0.notify_reflector();
     }
 }

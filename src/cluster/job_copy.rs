@@ -2,14 +2,23 @@
 
 use super::job_placement::TERMS;
 use super::{Identity, JobRequest};
-use crate::kube::{label_value, short_hash};
+use crate::kube::{items, label_value, short_hash};
 use crate::unit::API_VERSION;
 use serde_json::{Map, Value, json};
 
 pub const RUN: &str = "bootunit.dev/run";
 pub const ATTEMPT: &str = "bootunit.dev/attempt";
 
-/// Tie a Job to its Pods, so each Job needs its own.
+/// Fields of the source's spec that a copy leaves out. With a time to live, a finished copy could
+/// vanish before the node has seen it, and be run again.
+const OWN_FIELDS: [&str; 4] = [
+    "selector",
+    "manualSelector",
+    "suspend",
+    "ttlSecondsAfterFinished",
+];
+
+/// These labels tie a Job to its Pods, so each Job needs its own.
 const OWN_LABELS: [&str; 4] = [
     "controller-uid",
     "job-name",
@@ -18,25 +27,17 @@ const OWN_LABELS: [&str; 4] = [
 ];
 
 /// Names one Unit's Job on one node in one boot, across its attempts.
-pub fn run_id(identity: &Identity, unit: &str, wish: &JobRequest) -> String {
-    let parts = [
-        unit,
-        &wish.unit_uid,
-        &identity.name,
-        &identity.boot_id,
-        &wish.job.namespace,
-        &wish.job.name,
-    ];
+pub fn run_id(identity: &Identity, unit: &str, request: &JobRequest) -> String {
+    let (uid, job) = (&request.unit_uid, &request.job);
+    let (node, boot) = (&identity.name, &identity.boot_id);
+    let parts = [unit, uid, node, boot, &job.namespace, &job.name];
     short_hash(&(parts.join("\n") + identity.container_start.as_deref().unwrap_or_default()))
 }
 
 /// Selects the copies that `node` has made for `unit`, in any boot.
 pub fn selector(node: &str, unit: &str) -> String {
-    format!(
-        "bootunit.dev/node={},bootunit.dev/unit={}",
-        label_value(node),
-        label_value(unit)
-    )
+    let [node, unit] = [node, unit].map(label_value);
+    format!("bootunit.dev/node={node},bootunit.dev/unit={unit}")
 }
 
 /// Has no dot and leaves room for an index, as an Indexed Job's Pods need.
@@ -49,64 +50,47 @@ pub fn copy(
     source: &Value,
     identity: &Identity,
     unit: &str,
-    wish: &JobRequest,
+    request: &JobRequest,
     attempt: u32,
 ) -> Value {
-    let (node, run) = (&identity.name, run_id(identity, unit, wish));
+    let (node, run) = (&identity.name, run_id(identity, unit, request));
     let owner =
-        json!({"apiVersion": API_VERSION, "kind": "Unit", "name": unit, "uid": wish.unit_uid});
+        json!({"apiVersion": API_VERSION, "kind": "Unit", "name": unit, "uid": request.unit_uid});
     let mut spec = source["spec"].clone();
-    // With a time to live, a finished copy could vanish before the node has seen it, and be run again.
-    without(
-        &mut spec,
-        &[
-            "selector",
-            "manualSelector",
-            "suspend",
-            "ttlSecondsAfterFinished",
-        ],
-    );
-    without(
-        at(&mut spec, &["template", "metadata", "labels"]),
-        &OWN_LABELS,
-    );
+    without(&mut spec, &OWN_FIELDS);
+    let labels = at(&mut spec, &["template", "metadata", "labels"]);
+    without(labels, &OWN_LABELS);
     pin(at(&mut spec, &["template", "spec"]), node);
     json!({
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {
-            "name": name(&wish.job.name, &run, attempt),
+            "name": name(&request.job.name, &run, attempt),
             "labels": {
-                "bootunit.dev/source-job": label_value(&wish.job.name),
+                "bootunit.dev/source-job": label_value(&request.job.name),
                 "bootunit.dev/node": label_value(node),
                 "bootunit.dev/unit": label_value(unit),
             },
             "annotations": {"bootunit.dev/node": node, RUN: run, ATTEMPT: attempt.to_string()},
-            "ownerReferences": if wish.unit_uid.is_empty() { vec![] } else { vec![owner] },
+            "ownerReferences": if request.unit_uid.is_empty() { vec![] } else { vec![owner] },
         },
         "spec": spec,
     })
 }
 
-/// By affinity, since `nodeName` would skip the scheduler. Terms are alternatives, so each gets the pin.
+/// Pins a Pod to `node` by affinity, since `nodeName` would skip the scheduler.
+/// Terms are alternatives, so each gets the pin.
 fn pin(pod: &mut Value, node: &str) {
     without(pod, &["nodeName"]);
     let place = at(pod, &TERMS);
-    let mut terms = place
-        .as_array()
-        .filter(|terms| !terms.is_empty())
-        .cloned()
-        .unwrap_or_else(|| vec![json!({})]);
+    let mut terms = items(place).to_vec();
+    if terms.is_empty() {
+        terms.push(json!({}));
+    }
     for term in &mut terms {
         let fields = at(term, &["matchFields"]);
         let pin = json!({"key": "metadata.name", "operator": "In", "values": [node]});
-        *fields = fields
-            .as_array()
-            .into_iter()
-            .flatten()
-            .cloned()
-            .chain([pin])
-            .collect();
+        *fields = items(fields).iter().cloned().chain([pin]).collect();
     }
     *place = terms.into();
 }

@@ -1,6 +1,8 @@
 //! Whether a Job's own `nodeName`, `nodeSelector` and node affinity let it run on a node.
 
-use crate::unit::Labels;
+use crate::kube::items;
+use crate::unit::{Expression, Labels};
+use serde::Deserialize;
 use serde_json::Value;
 
 /// The path of a Pod's required node affinity: a list of alternatives.
@@ -27,7 +29,7 @@ pub fn placement(pod: &Value, node: &str, labels: Option<&Labels>) -> Placement 
         return Placement::Elsewhere("nodeName");
     }
     let selector = pod["nodeSelector"].as_object().cloned().unwrap_or_default();
-    let terms = list(TERMS.iter().fold(pod, |value, key| &value[*key]));
+    let terms = items(TERMS.iter().fold(pod, |value, key| &value[*key]));
     if selector.is_empty() && terms.is_empty() {
         return Placement::Here;
     }
@@ -36,17 +38,14 @@ pub fn placement(pod: &Value, node: &str, labels: Option<&Labels>) -> Placement 
     };
     let label = |key: &str| labels.get(key).map(String::as_str);
     let fits = |term: &Value| {
-        let (by_label, by_name) = (list(&term["matchExpressions"]), list(&term["matchFields"]));
+        let [by_label, by_name] = ["matchExpressions", "matchFields"].map(|key| items(&term[key]));
         let key = |rule: &Value| label(rule["key"].as_str()?);
         // An empty term matches no node.
         by_label.len() + by_name.len() > 0
             && by_label.iter().all(|rule| holds(rule, key(rule)))
             && by_name.iter().all(|rule| holds(rule, Some(node)))
     };
-    if selector
-        .iter()
-        .any(|(key, value)| label(key) != value.as_str())
-    {
+    if selector.iter().any(|(key, it)| label(key) != it.as_str()) {
         Placement::Elsewhere("nodeSelector")
     } else if !terms.is_empty() && !terms.iter().any(fits) {
         Placement::Elsewhere("node affinity")
@@ -55,24 +54,15 @@ pub fn placement(pod: &Value, node: &str, labels: Option<&Labels>) -> Placement 
     }
 }
 
+/// Node affinity has the operators of a label selector, and two more for numbers.
 fn holds(rule: &Value, actual: Option<&str>) -> bool {
-    let values = list(&rule["values"]);
-    let listed = actual.is_some_and(|actual| values.iter().any(|value| value == actual));
     let number = |text: Option<&str>| text?.parse::<i64>().ok();
-    let numbers = number(actual).zip(number(values.first().and_then(Value::as_str)));
+    let numbers = number(actual).zip(number(rule["values"][0].as_str()));
     match rule["operator"].as_str() {
-        Some("In") => listed,
-        Some("NotIn") => !listed,
-        Some("Exists") => actual.is_some(),
-        Some("DoesNotExist") => actual.is_none(),
         Some("Gt") => numbers.is_some_and(|(actual, bound)| actual > bound),
         Some("Lt") => numbers.is_some_and(|(actual, bound)| actual < bound),
-        _ => false,
+        _ => Expression::deserialize(rule).is_ok_and(|rule| rule.holds(actual)),
     }
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 #[cfg(test)]

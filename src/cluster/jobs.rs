@@ -6,12 +6,16 @@ use super::pace::Timer;
 use super::round::Round;
 use super::{JobRequest, JobState};
 use crate::deadline::{Deadline, backoff};
-use crate::kube::{Error, Kind, Metadata, Result, paths};
+use crate::kube::{Error, Kind, Metadata, Result, items, paths};
 use crate::unit::{JobRef, Labels, Phase};
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
+
+/// The pause before a failed Job is tried again doubles from the one to the other.
+const FIRST_RETRY: Duration = Duration::from_secs(10);
+const LAST_RETRY: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Jobs(BTreeMap<String, Run>);
@@ -19,6 +23,7 @@ pub struct Jobs(BTreeMap<String, Run>);
 /// One Unit's Job in this boot.
 struct Run {
     id: String,
+    unit: String,
     node: String,
     job: JobRef,
     state: Option<JobState>,
@@ -40,18 +45,13 @@ struct JobCopy {
 
 impl JobCopy {
     fn attempt(&self) -> u32 {
-        self.metadata
-            .annotations
-            .get(ATTEMPT)
-            .and_then(|text| text.parse().ok())
-            .unwrap_or_default()
+        let text = self.metadata.annotations.get(ATTEMPT);
+        text.and_then(|text| text.parse().ok()).unwrap_or_default()
     }
 
     fn condition(&self, kind: &str) -> Option<&Value> {
-        self.status["conditions"]
-            .as_array()?
-            .iter()
-            .find(|it| it["type"] == kind && it["status"] == "True")
+        let mut conditions = items(&self.status["conditions"]).iter();
+        conditions.find(|it| it["type"] == kind && it["status"] == "True")
     }
 }
 
@@ -60,52 +60,50 @@ impl Jobs {
         let outcome = round.outcome;
         self.0.retain(|unit, run| {
             let obsolete = match outcome.jobs.get(unit) {
-                Some(wish) => run.id != job_copy::run_id(round.identity, unit, wish),
+                Some(request) => run.id != job_copy::run_id(round.identity, unit, request),
                 // A Unit that is held up for another reason keeps its copy, so as not to run it twice.
                 None => !outcome.report.units.iter().any(|it| {
                     it.name == *unit && !matches!(it.phase, Phase::Applied | Phase::Disabled)
                 }),
             };
-            if obsolete && let Err(error) = run.clear_away(round, unit) {
+            if obsolete && let Err(error) = run.delete_own_copies(round) {
                 log::warn!("{unit}: cannot delete the copies of its Job: {error}");
             }
             !obsolete
         });
-        for (unit, wish) in &outcome.jobs {
+        for (unit, request) in &outcome.jobs {
             let run = self.0.entry(unit.clone()).or_insert_with(|| Run {
-                id: job_copy::run_id(round.identity, unit, wish),
+                id: job_copy::run_id(round.identity, unit, request),
+                unit: unit.clone(),
                 node: round.identity.name.clone(),
-                job: wish.job.clone(),
-                state: wish.known.clone(),
+                job: request.job.clone(),
+                state: request.known.clone(),
                 copy: None,
                 retry: None,
                 ruled_out_by: None,
                 timer: Timer::default(),
             });
-            if wish.known == Some(JobState::Complete) {
+            if request.known == Some(JobState::Complete) {
                 run.state = Some(JobState::Complete);
             }
-            run.step(round, unit, wish);
+            run.step(round, request);
             if let Some(state) = &run.state {
-                round
-                    .step
-                    .feedback
-                    .jobs
-                    .insert(unit.clone(), (wish.job.clone(), state.clone()));
+                let answer = (request.job.clone(), state.clone());
+                round.feedback.jobs.insert(unit.clone(), answer);
             }
         }
     }
 }
 
 impl Run {
-    fn step(&mut self, round: &mut Round, unit: &str, wish: &JobRequest) {
+    fn step(&mut self, round: &mut Round, request: &JobRequest) {
         let labels = &round.contact.node_labels;
         let ruled_out = self.ruled_out_by.as_ref() == Some(labels);
         if self.state == Some(JobState::Complete) || ruled_out || !round.is_due(&self.timer) {
             return;
         }
         self.ruled_out_by = None;
-        match self.advance(round, unit, wish) {
+        match self.advance(round, request) {
             Ok(()) if self.ruled_out_by.is_some() => {}
             Ok(()) => {
                 match self.retry {
@@ -118,7 +116,7 @@ impl Run {
                 round.failed(&mut self.timer, &error);
                 match self.refusal(&error) {
                     Some(refusal) => self.state = Some(JobState::Failed(refusal)),
-                    None => log::debug!("{unit}: cannot follow its Job: {error}"),
+                    None => log::debug!("{}: cannot follow its Job: {error}", self.unit),
                 }
             }
         }
@@ -126,7 +124,7 @@ impl Run {
 
     /// Explains an error that is the Job's, as opposed to the connection's.
     fn refusal(&self, error: &Error) -> Option<String> {
-        let job = format!("{}/{}", self.job.namespace, self.job.name);
+        let job = &self.job;
         match error.kind {
             Kind::NotFound => Some(format!("the Job {job} does not exist")),
             Kind::Forbidden | Kind::Invalid => Some(format!(
@@ -136,24 +134,24 @@ impl Run {
         }
     }
 
-    fn advance(&mut self, round: &Round, unit: &str, wish: &JobRequest) -> Result<()> {
-        let known = match &self.copy {
-            Some((name, _)) => round.client.find(&self.path(name), round.deadline)?,
-            None => None,
-        };
-        let known = match known {
-            Some(copy) => Some(copy),
-            None => self.find(round, unit)?,
-        };
+    fn advance(&mut self, round: &Round, request: &JobRequest) -> Result<()> {
+        let mut known = None;
+        if let Some((name, _)) = &self.copy {
+            known = round.find(&self.collection(), name)?;
+        }
+        if known.is_none() {
+            let this_boots = self.copies(round)?.into_iter().filter(|it| self.owns(it));
+            known = this_boots.max_by_key(JobCopy::attempt);
+        }
         let retry = self.retry.is_some_and(Deadline::expired);
         let copy = match known {
             Some(copy) if retry && copy.condition("Failed").is_some() => {
-                self.start(round, unit, wish, copy.attempt().saturating_add(1))?
+                self.start(round, request, copy.attempt().saturating_add(1))?
             }
             Some(copy) => Some(copy),
             None => {
                 let attempt = self.copy.as_ref().map_or(0, |(_, attempt)| *attempt);
-                self.start(round, unit, wish, attempt)?
+                self.start(round, request, attempt)?
             }
         };
         let Some(copy) = copy else { return Ok(()) };
@@ -164,30 +162,25 @@ impl Run {
             let stale = |other: &JobCopy| {
                 !self.owns(other) || other.attempt().saturating_add(1) < copy.attempt()
             };
-            if let Err(error) = self.delete(round, unit, stale) {
+            if let Err(error) = self.delete(round, stale) {
+                let unit = &self.unit;
                 log::warn!("{unit}: cannot delete the earlier copies of its Job: {error}");
             }
         }
-        self.judge(&copy);
+        self.update_state(&copy);
         Ok(())
     }
 
-    fn judge(&mut self, copy: &JobCopy) {
+    fn update_state(&mut self, copy: &JobCopy) {
         let job = format!("{}/{}", self.job.namespace, copy.metadata.name);
         self.state = Some(if copy.condition("Complete").is_some() {
             JobState::Complete
         } else if let Some(failure) = copy.condition("Failed") {
-            let pause = backoff(
-                copy.attempt().saturating_add(1),
-                Duration::from_secs(10),
-                Duration::from_secs(600),
-            );
+            let pause = backoff(copy.attempt().saturating_add(1), FIRST_RETRY, LAST_RETRY);
             self.retry.get_or_insert(Deadline::after(pause));
-            let why: Vec<_> = ["reason", "message"]
-                .iter()
-                .filter_map(|key| failure[key].as_str())
-                .collect();
-            JobState::Failed(format!("the Job {job} failed: {}", why.join(": ")))
+            let why = ["reason", "message"].map(|key| failure[key].as_str());
+            let why = Vec::from_iter(why.into_iter().flatten()).join(": ");
+            JobState::Failed(format!("the Job {job} failed: {why}"))
         } else if copy.attempt() > 0 {
             JobState::Failed(format!("the Job failed, and is being tried again as {job}"))
         } else {
@@ -195,17 +188,9 @@ impl Run {
         });
     }
 
-    /// The latest of this boot's copies.
-    fn find(&self, round: &Round, unit: &str) -> Result<Option<JobCopy>> {
-        let copies = self.copies(round, unit)?.into_iter();
-        Ok(copies
-            .filter(|copy| self.owns(copy))
-            .max_by_key(JobCopy::attempt))
-    }
-
     /// Says why not, if `source` can't run on this node as it is labelled now.
     fn rule_out(&self, source: &Value, labels: Option<&Labels>) -> Option<JobState> {
-        let job = format!("{}/{}", self.job.namespace, self.job.name);
+        let job = &self.job;
         match placement(&source["spec"]["template"]["spec"], &self.node, labels) {
             Placement::Here => None,
             Placement::Elsewhere(field) => Some(JobState::Skipped(format!(
@@ -221,58 +206,47 @@ impl Run {
     fn start(
         &mut self,
         round: &Round,
-        unit: &str,
-        wish: &JobRequest,
+        request: &JobRequest,
         attempt: u32,
     ) -> Result<Option<JobCopy>> {
-        let source: Value = round
-            .client
-            .get(&self.path(&self.job.name), round.deadline)?;
+        let (client, deadline, jobs) = (round.client, round.deadline, self.collection());
+        let source: Value = client.get(&paths::object(&jobs, &self.job.name), deadline)?;
         let labels = &round.contact.node_labels;
         if let Some(state) = self.rule_out(&source, labels.as_ref()) {
             (self.state, self.ruled_out_by) = (Some(state), Some(labels.clone()));
             return Ok(None);
         }
-        let copy = job_copy::copy(&source, round.identity, unit, wish, attempt);
-        let made =
-            match round
-                .client
-                .create(&paths::jobs(&self.job.namespace), &copy, round.deadline)
-            {
-                // Another process on this node was first.
-                Err(error) if error.kind == Kind::Conflict => round.client.get(
-                    &self.path(copy["metadata"]["name"].as_str().unwrap_or_default()),
-                    round.deadline,
-                ),
-                made => made,
-            };
-        serde_json::from_value(made?)
-            .map(Some)
-            .map_err(|why| Error::new(Kind::BadReply, format!("a malformed Job: {why}")))
+        let copy = job_copy::copy(&source, round.identity, &self.unit, request, attempt);
+        let name = copy["metadata"]["name"].as_str().unwrap_or_default();
+        let made = match client.create(&jobs, &copy, deadline) {
+            // Another process on this node was first.
+            Err(error) if error.kind == Kind::Conflict => {
+                client.get(&paths::object(&jobs, name), deadline)
+            }
+            made => made,
+        };
+        let malformed = |why| Error::new(Kind::BadReply, format!("a malformed Job: {why}"));
+        serde_json::from_value(made?).map(Some).map_err(malformed)
     }
 
-    fn clear_away(&self, round: &Round, unit: &str) -> Result<()> {
+    fn delete_own_copies(&self, round: &Round) -> Result<()> {
         if self.copy.is_none() && self.state != Some(JobState::Complete) {
             return Ok(());
         }
-        self.delete(round, unit, |copy| self.owns(copy))
+        self.delete(round, |copy| self.owns(copy))
     }
 
-    fn delete(&self, round: &Round, unit: &str, chosen: impl Fn(&JobCopy) -> bool) -> Result<()> {
-        for copy in self.copies(round, unit)?.iter().filter(|copy| chosen(copy)) {
-            round
-                .client
-                .delete(&self.path(&copy.metadata.name), round.deadline)?;
+    fn delete(&self, round: &Round, chosen: impl Fn(&JobCopy) -> bool) -> Result<()> {
+        for copy in self.copies(round)?.iter().filter(|copy| chosen(copy)) {
+            let path = paths::object(&self.collection(), &copy.metadata.name);
+            round.client.delete(&path, round.deadline)?;
         }
         Ok(())
     }
 
-    fn copies(&self, round: &Round, unit: &str) -> Result<Vec<JobCopy>> {
-        let selector = job_copy::selector(&self.node, unit);
-        let path = paths::with_query(
-            &paths::jobs(&self.job.namespace),
-            &[("labelSelector", &selector)],
-        );
+    fn copies(&self, round: &Round) -> Result<Vec<JobCopy>> {
+        let selector = job_copy::selector(&self.node, &self.unit);
+        let path = paths::with_query(&self.collection(), &[("labelSelector", &selector)]);
         Ok(round.client.list(&path, round.deadline)?.items)
     }
 
@@ -280,7 +254,7 @@ impl Run {
         copy.metadata.annotations.get(RUN) == Some(&self.id)
     }
 
-    fn path(&self, name: &str) -> String {
-        paths::object(&paths::jobs(&self.job.namespace), name)
+    fn collection(&self) -> String {
+        paths::jobs(&self.job.namespace)
     }
 }

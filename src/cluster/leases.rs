@@ -7,9 +7,10 @@ use super::pace::Timer;
 use super::round::Round;
 use super::{LeaseNeed, LeaseRequest};
 use crate::kube::{Kind, Metadata, Result, label_value, paths};
-use crate::unit::{API_VERSION, ValueKind};
+use crate::unit::API_VERSION;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -24,10 +25,10 @@ const MOST_SLOTS: u32 = 1 << 14;
 
 #[derive(Default)]
 pub struct Leases {
-    /// The wishes that need nothing more.
-    met: BTreeMap<String, LeaseRequest>,
-    /// The wishes that the timer is running for.
-    open: BTreeMap<String, LeaseRequest>,
+    /// The requests that need nothing more.
+    fulfilled: BTreeMap<String, LeaseRequest>,
+    /// The requests that the timer is running for.
+    pending: BTreeMap<String, LeaseRequest>,
     held: BTreeMap<String, LeaseRequest>,
     timer: Timer,
     last_error: String,
@@ -46,66 +47,58 @@ impl Lease {
     }
 
     fn is_ours(&self, round: &Round) -> bool {
+        let agent = self.metadata.annotations.get(AGENT);
         self.holder() == round.identity.name
-            && self
-                .metadata
-                .annotations
-                .get(AGENT)
-                .is_none_or(|agent| *agent == round.identity.reporter())
+            && agent.is_none_or(|agent| *agent == round.identity.reporter())
     }
 
-    fn is_held_for(&self, wish: &LeaseRequest) -> bool {
-        !self.holder().is_empty() && self.metadata.annotations.get(EDIT) == Some(&edit(wish))
+    fn is_held_for(&self, request: &LeaseRequest) -> bool {
+        !self.holder().is_empty() && self.metadata.annotations.get(EDIT) == Some(&edit(request))
     }
 }
 
 /// The revision alone would come back when an edit is undone and made again.
-fn edit(wish: &LeaseRequest) -> String {
-    format!("{}/{}/{}", wish.revision, wish.generation, wish.unit_uid)
+fn edit(request: &LeaseRequest) -> String {
+    let (revision, generation) = (&request.revision, request.generation);
+    format!("{revision}/{generation}/{}", request.unit_uid)
 }
 
 impl Leases {
     pub fn step(&mut self, round: &mut Round) {
-        let wishes = &round.outcome.leases;
-        self.met.retain(|unit, wish| wishes.get(unit) == Some(wish));
-        let unmet = wishes
-            .iter()
-            .filter(|(unit, _)| !self.met.contains_key(*unit));
-        let unmet: BTreeMap<_, _> = unmet
-            .map(|(unit, wish)| (unit.clone(), wish.clone()))
-            .collect();
-        if unmet
-            .iter()
-            .any(|(unit, wish)| self.open.get(unit) != Some(wish))
-        {
+        let requests = &round.outcome.leases;
+        self.fulfilled
+            .retain(|unit, request| requests.get(unit) == Some(request));
+        let mut pending = requests.clone();
+        pending.retain(|unit, _| !self.fulfilled.contains_key(unit));
+        let is_new = |(unit, request)| self.pending.get(unit) != Some(request);
+        if pending.iter().any(is_new) {
             self.timer = Timer::default();
         }
-        self.open = unmet;
-        let work = !self.open.is_empty() || self.leftovers(round).next().is_some();
+        self.pending = pending;
+        let work = !self.pending.is_empty() || self.leftovers(round).next().is_some();
         if work && round.is_due(&self.timer) {
-            match self.settle(round) {
-                Ok(()) if self.open.is_empty() => self.timer = Timer::default(),
+            match self.reconcile(round) {
+                Ok(()) if self.pending.is_empty() => self.timer = Timer::default(),
                 Ok(()) => {
                     self.timer.poll();
                     round.come_back(self.timer.due());
                 }
                 Err(error) => {
                     round.failed(&mut self.timer, &error);
-                    if std::mem::replace(&mut self.last_error, error.to_string()) != self.last_error
-                    {
+                    if self.last_error != error.to_string() {
+                        self.last_error = error.to_string();
                         log::warn!("cannot take or return a rollout Lease: {error}");
                     }
                 }
             }
         }
         // A Lease for an earlier edit grants nothing, even if the revision has come back.
-        let current = self
-            .held
-            .iter()
-            .filter(|(unit, held)| wishes.get(*unit).is_some_and(|it| edit(it) == edit(held)));
-        round.step.feedback.leases = current
-            .map(|(unit, held)| (unit.clone(), held.revision.clone()))
-            .collect();
+        for (unit, held) in &self.held {
+            if requests.get(unit).is_some_and(|it| edit(it) == edit(held)) {
+                let granted = &mut round.feedback.leases;
+                granted.insert(unit.clone(), held.revision.clone());
+            }
+        }
     }
 
     /// The Units whose Lease we hold, and that have since been deleted or have lost their rollout.
@@ -119,90 +112,75 @@ impl Leases {
         })
     }
 
-    fn settle(&mut self, round: &Round) -> Result<()> {
-        let all = round
-            .client
-            .list::<Lease>(paths::LEASES, round.deadline)?
-            .items;
+    fn reconcile(&mut self, round: &Round) -> Result<()> {
+        let all = round.client.list::<Lease>(paths::LEASES, round.deadline)?;
         let of = |unit: &str| {
             let label = label_value(unit);
-            all.iter()
-                .filter(|lease| lease.metadata.labels.get(UNIT) == Some(&label))
-                .collect::<Vec<_>>()
+            let is_its = |lease: &&Lease| lease.metadata.labels.get(UNIT) == Some(&label);
+            Vec::from_iter(all.items.iter().filter(is_its))
         };
         // One Unit's trouble must not hold another's rollout up.
         let mut result = Ok(());
         for unit in self.leftovers(round).cloned().collect::<Vec<_>>() {
-            let returned = give_back(round, &of(&unit));
+            let returned = release(round, &of(&unit));
             result = result.and(returned.map(|()| drop(self.held.remove(&unit))));
         }
-        for (unit, wish) in self.open.clone() {
+        for (unit, request) in self.pending.clone() {
             let leases = of(&unit);
-            result = result.and(self.meet(round, unit, wish, &leases));
+            result = result.and(self.fulfil(round, unit, request, &leases));
         }
         result
     }
 
-    fn meet(
+    fn fulfil(
         &mut self,
         round: &Round,
         unit: String,
-        wish: LeaseRequest,
+        request: LeaseRequest,
         leases: &[&Lease],
     ) -> Result<()> {
-        let holding = leases
-            .iter()
-            .any(|lease| lease.is_ours(round) && lease.is_held_for(&wish));
-        let holding = match wish.need {
-            LeaseNeed::Take => holding || take(round, &unit, &wish, leases)?,
+        let is_held = |lease: &&Lease| lease.is_ours(round) && lease.is_held_for(&request);
+        let holding = leases.iter().any(is_held);
+        let holding = match request.need {
+            LeaseNeed::Take => holding || acquire(round, &unit, &request, leases)?,
             LeaseNeed::Keep => holding,
-            LeaseNeed::Return => give_back(round, leases).map(|()| false)?,
+            LeaseNeed::Return => release(round, leases).map(|()| false)?,
         };
         if holding {
-            self.held.insert(unit.clone(), wish.clone());
-        } else if wish.need == LeaseNeed::Return {
+            self.held.insert(unit.clone(), request.clone());
+        } else if request.need == LeaseNeed::Return {
             self.held.remove(&unit);
         }
-        if holding || wish.need != LeaseNeed::Take {
-            self.open.remove(&unit);
-            self.met.insert(unit, wish);
+        if holding || request.need != LeaseNeed::Take {
+            self.pending.remove(&unit);
+            self.fulfilled.insert(unit, request);
         }
         Ok(())
     }
 }
 
-fn give_back(round: &Round, leases: &[&Lease]) -> Result<()> {
+fn release(round: &Round, leases: &[&Lease]) -> Result<()> {
     for Lease { metadata, .. } in leases.iter().filter(|lease| lease.is_ours(round)) {
-        let path = paths::object(paths::LEASES, &metadata.name);
-        round
-            .client
-            .delete_version(&path, &metadata.resource_version, round.deadline)?;
+        round.delete_unchanged(paths::LEASES, metadata)?;
     }
     Ok(())
 }
 
 /// Tries for one free slot. The server's checks on name and version make that atomic.
-fn take(round: &Round, unit: &str, wish: &LeaseRequest, leases: &[&Lease]) -> Result<bool> {
-    let by_name: BTreeMap<_, _> = leases
-        .iter()
-        .map(|lease| (&lease.metadata.name, lease))
-        .collect();
+fn acquire(round: &Round, unit: &str, request: &LeaseRequest, leases: &[&Lease]) -> Result<bool> {
+    let by_name = BTreeMap::from_iter(leases.iter().map(|lease| (&lease.metadata.name, lease)));
     // A name that was cut at a dot would be no valid name.
     let stem = label_value(unit).replace(".-", "--");
-    let slots = (0..wish.max_parallel.min(MOST_SLOTS)).map(|slot| format!("{stem}-{slot}"));
+    let slots = (0..request.max_parallel.min(MOST_SLOTS)).map(|slot| format!("{stem}-{slot}"));
     let mut free: Vec<_> = slots
-        .filter(|name| by_name.get(name).is_none_or(|it| !it.is_held_for(wish)))
+        .filter(|name| by_name.get(name).is_none_or(|it| !it.is_held_for(request)))
         .collect();
-    if free.is_empty() || !is_latest(round, unit, wish)? {
+    if free.is_empty() || !is_latest(round, unit, request)? {
         return Ok(false);
     }
     fastrand::shuffle(&mut free);
     // Taking over what earlier edits left, our own first, leaves the fewest Leases behind.
-    free.sort_by_key(|name| {
-        by_name
-            .get(name)
-            .map_or(2, |lease| u8::from(!lease.is_ours(round)))
-    });
+    free.sort_by_key(|name| Reverse(by_name.get(name).map(|lease| lease.is_ours(round))));
     for name in free.iter().take(3) {
         let mut lease = json!({
             "apiVersion": "bootunit.dev/v1alpha1",
@@ -210,8 +188,8 @@ fn take(round: &Round, unit: &str, wish: &LeaseRequest, leases: &[&Lease]) -> Re
             "metadata": {
                 "name": name,
                 "labels": {UNIT: label_value(unit)},
-                "annotations": {EDIT: edit(wish), AGENT: round.identity.reporter()},
-                "ownerReferences": [{"apiVersion": API_VERSION, "kind": "Unit", "name": unit, "uid": wish.unit_uid}],
+                "annotations": {EDIT: edit(request), AGENT: round.identity.reporter()},
+                "ownerReferences": [{"apiVersion": API_VERSION, "kind": "Unit", "name": unit, "uid": request.unit_uid}],
             },
             "spec": {
                 "holderIdentity": round.identity.name,
@@ -220,11 +198,9 @@ fn take(round: &Round, unit: &str, wish: &LeaseRequest, leases: &[&Lease]) -> Re
         });
         let written = match by_name.get(name) {
             Some(stale) => {
-                lease["metadata"]["resourceVersion"] =
-                    stale.metadata.resource_version.as_str().into();
-                round
-                    .client
-                    .replace(&paths::object(paths::LEASES, name), &lease, round.deadline)
+                lease["metadata"]["resourceVersion"] = json!(stale.metadata.resource_version);
+                let path = paths::object(paths::LEASES, name);
+                round.client.replace(&path, &lease, round.deadline)
             }
             None => round.client.create(paths::LEASES, &lease, round.deadline),
         };
@@ -238,33 +214,13 @@ fn take(round: &Round, unit: &str, wish: &LeaseRequest, leases: &[&Lease]) -> Re
 }
 
 /// Asks the server, since a node whose watch lags would take a later edit's Lease for a stale one.
-fn is_latest(round: &Round, unit: &str, wish: &LeaseRequest) -> Result<bool> {
-    let find = |collection, name| {
-        round
-            .client
-            .find::<Box<RawValue>>(&paths::object(collection, name), round.deadline)
-    };
-    let Some(text) = find(paths::UNITS, unit)? else {
+fn is_latest(round: &Round, unit: &str, request: &LeaseRequest) -> Result<bool> {
+    let Some(text) = round.find::<Box<RawValue>>(paths::UNITS, unit)? else {
         return Ok(false);
     };
     let (unit, remote) = objects::unit(text.get())?;
-    let (wanted, mut values) = (unit.refs.iter().cloned().collect(), BTreeMap::new());
-    for key in &unit.refs {
-        let collection = if key.kind == ValueKind::Secret {
-            paths::SECRETS
-        } else {
-            paths::CONFIG_MAPS
-        };
-        if !values.contains_key(&key.id())
-            && let Some(text) = find(collection, &key.name)?
-        {
-            let found = objects::values(text.get(), key.kind, &wanted)?;
-            values.extend(found.into_iter().map(|(key, value)| (key.id(), value)));
-        }
-    }
-    let same_revision = unit
-        .manifest
-        .resolve(&values)
-        .is_ok_and(|(revision, _)| revision.id == wish.revision);
-    Ok(same_revision && remote.uid == wish.unit_uid && remote.generation == wish.generation)
+    let values = round.client.values(&unit.refs, round.deadline)?;
+    let resolved = unit.manifest.resolve(&values);
+    let same_revision = resolved.is_ok_and(|(revision, _)| revision.id == request.revision);
+    Ok(same_revision && remote.uid == request.unit_uid && remote.generation == request.generation)
 }

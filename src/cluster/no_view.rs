@@ -25,7 +25,7 @@ impl NoView {
         let unwritten = settings.kubeconfig.iter().any(|file| !file.exists());
         let cause = match error.kind {
             Kind::Config if unwritten => Cause::BeforeKubelet,
-            _ if hosted && error.is_passing() => Cause::BeforeKubelet,
+            _ if hosted && error.is_transient() => Cause::BeforeKubelet,
             Kind::Forbidden | Kind::NoResource if hosted => Cause::NotInstalled,
             _ => Cause::Fault,
         };

@@ -1,6 +1,6 @@
 //! The API's Units, Nodes, Secrets and ConfigMaps, reduced to what a node keeps of them.
 
-use crate::kube::{Error, Kind, Metadata, Result};
+use crate::kube::{Error, Kind, Node, Result, value_in};
 use crate::unit::{Bytes, Labels, Manifest, Spec, ValueKind, ValueRef};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
@@ -64,41 +64,31 @@ struct Fields {
 }
 
 pub fn unit(text: &str) -> Result<(UnitObject, RemoteStatus)> {
-    let WireUnit {
-        metadata,
-        spec,
-        status,
-    } = parse(text, "Unit")?;
-    // A spec that can't even be held must fail its own Unit, not the list.
-    let spec = spec
-        .map(|spec| serde_json::from_str(spec.get()).unwrap_or_else(|why| json!(why.to_string())));
+    let wire: WireUnit = parse(text, "Unit")?;
+    let (metadata, status) = (wire.metadata, wire.status);
+    // A spec that is nested too deeply must fail its own Unit, not the list.
+    let spec = wire.spec.map_or("null", RawValue::get);
     let mut object = json!({"metadata": {
         "name": metadata.name,
         "uid": metadata.uid,
         "generation": metadata.generation,
         "creationTimestamp": metadata.creation_timestamp,
     }});
-    object["spec"] = spec.unwrap_or_default();
+    object["spec"] = serde_json::from_str(spec).unwrap_or_else(|why| json!(why.to_string()));
     let manifest = Manifest::from_object(object).map_err(|_| malformed("Unit"))?;
     // `RawSpec::parse` would keep the result, for the Units of other nodes too.
-    let spec = manifest
-        .spec
-        .json()
-        .contains("KeyRef")
-        .then(|| Spec::parse(manifest.spec.json()).ok())
-        .flatten();
-    let refs = spec
-        .iter()
-        .flat_map(|spec| spec.value_refs().cloned())
-        .collect();
+    let (json, mut refs) = (manifest.spec.json(), Vec::new());
+    if json.contains("KeyRef")
+        && let Ok(spec) = Spec::parse(json)
+    {
+        refs.extend(spec.value_refs().cloned());
+    }
 
     let time = |text: &str| humantime::parse_rfc3339_weak(text).ok();
-    let edits = metadata
-        .managed_fields
-        .iter()
-        .filter(|it| it.fields.as_ref().is_some_and(|it| it.spec.is_some()));
+    let managers = metadata.managed_fields.iter();
+    let edits = managers.filter(|it| it.fields.as_ref().is_some_and(|it| it.spec.is_some()));
     let times = edits
-        .map(|edit| &edit.time)
+        .map(|it| &it.time)
         .chain([&metadata.creation_timestamp]);
     let remote = RemoteStatus {
         edited: times.flatten().filter_map(|text| time(text)).max(),
@@ -111,29 +101,14 @@ pub fn unit(text: &str) -> Result<(UnitObject, RemoteStatus)> {
     Ok((UnitObject { manifest, refs }, remote))
 }
 
-pub fn node(text: &str) -> Result<NodeObject> {
-    #[derive(Deserialize)]
-    struct Node {
-        metadata: Metadata,
-        #[serde(default)]
-        status: Status,
+impl From<Node> for NodeObject {
+    fn from(node: Node) -> Self {
+        Self {
+            system_uuid: node.info("systemUUID").to_owned(),
+            uid: node.metadata.uid,
+            labels: node.metadata.labels,
+        }
     }
-    #[derive(Default, Deserialize)]
-    struct Status {
-        #[serde(default, rename = "nodeInfo")]
-        info: Value,
-    }
-
-    let Node { metadata, status } = parse(text, "Node")?;
-    let system_uuid = status.info["systemUUID"]
-        .as_str()
-        .unwrap_or_default()
-        .to_owned();
-    Ok(NodeObject {
-        uid: metadata.uid,
-        labels: metadata.labels,
-        system_uuid,
-    })
 }
 
 /// Those of the `wanted` values that a Secret or a ConfigMap holds.
@@ -143,21 +118,14 @@ pub fn values(
     wanted: &BTreeSet<ValueRef>,
 ) -> Result<Vec<(ValueRef, Bytes)>> {
     let name = metadata(text)?.name;
-    let mut wanted = wanted
-        .iter()
-        .filter(|it| it.kind == kind && it.name == name)
-        .peekable();
-    if wanted.peek().is_none() {
+    let is_inside = |key: &&ValueRef| key.kind == kind && key.name == name;
+    let wanted: Vec<_> = wanted.iter().filter(is_inside).collect();
+    if wanted.is_empty() {
         return Ok(Vec::new());
     }
     let object: Value = parse(text, "Secret or ConfigMap")?;
-    let value = |key: &str| match (kind, object["data"][key].as_str()) {
-        (ValueKind::ConfigMap, Some(text)) => Some(Bytes::from(text)),
-        (_, encoded) => Bytes::from_base64(encoded.or(object["binaryData"][key].as_str())?).ok(),
-    };
-    Ok(wanted
-        .filter_map(|it| Some((it.clone(), value(&it.key)?)))
-        .collect())
+    let value = |key: &ValueRef| Some((key.clone(), value_in(&object, key)?));
+    Ok(wanted.into_iter().filter_map(value).collect())
 }
 
 /// Any object's name and resource version.
@@ -178,15 +146,13 @@ pub fn metadata(text: &str) -> Result<Head> {
 }
 
 /// serde's own message is left out, since it quotes the input, which may be a Secret.
-fn parse<'a, T: Deserialize<'a>>(text: &'a str, kind: &str) -> Result<T> {
+pub fn parse<'a, T: Deserialize<'a>>(text: &'a str, kind: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|_| malformed(kind))
 }
 
 fn malformed(kind: &str) -> Error {
-    Error::new(
-        Kind::BadReply,
-        format!("the API server sent a malformed {kind}"),
-    )
+    let message = format!("the API server sent a malformed {kind}");
+    Error::new(Kind::BadReply, message)
 }
 
 #[cfg(test)]

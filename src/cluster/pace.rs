@@ -23,10 +23,8 @@ impl Timer {
 
     /// The attempt succeeded, and the next may follow after `pause`.
     pub fn rest(&mut self, pause: Duration) {
-        *self = Self {
-            due: Some(Deadline::after(pause)),
-            ..Self::default()
-        };
+        *self = Self::default();
+        self.due = Some(Deadline::after(pause));
     }
 
     pub fn failed(&mut self, error: &Error) {
@@ -36,11 +34,8 @@ impl Timer {
 
     /// What we wait for hasn't happened yet. The pause grows with the wait, so it adds at most an eighth to it.
     pub fn poll(&mut self) {
-        let waited = self
-            .waiting_since
-            .get_or_insert_with(Instant::now)
-            .elapsed();
-        let pause = (waited / 8).max(Duration::from_millis(500));
+        let since = self.waiting_since.get_or_insert_with(Instant::now);
+        let pause = (since.elapsed() / 8).max(Duration::from_millis(500));
         self.failures = 0;
         self.due = Some(Deadline::after(backoff(1, pause, Duration::from_secs(60))));
     }

@@ -7,7 +7,7 @@ use super::store::{Feed, Store};
 use super::stream::{Message, News, Stream};
 use crate::config::Settings;
 use crate::deadline::Deadline;
-use crate::kube::{Client, Error, Kind, Result};
+use crate::kube::{Client, Kind, Result};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -17,16 +17,16 @@ use std::time::{Duration, Instant};
 const RELIST: Duration = Duration::from_secs(20 * 60);
 
 /// A connection that lasted this long ends a run of failures.
-const STEADY: Duration = Duration::from_secs(10);
+const STABLE_AFTER: Duration = Duration::from_secs(10);
 
 /// A fault often hits every node at once, and they come back spread over this long.
-const SCATTER: Duration = Duration::from_secs(3);
+const RECONNECT_JITTER: Duration = Duration::from_secs(3);
 
 /// Each failure in a row gives the lists another `deadline`, for a busy server or a large set.
 const MOST_DEADLINES: u32 = 6;
 
 /// A server that has just started denies what it allowed, until it has read its roles.
-const DOUBTS: u32 = 2;
+const DENIAL_RETRIES: u32 = 2;
 
 /// The most events that one snapshot waits for.
 const BATCH: usize = 256;
@@ -36,8 +36,8 @@ pub struct Reflector {
     shared: Arc<Shared>,
     inbox: Receiver<Message>,
     failures: u32,
-    /// How many more views with a denial to take for a passing fault.
-    doubts: u32,
+    /// How many more times a 403 is retried before it is believed.
+    denial_retries: u32,
 }
 
 impl Reflector {
@@ -47,7 +47,7 @@ impl Reflector {
             shared,
             inbox,
             failures: 0,
-            doubts: 0,
+            denial_retries: 0,
         }
     }
 
@@ -57,27 +57,27 @@ impl Reflector {
                 Ok(connected) => connected,
                 Err(error) => {
                     self.failures += 1;
-                    self.shared
-                        .lose_contact(Some(NoView::of(&error, &self.settings)));
+                    let reason = NoView::of(&error, &self.settings);
+                    self.shared.lose_contact(Some(reason));
                     self.pause(after_failure(self.failures, &error));
                     continue;
                 }
             };
             let started = Instant::now();
             let ended = self.follow(view, streams);
-            if started.elapsed() >= STEADY {
+            if started.elapsed() >= STABLE_AFTER {
                 self.failures = 0;
             }
             let Err(error) = ended else { continue };
             // One broken watch says little about the server; the next list will tell.
             self.shared.lose_contact(None);
-            let (level, scatter) = match self.failures {
-                0 => (log::Level::Info, SCATTER.mul_f64(fastrand::f64())),
+            let (level, jitter) = match self.failures {
+                0 => (log::Level::Info, RECONNECT_JITTER.mul_f64(fastrand::f64())),
                 _ => (log::Level::Debug, Duration::ZERO),
             };
             log::log!(level, "connecting again: {error}");
             self.failures += 1;
-            self.pause(after_failure(self.failures, &error) + scatter);
+            self.pause(after_failure(self.failures, &error) + jitter);
         }
     }
 
@@ -88,9 +88,9 @@ impl Reflector {
         let (mut view, mut streams) = (Store::new(client, identity), BTreeMap::new());
         self.complete(&mut view, &mut streams)?;
         match view.denial() {
-            None => self.doubts = DOUBTS,
-            Some(denial) if self.doubts > 0 => {
-                self.doubts -= 1;
+            None => self.denial_retries = DENIAL_RETRIES,
+            Some(denial) if self.denial_retries > 0 => {
+                self.denial_retries -= 1;
                 return Err(denial.clone());
             }
             Some(_) => {}
@@ -113,11 +113,8 @@ impl Reflector {
         for (feed, version) in view.complete(Deadline::after(patience.saturating_mul(deadlines)))? {
             streams.remove(&feed);
             if let Some(version) = version {
-                let (path, outbox) = (feed.path(&view.identity.name), self.shared.outbox.clone());
-                streams.insert(
-                    feed,
-                    Stream::start(&view.client, feed, path, version, patience, outbox)?,
-                );
+                let outbox = self.shared.outbox.clone();
+                streams.insert(feed, Stream::start(view, feed, version, patience, outbox)?);
             }
         }
         Ok(())
@@ -140,9 +137,7 @@ impl Reflector {
                         changed |= view.update(feed, &object, deleted)?
                     }
                     News::Renewed => renewed |= feed == Feed::Units,
-                    News::Ended(Error {
-                        kind: Kind::Gone, ..
-                    }) => {
+                    News::Ended(error) if error.kind == Kind::Gone => {
                         view.forget(feed);
                         changed = true;
                     }

@@ -2,7 +2,7 @@
 
 use super::Identity;
 use super::pace::Timer;
-use super::round::{Mode, Round};
+use super::round::Round;
 use crate::kube::report::{ReportEntry, ReportStatus, UnitReport};
 use crate::kube::{Result, label_value, paths};
 use crate::unit::{Phase, Report};
@@ -48,34 +48,23 @@ impl Reporter {
             match self.write(round, wanted) {
                 Ok(()) => {
                     self.error = None;
-                    self.timer.rest(if round.mode == Mode::Follow {
-                        SPACING
-                    } else {
-                        Duration::ZERO
-                    });
+                    self.timer.rest(round.mode.delay(SPACING));
                 }
                 Err(error) => {
                     // A write that timed out may have happened.
                     self.stored = None;
                     round.failed(&mut self.timer, &error);
-                    self.error = Some(
-                        error
-                            .while_doing("cannot report to the cluster")
-                            .to_string(),
-                    );
+                    self.error = Some(format!("cannot report to the cluster: {error}"));
                 }
             }
         }
-        round.step.feedback.error = self.error.clone();
+        round.feedback.error = self.error.clone();
     }
 
     fn write(&mut self, round: &Round, wanted: Stored) -> Result<()> {
         let name = round.identity.reporter();
-        if let Some(earlier) = self
-            .name
-            .replace(name.clone())
-            .filter(|earlier| *earlier != name)
-        {
+        let earlier = self.name.replace(name.clone());
+        if let Some(earlier) = earlier.filter(|earlier| *earlier != name) {
             self.stored = None;
             if let Err(error) = withdraw(round, &earlier) {
                 log::warn!(
@@ -83,21 +72,14 @@ impl Reporter {
                 );
             }
         }
-        let path = paths::object(paths::REPORTS, &name);
         if self.stored.is_none() {
             // One that can't be read, perhaps from a later version, is simply written again.
-            let found = round.client.find::<Box<RawValue>>(&path, round.deadline)?;
-            self.stored = found
-                .and_then(|found| serde_json::from_str(found.get()).ok())
-                .map(|report: UnitReport| Stored {
-                    owner: report
-                        .metadata
-                        .owner_references
-                        .into_iter()
-                        .next()
-                        .map(|owner| owner.uid),
-                    status: report.status,
-                });
+            let found = round.find::<Box<RawValue>>(paths::REPORTS, &name)?;
+            let found = found.and_then(|found| serde_json::from_str(found.get()).ok());
+            self.stored = found.map(|UnitReport { metadata, status }| Stored {
+                owner: metadata.owner_references.first().map(|it| it.uid.clone()),
+                status,
+            });
         }
         if self.stored.as_ref() != Some(&wanted) {
             let node = &round.identity.name;
@@ -111,9 +93,8 @@ impl Reporter {
             let report = format!(
                 r#"{{"apiVersion":"bootunit.dev/v1alpha1","kind":"UnitReport","metadata":{metadata},"status":{status}}}"#
             );
-            round
-                .client
-                .apply_json::<IgnoredAny>(&path, report, round.deadline)?;
+            let path = paths::object(paths::REPORTS, &name);
+            let IgnoredAny = round.client.apply(&path, &report, round.deadline)?;
             self.stored = Some(wanted);
         }
         Ok(())
@@ -122,12 +103,9 @@ impl Reporter {
 
 /// Deletes the report made under a provisional name, unless another machine has taken that over.
 fn withdraw(round: &Round, name: &str) -> Result<()> {
-    let path = paths::object(paths::REPORTS, name);
-    let report = round.client.find::<UnitReport>(&path, round.deadline)?;
+    let report = round.find::<UnitReport>(paths::REPORTS, name)?;
     if let Some(report) = report.filter(|report| report.status.boot_id == round.identity.boot_id) {
-        round
-            .client
-            .delete_version(&path, &report.metadata.resource_version, round.deadline)?;
+        round.delete_unchanged(paths::REPORTS, &report.metadata)?;
     }
     Ok(())
 }
@@ -137,6 +115,7 @@ fn status(identity: &Identity, report: &Report) -> ReportStatus {
         |test: fn(Phase) -> bool| report.units.iter().filter(|unit| test(unit.phase)).count();
     let failure = report.units.iter().find(|unit| unit.phase.is_failure());
     let failure = failure.map(|unit| format!("{}: {}", unit.name, unit.message));
+    let failure = failure.or_else(|| report.errors.first().cloned());
     let entries = report.units.iter().map(|unit| ReportEntry {
         name: unit.name.clone(),
         uid: unit.uid.clone(),
@@ -154,12 +133,7 @@ fn status(identity: &Identity, report: &Report) -> ReportStatus {
         applied: count(|phase| phase == Phase::Applied),
         pending: count(|phase| phase == Phase::Pending),
         failed: count(Phase::is_failure),
-        message: shortened(
-            failure
-                .as_ref()
-                .or(report.errors.first())
-                .map_or("", String::as_str),
-        ),
+        message: shortened(failure.as_deref().unwrap_or_default()),
         units: fitted(entries.collect()),
     }
 }
@@ -179,14 +153,9 @@ fn fitted(mut entries: Vec<ReportEntry>) -> Vec<ReportEntry> {
 }
 
 pub fn shortened(message: &str) -> String {
-    match message
-        .char_indices()
-        .nth(LONGEST_MESSAGE)
-        .and_then(|(end, _)| message.get(..end))
-    {
-        Some(start) => format!("{start}..."),
-        None => message.to_owned(),
-    }
+    let start: String = message.chars().take(LONGEST_MESSAGE).collect();
+    let ellipsis = if start == message { "" } else { "..." };
+    start + ellipsis
 }
 
 #[cfg(test)]

@@ -4,27 +4,29 @@ use super::pace::Timer;
 use super::store::Contact;
 use super::{Feedback, Identity, Outcome};
 use crate::deadline::Deadline;
-use crate::kube::{Client, Error, Kind};
+use crate::kube::{Client, Error, Kind, Metadata, Result, paths};
+use serde::de::DeserializeOwned;
+use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
-    /// For `watch`: writes are spaced and jittered, and there is always a next step.
+    /// For `watch`: writes are spaced and jittered, and there is always a next round.
     Follow,
     /// For `apply`: everything now.
     Once,
 }
 
-/// What one step came to.
-#[derive(Default)]
-pub struct Step {
-    pub feedback: Feedback,
-    /// When to take another, even if nothing changes.
-    pub next: Option<Deadline>,
-    /// Set if no credential was accepted.
-    pub rejection: Option<Error>,
+impl Mode {
+    /// `span`, unless nothing is to wait.
+    pub fn delay(self, span: Duration) -> Duration {
+        match self {
+            Self::Follow => span,
+            Self::Once => Duration::ZERO,
+        }
+    }
 }
 
-/// One step while it is being taken.
+/// What a round works from, and what it has come to so far.
 pub struct Round<'a> {
     pub contact: &'a Contact,
     pub client: &'a Client,
@@ -32,15 +34,32 @@ pub struct Round<'a> {
     pub outcome: &'a Outcome,
     pub mode: Mode,
     pub deadline: Deadline,
-    pub step: Step,
+    pub feedback: Feedback,
+    /// When to run another round, even if nothing changes.
+    pub next: Option<Deadline>,
+    /// Set if no credential was accepted.
+    pub rejection: Option<Error>,
 }
 
 impl Round<'_> {
-    pub fn come_back(&mut self, at: Deadline) {
-        self.step.next = Some(self.step.next.map_or(at, |next| next.min(at)));
+    pub fn find<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<Option<T>> {
+        let path = paths::object(collection, name);
+        self.client.find(&path, self.deadline)
     }
 
-    /// Whether `timer` has run out. If not, another step is asked for when it has.
+    /// Deletes an object, unless it has changed since it was read.
+    pub fn delete_unchanged(&self, collection: &str, object: &Metadata) -> Result<bool> {
+        let path = paths::object(collection, &object.name);
+        let version = &object.resource_version;
+        self.client.delete_version(&path, version, self.deadline)
+    }
+
+    /// Asks for another round by `at`.
+    pub fn come_back(&mut self, at: Deadline) {
+        self.next = Some(self.next.map_or(at, |next| next.min(at)));
+    }
+
+    /// Whether `timer` has run out. If not, another round is asked for when it has.
     pub fn is_due(&mut self, timer: &Timer) -> bool {
         let due = timer.ready() && !self.deadline.expired();
         if !due {
@@ -54,7 +73,7 @@ impl Round<'_> {
         timer.failed(error);
         self.come_back(timer.due());
         if error.kind == Kind::Unauthorized {
-            self.step.rejection = Some(error.clone());
+            self.rejection = Some(error.clone());
         }
     }
 }

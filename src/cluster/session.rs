@@ -33,24 +33,15 @@ impl Session {
             };
             failures += 1;
             let pause = backoff(failures, Duration::from_millis(200), Duration::from_secs(1));
-            let passing = matches!(
-                error.kind,
-                Kind::Unreachable | Kind::BadReply | Kind::Server
-            );
+            let transient = [Kind::Unreachable, Kind::BadReply, Kind::Server].contains(&error.kind);
             // An attempt with no time to finish would hide the cause behind a timeout.
-            if !patient || !passing || deadline.remaining() < pause + Duration::from_millis(250) {
+            if !patient || !transient || deadline.remaining() < pause + Duration::from_millis(250) {
                 return Err(error);
             }
             deadline.sleep(pause);
         };
-        let writer = Writer::new(settings, Mode::Once);
-        Ok((
-            Self {
-                contact: view.contact(),
-                writer,
-            },
-            view.snapshot(),
-        ))
+        let (contact, writer) = (view.contact(), Writer::new(settings, Mode::Once));
+        Ok((Self { contact, writer }, view.snapshot()))
     }
 
     /// Starts Jobs, takes and returns Leases, and reports. `apply` runs another pass and calls

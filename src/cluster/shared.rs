@@ -22,7 +22,7 @@ pub struct Shared {
 pub struct State {
     pub identity: Identity,
     pub stopped: bool,
-    /// The writer is to compare its report with the server's, which others may have changed.
+    /// The writer has to compare its report with the server's, which others may have changed.
     pub recheck: bool,
     /// The server rejected the writer's credentials, which an open watch doesn't notice.
     pub rejection: Option<Error>,
@@ -63,22 +63,20 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn poke(&self) {
+    pub fn notify_reflector(&self) {
         // If the inbox is full, the reflector is about to look anyway.
-        let _ = self.outbox.try_send(Message::Poke);
+        let _ = self.outbox.try_send(Message::StateChanged);
     }
 
-    pub fn call_writer(&self, state: &mut State) {
+    pub fn notify_writer(&self, state: &mut State) {
         state.unwritten = true;
         self.work.notify_one();
     }
 
-    /// Hands a complete view on. Without `changed`, only statuses differ from the last one.
+    /// Gives a complete view to the pass and the writer. Without `changed`, only statuses differ from the last one.
     pub fn publish(&self, view: &Store, changed: bool) {
-        let (snapshot, contact) = (
-            changed.then(|| Ok(Arc::new(view.snapshot()))),
-            view.contact(),
-        );
+        let snapshot = changed.then(|| Ok(Arc::new(view.snapshot())));
+        let contact = view.contact();
         let mut state = self.lock();
         if state.identity.name != view.identity.name {
             return;
@@ -88,7 +86,7 @@ impl Shared {
             state.snapshot = snapshot;
         }
         state.contact = Some(contact);
-        self.call_writer(&mut state);
+        self.notify_writer(&mut state);
         drop(state);
         if news {
             (self.wake)();
@@ -111,16 +109,14 @@ impl Shared {
         let mut next = None;
         loop {
             let wait = next.take().map_or(Duration::MAX, Deadline::remaining);
-            let woken = self
-                .work
-                .wait_timeout_while(self.lock(), wait, |state| !state.unwritten);
+            let idle = |state: &mut State| !state.unwritten;
+            let woken = self.work.wait_timeout_while(self.lock(), wait, idle);
             let (mut state, _) = woken.unwrap_or_else(PoisonError::into_inner);
             state.unwritten = false;
             if state.stopped {
                 return;
             }
-            let (Some(contact), Some(outcome)) = (state.contact.clone(), state.outcome.clone())
-            else {
+            let Some((contact, outcome)) = state.contact.clone().zip(state.outcome.clone()) else {
                 continue;
             };
             if std::mem::take(&mut state.recheck) {
@@ -128,20 +124,17 @@ impl Shared {
             }
             drop(state);
 
-            let step = writer.step(&contact, &outcome, Deadline::after(patience));
-            next = step.next;
+            let round = writer.step(&contact, &outcome, Deadline::after(patience));
+            next = round.next;
             let mut state = self.lock();
-            if state
-                .contact
-                .as_ref()
-                .is_some_and(|current| current.client.is(&contact.client))
-                && step.rejection.is_some()
+            let current = state.contact.as_ref();
+            if round.rejection.is_some() && current.is_some_and(|it| it.client.is(&contact.client))
             {
-                state.rejection = step.rejection;
-                self.poke();
+                state.rejection = round.rejection;
+                self.notify_reflector();
             }
-            if state.identity.name == contact.identity.name && state.feedback != step.feedback {
-                state.feedback = step.feedback;
+            if state.identity.name == contact.identity.name && state.feedback != round.feedback {
+                state.feedback = round.feedback;
                 drop(state);
                 (self.wake)();
             }

@@ -3,7 +3,7 @@
 use super::Identity;
 use super::objects::{self, NodeObject, RemoteStatus, UnitObject};
 use crate::deadline::Deadline;
-use crate::kube::{Client, Error, Kind, Result, paths};
+use crate::kube::{Client, Error, Kind, Node, Result, paths};
 use crate::unit::{Bytes, Labels, Snapshot, ValueKind, ValueRef, check_limits};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,14 +18,11 @@ pub enum Feed {
 
 impl Feed {
     pub fn path(self, node: &str) -> String {
+        let named = format!("metadata.name={node}");
         match self {
             Self::Units => paths::UNITS.to_owned(),
-            Self::Node => paths::with_query(
-                paths::NODES,
-                &[("fieldSelector", &format!("metadata.name={node}"))],
-            ),
-            Self::Values(ValueKind::Secret) => paths::SECRETS.to_owned(),
-            Self::Values(ValueKind::ConfigMap) => paths::CONFIG_MAPS.to_owned(),
+            Self::Node => paths::with_query(paths::NODES, &[("fieldSelector", &named)]),
+            Self::Values(kind) => paths::values(kind).to_owned(),
         }
     }
 }
@@ -93,17 +90,10 @@ impl Store {
             self.labels = Some(node.labels.clone());
         }
 
-        let labels = self
-            .labels
-            .as_ref()
-            .unwrap_or(&self.identity.fallback_labels);
-        let referring = self
-            .units
-            .objects
-            .values()
-            .filter(|unit| !unit.refs.is_empty());
-        let selected = referring.filter(|unit| unit.manifest.selects(self.identity.scope, labels));
-        let wanted: BTreeSet<_> = selected
+        let (identity, units) = (&self.identity, self.units.objects.values());
+        let labels = self.labels.as_ref().unwrap_or(&identity.fallback_labels);
+        let wanted: BTreeSet<_> = units
+            .filter(|unit| !unit.refs.is_empty() && unit.manifest.selects(identity.scope, labels))
             .flat_map(|unit| unit.refs.iter().cloned())
             .collect();
         for new in wanted.difference(&self.wanted) {
@@ -165,33 +155,29 @@ impl Store {
 
     fn fetch(&mut self, feed: Feed, deadline: Deadline) -> Result<String> {
         let (client, path) = (&self.client, feed.path(&self.identity.name));
-        match feed {
+        Ok(match feed {
             Feed::Units => {
-                let list = client.list_into(&path, deadline, |units: &mut Units, text| {
-                    units.put(text).map(drop)
-                })?;
+                let add = |units: &mut Units, text: &str| units.put(text).map(drop);
+                let list = client.list_into(&path, deadline, add)?;
                 self.units = list.items;
-                Ok(list.version)
+                list.version
             }
             Feed::Node => {
-                let list = client.list_into(&path, deadline, |node: &mut Option<_>, text| {
-                    *node = Some(objects::node(text)?);
-                    Ok(())
-                })?;
-                self.node = list.items;
-                Ok(list.version)
+                let mut list = client.list::<Node>(&path, deadline)?;
+                self.node = list.items.pop().map(NodeObject::from);
+                list.version
             }
             Feed::Values(kind) => {
-                let list =
-                    client.list_into(&path, deadline, |values: &mut BTreeMap<_, _>, text| {
-                        values.extend(objects::values(text, kind, &self.wanted)?);
-                        within_limits(0, self.units.bytes + size(values))
-                    })?;
+                let add = |values: &mut BTreeMap<_, _>, text: &str| {
+                    values.extend(objects::values(text, kind, &self.wanted)?);
+                    within_limits(0, self.units.bytes + size(values))
+                };
+                let list = client.list_into(&path, deadline, add)?;
                 self.values.retain(|key, _| key.kind != kind);
                 self.values.extend(list.items);
-                Ok(list.version)
+                list.version
             }
-        }
+        })
     }
 
     /// Takes in one event. Returns whether the snapshot may have changed.
@@ -202,7 +188,7 @@ impl Store {
             }
             Feed::Units => self.units.put(text),
             Feed::Node => {
-                let node = Some(objects::node(text)?).filter(|_| !deleted);
+                let node = (!deleted).then_some(objects::parse::<Node>(text, "Node")?.into());
                 Ok(std::mem::replace(&mut self.node, node) != self.node)
             }
             Feed::Values(kind) => {
@@ -220,21 +206,13 @@ impl Store {
     }
 
     pub fn snapshot(&self) -> Snapshot {
+        let (units, values) = (self.units.objects.values(), self.values.iter());
         Snapshot {
             ca_pins: self.client.ca_pins(),
             node: self.identity.name.clone(),
             labels: self.own_node().map(|node| node.labels.clone()),
-            units: self
-                .units
-                .objects
-                .values()
-                .map(|unit| unit.manifest.clone())
-                .collect(),
-            values: self
-                .values
-                .iter()
-                .map(|(key, value)| (key.id(), value.clone()))
-                .collect(),
+            units: units.map(|unit| unit.manifest.clone()).collect(),
+            values: values.map(|(key, it)| (key.id(), it.clone())).collect(),
         }
     }
 
@@ -244,27 +222,27 @@ impl Store {
             identity: self.identity.clone(),
             node_uid: self.own_node().map(|node| node.uid.clone()),
             node_labels: self.own_node().map(|node| node.labels.clone()),
-            refusal: self.nameless().or_else(|| self.name_clash()),
+            refusal: self.placeholder_name().or_else(|| self.name_conflict()),
             statuses: self.units.statuses.clone(),
         }
     }
 
     fn own_node(&self) -> Option<&NodeObject> {
-        self.node.as_ref().filter(|_| self.name_clash().is_none())
+        self.node
+            .as_ref()
+            .filter(|_| self.name_conflict().is_none())
     }
 
-    fn nameless(&self) -> Option<String> {
+    fn placeholder_name(&self) -> Option<String> {
         let name = &self.identity.name;
         matches!(name.as_str(), "localhost" | "localhost.localdomain").then(|| {
             format!("this node is called {name}, as any machine may be, so it does not report; set its hostname or nodeName")
         })
     }
 
-    fn name_clash(&self) -> Option<String> {
-        let (theirs, ours) = (
-            self.node.as_ref()?.system_uuid.trim(),
-            self.identity.system_uuid.as_ref()?.trim(),
-        );
+    fn name_conflict(&self) -> Option<String> {
+        let theirs = self.node.as_ref()?.system_uuid.trim();
+        let ours = self.identity.system_uuid.as_ref()?.trim();
         let name = &self.identity.name;
         self.identity.is_other_machine(theirs).then(|| {
             format!(
@@ -280,9 +258,8 @@ impl Units {
     fn put(&mut self, text: &str) -> Result<bool> {
         let (unit, remote) = objects::unit(text)?;
         let name = unit.manifest.name.clone();
-        let edited = self
-            .remove(&name)
-            .is_none_or(|old| old.manifest != unit.manifest);
+        let old = self.remove(&name);
+        let edited = old.is_none_or(|old| old.manifest != unit.manifest);
         self.bytes += unit.manifest.spec.json().len() as u64;
         Arc::make_mut(&mut self.statuses).insert(name.clone(), remote);
         self.objects.insert(name, unit);

@@ -2,7 +2,7 @@
 
 use super::objects;
 use super::pace::spread;
-use super::store::Feed;
+use super::store::{Feed, Store};
 use crate::deadline::backoff;
 use crate::kube::{Client, Error, Event, Kind, Result};
 use std::sync::mpsc::SyncSender;
@@ -15,10 +15,10 @@ use std::time::{Duration, Instant};
 const LIFETIME: u32 = 6;
 
 pub enum Message {
-    /// From a [`Stream`]; void once that is dropped.
+    /// From a [`Stream`]; ignored once that has been dropped.
     From(Weak<Feed>, News),
     /// The informer's shared state has changed.
-    Poke,
+    StateChanged,
 }
 
 pub enum News {
@@ -39,14 +39,14 @@ pub struct Stream {
 
 impl Stream {
     pub fn start(
-        client: &Client,
+        view: &Store,
         feed: Feed,
-        path: String,
         version: String,
         patience: Duration,
         outbox: SyncSender<Message>,
     ) -> Result<Self> {
-        let (client, alive) = (client.detached(), Arc::new(feed));
+        let path = feed.path(&view.identity.name);
+        let (client, alive) = (view.client.detached(), Arc::new(feed));
         let (own, from) = (client.clone(), Arc::downgrade(&alive));
         spawn("watch", move || {
             let tell = |news| drop(outbox.send(Message::From(from.clone(), news)));
@@ -72,11 +72,8 @@ impl Drop for Stream {
 }
 
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    thread::Builder::new()
-        .name(name.to_owned())
-        .stack_size(512 << 10)
-        .spawn(work)
-        .map(drop)
+    thread::Builder::new().name(name.into()).spawn(work)?;
+    Ok(())
 }
 
 fn follow(
@@ -95,10 +92,8 @@ fn follow(
             let (Event::Put(object) | Event::Deleted(object) | Event::Bookmark(object)) = event;
             version = objects::metadata(object)?.resource_version;
             if !matches!(event, Event::Bookmark(_)) {
-                tell(News::Event {
-                    object: object.to_owned(),
-                    deleted: matches!(event, Event::Deleted(_)),
-                });
+                let (object, deleted) = (object.to_owned(), matches!(event, Event::Deleted(_)));
+                tell(News::Event { object, deleted });
             }
         }
         if started.elapsed().as_secs() + 1 < lasting.as_secs() {

@@ -37,7 +37,7 @@ pub struct UnitStatuses {
 struct Tracked {
     /// The generation and revision last seen `Applied`.
     applied: Option<(i64, String)>,
-    /// When that was, until the stamp has been seen to.
+    /// When that was, until `execTimestamp` is up to date.
     unstamped: Option<SystemTime>,
     jitter: Option<Deadline>,
     /// The version that our last write was conditional on, and what it made of it, if it won.
@@ -65,10 +65,9 @@ impl UnitStatuses {
         let (statuses, report) = (&round.contact.statuses, &round.outcome.report);
         let ours: BTreeMap<_, _> = report.units.iter().map(|unit| (&unit.name, unit)).collect();
         let applied_at = self.booted.take().unwrap_or_else(SystemTime::now);
-        let slice = if round.mode == Mode::Follow {
-            round.deadline.within(SLICE)
-        } else {
-            round.deadline
+        let slice = match round.mode {
+            Mode::Follow => round.deadline.within(SLICE),
+            Mode::Once => round.deadline,
         };
         let mut earlier = std::mem::take(&mut self.units);
         for (name, remote) in statuses.iter() {
@@ -77,12 +76,10 @@ impl UnitStatuses {
                 continue;
             }
             let mut tracked = earlier.remove(&remote.uid).unwrap_or_default();
-            // Otherwise a pass on the edit is yet to come.
-            if here
-                .is_none_or(|unit| unit.uid == remote.uid && unit.generation == remote.generation)
-            {
-                tracked.note(here, applied_at);
-                if let Err(error) = self.tend(round, name, remote, here, &mut tracked, slice) {
+            // If the Unit was edited since the last pass, its status waits for the next one.
+            if here.is_none_or(|it| it.uid == remote.uid && it.generation == remote.generation) {
+                tracked.observe(here, applied_at);
+                if let Err(error) = self.sync(round, name, remote, here, &mut tracked, slice) {
                     log::debug!("cannot write the status of {name}: {error}");
                     round.failed(&mut self.timer, &error);
                 }
@@ -93,7 +90,7 @@ impl UnitStatuses {
             .retain(|_, blamed| std::mem::take(&mut blamed.seen));
     }
 
-    fn tend(
+    fn sync(
         &mut self,
         round: &mut Round,
         name: &str,
@@ -162,11 +159,8 @@ impl UnitStatuses {
         blamed.seen = true;
         if blamed.next.expired() {
             blamed.checks += 1;
-            blamed.next = Deadline::after(backoff(
-                blamed.checks,
-                Duration::from_secs(20),
-                Duration::from_secs(1200),
-            ));
+            let [first, longest] = [20, 1200].map(Duration::from_secs);
+            blamed.next = Deadline::after(backoff(blamed.checks, first, longest));
             blamed.gone = is_deleted(round, author)?;
         }
         round.come_back(blamed.next);
@@ -175,7 +169,7 @@ impl UnitStatuses {
 }
 
 impl Tracked {
-    fn note(&mut self, here: Option<&UnitStatus>, now: SystemTime) {
+    fn observe(&mut self, here: Option<&UnitStatus>, now: SystemTime) {
         let applied = here.filter(|unit| unit.phase == Phase::Applied);
         let applied = applied.map(|unit| (unit.generation, unit.revision.clone()));
         if self.applied != applied {
@@ -186,17 +180,12 @@ impl Tracked {
 }
 
 fn jitter(mode: Mode) -> Deadline {
-    Deadline::after(if mode == Mode::Follow {
-        LONGEST_JITTER.mul_f64(fastrand::f64())
-    } else {
-        Duration::ZERO
-    })
+    Deadline::after(mode.delay(LONGEST_JITTER.mul_f64(fastrand::f64())))
 }
 
 fn needs_stamp(remote: &RemoteStatus, applied_at: SystemTime) -> bool {
-    remote
-        .stamp
-        .is_none_or(|stamp| Some(stamp) < remote.edited || stamp + FRESH <= applied_at)
+    let is_stale = |stamp| Some(stamp) < remote.edited || stamp + FRESH <= applied_at;
+    remote.stamp.is_none_or(is_stale)
 }
 
 /// Now, but never before the edit: a slow clock's stamp would make the next node write again.
@@ -206,10 +195,8 @@ fn stamp(remote: &RemoteStatus) -> String {
 }
 
 fn author(error: &str) -> Option<&str> {
-    error
-        .split_once(": ")
-        .map(|(name, _)| name)
-        .filter(|name| check_object_name(name).is_ok())
+    let (name, _) = error.split_once(": ")?;
+    check_object_name(name).is_ok().then_some(name)
 }
 
 /// What this node should make of the `current` error, if anything: another text, or none.
@@ -236,20 +223,13 @@ fn new_error(
 
 /// A node that has no Node yet, but reports, is not deleted: it would only put its error back.
 fn is_deleted(round: &Round, reporter: &str) -> Result<bool> {
-    let user = reporter
-        .rsplit_once(".user-")
-        .filter(|(_, uid)| uid.parse::<u32>().is_ok());
-    let node = paths::object(paths::NODES, user.map_or(reporter, |(node, _)| node));
-    if round
-        .client
-        .find::<IgnoredAny>(&node, round.deadline)?
-        .is_some()
-    {
+    let user = reporter.rsplit_once(".user-");
+    let user = user.filter(|(_, uid)| uid.parse::<u32>().is_ok());
+    let node = user.map_or(reporter, |(node, _)| node);
+    if round.find::<IgnoredAny>(paths::NODES, node)?.is_some() {
         return Ok(false);
     }
-    let report = round
-        .client
-        .find::<UnitReport>(&paths::object(paths::REPORTS, reporter), round.deadline)?;
+    let report = round.find::<UnitReport>(paths::REPORTS, reporter)?;
     Ok(report.is_none_or(|report| !report.metadata.owner_references.is_empty()))
 }
 

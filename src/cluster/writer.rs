@@ -4,7 +4,7 @@ use super::Outcome;
 use super::jobs::Jobs;
 use super::leases::Leases;
 use super::reporter::Reporter;
-use super::round::{Mode, Round, Step};
+use super::round::{Mode, Round};
 use super::store::Contact;
 use super::unit_status::UnitStatuses;
 use crate::config::Settings;
@@ -35,38 +35,40 @@ impl Writer {
         self.reporter.recheck();
     }
 
-    pub fn step(&mut self, contact: &Contact, outcome: &Outcome, deadline: Deadline) -> Step {
-        let (client, identity) = (&contact.client, &contact.identity);
+    pub fn step<'a>(
+        &mut self,
+        contact: &'a Contact,
+        outcome: &'a Outcome,
+        by: Deadline,
+    ) -> Round<'a> {
         let mut round = Round {
             contact,
-            client,
-            identity,
+            client: &contact.client,
+            identity: &contact.identity,
             outcome,
             mode: self.mode,
-            deadline,
-            step: Step::default(),
+            deadline: by,
+            feedback: Default::default(),
+            next: None,
+            rejection: None,
         };
         if let Some(refusal) = &contact.refusal {
-            round.step.feedback.error = Some(refusal.clone());
-        } else if outcome.report.node == identity.name {
+            round.feedback.error = Some(refusal.clone());
+        } else if outcome.report.node == contact.identity.name {
             self.leases.step(&mut round);
             self.jobs.step(&mut round);
             self.reporter.step(&mut round);
             self.statuses.step(&mut round);
         }
-        round.step
+        round
     }
 }
 
 /// No Unit that is in effect was applied before this.
 fn boot_time(settings: &Settings) -> SystemTime {
     let booted = if settings.layout.root.is_some() {
-        settings
-            .layout
-            .run_dir()
-            .metadata()
-            .and_then(|dir| dir.created())
-            .ok()
+        let run_dir = settings.layout.run_dir().metadata();
+        run_dir.and_then(|dir| dir.created()).ok()
     } else {
         let uptime = nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME).ok();
         uptime.and_then(|uptime| SystemTime::now().checked_sub(uptime.into()))

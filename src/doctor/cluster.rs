@@ -1,6 +1,6 @@
 //! The way to the cluster, step by step: the server, its CA, the clock, the credentials and the CRDs.
 
-use super::{Diagnosis, SET_THE_CLOCK, Verdict, rights};
+use super::{Diagnosis, SET_THE_CLOCK, rights};
 use crate::agent::node::{Node, Shelves};
 use crate::config::Settings;
 use crate::deadline::Deadline;
@@ -25,18 +25,12 @@ pub fn check(diagnosis: &mut Diagnosis, settings: &Settings) {
 
 fn remedy(error: &Error, settings: &Settings) -> (&'static str, &'static str) {
     let hosted = facts::hosts_api_server(&settings.layout);
+    let unwritten = settings.kubeconfig.iter().any(|file| !file.exists());
     match error.kind {
-        Kind::Config
-            if settings
-                .kubeconfig
-                .as_ref()
-                .is_some_and(|file| !file.exists()) =>
-        {
-            (
-                "config",
-                "start or join the cluster, which writes the kubeconfig, or correct its path",
-            )
-        }
+        Kind::Config if unwritten => (
+            "config",
+            "start or join the cluster, which writes the kubeconfig, or correct its path",
+        ),
         Kind::Config => (
             "config",
             "`bootunit install --out DIR` writes a config, a CA and a token that belong together",
@@ -76,15 +70,8 @@ fn follow(diagnosis: &mut Diagnosis, settings: &Settings, deadline: Deadline) ->
     for answer in &answers {
         match answer {
             Ok((name, _)) => diagnosis.ok("credential", format!("{name} is accepted")),
-            Err(error) => diagnosis.add(
-                "credential",
-                if covered { Verdict::Warning } else { Verdict::Failed },
-                error,
-                match covered {
-                    true => "none while the other one works; a node that has no disk needs a token at each boot",
-                    false => "run `bootunit install --out DIR` (--token-ttl sets its life), and give this node DIR/token",
-                },
-            ),
+            Err(error) if covered => diagnosis.warn("credential", error, "none while the other one works; a node that has no disk needs a token at each boot"),
+            Err(error) => diagnosis.fail("credential", error, "run `bootunit install --out DIR` (--token-ttl sets its life), and give this node DIR/token"),
         }
     }
     let accepted: Vec<_> = answers.into_iter().flatten().collect();
@@ -114,23 +101,16 @@ fn check_crds(
             Err(error) if matches!(error.kind, Kind::NoResource | Kind::NotFound) => Value::Null,
             other => other?,
         };
-        if !served["resources"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .any(|it| it["name"] == plural)
-        {
+        let resources = kube::items(&served["resources"]);
+        if !resources.iter().any(|it| it["name"] == plural) {
             missing.push(format!("{plural}.{group}"));
         }
     }
     if missing.is_empty() {
         diagnosis.ok("CRDs", "they are installed");
     } else {
-        diagnosis.fail(
-            "CRDs",
-            format!("a CRD is missing: {}", missing.join(", ")),
-            rights::INSTALL,
-        );
+        let message = format!("a CRD is missing: {}", missing.join(", "));
+        diagnosis.fail("CRDs", message, rights::INSTALL);
     }
     Ok(missing.is_empty())
 }

@@ -13,29 +13,20 @@ pub const UNITS: &str = "core.systemd.warmmetal.tech";
 pub const OURS: &str = "bootunit.dev";
 
 /// The API group, the resource, its namespace, and the verbs.
-const NEEDED: [(&str, &str, &str, &[&str]); 7] = [
-    (UNITS, "units", "", &["get", "list", "watch"]),
-    (UNITS, "units/status", "", &["patch"]),
-    ("", "nodes", "", &["get", "list", "watch"]),
-    ("", "secrets", NAMESPACE, &["get", "list", "watch"]),
-    ("", "configmaps", NAMESPACE, &["get", "list", "watch"]),
-    (OURS, "unitreports", "", &["get", "create", "patch"]),
-    (
-        OURS,
-        "unitleases",
-        NAMESPACE,
-        &["list", "create", "update", "delete"],
-    ),
+const NEEDED: [(&str, &str, &str, &str); 7] = [
+    (UNITS, "units", "", "get list watch"),
+    (UNITS, "units/status", "", "patch"),
+    ("", "nodes", "", "get list watch"),
+    ("", "secrets", NAMESPACE, "get list watch"),
+    ("", "configmaps", NAMESPACE, "get list watch"),
+    (OURS, "unitreports", "", "get create patch"),
+    (OURS, "unitleases", NAMESPACE, "list create update delete"),
 ];
 
 fn may(client: &Client, attributes: &Value, deadline: Deadline) -> Result<bool> {
     let review = json!({"spec": {"resourceAttributes": attributes}});
-    let answer = client.create(
-        "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-        &review,
-        deadline,
-    )?;
-    Ok(answer["status"]["allowed"] == true)
+    let reviews = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+    Ok(client.create(reviews, &review, deadline)?["status"]["allowed"] == true)
 }
 
 fn missing(client: &Client, deadline: Deadline) -> Result<Vec<String>> {
@@ -43,12 +34,12 @@ fn missing(client: &Client, deadline: Deadline) -> Result<Vec<String>> {
     for (group, name, namespace, verbs) in NEEDED {
         let (resource, subresource) = name.split_once('/').unwrap_or((name, ""));
         let mut refused = Vec::new();
-        for verb in verbs {
+        for verb in verbs.split(' ') {
             let attributes = json!({
                 "group": group, "resource": resource, "subresource": subresource, "namespace": namespace, "verb": verb,
             });
             if !may(client, &attributes, deadline)? {
-                refused.push(*verb);
+                refused.push(verb);
             }
         }
         if !refused.is_empty() {
@@ -92,27 +83,18 @@ pub fn check_jobs(
     labels: &Labels,
     deadline: Deadline,
 ) -> Result<()> {
-    let jobs = client.list_into(
-        paths::UNITS,
-        deadline,
-        |jobs: &mut BTreeSet<JobRef>, text| {
-            let unit = serde_json::from_str(text)
-                .ok()
-                .and_then(|object| Manifest::from_object(object).ok());
-            let selected = unit.filter(|unit| unit.selects(scope, labels));
-            jobs.extend(selected.and_then(|unit| unit.spec.parse().ok()?.job.clone()));
-            Ok(())
-        },
-    )?;
-    for JobRef { namespace, name } in jobs.items {
-        let attributes = json!({"group": "batch", "resource": "jobs", "namespace": namespace, "name": name, "verb": "rerun"});
+    let add = |jobs: &mut BTreeSet<JobRef>, text: &str| {
+        let unit = Manifest::from_object(serde_json::from_str(text).unwrap_or_default());
+        let selected = unit.ok().filter(|unit| unit.selects(scope, labels));
+        jobs.extend(selected.and_then(|unit| unit.spec.parse().ok()?.job.clone()));
+        Ok(())
+    };
+    for job in client.list_into(paths::UNITS, deadline, add)?.items {
+        let attributes = json!({"group": "batch", "resource": "jobs", "namespace": job.namespace, "name": job.name, "verb": "rerun"});
         if !may(client, &attributes, deadline)? {
-            let fix = format!("run `bootunit allow-job {namespace}/{name}` on a workstation");
-            diagnosis.fail(
-                "rights",
-                format!("this node may not run the Job {namespace}/{name}"),
-                fix,
-            );
+            let message = format!("this node may not run the Job {job}");
+            let fix = format!("run `bootunit allow-job {job}` on a workstation");
+            diagnosis.fail("rights", message, fix);
         }
     }
     Ok(())

@@ -22,13 +22,15 @@ use crate::unit::escape;
 pub(super) const OBJECT_LIMIT: u64 = 16 << 20;
 
 const JSON: &str = "application/json";
+const MERGE: &str = "application/merge-patch+json";
+const APPLY: &str = "application/apply-patch+yaml";
 
 /// A connection to one cluster. Clones share their connections.
 #[derive(Clone)]
 pub struct Client(Arc<Inner>);
 
 struct Inner {
-    url: String,
+    server: Server,
     authority: Authority,
     /// In order of preference.
     sessions: Vec<Session>,
@@ -37,40 +39,32 @@ struct Inner {
 }
 
 impl Client {
-    pub(super) fn new(
-        server: Server,
-        authority: Authority,
-        credentials: Vec<Credential>,
-    ) -> Result<Self> {
-        let session = |credential: Credential| {
-            let tls = Tls::verified(&server.tls_name, &authority, credential.certificate.clone())?;
-            Ok(Session::new(server.clone(), tls, credential))
-        };
-        let sessions = credentials
-            .into_iter()
-            .map(session)
-            .collect::<Result<_>>()?;
+    pub(super) fn new(server: Server, ca: Authority, credentials: Vec<Credential>) -> Result<Self> {
+        let mut sessions = Vec::new();
+        for credential in credentials {
+            let tls = Tls::verified(&server.tls_name, &ca, credential.certificate.clone())?;
+            sessions.push(Session::new(server.clone(), tls, credential));
+        }
         Ok(Self(Arc::new(Inner {
-            url: server.url,
-            authority,
+            server,
+            authority: ca,
             sessions,
             current: AtomicUsize::new(0),
         })))
     }
 
-    fn with_sessions(&self, sessions: Vec<Session>) -> Self {
-        let (url, authority) = (self.0.url.clone(), self.0.authority.clone());
+    fn with_sessions(&self, sessions: Vec<Session>, current: usize) -> Self {
         Self(Arc::new(Inner {
-            url,
-            authority,
+            server: self.0.server.clone(),
+            authority: self.0.authority.clone(),
             sessions,
-            current: AtomicUsize::new(0),
+            current: AtomicUsize::new(current),
         }))
     }
 
     /// The server's URL.
     pub fn server(&self) -> &str {
-        &self.0.url
+        &self.0.server.url
     }
 
     /// The CA that the server is verified against.
@@ -86,33 +80,22 @@ impl Client {
     /// A client for each credential alone, with the credential's name.
     pub fn each_credential(&self) -> Vec<(String, Self)> {
         let alone = |session: &Session| {
-            (
-                session.credential.name.clone(),
-                self.with_sessions(vec![session.clone()]),
-            )
+            let client = self.with_sessions(vec![session.clone()], 0);
+            (session.credential.name.clone(), client)
         };
         self.0.sessions.iter().map(alone).collect()
     }
 
     /// A client of the same server that has only `token`.
     pub fn with_token(&self, token: &BootstrapToken) -> Result<Self> {
-        let session = self.0.sessions.first();
-        let server = session
-            .ok_or_else(|| Error::config("there is no credential"))?
-            .server
-            .clone();
-        let credential = Credential::of_token(token)?;
-        Self::new(server, self.0.authority.clone(), vec![credential])
+        let (server, authority) = (self.0.server.clone(), self.0.authority.clone());
+        Self::new(server, authority, vec![Credential::of_token(token)?])
     }
 
     /// The same client with connections of its own, which [`Self::hang_up`] ends alone.
     pub fn detached(&self) -> Self {
-        let detached = self.with_sessions(self.0.sessions.iter().map(Session::detached).collect());
-        detached
-            .0
-            .current
-            .store(self.0.current.load(Ordering::Relaxed), Ordering::Relaxed);
-        detached
+        let sessions = self.0.sessions.iter().map(Session::detached).collect();
+        self.with_sessions(sessions, self.0.current.load(Ordering::Relaxed))
     }
 
     /// Whether one is a clone of the other.
@@ -143,49 +126,24 @@ impl Client {
 
     /// Creates `object` in the collection at `path`.
     pub fn create(&self, path: &str, object: &Value, deadline: Deadline) -> Result<Value> {
-        self.write(Method::POST, path, JSON, object, deadline)
+        self.call(&Call::new(Method::POST, path, JSON, object), deadline)
     }
 
     pub fn replace(&self, path: &str, object: &Value, deadline: Deadline) -> Result<Value> {
-        self.write(Method::PUT, path, JSON, object, deadline)
+        self.call(&Call::new(Method::PUT, path, JSON, object), deadline)
     }
 
     pub fn merge_patch(&self, path: &str, patch: &Value, deadline: Deadline) -> Result<Value> {
-        self.write(
-            Method::PATCH,
-            path,
-            "application/merge-patch+json",
-            patch,
-            deadline,
-        )
+        self.call(&Call::new(Method::PATCH, path, MERGE, patch), deadline)
     }
 
     /// Server-side apply as the manager `bootunit`, taking over any field that another manager owns.
-    pub fn apply(&self, path: &str, object: &Value, deadline: Deadline) -> Result<Value> {
-        self.apply_json(path, object.to_string(), deadline)
-    }
-
-    /// [`Self::apply`] for a large object, which would take many times its text as a [`Value`].
-    pub fn apply_json<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        json: String,
-        deadline: Deadline,
-    ) -> Result<T> {
+    /// It takes text, because a large object would take many times as much memory as a [`Value`].
+    pub fn apply<T: DeserializeOwned>(&self, path: &str, json: &str, by: Deadline) -> Result<T> {
         let path = paths::with_query(path, &[("fieldManager", "bootunit"), ("force", "true")]);
         // The server parses this as YAML, which refuses some characters and takes others for line breaks.
-        let body = Some((
-            "application/apply-patch+yaml",
-            escape::json(&json).into_bytes(),
-        ));
-        self.call(
-            &Call {
-                method: Method::PATCH,
-                path: &path,
-                body,
-            },
-            deadline,
-        )
+        let yaml = escape::json(json);
+        self.call(&Call::new(Method::PATCH, &path, APPLY, &yaml), by)
     }
 
     /// Deletes an object and, in the background, what it owns. Returns whether it was there.
@@ -200,33 +158,11 @@ impl Client {
 
     fn delete_with(&self, path: &str, preconditions: &Value, deadline: Deadline) -> Result<bool> {
         let options = json!({"propagationPolicy": "Background", "preconditions": preconditions});
-        let call = Call {
-            method: Method::DELETE,
-            path,
-            body: Some((JSON, options.to_string().into_bytes())),
-        };
+        let call = Call::new(Method::DELETE, path, JSON, &options);
         match self.call::<IgnoredAny>(&call, deadline) {
             Err(error) if matches!(error.kind, Kind::NotFound | Kind::NoResource) => Ok(false),
             other => other.map(|_| true),
         }
-    }
-
-    fn write(
-        &self,
-        method: Method,
-        path: &str,
-        kind: &'static str,
-        body: &Value,
-        deadline: Deadline,
-    ) -> Result<Value> {
-        self.call(
-            &Call {
-                method,
-                path,
-                body: Some((kind, body.to_string().into_bytes())),
-            },
-            deadline,
-        )
     }
 
     fn call<T: DeserializeOwned>(&self, call: &Call, deadline: Deadline) -> Result<T> {
@@ -255,19 +191,17 @@ impl Client {
 
     /// Tries the credential that last worked, and the others after a 401 or a 403.
     pub(super) fn open_once(&self, call: &Call, deadline: Deadline) -> Result<BodyReader<'static>> {
-        let Inner {
-            sessions, current, ..
-        } = &*self.0;
-        let mut refusals = Vec::new();
-        let in_turn = sessions
-            .iter()
-            .enumerate()
-            .cycle()
-            .skip(current.load(Ordering::Relaxed));
+        let (sessions, current) = (&self.0.sessions, &self.0.current);
+        let (mut kind, mut refusals) = (Kind::Unauthorized, Vec::new());
+        let first = current.load(Ordering::Relaxed);
+        let in_turn = sessions.iter().enumerate().cycle().skip(first);
         for (index, session) in in_turn.take(sessions.len()) {
             match session.send(call, deadline) {
                 Err(error) if matches!(error.kind, Kind::Unauthorized | Kind::Forbidden) => {
-                    refusals.push(error)
+                    if error.kind == Kind::Forbidden {
+                        kind = Kind::Forbidden;
+                    }
+                    refusals.push(error.to_string());
                 }
                 other => {
                     current.store(index, Ordering::Relaxed);
@@ -275,20 +209,7 @@ impl Client {
                 }
             }
         }
-        let known = refusals.iter().any(|error| error.kind == Kind::Forbidden);
-        let message = refusals
-            .iter()
-            .map(Error::to_string)
-            .collect::<Vec<_>>()
-            .join("; ");
-        Err(Error::new(
-            if known {
-                Kind::Forbidden
-            } else {
-                Kind::Unauthorized
-            },
-            message,
-        ))
+        Err(Error::new(kind, refusals.join("; ")))
     }
 }
 
@@ -305,11 +226,7 @@ pub(super) fn read_object(server: &str, body: impl Read) -> Result<Vec<u8>> {
 }
 
 pub(super) fn too_large(server: &str) -> Error {
-    Error::new(
-        Kind::Limit,
-        format!(
-            "{server} sent an object past the limit of {} MiB",
-            OBJECT_LIMIT >> 20
-        ),
-    )
+    let limit = OBJECT_LIMIT >> 20;
+    let message = format!("{server} sent an object past the limit of {limit} MiB");
+    Error::new(Kind::Limit, message)
 }

@@ -52,12 +52,11 @@ impl Credential {
     }
 
     pub fn with_header(mut self, header: &'static str, value: &str) -> Result<Self> {
-        let mut value = HeaderValue::from_str(value).map_err(|_| {
-            Error::config(format!(
-                "{} has a line break or a control character in it",
-                self.name
-            ))
-        })?;
+        let fault = format!(
+            "{} has a line break or a control character in it",
+            self.name
+        );
+        let mut value = HeaderValue::from_str(value).map_err(|_| Error::config(fault))?;
         value.set_sensitive(true);
         self.headers.push((header, value));
         Ok(self)
@@ -88,24 +87,18 @@ impl Credential {
     pub fn node_name(&self) -> Option<String> {
         // A trust anchor is the one form in which rustls shows a certificate's subject.
         let mut store = RootCertStore::empty();
-        store
-            .add(self.certificate.as_ref()?.cert.first()?.clone())
-            .ok()?;
-        common_name(&store.roots.first()?.subject)?
-            .strip_prefix("system:node:")
-            .map(str::to_owned)
+        let certificate = self.certificate.as_ref()?.cert.first()?;
+        store.add(certificate.clone()).ok()?;
+        let name = common_name(&store.roots.first()?.subject)?;
+        name.strip_prefix("system:node:").map(str::to_owned)
     }
 }
 
 /// The CN in a DER subject: its OID, a string tag, a length, and the text.
 fn common_name(subject: &[u8]) -> Option<&str> {
     const OID: [u8; 5] = [0x06, 0x03, 0x55, 0x04, 0x03];
-    let start = subject
-        .windows(OID.len())
-        .position(|window| window == OID)?
-        + OID.len()
-        + 1;
-    let (length, text) = match subject.get(start..)? {
+    let found = subject.windows(OID.len()).position(|bytes| bytes == OID)?;
+    let (length, text) = match subject.get(found + OID.len() + 1..)? {
         [0x81, length, text @ ..] => (usize::from(*length), text),
         [0x82, high, low, text @ ..] => (usize::from(u16::from_be_bytes([*high, *low])), text),
         [length, text @ ..] => (usize::from(*length), text),

@@ -1,4 +1,4 @@
-//! Finds the cluster's CA in `cluster-info`, as `kubeadm join` does, and holds it to a pin.
+//! Finds the cluster's CA in `cluster-info`, as `kubeadm join` does, and checks it against a pin.
 
 use serde_json::Value;
 
@@ -15,42 +15,19 @@ const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-in
 
 pub(super) fn discover(server: &Server, pins: &[String], deadline: Deadline) -> Result<Authority> {
     let anonymous = Credential::new("an anonymous request", "anonymous access is off");
-    let session = Session::new(
-        server.clone(),
-        Tls::for_discovery(&server.tls_name)?,
-        anonymous,
-    );
-    let body = session.send(&Call::get(CLUSTER_INFO), deadline).map_err(|error| match error.kind {
-        Kind::Unauthorized | Kind::Forbidden | Kind::NotFound | Kind::NoResource => Error::new(
-            Kind::Untrusted,
-            format!("caCertHash needs kube-public/cluster-info, readable by anyone; use caFile instead ({error})"),
-        ),
+    let tls = Tls::for_discovery(&server.tls_name)?;
+    let session = Session::new(server.clone(), tls, anonymous);
+    let body = session.send(&Call::get(CLUSTER_INFO), deadline);
+    let body = body.map_err(|error| match error.kind {
+        Kind::Unauthorized | Kind::Forbidden | Kind::NotFound | Kind::NoResource => Error::untrusted(format!(
+            "caCertHash needs kube-public/cluster-info, readable by anyone; use caFile instead ({error})"
+        )),
         _ => error,
     })?;
     let info: Value = serde_json::from_slice(&read_object(&server.url, body)?).unwrap_or_default();
-    let text = info
-        .pointer("/data/kubeconfig")
-        .and_then(Value::as_str)
-        .unwrap_or_default();
+    let text = info["data"]["kubeconfig"].as_str().unwrap_or_default();
     let offered = Kubeconfig::embedded_authority(text).ok_or_else(|| {
-        Error::new(
-            Kind::Untrusted,
-            "kube-public/cluster-info holds no CA certificate; use caFile instead",
-        )
+        Error::untrusted("kube-public/cluster-info holds no CA certificate; use caFile instead")
     })?;
-    hold_to(&offered, pins)
-}
-
-pub(super) fn hold_to(authority: &Authority, pins: &[String]) -> Result<Authority> {
-    authority.pinned(pins).ok_or_else(|| {
-        Error::new(
-            Kind::Untrusted,
-            format!(
-                "the CA certificate does not match the pin: caCertHash is {}, and the CA's hash is {}; \
-                 check that the server is the right cluster's",
-                pins.join(", "),
-                authority.pins().join(", ")
-            ),
-        )
-    })
+    offered.pinned(pins)
 }

@@ -3,7 +3,6 @@
 use std::io::{self, ErrorKind};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustls::CertificateError;
 use rustls::pki_types::UnixTime;
 use serde::Deserialize;
 
@@ -69,23 +68,25 @@ struct Details {
     retry_after_seconds: Option<u64>,
 }
 
-/// A server can't park its clients for longer than this.
+/// The longest `Retry-After` that is honoured, in seconds.
 const LONGEST_PAUSE: u64 = 300;
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self {
-            kind,
-            message: message.into(),
-        }
+        let message = message.into();
+        Self { kind, message }
     }
 
     pub(super) fn config(message: impl Into<String>) -> Self {
         Self::new(Kind::Config, message)
     }
 
+    pub(super) fn untrusted(message: impl Into<String>) -> Self {
+        Self::new(Kind::Untrusted, message)
+    }
+
     /// Whether the server is out of reach or not ready, which waiting may mend.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(
             self.kind,
             Kind::Unreachable | Kind::Silent | Kind::Busy(_) | Kind::Server | Kind::BadReply
@@ -98,10 +99,8 @@ impl Error {
     }
 
     pub(super) fn bad_reply(server: &str, why: impl std::fmt::Display) -> Self {
-        Self::new(
-            Kind::BadReply,
-            format!("the reply from {server} was cut off or is not the API's: {why}"),
-        )
+        let message = format!("the reply from {server} was cut off or is not the API's: {why}");
+        Self::new(Kind::BadReply, message)
     }
 
     pub(super) fn silent(server: &str) -> Self {
@@ -113,145 +112,116 @@ impl Error {
 
     /// Explains a failure below HTTP.
     pub(super) fn transport(server: &str, error: ureq::Error) -> Self {
-        match error {
-            ureq::Error::Timeout(ureq::Timeout::Resolve) | ureq::Error::HostNotFound => Self::new(
-                Kind::Unreachable,
-                format!("cannot resolve the name in {server}; check DNS and /etc/hosts"),
-            ),
-            ureq::Error::Timeout(_) => Self::silent(server),
-            ureq::Error::Io(error) => Self::io(server, &error),
-            ureq::Error::ConnectProxyFailed(why) => Self::new(
-                Kind::Unreachable,
-                format!("the proxy did not connect to {server}: {why}; check the `proxy` setting"),
-            ),
-            ureq::Error::Http(why) => {
-                Self::config(format!("cannot form a request to {server}: {why}"))
+        let message = match error {
+            ureq::Error::Timeout(ureq::Timeout::Resolve) | ureq::Error::HostNotFound => {
+                format!("cannot resolve the name in {server}; check DNS and /etc/hosts")
             }
-            other => Self::bad_reply(server, other),
-        }
+            ureq::Error::ConnectProxyFailed(why) => {
+                format!("the proxy did not connect to {server}: {why}; check the `proxy` setting")
+            }
+            ureq::Error::Timeout(_) => return Self::silent(server),
+            ureq::Error::Io(error) => return Self::io(server, &error),
+            ureq::Error::Http(why) => {
+                return Self::config(format!("cannot form a request to {server}: {why}"));
+            }
+            other => return Self::bad_reply(server, other),
+        };
+        Self::new(Kind::Unreachable, message)
     }
 
     fn io(server: &str, error: &io::Error) -> Self {
         if let Some(tls) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
             return Self::tls(server, tls);
         }
-        match error.kind() {
-            ErrorKind::TimedOut => Self::silent(server),
-            ErrorKind::ConnectionRefused => Self::new(
-                Kind::Unreachable,
-                format!(
-                    "connection refused by {server}: the API server is down, or the address is wrong"
-                ),
-            ),
+        let message = match error.kind() {
+            ErrorKind::TimedOut => return Self::silent(server),
             ErrorKind::UnexpectedEof
             | ErrorKind::ConnectionReset
             | ErrorKind::ConnectionAborted
-            | ErrorKind::BrokenPipe => Self::bad_reply(server, "the connection closed early"),
-            _ => Self::new(Kind::Unreachable, format!("cannot reach {server}: {error}")),
-        }
+            | ErrorKind::BrokenPipe => {
+                return Self::bad_reply(server, "the connection closed early");
+            }
+            ErrorKind::ConnectionRefused => format!(
+                "connection refused by {server}: the API server is down, or the address is wrong"
+            ),
+            _ => format!("cannot reach {server}: {error}"),
+        };
+        Self::new(Kind::Unreachable, message)
     }
 
     fn tls(server: &str, error: &rustls::Error) -> Self {
+        use rustls::CertificateError::*;
         let rustls::Error::InvalidCertificate(error) = error else {
-            return Self::new(
-                Kind::Untrusted,
-                format!("TLS with {server} failed: {error}"),
-            );
+            return Self::untrusted(format!("TLS with {server} failed: {error}"));
         };
         let clock = |now: &UnixTime, validity: &str, limit: &UnixTime, or: &str| {
             let (now, limit) = (date(now), date(limit));
-            Self::new(
-                Kind::Clock,
-                format!(
-                    "this machine's clock says {now}, and the certificate of {server} is valid {validity} \
-                     {limit}; set the clock{or}"
-                ),
-            )
+            let message = format!(
+                "this machine's clock says {now}, and the certificate of {server} is valid {validity} \
+                 {limit}; set the clock{or}"
+            );
+            Self::new(Kind::Clock, message)
         };
+        let renew = ", or renew the certificate if the clock is right";
         match error {
-            CertificateError::NotValidYetContext { time, not_before } => {
-                clock(time, "from", not_before, "")
-            }
-            CertificateError::ExpiredContext { time, not_after } => clock(
-                time,
-                "until",
-                not_after,
-                ", or renew the certificate if the clock is right",
-            ),
-            CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
-                Self::new(
-                    Kind::Untrusted,
-                    format!("{server} is not an address in the server's certificate: {error}"),
-                )
-            }
-            _ => Self::new(
-                Kind::Untrusted,
-                format!(
-                    "the certificate of {server} is not signed by the configured CA ({error}); \
-                     check that caFile, caCertHash or the kubeconfig is this cluster's"
-                ),
-            ),
+            NotValidYetContext { time, not_before } => clock(time, "from", not_before, ""),
+            ExpiredContext { time, not_after } => clock(time, "until", not_after, renew),
+            NotValidForName | NotValidForNameContext { .. } => Self::untrusted(format!(
+                "{server} is not an address in the server's certificate: {error}"
+            )),
+            _ => Self::untrusted(format!(
+                "the certificate of {server} is not signed by the configured CA ({error}); \
+                 check that caFile, caCertHash or the kubeconfig is this cluster's"
+            )),
         }
     }
 
     /// Explains an error reply. `who` names the credential that was sent.
     pub(super) fn refusal(
         code: u16,
-        retry_after: Option<u64>,
+        pause: Option<u64>,
         body: &[u8],
         path: &str,
         who: &str,
     ) -> Self {
+        let text = String::from_utf8_lossy(body);
         let status = serde_json::from_slice(body).unwrap_or_else(|_| Status {
-            message: String::from_utf8_lossy(body)
-                .trim()
-                .chars()
-                .take(200)
-                .collect(),
+            message: text.trim().chars().take(200).collect(),
             ..Status::default()
         });
-        Self::status(Status { code, ..status }, retry_after, path, who)
+        Self::status(Status { code, ..status }, pause, path, who)
     }
 
     pub(super) fn status(status: Status, retry_after: Option<u64>, path: &str, who: &str) -> Self {
-        let Status {
-            code,
-            message,
-            details,
-        } = status;
+        let (code, message) = (status.code, status.message);
         let path = path.split('?').next().unwrap_or(path);
-        let pause = retry_after.or(details.retry_after_seconds);
-        match code {
-            401 => Self::new(
-                Kind::Unauthorized,
-                format!("401 Unauthorized: the API server rejected {who}"),
+        let asked = retry_after.or(status.details.retry_after_seconds);
+        let pause = Duration::from_secs(asked.unwrap_or(1).clamp(1, LONGEST_PAUSE));
+        let kind = match code {
+            401 => Kind::Unauthorized,
+            403 => Kind::Forbidden,
+            404 if status.details.name.is_empty() => Kind::NoResource,
+            404 => Kind::NotFound,
+            409 => Kind::Conflict,
+            410 => Kind::Gone,
+            400 | 413 | 422 => Kind::Invalid,
+            429 | 500.. if code == 429 || asked.is_some() => Kind::Busy(pause),
+            500.. => Kind::Server,
+            _ => Kind::BadReply,
+        };
+        let message = match kind {
+            Kind::Unauthorized => format!("401 Unauthorized: the API server rejected {who}"),
+            Kind::Forbidden => format!("403 Forbidden: {message}"),
+            Kind::NoResource => format!(
+                "404: the cluster does not serve {path}: its CRD is missing; run `bootunit install`"
             ),
-            403 => Self::new(Kind::Forbidden, format!("403 Forbidden: {message}")),
-            404 if details.name.is_empty() => Self::new(
-                Kind::NoResource,
-                format!(
-                    "404: the cluster does not serve {path}: its CRD is missing; run `bootunit install`"
-                ),
-            ),
-            404 => Self::new(Kind::NotFound, message),
-            409 => Self::new(Kind::Conflict, message),
-            410 => Self::new(Kind::Gone, format!("410 Gone: {message}")),
-            400 | 413 | 422 => Self::new(Kind::Invalid, message),
-            429 | 500.. if code == 429 || pause.is_some() => Self::new(
-                Kind::Busy(Duration::from_secs(
-                    pause.unwrap_or(1).clamp(1, LONGEST_PAUSE),
-                )),
-                format!("{code}: the API server is busy: {message}"),
-            ),
-            500.. => Self::new(
-                Kind::Server,
-                format!("{code}: the API server failed: {message}"),
-            ),
-            _ => Self::new(
-                Kind::BadReply,
-                format!("unexpected status {code} for {path}: {message}"),
-            ),
-        }
+            Kind::Gone => format!("410 Gone: {message}"),
+            Kind::Busy(_) => format!("{code}: the API server is busy: {message}"),
+            Kind::Server => format!("{code}: the API server failed: {message}"),
+            Kind::BadReply => format!("unexpected status {code} for {path}: {message}"),
+            _ => message,
+        };
+        Self::new(kind, message)
     }
 }
 

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::credential::Credential;
-use super::kubeconfig::Entry;
+use super::kubeconfig::{Entry, text};
+use super::meta::items;
 use super::session::Server;
 use super::trust::Authority;
 use super::{Error, Result};
@@ -50,10 +51,8 @@ pub(super) fn run(
             "{name} needs a terminal on standard input"
         )));
     }
-    let about_cluster = plugin
-        .provide_cluster_info
-        .unwrap_or_default()
-        .then(|| describe(cluster, server, authority));
+    let wants_cluster = plugin.provide_cluster_info == Some(true);
+    let about_cluster = wants_cluster.then(|| describe(cluster, server, authority));
     let request = json!({
         "apiVersion": plugin.api_version,
         "kind": "ExecCredential",
@@ -64,42 +63,27 @@ pub(super) fn run(
     } else {
         plugin.command.into()
     };
-    let output = Command::new(program)
-        .args(plugin.args.unwrap_or_default())
-        .envs(
-            plugin
-                .env
-                .into_iter()
-                .flatten()
-                .map(|variable| (variable.name, variable.value)),
-        )
-        .env("KUBERNETES_EXEC_INFO", request.to_string())
-        .stdin(if interactive {
-            Stdio::inherit()
-        } else {
-            Stdio::null()
-        })
-        .stderr(Stdio::inherit())
-        .output()
-        .map_err(|why| {
-            let hint = plugin
-                .install_hint
-                .map(|hint| format!("\n{hint}"))
-                .unwrap_or_default();
-            Error::config(format!("cannot run {name}: {why}{hint}"))
-        })?;
+    let mut command = Command::new(program);
+    command.args(plugin.args.unwrap_or_default());
+    for Variable { name, value } in plugin.env.unwrap_or_default() {
+        command.env(name, value);
+    }
+    command.env("KUBERNETES_EXEC_INFO", request.to_string());
+    command.stdin(Stdio::null());
+    if interactive {
+        command.stdin(Stdio::inherit());
+    }
+    let output = command.stderr(Stdio::inherit()).output().map_err(|why| {
+        let hint = plugin.install_hint.map(|hint| format!("\n{hint}"));
+        let hint = hint.unwrap_or_default();
+        Error::config(format!("cannot run {name}: {why}{hint}"))
+    })?;
     if !output.status.success() {
         return Err(Error::config(format!("{name} failed: {}", output.status)));
     }
 
     let reply: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
-    let field = |key: &str| {
-        reply
-            .get("status")?
-            .get(key)?
-            .as_str()
-            .filter(|text| !text.is_empty())
-    };
+    let field = |key| text(&reply["status"], key);
     let mut credential = Credential::new(format!("the credential from {name}"), "log in again");
     if let (Some(certificate), Some(key)) = (field("clientCertificateData"), field("clientKeyData"))
     {
@@ -117,16 +101,8 @@ pub(super) fn run(
 }
 
 fn describe(cluster: &Entry, server: &Server, authority: &Authority) -> Value {
-    let mut extensions = cluster
-        .fields
-        .get("extensions")
-        .and_then(Value::as_array)
-        .into_iter()
-        .flatten();
-    let own = extensions.find(|it| {
-        it.get("name")
-            .is_some_and(|name| name == "client.authentication.k8s.io/exec")
-    });
+    let mut extensions = items(&cluster.fields["extensions"]).iter();
+    let own = extensions.find(|it| it["name"] == "client.authentication.k8s.io/exec");
     json!({
         "server": server.url,
         "tls-server-name": cluster.text("tls-server-name"),

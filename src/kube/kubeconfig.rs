@@ -2,16 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
 use super::credential::Credential;
 use super::files::Files;
+use super::meta::items;
 use super::session::Server;
 use super::trust::Authority;
 use super::{Error, Result};
-use crate::unit::yaml;
+use crate::unit::{Bytes, yaml};
 
 /// One or more files. The first to define a name, or the current context, wins.
 pub(super) struct Kubeconfig<'a> {
@@ -32,10 +31,8 @@ impl<'a> Kubeconfig<'a> {
         let mut documents = Vec::new();
         for path in paths {
             let document = yaml::parse(&files.read("the kubeconfig", path)?).map_err(|why| {
-                Error::config(format!(
-                    "cannot read the kubeconfig {}: {why:#}",
-                    path.display()
-                ))
+                let path = path.display();
+                Error::config(format!("cannot read the kubeconfig {path}: {why:#}"))
             })?;
             documents.push((path.clone(), document));
         }
@@ -45,75 +42,42 @@ impl<'a> Kubeconfig<'a> {
     /// The CA inside a kubeconfig that came over the network, and so may name no file.
     pub fn embedded_authority(text: &str) -> Option<Authority> {
         let document = yaml::parse(text.as_bytes()).ok()?;
-        let data = document
-            .pointer("/clusters/0/cluster/certificate-authority-data")?
-            .as_str()?;
-        Authority::from_pem(&decode(data)?, "cluster-info").ok()
+        let data = document["clusters"][0]["cluster"]["certificate-authority-data"].as_str()?;
+        Authority::from_pem(&Bytes::from_base64(data).ok()?, "cluster-info").ok()
     }
 
     /// The cluster and the user of `context`, or of the current one.
     pub fn select(&self, context: Option<&str>) -> Result<(Entry<'_>, Option<Entry<'_>>)> {
-        let files = || {
-            self.documents
-                .iter()
-                .map(|(file, _)| file.display().to_string())
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
+        let mut documents = self.documents.iter();
+        let files = Vec::from_iter(documents.clone().map(|(file, _)| file.to_string_lossy()));
+        let place = format!("the kubeconfig {}", files.join(", "));
         let find = |kind: &str, name: &str| {
-            self.entries(kind)
-                .find_map(|(found, entry)| (found == name).then_some(entry))
-                .ok_or_else(|| {
-                    Error::config(format!(
-                        "there is no {kind} {name:?} in the kubeconfig {}",
-                        files()
-                    ))
-                })
+            let found = self.entries(kind).find(|(found, _)| *found == name);
+            let missing = || Error::config(format!("there is no {kind} {name:?} in {place}"));
+            found.map(|(_, entry)| entry).ok_or_else(missing)
         };
-        let current = || {
-            self.documents
-                .iter()
-                .find_map(|(_, document)| text(document, "current-context"))
-        };
-        let context = match context.or_else(current) {
-            Some(name) => find("context", name)?,
-            None => match self.entries("context").collect::<Vec<_>>().as_slice() {
-                [(_, only)] => *only,
-                _ => {
-                    return Err(Error::config(format!(
-                        "the kubeconfig {} has no current-context",
-                        files()
-                    )));
-                }
-            },
+        let current = documents.find_map(|(_, document)| text(document, "current-context"));
+        let contexts: Vec<_> = self.entries("context").collect();
+        let context = match (context.or(current), contexts.as_slice()) {
+            (Some(name), _) => find("context", name)?,
+            (None, [(_, only)]) => *only,
+            _ => return Err(Error::config(format!("{place} has no current-context"))),
         };
         let cluster = find("cluster", context.text("cluster").unwrap_or_default())?;
-        Ok((
-            cluster,
-            context
-                .text("user")
-                .map(|name| find("user", name))
-                .transpose()?,
-        ))
+        let user = context.text("user").map(|name| find("user", name));
+        Ok((cluster, user.transpose()?))
     }
 
     fn entries(&self, kind: &str) -> impl Iterator<Item = (&str, Entry<'_>)> {
         self.documents.iter().flat_map(move |(file, document)| {
-            let list = document
-                .get(format!("{kind}s"))
-                .and_then(Value::as_array)
-                .into_iter()
-                .flatten();
-            list.filter_map(move |item| {
-                let fields = item.get(kind).unwrap_or(&Value::Null);
-                Some((
-                    text(item, "name")?,
-                    Entry {
-                        file,
-                        fields,
-                        files: self.files,
-                    },
-                ))
+            let named = items(&document[format!("{kind}s")]).iter();
+            named.filter_map(move |item| {
+                let entry = Entry {
+                    file,
+                    fields: &item[kind],
+                    files: self.files,
+                };
+                Some((text(item, "name")?, entry))
             })
         })
     }
@@ -128,17 +92,19 @@ impl<'a> Entry<'a> {
         self.files.locate(self.file, Path::new(path))
     }
 
+    /// The content of the file that `key` names.
+    fn file(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        let what = format!("the kubeconfig's {key}");
+        let read = |path| self.files.read(&what, &self.path(path));
+        self.text(key).map(read).transpose()
+    }
+
     /// The bytes of `<key>-data`, or else of the file that `<key>` names.
     fn bytes(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        match (self.text(&format!("{key}-data")), self.text(key)) {
-            (Some(data), _) => decode(data)
-                .map(Some)
-                .ok_or_else(|| self.mistake(&format!("{key}-data is not base64"))),
-            (None, Some(path)) => self
-                .files
-                .read(&format!("the kubeconfig's {key}"), &self.path(path))
-                .map(Some),
-            (None, None) => Ok(None),
+        match self.text(&format!("{key}-data")).map(Bytes::from_base64) {
+            Some(Ok(bytes)) => Ok(Some(bytes.to_vec())),
+            Some(Err(_)) => Err(self.mistake(&format!("{key}-data is not base64"))),
+            None => self.file(key),
         }
     }
 
@@ -148,14 +114,10 @@ impl<'a> Entry<'a> {
 
     /// A cluster's address. What was set by hand wins.
     pub fn server(&self, address: Option<&str>, proxy: Option<&str>) -> Result<Server> {
-        let address = address
-            .or(self.text("server"))
-            .ok_or_else(|| self.mistake("the cluster has no server"))?;
-        Server::new(
-            address,
-            self.text("tls-server-name"),
-            proxy.or(self.text("proxy-url")),
-        )
+        let address = address.or(self.text("server"));
+        let address = address.ok_or_else(|| self.mistake("the cluster has no server"))?;
+        let proxy = proxy.or(self.text("proxy-url"));
+        Server::new(address, self.text("tls-server-name"), proxy)
     }
 
     /// A cluster's CA, if it names one.
@@ -180,16 +142,9 @@ impl<'a> Entry<'a> {
             (None, None) => {}
             _ => return Err(self.mistake("client-certificate and client-key must come together")),
         }
-        let provided = self
-            .fields
-            .pointer("/auth-provider/config/id-token")
-            .and_then(Value::as_str);
-        match (self.text("tokenFile"), self.text("token").or(provided)) {
-            (Some(file), _) => credential.with_token(&String::from_utf8_lossy(
-                &self
-                    .files
-                    .read("the kubeconfig's tokenFile", &self.path(file))?,
-            )),
+        let provided = self.fields["auth-provider"]["config"]["id-token"].as_str();
+        match (self.file("tokenFile")?, self.text("token").or(provided)) {
+            (Some(bytes), _) => credential.with_token(&String::from_utf8_lossy(&bytes)),
             (None, Some(token)) => credential.with_token(token),
             (None, None) => Ok(credential),
         }
@@ -202,26 +157,17 @@ impl<'a> Entry<'a> {
                 credential = credential.with_header(header, value)?;
             }
         }
-        let groups = self
-            .fields
-            .get("as-groups")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten();
-        groups
+        for group in items(&self.fields["as-groups"])
+            .iter()
             .filter_map(Value::as_str)
-            .try_fold(credential, |it, group| {
-                it.with_header("impersonate-group", group)
-            })
+        {
+            credential = credential.with_header("impersonate-group", group)?;
+        }
+        Ok(credential)
     }
 }
 
-fn text<'a>(fields: &'a Value, key: &str) -> Option<&'a str> {
+/// A field that is a string, and not an empty one.
+pub(super) fn text<'a>(fields: &'a Value, key: &str) -> Option<&'a str> {
     fields.get(key)?.as_str().filter(|text| !text.is_empty())
-}
-
-fn decode(data: &str) -> Option<Vec<u8>> {
-    BASE64_STANDARD
-        .decode(data.split_whitespace().collect::<String>())
-        .ok()
 }

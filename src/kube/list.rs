@@ -35,9 +35,8 @@ impl Client {
         deadline: Deadline,
     ) -> Result<List<Vec<T>>> {
         self.list_into(path, deadline, |items: &mut Vec<T>, json| {
-            items.push(
-                serde_json::from_str(json).map_err(|why| Error::bad_reply(self.server(), why))?,
-            );
+            let item = serde_json::from_str(json);
+            items.push(item.map_err(|why| Error::bad_reply(self.server(), why))?);
             Ok(())
         })
     }
@@ -64,11 +63,8 @@ impl Client {
         let mut next = String::new();
         loop {
             let path = paths::with_query(path, &[("limit", PAGE), ("continue", &next)]);
-            let meta = read_page(
-                self.server(),
-                &mut self.open(&Call::get(&path), deadline)?,
-                add,
-            )?;
+            let mut body = self.open(&Call::get(&path), deadline)?;
+            let meta = read_page(self.server(), &mut body, add)?;
             if meta.r#continue.is_empty() {
                 return Ok(meta.resource_version);
             }
@@ -101,7 +97,7 @@ fn read_page(server: &str, body: &mut dyn Read, add: Add) -> Result<ListMeta> {
     let read = if (head.len() as u64) < SMALL {
         page.parse(SliceRead::new(&head))
     } else {
-        page.parse(IoRead::new(BufReader::new(Rationed {
+        page.parse(IoRead::new(BufReader::new(Limited {
             body: &mut head.as_slice().chain(body),
             allowance: &allowance,
         })))
@@ -115,12 +111,12 @@ fn read_page(server: &str, body: &mut dyn Read, add: Add) -> Result<ListMeta> {
 }
 
 /// Ends the input once the allowance, which each object renews, is spent.
-struct Rationed<'a> {
+struct Limited<'a> {
     body: &'a mut dyn Read,
     allowance: &'a Cell<u64>,
 }
 
-impl Read for Rationed<'_> {
+impl Read for Limited<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let amount = self.body.take(self.allowance.get()).read(buffer)?;
         self.allowance

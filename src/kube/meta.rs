@@ -1,8 +1,11 @@
-//! Object metadata, and names that fit its rules.
+//! Object metadata, Nodes, and names that fit the API's rules.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::Value;
+
+use crate::unit::{hex, is_label_word};
 
 /// The parts of `metadata` that bootunit reads.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -22,21 +25,40 @@ pub struct Owner {
     pub uid: String,
 }
 
+#[derive(Clone, Deserialize)]
+pub struct Node {
+    pub metadata: Metadata,
+    #[serde(default)]
+    status: NodeStatus,
+}
+
+#[derive(Clone, Default, Deserialize)]
+struct NodeStatus {
+    #[serde(default, rename = "nodeInfo")]
+    info: Value,
+}
+
+impl Node {
+    /// A field of `status.nodeInfo`, such as `bootID`. Empty until kubelet has reported it.
+    pub fn info(&self, field: &str) -> &str {
+        self.status.info[field].as_str().unwrap_or_default()
+    }
+}
+
+/// The items of an array. Any other value has none.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
 /// `name` itself if it can be a label's value, or else its beginning and a hash.
 pub fn label_value(name: &str) -> String {
-    let allowed = |c: &char| c.is_ascii_alphanumeric() || "-_.".contains(*c);
-    let edge = |c: char| c.is_ascii_alphanumeric();
-    if name.len() <= 63
-        && name.chars().all(|c| allowed(&c))
-        && name.starts_with(edge)
-        && name.ends_with(edge)
-    {
+    if is_label_word(name) {
         return name.to_owned();
     }
+    let allowed = |c: &char| c.is_ascii_alphanumeric() || "-_.".contains(*c);
     let start: String = name.chars().filter(allowed).take(40).collect();
-    format!("{start}-{}", short_hash(name))
-        .trim_start_matches(|c| !edge(c))
-        .to_owned()
+    let value = format!("{start}-{}", short_hash(name));
+    value.trim_start_matches(['-', '_', '.']).to_owned()
 }
 
 /// The first 16 hex digits of the SHA-256 of `text`.
@@ -45,11 +67,7 @@ pub fn short_hash(text: &str) -> String {
 }
 
 pub(super) fn sha256_hex(bytes: &[u8]) -> String {
-    ring::digest::digest(&ring::digest::SHA256, bytes)
-        .as_ref()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref())
 }
 
 #[cfg(test)]

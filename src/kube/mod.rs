@@ -19,14 +19,16 @@ mod session;
 mod tls;
 mod token;
 mod trust;
+mod values;
 mod watch;
 mod workstation;
 
 pub use client::Client;
 pub use error::{Error, Kind, Result};
-pub use meta::{Metadata, label_value, short_hash};
+pub use meta::{Metadata, Node, items, label_value, short_hash};
 pub use node::{ca_pins, certified_node_name};
 pub use resolve::avoid_nss_modules;
 pub use token::BootstrapToken;
+pub use values::value_in;
 pub use watch::Event;
 pub use workstation::Workstation;

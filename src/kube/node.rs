@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::credential::Credential;
-use super::discovery::{discover, hold_to};
+use super::discovery::discover;
 use super::files::Files;
 use super::kubeconfig::Kubeconfig;
 use super::session::Server;
@@ -42,7 +42,7 @@ impl Client {
         let pins = &settings.ca_cert_hashes;
         let authority = match local_authority(settings, &inherited) {
             Ok(authority) if pins.is_empty() => authority,
-            Ok(authority) => hold_to(&authority, pins)?,
+            Ok(authority) => authority.pinned(pins)?,
             Err(error) if pins.is_empty() => return Err(error),
             Err(_) => discover(&server, pins, deadline)?,
         };
@@ -62,16 +62,14 @@ pub fn ca_pins(settings: &Settings) -> Vec<String> {
     if !settings.ca_cert_hashes.is_empty() {
         return settings.ca_cert_hashes.clone();
     }
-    local_authority(settings, &Inherited::read(settings))
-        .map(|authority| authority.pins())
-        .unwrap_or_default()
+    let authority = local_authority(settings, &Inherited::read(settings));
+    authority.map(|it| it.pins()).unwrap_or_default()
 }
 
 /// The node's name in kubelet's client certificate, if there is one.
 pub fn certified_node_name(settings: &Settings) -> Option<String> {
-    let inherited = Inherited::read(settings)
-        .ok()
-        .and_then(|it| it.credential?.ok()?.node_name());
+    let inherited = Inherited::read(settings).ok();
+    let inherited = inherited.and_then(|it| it.credential?.ok()?.node_name());
     inherited.or_else(|| kubelet_certificates(settings).find_map(|it| it.ok()?.node_name()))
 }
 
@@ -110,17 +108,12 @@ impl Inherited {
 }
 
 fn server(settings: &Settings, inherited: &Result<Inherited>) -> Result<Server> {
-    match (inherited, &settings.server) {
-        (
-            Ok(Inherited {
-                server: Some(server),
-                ..
-            }),
-            _,
-        ) => Ok(server.clone()),
+    let named = inherited.as_ref().map(|it| it.server.clone());
+    match (named, &settings.server) {
+        (Ok(Some(server)), _) => Ok(server),
         (_, Some(address)) => Server::new(address, None, settings.proxy.as_deref()),
         (Err(error), None) => Err(error.clone()),
-        (Ok(_), None) => Err(Error::config("no server and no kubeconfig is set")),
+        (Ok(None), None) => Err(Error::config("no server and no kubeconfig is set")),
     }
 }
 
@@ -129,11 +122,8 @@ fn local_authority(settings: &Settings, inherited: &Result<Inherited>) -> Result
         return Authority::from_file(Files::Node, file);
     }
     let named = inherited.as_ref().map_err(Error::clone)?.authority.clone();
-    named.unwrap_or_else(|| {
-        Err(Error::config(
-            "there is no CA to verify the server by: set caFile or caCertHash",
-        ))
-    })
+    let missing = "there is no CA to verify the server by: set caFile or caCertHash";
+    named.unwrap_or_else(|| Err(Error::config(missing)))
 }
 
 /// Those that can be read, the best first.
@@ -165,12 +155,11 @@ fn credentials(settings: &Settings, inherited: &Result<Inherited>) -> Result<Vec
         log::debug!("passing over a credential: {fault}");
     }
     // A certificate outlives a token, but may report only for the node that it names.
-    usable.sort_by_cached_key(
-        |credential| match (credential.node_name(), &settings.node_name) {
-            (Some(certified), Some(wanted)) if certified != *wanted => 2,
-            _ => u8::from(credential.certificate.is_none()),
-        },
-    );
+    usable.sort_by_cached_key(|credential| {
+        let names = credential.node_name().zip(settings.node_name.as_ref());
+        let is_anothers = names.is_some_and(|(certified, wanted)| certified != *wanted);
+        (is_anothers, credential.certificate.is_none())
+    });
     usable.dedup();
     Ok(usable)
 }

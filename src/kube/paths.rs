@@ -1,21 +1,24 @@
 //! Where things are in the API.
 
+use crate::unit::ValueKind;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub const UNITS: &str = "/apis/core.systemd.warmmetal.tech/v1/units";
 pub const REPORTS: &str = "/apis/bootunit.dev/v1alpha1/unitreports";
 pub const NODES: &str = "/api/v1/nodes";
-pub const SECRETS: &str = "/api/v1/namespaces/bootunit-system/secrets";
-pub const CONFIG_MAPS: &str = "/api/v1/namespaces/bootunit-system/configmaps";
 pub const LEASES: &str = "/apis/bootunit.dev/v1alpha1/namespaces/bootunit-system/unitleases";
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 pub fn jobs(namespace: &str) -> String {
-    format!(
-        "/apis/batch/v1/namespaces/{}/jobs",
-        utf8_percent_encode(namespace, RESERVED)
-    )
+    object("/apis/batch/v1/namespaces", namespace) + "/jobs"
+}
+
+pub fn values(kind: ValueKind) -> &'static str {
+    match kind {
+        ValueKind::Secret => "/api/v1/namespaces/bootunit-system/secrets",
+        ValueKind::ConfigMap => "/api/v1/namespaces/bootunit-system/configmaps",
+    }
 }
 
 /// The object called `name` in `collection`.

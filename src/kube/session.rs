@@ -51,22 +51,24 @@ pub(super) struct Call<'a> {
     pub method: Method,
     pub path: &'a str,
     /// The content type and the content.
-    pub body: Option<(&'static str, Vec<u8>)>,
+    pub body: Option<(&'static str, String)>,
 }
 
 impl<'a> Call<'a> {
     pub fn get(path: &'a str) -> Self {
-        Self {
-            method: Method::GET,
-            path,
-            body: None,
-        }
+        let (method, body) = (Method::GET, None);
+        Self { method, path, body }
+    }
+
+    pub fn new(method: Method, path: &'a str, kind: &'static str, body: &impl ToString) -> Self {
+        let body = Some((kind, body.to_string()));
+        Self { method, path, body }
     }
 }
 
 #[derive(Clone)]
 pub(super) struct Session {
-    pub server: Server,
+    server: Server,
     pub credential: Credential,
     tls: Tls,
     agent: Agent,
@@ -100,11 +102,8 @@ impl Session {
 
     /// The same, with connections of its own.
     pub fn detached(&self) -> Self {
-        Self::new(
-            self.server.clone(),
-            self.tls.clone(),
-            self.credential.clone(),
-        )
+        let copy = self.clone();
+        Self::new(copy.server, copy.tls, copy.credential)
     }
 
     pub fn hang_up(&self) {
@@ -124,32 +123,25 @@ impl Session {
             request = request.header(*name, value);
         }
         let reply = match &call.body {
-            Some((kind, body)) => self.run(
-                request.header("content-type", *kind).body(body.as_slice()),
-                deadline,
-            ),
+            Some((kind, body)) => {
+                let request = request.header("content-type", *kind);
+                self.run(request.body(body.as_bytes()), deadline)
+            }
             None => self.run(request.body(()), deadline),
         };
-        let (head, body) = reply
-            .map_err(|error| Error::transport(server, error))?
-            .into_parts();
+        let reply = reply.map_err(|error| Error::transport(server, error))?;
+        let (head, body) = reply.into_parts();
         if head.status.is_success() {
             return Ok(body.into_reader());
         }
         let mut text = Vec::new();
         // The status is the answer even if its explanation is cut off.
         let _ = body.into_reader().take(64 << 10).read_to_end(&mut text);
-        let retry_after = head
-            .headers
-            .get("retry-after")
-            .and_then(|value| value.to_str().ok()?.parse().ok());
-        Err(Error::refusal(
-            head.status.as_u16(),
-            retry_after,
-            &text,
-            call.path,
-            &self.rejected(),
-        ))
+        let pause = head.headers.get("retry-after");
+        let pause = pause.and_then(|value| value.to_str().ok()?.parse().ok());
+        let who = format!("{}: {}", self.credential.name, self.credential.fix);
+        let code = head.status.as_u16();
+        Err(Error::refusal(code, pause, &text, call.path, &who))
     }
 
     fn run(
@@ -157,16 +149,9 @@ impl Session {
         request: ureq::http::Result<Request<impl ureq::AsSendBody>>,
         deadline: Deadline,
     ) -> std::result::Result<ureq::http::Response<ureq::Body>, ureq::Error> {
-        self.agent.run(
-            self.agent
-                .configure_request(request?)
-                .timeout_global(Some(deadline.remaining()))
-                .build(),
-        )
-    }
-
-    fn rejected(&self) -> String {
-        format!("{}: {}", self.credential.name, self.credential.fix)
+        let request = self.agent.configure_request(request?);
+        let request = request.timeout_global(Some(deadline.remaining()));
+        self.agent.run(request.build())
     }
 }
 

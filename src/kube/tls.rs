@@ -18,6 +18,8 @@ use ureq::unversioned::transport::{
 use super::trust::Authority;
 use super::{Error, Result};
 
+type Io<T> = std::result::Result<T, ureq::Error>;
+
 /// Wraps each connection to the API server.
 #[derive(Clone, Debug)]
 pub(super) struct Tls {
@@ -33,15 +35,11 @@ impl Tls {
         certificate: Option<Arc<CertifiedKey>>,
     ) -> Result<Self> {
         let builder = builder()?.with_root_certificates(authority.roots()?);
-        Self::new(
-            name,
-            match certificate {
-                Some(key) => {
-                    builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key)))
-                }
-                None => builder.with_no_client_auth(),
-            },
-        )
+        let config = match certificate {
+            Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+            None => builder.with_no_client_auth(),
+        };
+        Self::new(name, config)
     }
 
     /// Only for fetching the CA that a pin then vouches for. No credential may go over this.
@@ -54,15 +52,10 @@ impl Tls {
     }
 
     fn new(name: &str, config: ClientConfig) -> Result<Self> {
-        let name = ServerName::try_from(name.to_owned()).map_err(|_| {
-            Error::config(format!(
-                "the server's name {name:?} is no host name or IP address"
-            ))
-        })?;
-        Ok(Self {
-            config: Arc::new(config),
-            name,
-        })
+        let fault = format!("the server's name {name:?} is no host name or IP address");
+        let name = ServerName::try_from(name.to_owned()).map_err(|_| Error::config(fault))?;
+        let config = Arc::new(config);
+        Ok(Self { config, name })
     }
 }
 
@@ -88,11 +81,7 @@ fn builder() -> Result<rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier
 impl<In: Transport> Connector<In> for Tls {
     type Out = Either<In, Stream>;
 
-    fn connect(
-        &self,
-        details: &ConnectionDetails,
-        chained: Option<In>,
-    ) -> std::result::Result<Option<Self::Out>, ureq::Error> {
+    fn connect(&self, details: &ConnectionDetails, chained: Option<In>) -> Io<Option<Self::Out>> {
         let Some(transport) = chained else {
             return Ok(None);
         };
@@ -108,19 +97,14 @@ impl<In: Transport> Connector<In> for Tls {
             Instant::Exact(start) => start.elapsed(),
             _ => Duration::ZERO,
         };
-        let after = details.timeout.after.saturating_sub(spent).into();
-        socket.set_timeout(NextTimeout {
-            after,
-            ..details.timeout
-        });
+        let mut timeout = details.timeout;
+        timeout.after = timeout.after.saturating_sub(spent).into();
+        socket.set_timeout(timeout);
         connection.complete_io(&mut socket)?;
-        Ok(Some(Either::B(Stream {
-            buffers: LazyBuffers::new(
-                details.config.input_buffer_size(),
-                details.config.output_buffer_size(),
-            ),
-            stream: StreamOwned::new(connection, socket),
-        })))
+        let config = details.config;
+        let buffers = LazyBuffers::new(config.input_buffer_size(), config.output_buffer_size());
+        let stream = StreamOwned::new(connection, socket);
+        Ok(Some(Either::B(Stream { buffers, stream })))
     }
 }
 
@@ -140,11 +124,7 @@ impl Transport for Stream {
         &mut self.buffers
     }
 
-    fn transmit_output(
-        &mut self,
-        amount: usize,
-        timeout: NextTimeout,
-    ) -> std::result::Result<(), ureq::Error> {
+    fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Io<()> {
         self.stream.sock.set_timeout(timeout);
         self.stream
             .write_all(self.buffers.output().get(..amount).unwrap_or_default())?;
@@ -152,7 +132,7 @@ impl Transport for Stream {
         Ok(self.stream.flush()?)
     }
 
-    fn await_input(&mut self, timeout: NextTimeout) -> std::result::Result<bool, ureq::Error> {
+    fn await_input(&mut self, timeout: NextTimeout) -> Io<bool> {
         self.stream.sock.set_timeout(timeout);
         let amount = self.stream.read(self.buffers.input_append_buf())?;
         self.buffers.input_appended(amount);

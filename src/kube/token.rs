@@ -14,18 +14,12 @@ pub struct BootstrapToken {
 impl BootstrapToken {
     /// Reads a token, ignoring the white space and byte-order mark that editors add.
     pub fn parse(text: &str) -> Result<Self> {
-        let part = |text: &str, length| {
-            text.len() == length
-                && text
-                    .bytes()
-                    .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
-        };
+        let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+        let part = |text: &str, length| text.len() == length && text.bytes().all(allowed);
         let text = text.trim_start_matches('\u{feff}').trim();
         // `k3s token create` puts a hash of the CA in front.
-        let bare = text
-            .strip_prefix("K10")
-            .and_then(|rest| rest.split_once("::"));
-        match bare.map_or(text, |(_, token)| token).split_once('.') {
+        let prefixed = text.split_once("::").filter(|_| text.starts_with("K10"));
+        match prefixed.map_or(text, |(_, token)| token).split_once('.') {
             Some((id, secret)) if part(id, 6) && part(secret, 16) => Ok(Self {
                 id: id.into(),
                 secret: secret.into(),

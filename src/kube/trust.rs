@@ -19,22 +19,17 @@ pub(super) struct Authority(Vec<CertificateDer<'static>>);
 
 impl Authority {
     pub fn from_file(files: Files, path: &Path) -> Result<Self> {
-        Self::from_pem(
-            &files.read("the CA file", path)?,
-            &path.display().to_string(),
-        )
+        let pem = files.read("the CA file", path)?;
+        Self::from_pem(&pem, &path.display().to_string())
     }
 
     pub fn from_pem(pem: &[u8], origin: &str) -> Result<Self> {
-        match CertificateDer::pem_slice_iter(pem).collect::<std::result::Result<Vec<_>, _>>() {
-            Ok(certificates) if !certificates.is_empty() => Ok(Self(certificates)),
-            Ok(_) => Err(Error::config(format!(
-                "{origin} holds no CA certificate in PEM form"
-            ))),
-            Err(why) => Err(Error::config(format!(
-                "the CA certificate in {origin} is damaged: {why}"
-            ))),
-        }
+        let found: std::result::Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+        Err(Error::config(match found {
+            Ok(certificates) if !certificates.is_empty() => return Ok(Self(certificates)),
+            Ok(_) => format!("{origin} holds no CA certificate in PEM form"),
+            Err(why) => format!("the CA certificate in {origin} is damaged: {why}"),
+        }))
     }
 
     /// Each certificate's `sha256:<hex>`, as `kubeadm join` takes it.
@@ -43,15 +38,18 @@ impl Authority {
     }
 
     /// Only the certificates that match a pin: a bundle must not smuggle in another.
-    pub fn pinned(&self, pins: &[String]) -> Option<Self> {
+    pub fn pinned(&self, pins: &[String]) -> Result<Self> {
         let matches = |pin: String| pins.iter().any(|wanted| wanted.eq_ignore_ascii_case(&pin));
-        let kept: Vec<_> = self
-            .0
-            .iter()
-            .filter(|ca| pin(ca).is_some_and(matches))
-            .cloned()
-            .collect();
-        (!kept.is_empty()).then_some(Self(kept))
+        let mut kept = self.0.clone();
+        kept.retain(|ca| pin(ca).is_some_and(matches));
+        if kept.is_empty() {
+            let (wanted, found) = (pins.join(", "), self.pins().join(", "));
+            return Err(Error::untrusted(format!(
+                "the CA certificate does not match the pin: caCertHash is {wanted}, and the CA's hash is {found}; \
+                 check that the server is the right cluster's"
+            )));
+        }
+        Ok(Self(kept))
     }
 
     pub fn roots(&self) -> Result<RootCertStore> {
@@ -80,8 +78,7 @@ impl Authority {
 }
 
 fn pin(certificate: &CertificateDer<'_>) -> Option<String> {
-    let key = ParsedCertificate::try_from(certificate)
-        .ok()?
-        .subject_public_key_info();
+    let parsed = ParsedCertificate::try_from(certificate).ok()?;
+    let key = parsed.subject_public_key_info();
     Some(format!("sha256:{}", sha256_hex(&key)))
 }

@@ -67,33 +67,27 @@ impl Watch {
         }
 
         self.line.clear();
-        // One large object must not stay paid for.
+        // The memory that one large object took is given back.
         self.line.shrink_to(16 << 10);
-        let read = (&mut self.body)
-            .take(OBJECT_LIMIT)
-            .read_until(b'\n', &mut self.line);
-        match read.map_err(|error| Error::transport(&self.server, error.into()))? as u64 {
+        let (server, mut body) = (&self.server, (&mut self.body).take(OBJECT_LIMIT));
+        let read = body.read_until(b'\n', &mut self.line);
+        match read.map_err(|error| Error::transport(server, error.into()))? as u64 {
             0 => return Ok(None),
-            OBJECT_LIMIT => return Err(too_large(&self.server)),
+            OBJECT_LIMIT => return Err(too_large(server)),
             _ => {}
         }
-        let line: Line = serde_json::from_slice(&self.line)
-            .map_err(|why| Error::bad_reply(&self.server, why))?;
+        let line: Line =
+            serde_json::from_slice(&self.line).map_err(|why| Error::bad_reply(server, why))?;
         let object = line.object.get();
         match line.r#type {
             "ADDED" | "MODIFIED" => Ok(Some(Event::Put(object))),
             "DELETED" => Ok(Some(Event::Deleted(object))),
             "BOOKMARK" => Ok(Some(Event::Bookmark(object))),
-            "ERROR" => Err(Error::status(
-                serde_json::from_str(object).unwrap_or_default(),
-                None,
-                &self.path,
-                "the watch",
-            )),
-            other => Err(Error::bad_reply(
-                &self.server,
-                format_args!("unknown event {other:?}"),
-            )),
+            "ERROR" => {
+                let status = serde_json::from_str(object).unwrap_or_default();
+                Err(Error::status(status, None, &self.path, "the watch"))
+            }
+            other => Err(Error::bad_reply(server, format!("unknown event {other:?}"))),
         }
     }
 }

@@ -37,10 +37,8 @@ impl Client {
             None => system_authority()
                 .ok_or_else(|| cluster.mistake("the cluster has no certificate-authority"))?,
         };
-        let mut credential = Credential::new(
-            "an anonymous request",
-            "give the kubeconfig's context a user",
-        );
+        let fix = "give the kubeconfig's context a user";
+        let mut credential = Credential::new("an anonymous request", fix);
         if let Some(user) = user {
             credential = user.credential()?;
             if credential.is_empty() {
@@ -62,22 +60,11 @@ fn files(options: &Workstation) -> Result<Vec<PathBuf>> {
     }
     let wanted: Vec<PathBuf> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
         Some(list) => env::split_paths(&list).collect(),
-        None => env::home_dir()
-            .map(|home| home.join(".kube/config"))
-            .into_iter()
-            .collect(),
+        None => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
     };
-    let found: Vec<PathBuf> = wanted
-        .iter()
-        .filter(|file| file.exists())
-        .cloned()
-        .collect();
+    let (found, missing): (Vec<_>, Vec<_>) = wanted.into_iter().partition(|file| file.exists());
     if found.is_empty() {
-        let places = wanted
-            .iter()
-            .map(|file| file.display().to_string())
-            .collect::<Vec<_>>()
-            .join(" or ");
+        let places = Vec::from_iter(missing.iter().map(|file| file.to_string_lossy())).join(" or ");
         return Err(Error::config(format!(
             "there is no kubeconfig at {places}; pass --kubeconfig or set KUBECONFIG"
         )));
@@ -87,8 +74,6 @@ fn files(options: &Workstation) -> Result<Vec<PathBuf>> {
 
 fn system_authority() -> Option<Authority> {
     let chosen = env::var_os("SSL_CERT_FILE").map(PathBuf::from);
-    chosen
-        .into_iter()
-        .chain(SYSTEM_BUNDLES.map(PathBuf::from))
-        .find_map(|file| Authority::from_file(Files::Workstation, &file).ok())
+    let mut bundles = chosen.into_iter().chain(SYSTEM_BUNDLES.map(PathBuf::from));
+    bundles.find_map(|file| Authority::from_file(Files::Workstation, &file).ok())
 }
