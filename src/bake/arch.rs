@@ -12,13 +12,9 @@ impl Arch {
     /// The architecture in the header of an ELF program or kernel.
     pub fn of_elf(head: &[u8]) -> Option<Arch> {
         let machine = *head.get(18..)?.first_chunk()?;
-        match head.get(..6)? {
-            [0x7f, b'E', b'L', b'F', _, abi::ELFDATA2LSB] => {
-                Some(Arch(u16::from_le_bytes(machine)))
-            }
-            [0x7f, b'E', b'L', b'F', _, abi::ELFDATA2MSB] => {
-                Some(Arch(u16::from_be_bytes(machine)))
-            }
+        match *head.strip_prefix(b"\x7fELF")?.get(1)? {
+            abi::ELFDATA2LSB => Some(Arch(u16::from_le_bytes(machine))),
+            abi::ELFDATA2MSB => Some(Arch(u16::from_be_bytes(machine))),
             _ => None,
         }
     }

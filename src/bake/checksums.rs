@@ -1,60 +1,55 @@
 //! Keeps an ISO's own checksums right when some of its files change.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 use log::warn;
 use md5::{Digest, Md5};
 use ring::digest::{Context as Hasher, SHA1_FOR_LEGACY_USE_ONLY, SHA256, SHA384, SHA512};
 
 use super::disc::Disc;
-use super::input;
+use super::{input, tool};
+use crate::unit::hex;
 
 /// Whether a file's name is that of a list of checksums, such as `md5sum.txt` or `SHA256SUMS`.
 pub fn is_list(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
-    let stem = name.strip_suffix(".txt").unwrap_or(&name);
-    let endings = [
-        "sum",
-        "sums",
-        ".md5",
-        ".sha1",
-        ".sha256",
-        ".sha512",
-        ".treeinfo",
-    ];
-    endings.iter().any(|ending| stem.ends_with(ending))
+    let path = path.to_lowercase();
+    let stem = path.strip_suffix(".txt").unwrap_or(&path);
+    let mut endings = "sum sums .md5 .sha1 .sha256 .sha512 .treeinfo".split(' ');
+    endings.any(|ending| stem.ends_with(ending))
 }
 
 /// A file's digests in hex, by each algorithm that such lists use.
-pub struct Digests(Vec<String>);
-
-impl Digests {
-    pub fn of(path: &Path) -> io::Result<Self> {
-        let mut md5 = Md5::new();
-        let mut others = [&SHA1_FOR_LEGACY_USE_ONLY, &SHA256, &SHA384, &SHA512].map(Hasher::new);
-        let (mut file, mut chunk) = (File::open(path)?, Vec::new());
-        while (&mut file).take(1 << 20).read_to_end(&mut chunk)? > 0 {
-            md5.update(&chunk);
-            others.iter_mut().for_each(|hasher| hasher.update(&chunk));
-            chunk.clear();
-        }
-        let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-        let others = others.map(|hasher| hex(hasher.finish().as_ref()));
-        Ok(Self(
-            [hex(&md5.finalize())].into_iter().chain(others).collect(),
-        ))
+fn digests(path: &Path) -> io::Result<Vec<String>> {
+    let mut md5 = Md5::new();
+    let mut others = [&SHA1_FOR_LEGACY_USE_ONLY, &SHA256, &SHA384, &SHA512].map(Hasher::new);
+    let (mut file, mut chunk) = (File::open(path)?, Vec::new());
+    while (&mut file).take(1 << 20).read_to_end(&mut chunk)? > 0 {
+        md5.update(&chunk);
+        others.iter_mut().for_each(|hasher| hasher.update(&chunk));
+        chunk.clear();
     }
+    let others = others.map(|hasher| hex(hasher.finish().as_ref()));
+    Ok([hex(&md5.finalize())].into_iter().chain(others).collect())
 }
 
-/// A file of the ISO, with its digests before and after.
+/// A file of the ISO, with each of its digests before and after.
 pub struct Change<'a> {
-    pub path: &'a str,
-    pub before: Digests,
-    pub after: Digests,
+    path: &'a str,
+    digests: Vec<(String, String)>,
+}
+
+impl<'a> Change<'a> {
+    /// Records what `edit` does to `copy`, which is the ISO's file `path`.
+    pub fn of(path: &'a str, copy: &Path, edit: impl FnOnce() -> Result<()>) -> Result<Self> {
+        let before = digests(copy)?;
+        edit()?;
+        let digests = before.into_iter().zip(digests(copy)?).collect();
+        Ok(Self { path, digests })
+    }
 }
 
 /// Returns a new copy of each list on the disc that has a changed file's checksum, or another list's.
@@ -66,39 +61,28 @@ pub fn update_lists<'a>(
     for list in disc.paths().filter(|path| is_list(path)) {
         copies.push((list, disc.extract(list)?, false));
     }
-    // A list's checksum can't be in a list whose own checksum it has, so this ends.
+    // One list may hold another's checksum. Two can't hold each other's, so this loop ends.
     while !changes.is_empty() {
         let known = std::mem::take(&mut changes);
         for (path, copy, changed) in &mut copies {
             let text = input::read(copy)?;
             let updated = update(&text, &known);
             if updated != text {
-                let before = Digests::of(copy)?;
-                fs::write(&copy, updated)?;
-                let after = Digests::of(copy)?;
-                changes.push(Change {
-                    path,
-                    before,
-                    after,
-                });
+                changes.push(Change::of(path, copy, || Ok(fs::write(&copy, updated)?))?);
                 *changed = true;
             }
         }
     }
-    copies.retain(|(_, _, changed)| *changed);
-    for (list, ..) in &copies {
-        let signatures = ["gpg", "asc", "sig", "sign"].map(|ending| format!("{list}.{ending}"));
-        for signature in disc
-            .paths()
-            .filter(|path| signatures.iter().any(|it| it == path))
-        {
-            warn!("{signature} no longer fits {list}, which has the new initrd's checksum");
+    let mut updated = Vec::new();
+    for (list, copy, _) in copies.into_iter().filter(|(_, _, changed)| *changed) {
+        for signature in ["gpg", "asc", "sig", "sign"].map(|ending| format!("{list}.{ending}")) {
+            if disc.paths().any(|path| path == signature) {
+                warn!("{signature} no longer fits {list}, which has the new initrd's checksum");
+            }
         }
+        updated.push((list, copy));
     }
-    Ok(copies
-        .into_iter()
-        .map(|(path, copy, _)| (path, copy))
-        .collect())
+    Ok(updated)
 }
 
 /// `list`, with the new digests on the lines that name a changed file. Its layout doesn't matter.
@@ -107,14 +91,9 @@ fn update(list: &[u8], changes: &[Change]) -> Vec<u8> {
         let Ok(mut text) = String::from_utf8(line.to_vec()) else {
             return line.to_vec();
         };
-        for Change {
-            path,
-            before,
-            after,
-        } in changes
-        {
+        for Change { path, digests } in changes {
             if text.contains(path.rsplit('/').next().unwrap_or(path)) {
-                for (before, after) in before.0.iter().zip(&after.0) {
+                for (before, after) in digests {
                     text = text.replace(before, after);
                     text = text.replace(&before.to_uppercase(), &after.to_uppercase());
                 }
@@ -134,24 +113,8 @@ pub fn is_implanted(head: &[u8]) -> bool {
 
 /// Renews that checksum.
 pub fn implant(iso: &Path) -> Result<()> {
+    let missing = "it checks itself at boot, and implantisomd5 is not on PATH to renew that checksum; \
+                   install it with `apt install isomd5sum` or `dnf install isomd5sum`";
     let mut command = Command::new("implantisomd5");
-    let output = match command
-        .arg("--force")
-        .arg(iso)
-        .stdin(Stdio::null())
-        .output()
-    {
-        Err(error) if error.kind() == ErrorKind::NotFound => bail!(
-            "it checks itself at boot, and implantisomd5 is not on PATH to renew that checksum; \
-             install it with `apt install isomd5sum` or `dnf install isomd5sum`"
-        ),
-        other => other.context("cannot run implantisomd5")?,
-    };
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "implantisomd5 failed: {}",
-        complaint.trim()
-    );
-    Ok(())
+    tool::run(command.arg("--force").arg(iso), missing).map(drop)
 }

@@ -20,15 +20,11 @@ const UNIT: &str =
 
 /// Adds the program, and the service that installs it.
 pub fn add<'a>(tree: &mut Tree<'a>, binary: &'a Binary) {
-    let path = format!(
-        "usr/lib/bootunit/bootunit-{:.16}",
-        digest(&[binary.bytes()])
-    );
+    let hash = digest(&[binary.bytes()]);
+    let path = format!("usr/lib/bootunit/bootunit-{hash:.16}");
     tree.file(&path, 0o755, binary.bytes());
-    tree.text(
-        &format!("{SYSTEM}/{TAKE_OVER}"),
-        &UNIT.replace("@PROGRAM@", &format!("/{path}")),
-    );
+    let unit = UNIT.replace("@PROGRAM@", &format!("/{path}"));
+    tree.text(&format!("{SYSTEM}/{TAKE_OVER}"), &unit);
 }
 
 /// Puts the running program in its place, and removes the files of the bake before this one.
@@ -38,10 +34,8 @@ pub fn take_over(root: &Path, announce: impl FnOnce() -> Result<()>) -> Result<(
     let program = input::read(&own)?;
     let mut current = Manifest::read(&dir::locate(root, BAKED)?)?;
     current.add(PROGRAM, &program);
-    let program = Entry::File {
-        mode: 0o755,
-        bytes: program.into(),
-    };
+    let bytes = program.into();
+    let program = Entry::File { mode: 0o755, bytes };
     dir::write(&dir::locate(root, PROGRAM)?, &program)?;
 
     let record = dir::locate(root, INSTALLED)?;

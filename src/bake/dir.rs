@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use log::warn;
@@ -13,17 +13,12 @@ use super::binary::Binary;
 use super::input;
 use super::manifest::{BAKED, INSTALLED, Manifest};
 use super::tree::{Entry, Tree};
-
-/// The kernel's own limit on the links in one path.
-const MOST_LINKS: usize = 40;
+use crate::config::resolve_in;
 
 /// Fails unless `binary` runs where the tree's systemd does.
 pub fn check_arch(root: &Path, binary: &Binary) -> Result<()> {
     let systemd = resolve(root, Path::new("usr/lib/systemd/systemd"))?;
-    if let Some(arch) = input::head(&systemd, 64)
-        .ok()
-        .and_then(|head| Arch::of_elf(&head))
-    {
+    if let Some(arch) = Arch::of_elf(&input::head(&systemd, 64).unwrap_or_default()) {
         binary.must_match(arch, &systemd.display().to_string())?;
     }
     Ok(())
@@ -40,9 +35,7 @@ pub fn bake(root: &Path, tree: &Tree) -> Result<()> {
     // so the next bake finishes one that was interrupted.
     remove_listed(root, &earlier.without(&manifest))?;
     write(&list, &manifest.to_entry())?;
-    writes
-        .iter()
-        .try_for_each(|(path, entry)| write(path, entry))
+    writes.iter().try_for_each(|(at, entry)| write(at, entry))
 }
 
 /// Takes out all that was baked into `root`, and returns what that was.
@@ -79,55 +72,25 @@ pub fn locate(root: &Path, path: &str) -> Result<PathBuf> {
     let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
     let parent = resolve(root, Path::new(parent))?;
     let located = parent.join(name);
-    if let Some(obstacle) = parent
-        .ancestors()
-        .find(|above| above.exists() && !above.is_dir())
-    {
-        bail!(
-            "cannot write {}: {} is not a directory",
-            located.display(),
-            obstacle.display()
-        );
+    let (shown, mut above) = (located.display(), parent.ancestors());
+    if let Some(obstacle) = above.find(|above| above.exists() && !above.is_dir()) {
+        let obstacle = obstacle.display();
+        bail!("cannot write {shown}: {obstacle} is not a directory");
     }
-    ensure!(
-        !fs::symlink_metadata(&located).is_ok_and(|found| found.is_dir()),
-        "cannot write {}: it is a directory",
-        located.display()
-    );
+    let is_dir = fs::symlink_metadata(&located).is_ok_and(|found| found.is_dir());
+    ensure!(!is_dir, "cannot write {shown}: it is a directory");
     Ok(located)
 }
 
 /// Follows links as the booted image will, so that an absolute one stays inside `root`.
 fn resolve(root: &Path, path: &Path) -> Result<PathBuf> {
-    let mut resolved = PathBuf::new();
-    let mut rest = path.to_owned();
-    let mut links = 0;
-    loop {
-        let mut components = rest.components();
-        let Some(component) = components.next() else {
-            return Ok(root.join(resolved));
-        };
-        let mut next = components.as_path().to_owned();
-        match component {
-            Component::RootDir | Component::Prefix(_) => resolved.clear(),
-            Component::CurDir => {}
-            Component::ParentDir => drop(resolved.pop()),
-            Component::Normal(name) => match fs::read_link(root.join(&resolved).join(name)) {
-                Ok(target) => {
-                    links += 1;
-                    let whole = root.join(path);
-                    ensure!(
-                        links <= MOST_LINKS,
-                        "{} is a loop of links",
-                        whole.display()
-                    );
-                    next = target.join(next);
-                }
-                Err(_) => resolved.push(name),
-            },
-        }
-        rest = next;
-    }
+    let (found, whole) = (resolve_in(root, path), root.join(path));
+    ensure!(
+        found.links_left > 0,
+        "{} is a loop of links",
+        whole.display()
+    );
+    Ok(found.path)
 }
 
 /// Removes a file of an earlier bake, unless someone has made it their own since.
@@ -138,10 +101,8 @@ fn remove(root: &Path, path: &Path, checksum: u32) -> io::Result<()> {
         Err(_) => return Ok(()),
     };
     if crc32fast::hash(&bytes) != checksum {
-        warn!(
-            "kept {}: an earlier bake wrote it, but it was edited since",
-            path.display()
-        );
+        let path = path.display();
+        warn!("kept {path}: an earlier bake wrote it, but it was edited since");
         return Ok(());
     }
     remove_with_parents(root, path)
@@ -189,13 +150,10 @@ fn is_in_place(path: &Path, mode: u32, bytes: &[u8]) -> bool {
 
 /// Makes what is missing of `path`, with a mode that the workstation's umask has no say in.
 fn make_directory(path: &Path) -> io::Result<()> {
-    let missing: Vec<_> = path
-        .ancestors()
-        .take_while(|above| !above.as_os_str().is_empty() && !above.is_dir())
-        .collect();
-    for directory in missing.into_iter().rev() {
-        DirBuilder::new().mode(0o755).create(directory)?;
-        fs::set_permissions(directory, Permissions::from_mode(0o755))?;
+    if path.as_os_str().is_empty() || path.is_dir() {
+        return Ok(());
     }
-    Ok(())
+    path.parent().map_or(Ok(()), make_directory)?;
+    DirBuilder::new().mode(0o755).create(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))
 }

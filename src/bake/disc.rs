@@ -29,7 +29,7 @@ pub struct Disc<'a> {
 pub struct Initrd<'a> {
     pub path: &'a str,
     pub copy: PathBuf,
-    pub boot: Boot,
+    pub found: initrd::Inspected,
 }
 
 impl<'a> Disc<'a> {
@@ -58,26 +58,24 @@ impl<'a> Disc<'a> {
 
     fn open_initrd<'p>(&self, path: &'p str) -> Result<Initrd<'p>> {
         let copy = self.extract(path)?;
-        let boot = initrd::inspect(&File::open(&copy)?, self.root_image.as_deref());
-        let boot = boot.with_context(|| format!("its {path}"))?;
-        Ok(Initrd { path, copy, boot })
+        let found = initrd::inspect(&File::open(&copy)?, self.root_image.as_deref());
+        let found = found.with_context(|| format!("its {path}"))?;
+        Ok(Initrd { path, copy, found })
     }
 
     /// The one that is `given`, or the only one, or else each that starts the live system: a live
     /// ISO has a copy for each boot loader, and often an installer's too.
     pub fn choose_initrds(&self, given: Option<&str>) -> Result<Vec<Initrd<'_>>> {
         if let Some(given) = given {
+            let wanted = format!("/{}", given.trim_start_matches('/'));
+            let missing = || format!("it has no file {given}, which --iso-initrd names");
             let path = self
                 .paths()
-                .find(|file| file.strip_prefix('/') == Some(given.trim_start_matches('/')));
-            let path =
-                path.with_context(|| format!("it has no file {given}, which --iso-initrd names"))?;
+                .find(|it| *it == wanted)
+                .with_context(missing)?;
             return Ok(vec![self.open_initrd(path)?]);
         }
-        let found: Vec<_> = self
-            .paths()
-            .filter(|file| is_named(file, INITRD_NAMES))
-            .collect();
+        let found = Vec::from_iter(self.paths().filter(|file| is_named(file, INITRD_NAMES)));
         match found[..] {
             [] => bail!("it has no initrd by a usual name; give its path with --iso-initrd"),
             [only] => return Ok(vec![self.open_initrd(only)?]),
@@ -86,7 +84,7 @@ impl<'a> Disc<'a> {
         let (mut live, mut passed_over) = (Vec::new(), Vec::new());
         for path in &found {
             match self.open_initrd(path) {
-                Ok(initrd) if initrd.boot != Boot::Itself => live.push(initrd),
+                Ok(initrd) if initrd.found.boot != Boot::Itself => live.push(initrd),
                 Ok(_) => passed_over.push(format!("{path} starts no live system")),
                 Err(error) => passed_over.push(format!("{error:#}")),
             }
@@ -105,27 +103,23 @@ impl<'a> Disc<'a> {
     pub fn check_kernel(&self, initrd: &str, binary: &Binary) -> Result<()> {
         let beside = |file: &str| Path::new(file).parent() == Path::new(initrd).parent();
         let mut known = Vec::new();
-        for kernel in self
-            .paths()
-            .filter(|f| beside(f) && is_named(f, KERNEL_NAMES))
-        {
+        let is_kernel = |file: &&str| beside(file) && is_named(file, KERNEL_NAMES);
+        for kernel in self.paths().filter(is_kernel) {
             let copy = self.output.scratch("kernel");
             self.iso.extract(kernel, &copy)?;
             known.extend(Arch::of_kernel(&input::head(&copy, 4096)?).map(|arch| (arch, kernel)));
             fs::remove_file(&copy)?;
         }
         let matching = known.iter().find(|(arch, _)| *arch == binary.arch);
-        match matching.or(known.first()) {
-            Some((arch, kernel)) => binary.must_match(*arch, &format!("the ISO's kernel {kernel}")),
-            None => {
-                warn!(
-                    "no kernel of a known architecture lies beside {initrd}; \
-                     bootunit will run only if the ISO is for {}",
-                    binary.arch
-                );
-                Ok(())
-            }
+        if let Some((arch, kernel)) = matching.or(known.first()) {
+            return binary.must_match(*arch, &format!("the ISO's kernel {kernel}"));
         }
+        let arch = binary.arch;
+        warn!(
+            "no kernel of a known architecture lies beside {initrd}; \
+             bootunit will run only if the ISO is for {arch}"
+        );
+        Ok(())
     }
 }
 
@@ -144,10 +138,8 @@ fn find_root_image<'a>(iso: &File, files: &'a [IsoFile]) -> Option<&'a str> {
         })
     };
     // Two bytes alone would match one file in 65,536 by chance.
-    let images = files
-        .iter()
-        .filter(|file| file.size % 1024 == 0)
-        .filter(is_filesystem);
+    let aligned = files.iter().filter(|file| file.size % 1024 == 0);
+    let images = aligned.filter(is_filesystem);
     images.max_by_key(|file| file.size).map(|file| &*file.path)
 }
 

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use cpio::newc::{self, Builder, ModeFileType, Reader};
 
 use super::input;
-use super::listing::{COMPRESSIONS, CPIO, Listing};
+use super::listing::{CPIO, Listing, decompressor};
 use super::live::Boot;
 use super::tree::{Entry, Tree};
 use crate::config::regular_file;
@@ -31,26 +31,34 @@ const MTIME: u32 = 1;
 /// Writes `input` with `tree` added to the new file `output`.
 pub fn bake(input: &Path, output: &Path, tree: &Tree) -> Result<()> {
     let mut source = regular_file::open(input).with_context(|| input::failed(input))?;
-    let boot =
-        inspect(&source, None).with_context(|| format!("cannot bake into {}", input.display()))?;
+    let shown = input.display();
+    let found = inspect(&source, None).with_context(|| format!("cannot bake into {shown}"))?;
     let mut write = || {
         let mut file = File::create_new(output)?;
         source.rewind()?;
         io::copy(&mut source, &mut file)?;
-        append(&file, &boot.addition(tree))
+        append(&file, &found, tree)
     };
-    write().with_context(|| format!("cannot write a copy of {}", input.display()))
+    write().with_context(|| format!("cannot write a copy of {shown}"))
 }
 
-/// Finds out how this initrd, without an earlier bake, leads to the root. See [`Boot::of`].
-pub fn inspect(file: &File, root_image: Option<&str>) -> Result<Boot> {
+/// What an initrd is like before anything is added to it.
+pub struct Inspected {
+    /// How it leads to the root, without an earlier bake. See [`Boot::of`].
+    pub boot: Boot,
+    /// The bytes that an earlier bake added.
+    earlier: Option<Range<u64>>,
+}
+
+pub fn inspect(file: &File, root_image: Option<&str>) -> Result<Inspected> {
     check(file)?;
-    let length = file.metadata()?.len();
-    let own = find_earlier(file)?.map_or(length, |earlier| earlier.start);
+    let (length, earlier) = (file.metadata()?.len(), find_earlier(file)?);
+    let own = earlier.as_ref().map_or(length, |earlier| earlier.start);
     let mut listing = Listing::read(file, own)?;
     // Someone else's archive may follow an earlier bake.
     listing.complete &= own == length;
-    Boot::of(&listing, root_image)
+    let boot = Boot::of(&listing, root_image)?;
+    Ok(Inspected { boot, earlier })
 }
 
 /// Fails unless the kernel would unpack an archive that follows this file.
@@ -59,10 +67,7 @@ fn check(file: &File) -> Result<()> {
     let mut head = [0; 8];
     file.read_at(&mut head, 0)?;
     ensure!(
-        head.starts_with(CPIO)
-            || COMPRESSIONS
-                .iter()
-                .any(|(magic, _)| head.starts_with(magic)),
+        head.starts_with(CPIO) || decompressor(&head).is_some(),
         "it is not an initramfs (a cpio archive, plain or compressed); \
          for any other kind of root, unpack it and use --dir"
     );
@@ -78,18 +83,16 @@ fn check(file: &File) -> Result<()> {
     Ok(())
 }
 
-/// Adds `tree` to the end of `file`, which is open for reading and writing.
-pub fn append(mut file: &File, tree: &Tree) -> io::Result<()> {
-    if let Some(earlier) = find_earlier(file)? {
-        if earlier.end == file.metadata()?.len() {
-            file.set_len(earlier.start)?;
+/// Adds `tree` to the end of `file`, which is the `found` initrd or a copy of it.
+pub fn append(mut file: &File, found: &Inspected, tree: &Tree) -> io::Result<()> {
+    let tree = found.boot.addition(tree);
+    if let Some(Range { start, end }) = found.earlier {
+        if end == file.metadata()?.len() {
+            file.set_len(start)?;
         } else {
             // Someone else's archive follows, and keeps its place: the kernel skips zeros.
-            file.seek(SeekFrom::Start(earlier.start))?;
-            io::copy(
-                &mut io::repeat(0).take(earlier.end - earlier.start),
-                &mut file,
-            )?;
+            file.seek(SeekFrom::Start(start))?;
+            io::copy(&mut io::repeat(0).take(end - start), &mut file)?;
         }
     }
     let end = file.metadata()?.len();

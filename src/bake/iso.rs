@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::binary::Binary;
-use super::checksums::{self, Change, Digests};
+use super::checksums::{self, Change};
 use super::disc::{Disc, Initrd};
 use super::output::Output;
 use super::tree::Tree;
@@ -27,19 +27,14 @@ pub fn bake(
         let disc = Disc::open(&iso, &File::open(input)?, output);
         let has_lists = disc.paths().any(checksums::is_list);
         let (mut replacements, mut changes) = (Vec::new(), Vec::new());
-        for Initrd { path, copy, boot } in disc.choose_initrds(initrd)? {
+        for Initrd { path, copy, found } in disc.choose_initrds(initrd)? {
             disc.check_kernel(path, binary)?;
-            let before = has_lists.then(|| Digests::of(&copy)).transpose()?;
             let file = File::options().read(true).write(true).open(&copy)?;
-            initrd::append(&file, &boot.addition(tree))
-                .with_context(|| format!("cannot add to {path}"))?;
-            if let Some(before) = before {
-                let after = Digests::of(&copy)?;
-                changes.push(Change {
-                    path,
-                    before,
-                    after,
-                });
+            let failed = || format!("cannot add to {path}");
+            let append = || initrd::append(&file, &found, tree).with_context(failed);
+            match has_lists {
+                true => changes.push(Change::of(path, &copy, append)?),
+                false => append()?,
             }
             replacements.push((path, copy));
         }

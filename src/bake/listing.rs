@@ -11,7 +11,7 @@ use cpio::newc::Reader;
 pub const CPIO: &[u8] = b"07070";
 
 /// What the kernel can unpack besides a plain archive, and the program that unpacks it here.
-pub const COMPRESSIONS: &[(&[u8], &str)] = &[
+const COMPRESSIONS: &[(&[u8], &str)] = &[
     (b"\x1f\x8b", "gzip"),
     (b"BZh", "bzip2"),
     (b"\x5d\0", "xz"),
@@ -20,6 +20,12 @@ pub const COMPRESSIONS: &[(&[u8], &str)] = &[
     (b"\x02\x21\x4c\x18", "lz4"),
     (b"\x28\xb5\x2f\xfd", "zstd"),
 ];
+
+/// The program that unpacks what begins with `head`.
+pub fn decompressor(head: &[u8]) -> Option<&'static str> {
+    let mut all = COMPRESSIONS.iter();
+    all.find_map(|(magic, program)| head.starts_with(magic).then_some(*program))
+}
 
 /// The script by which initramfs-tools runs the last steps before it switches to the root.
 pub const LAST_STEPS: &str = "scripts/init-bottom/ORDER";
@@ -34,7 +40,7 @@ pub struct Listing {
     pub last_steps: Vec<u8>,
     /// False if a part could not be read.
     pub complete: bool,
-    /// The program for want of which that was so.
+    /// The decompressor that is not installed, if that is the reason.
     pub missing: Option<&'static str>,
 }
 
@@ -51,11 +57,8 @@ impl Listing {
         file.seek(SeekFrom::Start(length - left))?;
         let mut rest = BufReader::new(file.take(left));
         let head = rest.fill_buf()?;
-        listing.complete = match COMPRESSIONS
-            .iter()
-            .find(|(magic, _)| head.starts_with(magic))
-        {
-            Some((_, program)) => listing.add_compressed(program, rest)?,
+        listing.complete = match decompressor(head) {
+            Some(program) => listing.add_compressed(program, rest)?,
             None => head.is_empty(),
         };
         Ok(listing)
@@ -106,11 +109,8 @@ impl Listing {
                 return Ok(());
             }
             let mut entry = Reader::new(&mut *input)?;
-            let name = entry.entry().name();
-            let path = name
-                .trim_start_matches("./")
-                .trim_start_matches('/')
-                .to_owned();
+            let name = entry.entry().name().trim_start_matches("./");
+            let path = name.trim_start_matches('/').to_owned();
             if path == LAST_STEPS {
                 self.last_steps.clear();
                 entry.read_to_end(&mut self.last_steps)?;

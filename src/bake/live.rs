@@ -14,7 +14,7 @@ use super::listing::{LAST_STEPS, Listing};
 use super::tree::Tree;
 use super::{dir, input};
 
-const WAITING_ROOM: &str = "bootunit-live";
+const STAGING_DIR: &str = "bootunit-live";
 
 const WHAT_TO_DO: &str =
     "unpack the root filesystem, run `bootunit bake --dir` on it, and pack it again";
@@ -85,7 +85,7 @@ impl Boot {
     /// What to add to such an initrd, so that the root gets `tree`.
     pub fn addition<'a>(&self, tree: &Tree<'a>) -> Tree<'a> {
         let unpack =
-            |root: &str| format!("/{WAITING_ROOM}/{PROGRAM} unpack /{WAITING_ROOM} \"${root}\"\n");
+            |root: &str| format!("/{STAGING_DIR}/{PROGRAM} unpack /{STAGING_DIR} \"${root}\"\n");
         let (hook, text) = match self {
             Self::Itself => return tree.clone(),
             Self::InitramfsTools(earlier) => (
@@ -93,16 +93,13 @@ impl Boot {
                 [earlier, &b"\n"[..], unpack("rootmnt").as_bytes()].concat(),
             ),
             // Without `rw` on the kernel command line, a snapshot is still read-only at this point.
-            Self::Dracut(hooks) => (
-                format!("{hooks}/pre-pivot/99-bootunit.sh"),
-                format!(
-                    "[ -w \"$NEWROOT\" ] || mount -o remount,rw \"$NEWROOT\"\n{}",
-                    unpack("NEWROOT")
-                )
-                .into(),
-            ),
+            Self::Dracut(hooks) => {
+                let remount = "[ -w \"$NEWROOT\" ] || mount -o remount,rw \"$NEWROOT\"";
+                let text = format!("{remount}\n{}", unpack("NEWROOT"));
+                (format!("{hooks}/pre-pivot/99-bootunit.sh"), text.into())
+            }
         };
-        let mut addition = tree.below(WAITING_ROOM);
+        let mut addition = tree.below(STAGING_DIR);
         addition.file(&hook, 0o755, text);
         addition
     }
@@ -118,11 +115,8 @@ pub fn unpack(from: &Path, root: &Path) -> Result<()> {
         if found.is_symlink() {
             tree.link(&name, fs::read_link(&path)?.to_string_lossy().into_owned());
         } else if found.is_file() {
-            tree.file(
-                &name,
-                found.permissions().mode() & 0o7777,
-                input::read(&path)?,
-            );
+            let mode = found.permissions().mode() & 0o7777;
+            tree.file(&name, mode, input::read(&path)?);
         } else {
             for entry in fs::read_dir(&path)? {
                 open.push(entry?.path());

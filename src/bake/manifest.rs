@@ -53,16 +53,9 @@ impl Manifest {
 
     pub fn to_entry(&self) -> Entry<'static> {
         let line = |(path, checksum)| format!("{checksum:08x} {path}\n");
-        Entry::File {
-            // A token's checksum is a clue to the token.
-            mode: 0o600,
-            bytes: self
-                .0
-                .iter()
-                .map(line)
-                .collect::<String>()
-                .into_bytes()
-                .into(),
-        }
+        let text: String = self.0.iter().map(line).collect();
+        let bytes = text.into_bytes().into();
+        // A token's checksum is a clue to the token.
+        Entry::File { mode: 0o600, bytes }
     }
 }

@@ -15,6 +15,7 @@ mod manifest;
 mod node_config;
 mod output;
 mod services;
+mod tool;
 mod tree;
 mod units;
 mod xorriso;
@@ -103,26 +104,20 @@ pub fn bake(image: &Image, contents: &Contents) -> Result<String> {
             output
         }
     };
+    let written = written.display();
     for (path, kind) in tree.credentials() {
         warn!(
-            "{} holds {kind} (/{path}): whoever gets a copy can read every Unit and the \
-             Secrets in bootunit-system, so keep it private",
-            written.display()
+            "{written} holds {kind} (/{path}): whoever gets a copy can read every Unit and the \
+             Secrets in bootunit-system, so keep it private"
         );
     }
-    let mut summary = format!(
-        "baked bootunit for {} into {}\n",
-        binary.arch,
-        written.display()
-    );
+    let mut summary = format!("baked bootunit for {} into {written}\n", binary.arch);
     summary.extend(token_life.map(|life| life + "\n"));
     let start = match image {
         Image::Dir(_) if contents.minikube => "minikube start".to_owned(),
         Image::Iso { output, .. } if contents.minikube => {
-            format!(
-                "minikube start --iso-url=\"file://{}\"",
-                std::path::absolute(output)?.display()
-            )
+            let iso = std::path::absolute(output)?;
+            format!("minikube start --iso-url=\"file://{}\"", iso.display())
         }
         _ => return Ok(summary),
     };

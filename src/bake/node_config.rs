@@ -6,12 +6,11 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use log::{info, warn};
-use serde_json::Value;
 
 use super::tree::Tree;
 use super::{input, services};
 use crate::config::{self, Receipt};
-use crate::kube::BootstrapToken;
+use crate::kube::{BootstrapToken, items};
 use crate::unit::yaml;
 
 const ON_NODE: &str = "/etc/bootunit";
@@ -28,11 +27,8 @@ pub fn add(tree: &mut Tree, dir: &Path) -> Result<Option<String>> {
     let bytes = input::read(&file)?;
     let config = config::check(&bytes).with_context(|| file.display().to_string())?;
     // A proxy's URL may hold a password.
-    let mode = if config.proxy.as_ref().is_some_and(|url| url.contains('@')) {
-        0o600
-    } else {
-        0o644
-    };
+    let is_private = config.proxy.is_some_and(|url| url.contains('@'));
+    let mode = if is_private { 0o600 } else { 0o644 };
     tree.file("etc/bootunit/config.yaml", mode, bytes);
     if let Some(state_dir) = &config.state_dir {
         services::await_state_dir(tree, &Path::new(ON_NODE).join(state_dir));
@@ -53,7 +49,7 @@ pub fn add(tree: &mut Tree, dir: &Path) -> Result<Option<String>> {
     Ok(token.and_then(|token| token_life(dir, &token)))
 }
 
-/// An end that has passed is a warning instead.
+/// Says when the token expires. If it has expired already, that is logged as a warning instead.
 fn token_life(dir: &Path, token: &[u8]) -> Option<String> {
     let token = BootstrapToken::parse(&yaml::decode(token).unwrap_or_default()).ok();
     let is_about_it = |receipt: &Receipt| token.is_some_and(|it| it.id() == receipt.token_id);
@@ -88,21 +84,17 @@ impl Files<'_, '_> {
             Ok(below) if self.dir.join(below).exists() => below,
             _ if path.is_relative() => path,
             _ => {
-                info!(
-                    "{setting}: {} is not baked; the node must have it",
-                    path.display()
-                );
+                let path = path.display();
+                info!("{setting}: {path} is not baked; the node must have it");
                 return Ok(None);
             }
         };
         let name = normalise(relative).with_context(|| format!("{setting}: {}", path.display()))?;
         let source = self.dir.join(&name);
         let bytes = input::read(&source).with_context(|| setting.to_owned())?;
-        ensure!(
-            !bytes.trim_ascii().is_empty(),
-            "{setting}: {} is empty",
-            source.display()
-        );
+        if bytes.trim_ascii().is_empty() {
+            bail!("{setting}: {} is empty", source.display());
+        }
         let target = format!("etc/bootunit/{name}");
         match credential {
             Some(kind) => self.tree.credential(&target, kind, bytes.clone()),
@@ -123,15 +115,10 @@ impl Files<'_, '_> {
             ("users", "user", "client-key", Some("a private key")),
             ("users", "user", "tokenFile", TOKEN),
         ] {
-            let entries = kubeconfig.get(list).and_then(Value::as_array);
-            for entry in entries.into_iter().flatten() {
-                let named = entry.get(item).and_then(|item| item.get(key)?.as_str());
-                if let Some(named) = named.filter(|named| !named.is_empty()) {
-                    self.add(
-                        &format!("the kubeconfig's {key}"),
-                        &beside.join(named),
-                        credential,
-                    )?;
+            let setting = format!("the kubeconfig's {key}");
+            for entry in items(&kubeconfig[list]) {
+                if let Some(named) = entry[item][key].as_str().filter(|it| !it.is_empty()) {
+                    self.add(&setting, &beside.join(named), credential)?;
                 }
             }
         }

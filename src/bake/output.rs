@@ -4,7 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
 use super::input;
@@ -19,16 +19,12 @@ impl Output {
     pub fn stage(input: &Path, output: &Path) -> Result<Output> {
         let source = fs::metadata(input).with_context(|| input::failed(input))?;
         if let Ok(existing) = fs::metadata(output) {
-            ensure!(
-                (existing.dev(), existing.ino()) != (source.dev(), source.ino()),
-                "--out {} is the input, which bake never changes; name another file",
-                output.display()
-            );
-            ensure!(
-                existing.is_file(),
-                "--out {} is not a regular file; name the file to write",
-                output.display()
-            );
+            let output = output.display();
+            if (existing.dev(), existing.ino()) == (source.dev(), source.ino()) {
+                bail!("--out {output} is the input, which bake never changes; name another file");
+            } else if !existing.is_file() {
+                bail!("--out {output} is not a regular file; name the file to write");
+            }
         }
         let destination = path::absolute(output).with_context(|| failed(output))?;
         let scratch = tempfile::Builder::new()

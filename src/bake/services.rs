@@ -1,12 +1,11 @@
 //! bootunit's systemd units from `initramfs/`, and what starts and orders them in an image.
 
-use std::fmt::Write;
 use std::path::{Component, Path};
 
 use anyhow::{Result, ensure};
 
 use super::tree::Tree;
-use crate::unit::GATE_DROP_IN;
+use crate::unit::{GATE_DROP_IN, OWN_SERVICES, UnitName};
 
 /// Pairs each path in the image with the text of that file below a directory of the checkout.
 macro_rules! embed {
@@ -82,13 +81,10 @@ pub fn add(tree: &mut Tree, start: Start, before: &[String], minikube: bool) -> 
 
 /// Orders the replay after whichever mount holds a state directory that the config names.
 pub fn await_state_dir(tree: &mut Tree, state_dir: &Path) {
-    tree.text(
-        &format!("{SYSTEM}/{REPLAY}.d/state-dir.conf"),
-        &format!(
-            "[Unit]\n# Any of these may hold the configured stateDir.\nAfter={}\n",
-            mount_units(state_dir).join(" ")
-        ),
-    );
+    let mounts = mount_units(state_dir).join(" ");
+    let text =
+        format!("[Unit]\n# Any of these may hold the configured stateDir.\nAfter={mounts}\n");
+    tree.text(&format!("{SYSTEM}/{REPLAY}.d/state-dir.conf"), &text);
 }
 
 /// The mount unit of `path` and of each directory above it, as `systemd-escape` spells them.
@@ -104,7 +100,7 @@ fn mount_units(path: &Path) -> Vec<String> {
             if byte.is_ascii_alphanumeric() || b":_".contains(&byte) || dot {
                 name.push(char::from(byte));
             } else {
-                let _ = write!(name, "\\x{byte:02x}");
+                name += &format!("\\x{byte:02x}");
             }
         }
         units.push(format!("{name}.mount"));
@@ -115,50 +111,25 @@ fn mount_units(path: &Path) -> Vec<String> {
 
 /// The full name of the unit that `--before` gives; as for `systemctl`, `.service` is implied.
 fn gated_unit(given: &str) -> Result<String> {
-    const TYPES: &[&str] = &[
-        "service",
-        "socket",
-        "target",
-        "timer",
-        "path",
-        "mount",
-        "automount",
-        "swap",
-        "device",
-        "slice",
-        "scope",
-    ];
+    const TYPES: &str = "service socket target timer path mount automount swap device slice scope";
     let (stem, kind) = given
         .rsplit_once('.')
-        .filter(|(_, kind)| TYPES.contains(kind))
+        .filter(|(_, kind)| TYPES.split(' ').any(|known| known == *kind))
         .unwrap_or((given, "service"));
     let unit = format!("{stem}.{kind}");
-    let allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.@\\".contains(c);
     ensure!(
-        !stem.is_empty()
-            && !stem.starts_with('@')
-            && stem.chars().all(allowed)
-            && unit.len() <= 253,
+        UnitName::try_from(format!("{stem}.service")).is_ok() && unit.len() <= 253,
         "--before {given:?} is no systemd unit's name; give one such as k3s.service"
     );
     // Sockets, mounts and the like come before basic.target, and bootunit's services after it.
-    let early = [
-        "basic",
-        "sysinit",
-        "local-fs",
-        "sockets",
-        "network",
-        "network-pre",
-    ];
+    let mut early = "basic sysinit local-fs sockets network network-pre".split(' ');
     ensure!(
-        kind == "service" || (kind == "target" && !early.contains(&stem)),
+        kind == "service" || (kind == "target" && !early.any(|target| target == stem)),
         "--before {unit}: it starts before bootunit can, so the two would wait for each other; \
          name the service that needs the Units"
     );
     ensure!(
-        !UNITS
-            .iter()
-            .any(|(path, _)| path.ends_with(&format!("/{unit}"))),
+        !OWN_SERVICES.contains(&unit.as_str()),
         "--before {unit}: bootunit can't run before itself; name the service that needs the Units"
     );
     Ok(unit)

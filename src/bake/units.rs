@@ -32,11 +32,8 @@ pub fn add(tree: &mut Tree, paths: &[PathBuf]) -> Result<()> {
             }
             for name in names {
                 if let Some(other) = origins.insert(name.clone(), file.clone()) {
-                    bail!(
-                        "Unit {name} is in {} and again in {}; keep one",
-                        other.display(),
-                        file.display()
-                    );
+                    let (other, file) = (other.display(), file.display());
+                    bail!("Unit {name} is in {other} and again in {file}; keep one");
                 }
             }
             total += bytes.len() as u64;
@@ -60,16 +57,13 @@ fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
 
 /// The names of the file's Units, all of which are valid.
 fn check(file: &Path, bytes: &[u8]) -> Result<Vec<String>> {
-    let parsed = parse_file(bytes)?;
+    let (file, parsed) = (file.display(), parse_file(bytes)?);
     ensure!(parsed.errors.is_empty(), parsed.errors.join("\n"));
     for note in &parsed.notes {
-        info!("{}: {note}", file.display());
+        info!("{file}: {note}");
     }
     if !parsed.notes.is_empty() && !parsed.units.is_empty() {
-        warn!(
-            "{} is baked whole, with its objects of other kinds",
-            file.display()
-        );
+        warn!("{file} is baked whole, with its objects of other kinds");
     }
     let mut names = Vec::new();
     for (line, unit) in parsed.units {

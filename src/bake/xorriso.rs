@@ -1,10 +1,14 @@
 //! Reads and rewrites an ISO with `xorriso`.
 
-use std::io::ErrorKind;
 use std::path::{self, Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
+
+use super::tool;
+
+const MISSING: &str = "xorriso is not on PATH, and --iso needs it; install it with \
+                       `apt install xorriso`, `dnf install xorriso` or `brew install xorriso`";
 
 pub const SECTOR: usize = 2048;
 
@@ -28,7 +32,7 @@ impl Iso {
         let mut command = reading(&path);
         command.args(["-toc", "-pvd_info", "-report_el_torito", "plain"]);
         command.args(["-find", "/", "-type", "f", "-exec", "report_lba"]);
-        let report = run(command)?;
+        let report = tool::run(&mut command, MISSING)?;
         Ok(Iso { path, report })
     }
 
@@ -64,7 +68,7 @@ impl Iso {
     pub fn extract(&self, file: &str, to: &Path) -> Result<()> {
         let mut command = reading(&self.path);
         command.args(["-osirrox", "on", "-extract", file]).arg(to);
-        run(command).map(drop)
+        tool::run(&mut command, MISSING).map(drop)
     }
 
     /// Writes a copy to `output`, in which each named file has the bytes of its replacement.
@@ -82,7 +86,7 @@ impl Iso {
             command.args(["-chmod", "0644", file, "--"]);
         }
         command.args(["-boot_image", "any", "replay", "-commit"]);
-        run(command).map(drop)
+        tool::run(&mut command, MISSING).map(drop)
     }
 
     fn fields<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
@@ -107,21 +111,4 @@ fn device(path: &Path) -> std::ffi::OsString {
     let mut address = std::ffi::OsString::from("stdio:");
     address.push(path);
     address
-}
-
-fn run(mut command: Command) -> Result<String> {
-    let output = match command.stdin(Stdio::null()).output() {
-        Err(error) if error.kind() == ErrorKind::NotFound => bail!(
-            "xorriso is not on PATH, and --iso needs it; install it with \
-             `apt install xorriso`, `dnf install xorriso` or `brew install xorriso`"
-        ),
-        other => other.context("cannot run xorriso")?,
-    };
-    ensure!(
-        output.status.success(),
-        "xorriso failed ({}):\n{}",
-        output.status,
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
