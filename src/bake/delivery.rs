@@ -2,36 +2,29 @@
 //!
 //! minikube writes each file in place, which fails on a running program, and it never deletes one.
 //! So the program travels under a name that changes with its content. Before each start of a
-//! container runtime, [`SERVICE`] runs that copy, which calls [`take_over`].
+//! container runtime, [`TAKE_OVER`] runs that copy, which calls [`take_over`].
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::binary::Binary;
-use super::dir;
+use super::binary::{Binary, PROGRAM};
 use super::manifest::{BAKED, INSTALLED, Manifest};
-use super::services::SYSTEM;
+use super::services::{SYSTEM, TAKE_OVER};
 use super::tree::{Entry, Tree};
-use super::{PROGRAM, input};
+use super::{dir, input};
 use crate::unit::digest;
-
-pub const SERVICE: &str = "bootunit-minikube.service";
 
 const UNIT: &str =
     include_str!("../../initramfs/minikube-files/usr/lib/systemd/system/bootunit-minikube.service");
 
 /// Adds the program, and the service that installs it.
 pub fn add<'a>(tree: &mut Tree<'a>, binary: &'a Binary) {
-    let path = format!(
-        "usr/lib/bootunit/bootunit-{:.16}",
-        digest(&[binary.bytes()])
-    );
+    let hash = digest(&[binary.bytes()]);
+    let path = format!("usr/lib/bootunit/bootunit-{hash:.16}");
     tree.file(&path, 0o755, binary.bytes());
-    tree.text(
-        &format!("{SYSTEM}/{SERVICE}"),
-        &UNIT.replace("@PROGRAM@", &format!("/{path}")),
-    );
+    let unit = UNIT.replace("@PROGRAM@", &format!("/{path}"));
+    tree.text(&format!("{SYSTEM}/{TAKE_OVER}"), &unit);
 }
 
 /// Puts the running program in its place, and removes the files of the bake before this one.
@@ -41,10 +34,8 @@ pub fn take_over(root: &Path, announce: impl FnOnce() -> Result<()>) -> Result<(
     let program = input::read(&own)?;
     let mut current = Manifest::read(&dir::locate(root, BAKED)?)?;
     current.add(PROGRAM, &program);
-    let program = Entry::File {
-        mode: 0o755,
-        bytes: program.into(),
-    };
+    let bytes = program.into();
+    let program = Entry::File { mode: 0o755, bytes };
     dir::write(&dir::locate(root, PROGRAM)?, &program)?;
 
     let record = dir::locate(root, INSTALLED)?;

@@ -5,15 +5,16 @@ mod bake;
 mod check;
 #[cfg(target_os = "linux")]
 mod doctor;
+mod global;
 #[cfg(target_os = "linux")]
 mod node;
 mod output;
 
-use crate::config::{Layer, Layout, Settings};
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
+use global::{Global, Usage};
 use output::Format;
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 /// Applies a Kubernetes node's files and systemd units at boot, before kubelet
 #[derive(Parser)]
@@ -23,23 +24,6 @@ struct Arguments {
     global: Global,
     #[command(subcommand)]
     command: Command,
-}
-
-/// The flags that may stand before or after the command.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Settings")]
-struct Global {
-    /// The config file [default: /etc/bootunit/config.yaml]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Treat DIR as the node's /, and only lay files
-    #[arg(long, value_name = "DIR")]
-    root: Option<PathBuf>,
-    /// Run rootless, against the user's own systemd and XDG directories
-    #[arg(long)]
-    user: bool,
-    #[command(flatten)]
-    settings: Layer,
 }
 
 #[derive(clap::Subcommand)]
@@ -71,26 +55,12 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Marks an error as a wrong call or config, whose exit status is 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
-pub struct Usage(pub anyhow::Error);
-
 /// Runs the command in this process's arguments, and returns its exit status.
 pub fn run() -> ExitCode {
     crate::kube::avoid_nss_modules();
     let arguments = parse_arguments();
-    let level = env_logger::Env::new().filter_or("BOOTUNIT_LOG", "bootunit=info");
-    env_logger::Builder::from_env(level)
-        .format(|out, record| match record.level() {
-            // The HTTP client's trace has tokens and Secrets in it.
-            _ if !record.target().starts_with("bootunit") => Ok(()),
-            log::Level::Error => writeln!(out, "error: {}", record.args()),
-            log::Level::Warn => writeln!(out, "warning: {}", record.args()),
-            _ => writeln!(out, "{}", record.args()),
-        })
-        .init();
-    match dispatch(arguments) {
+    output::init_logger();
+    match dispatch(arguments.global, arguments.command) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
@@ -105,17 +75,13 @@ fn command() -> clap::Command {
 }
 
 fn parse_arguments() -> Arguments {
-    clap::FromArgMatches::from_arg_matches(&command().get_matches())
-        .unwrap_or_else(|error| error.exit())
+    let matches = command().try_get_matches();
+    let arguments = matches.and_then(|matches| Arguments::from_arg_matches(&matches));
+    arguments.unwrap_or_else(|error| output::exit_with(&error))
 }
 
 /// `Ok(false)` is a failure that has been reported already.
-fn dispatch(
-    Arguments {
-        global,
-        command: chosen,
-    }: Arguments,
-) -> Result<bool> {
+fn dispatch(global: Global, chosen: Command) -> Result<bool> {
     match chosen {
         #[cfg(target_os = "linux")]
         Command::Node(command) => node::run(command, &global),
@@ -139,21 +105,5 @@ fn dispatch(
             output::print(&String::from_utf8_lossy(&script))?;
             Ok(true)
         }
-    }
-}
-
-impl Global {
-    fn layout(&self) -> Result<Layout, Usage> {
-        Layout::new(self.root.as_deref(), self.user).map_err(Usage)
-    }
-
-    /// The node's settings. A workstation's commands read only the flags.
-    fn node_settings(&self) -> Result<Settings, Usage> {
-        Settings::load(
-            self.layout()?,
-            self.config.as_deref(),
-            self.settings.clone(),
-        )
-        .map_err(Usage)
     }
 }

@@ -1,7 +1,8 @@
 //! `apply`'s use of the cluster: one view, and the writes that follow from one pass.
 
+use super::round::Mode;
 use super::store::{Contact, Store, View};
-use super::writer::{Mode, Writer};
+use super::writer::Writer;
 use super::{Feedback, Identity, Outcome};
 use crate::config::Settings;
 use crate::deadline::{Deadline, backoff};
@@ -31,24 +32,15 @@ impl Session {
             };
             failures += 1;
             let pause = backoff(failures, Duration::from_millis(200), Duration::from_secs(1));
-            let passing = matches!(
-                error.kind,
-                Kind::Unreachable | Kind::BadReply | Kind::Server
-            );
+            let transient = [Kind::Unreachable, Kind::BadReply, Kind::Server].contains(&error.kind);
             // An attempt with no time to finish would hide the cause behind a timeout.
-            if !patient || !passing || deadline.remaining() < pause + Duration::from_millis(250) {
+            if !patient || !transient || deadline.remaining() < pause + Duration::from_millis(250) {
                 return Err(error);
             }
             deadline.sleep(pause);
         };
-        let writer = Writer::new(settings, Mode::Once);
-        Ok((
-            Self {
-                contact: view.contact(),
-                writer,
-            },
-            view.view(),
-        ))
+        let (contact, writer) = (view.contact(), Writer::new(settings, Mode::Once));
+        Ok((Self { contact, writer }, view.view()))
     }
 
     /// Starts Jobs, takes and returns Leases, and reports. `apply` runs another pass and calls

@@ -1,88 +1,19 @@
 //! `bootunit doctor`: what keeps this node from working, and the fix for each. It changes nothing.
 
 mod cluster;
+mod diagnosis;
 mod ordering;
 mod rights;
 mod state;
 
 use crate::config::Settings;
 use crate::host::facts;
-use serde::Serialize;
+use diagnosis::SET_THE_CLOCK;
+pub use diagnosis::{Diagnosis, Verdict};
 use std::time::{Duration, UNIX_EPOCH};
 
 /// 2025-01-01, which is before any release. A machine with no battery starts long before it.
 const EARLIEST_CLOCK: u64 = 1_735_689_600;
-
-const SET_THE_CLOCK: &str = "set the clock (`date -s`, or the VM's RTC) and run a time service; \
-    until then TLS fails and the cache is replayed";
-
-#[derive(Default, Serialize)]
-pub struct Diagnosis {
-    pub checks: Vec<Finding>,
-}
-
-#[derive(Serialize)]
-pub struct Finding {
-    pub check: &'static str,
-    pub result: Verdict,
-    pub message: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub fix: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Ok,
-    /// It works for now.
-    Warning,
-    Failed,
-    /// It can't be told from here, or not until something else is mended.
-    Skipped,
-}
-
-impl Diagnosis {
-    pub fn failed(&self) -> bool {
-        self.checks
-            .iter()
-            .any(|finding| finding.result == Verdict::Failed)
-    }
-
-    fn add(
-        &mut self,
-        check: &'static str,
-        result: Verdict,
-        message: impl ToString,
-        fix: impl ToString,
-    ) {
-        self.checks.push(Finding {
-            check,
-            result,
-            message: message.to_string(),
-            fix: fix.to_string(),
-        });
-    }
-
-    fn ok(&mut self, check: &'static str, message: impl ToString) {
-        self.add(check, Verdict::Ok, message, "");
-    }
-
-    fn warn(&mut self, check: &'static str, message: impl ToString, fix: impl ToString) {
-        self.add(check, Verdict::Warning, message, fix);
-    }
-
-    fn fail(&mut self, check: &'static str, message: impl ToString, fix: impl ToString) {
-        self.add(check, Verdict::Failed, message, fix);
-    }
-
-    fn skip(&mut self, check: &'static str, why: impl ToString) {
-        self.add(check, Verdict::Skipped, why, "");
-    }
-
-    fn has(&self, check: &str) -> bool {
-        self.checks.iter().any(|finding| finding.check == check)
-    }
-}
 
 pub fn diagnose(settings: &Settings) -> Diagnosis {
     let mut diagnosis = Diagnosis::default();

@@ -1,7 +1,7 @@
 //! Whether kubelet waits for bootunit, and bootunit's own services are on.
 
 use super::Diagnosis;
-use crate::config::{Layout, Settings};
+use crate::config::{Layout, Settings, regular_file};
 use crate::deadline::Deadline;
 use crate::host::systemd::Systemd;
 use crate::unit::{GATE_DROP_IN, Scope};
@@ -195,7 +195,7 @@ fn find(layout: &Layout, name: &str) -> Option<String> {
     let dir = dirs
         .iter()
         .find(|dir| layout.inside(dir).join(name).symlink_metadata().is_ok())?;
-    std::fs::read_to_string(layout.inside(dir.join(name)))
+    String::from_utf8(regular_file::read(&layout.inside(dir.join(name))).ok()?)
         .ok()
         .filter(|text| !text.is_empty())
 }

@@ -1,6 +1,6 @@
 //! Users and groups by name, from the node's own files: a static binary has no NSS.
 
-use crate::config::Layout;
+use crate::config::{Layout, regular_file};
 
 pub fn user(layout: &Layout, name: &str) -> Option<u32> {
     look_up(layout, "/etc/passwd", name)
@@ -16,7 +16,7 @@ fn look_up(layout: &Layout, table: &str, name: &str) -> Option<u32> {
     }
     // chown takes the largest id for "no change".
     name.parse().ok().filter(|id| *id != u32::MAX).or_else(|| {
-        let text = std::fs::read(layout.inside(table)).ok()?;
+        let text = regular_file::read(&layout.inside(table)).ok()?;
         let text = String::from_utf8_lossy(&text);
         let rest = text
             .lines()

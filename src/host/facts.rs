@@ -1,6 +1,10 @@
 //! What this machine is, read from its files without running anything.
 
-use crate::{config::Layout, state::time::Moment, unit::Labels};
+use crate::{
+    config::{Layout, regular_file},
+    state::time::Moment,
+    unit::Labels,
+};
 use anyhow::{Context, Result};
 use nix::time::{ClockId, clock_gettime};
 use std::{
@@ -22,7 +26,7 @@ pub fn wall_clock() -> u64 {
 }
 
 fn read(layout: &Layout, path: &str) -> String {
-    let bytes = fs::read(layout.inside(path)).unwrap_or_default();
+    let bytes = regular_file::read(&layout.inside(path)).unwrap_or_default();
     String::from_utf8_lossy(&bytes)
         .trim_matches(|c: char| c.is_whitespace() || c == '\0')
         .to_owned()

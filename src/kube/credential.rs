@@ -1,8 +1,5 @@
 //! One way to prove who we are: a client certificate, a bearer token, or both.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
@@ -55,12 +52,11 @@ impl Credential {
     }
 
     pub fn with_header(mut self, header: &'static str, value: &str) -> Result<Self> {
-        let mut value = HeaderValue::from_str(value).map_err(|_| {
-            Error::config(format!(
-                "{} has a line break or a control character in it",
-                self.name
-            ))
-        })?;
+        let fault = format!(
+            "{} has a line break or a control character in it",
+            self.name
+        );
+        let mut value = HeaderValue::from_str(value).map_err(|_| Error::config(fault))?;
         value.set_sensitive(true);
         self.headers.push((header, value));
         Ok(self)
@@ -91,46 +87,24 @@ impl Credential {
     pub fn node_name(&self) -> Option<String> {
         // A trust anchor is the one form in which rustls shows a certificate's subject.
         let mut store = RootCertStore::empty();
-        store
-            .add(self.certificate.as_ref()?.cert.first()?.clone())
-            .ok()?;
-        common_name(&store.roots.first()?.subject)?
-            .strip_prefix("system:node:")
-            .map(str::to_owned)
+        let certificate = self.certificate.as_ref()?.cert.first()?;
+        store.add(certificate.clone()).ok()?;
+        let name = common_name(&store.roots.first()?.subject)?;
+        name.strip_prefix("system:node:").map(str::to_owned)
     }
 }
 
 /// The CN in a DER subject: its OID, a string tag, a length, and the text.
 fn common_name(subject: &[u8]) -> Option<&str> {
     const OID: [u8; 5] = [0x06, 0x03, 0x55, 0x04, 0x03];
-    let start = subject
-        .windows(OID.len())
-        .position(|window| window == OID)?
-        + OID.len()
-        + 1;
-    let (length, text) = match subject.get(start..)? {
+    let found = subject.windows(OID.len()).position(|bytes| bytes == OID)?;
+    let (length, text) = match subject.get(found + OID.len() + 1..)? {
         [0x81, length, text @ ..] => (usize::from(*length), text),
         [0x82, high, low, text @ ..] => (usize::from(u16::from_be_bytes([*high, *low])), text),
         [length, text @ ..] => (usize::from(*length), text),
         [] => return None,
     };
     std::str::from_utf8(text.get(..length)?).ok()
-}
-
-/// Reads a certificate, key, token or kubeconfig. `what` names it in the error.
-pub(super) fn read(what: &str, path: &Path) -> Result<Vec<u8>> {
-    const LIMIT: u64 = 16 << 20;
-    let failed = |why: &dyn std::fmt::Display| {
-        Error::config(format!("cannot read {what} {}: {why}", path.display()))
-    };
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LIMIT + 1).read_to_end(&mut bytes))
-        .map_err(|why| failed(&why))?;
-    if bytes.len() as u64 > LIMIT {
-        return Err(failed(&"it is larger than 16 MiB"));
-    }
-    Ok(bytes)
 }
 
 #[cfg(test)]

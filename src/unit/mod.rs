@@ -1,6 +1,7 @@
 //! The Unit API: its types, parsing, validation and selectors. Nothing here touches the machine.
 
 mod bytes;
+pub mod escape;
 mod file;
 mod json;
 mod manifest;
@@ -12,16 +13,17 @@ mod selector;
 mod snapshot;
 mod spec;
 mod tree;
+mod warnings;
 pub mod yaml;
 
-pub use bytes::{Bytes, digest};
+pub use bytes::{Bytes, digest, hex};
 pub use file::{File, Source, Strategy, ValueKind, ValueRef, parse_json_object};
 pub use manifest::{Manifest, Revision};
 pub use name::{SysctlKey, UnitName, check_object_name};
 pub use parse::{is_unit_file_name, parse_file};
 pub use path::{HostPath, is_unit_directory};
 pub use report::{JobState, Origin, Phase, Report, UnitStatus};
-pub use selector::{Labels, Selector};
+pub use selector::{Expression, Labels, Selector, is_label_word};
 pub use snapshot::Snapshot;
 pub use spec::{JobRef, OnChange, Scope, Spec, SystemdUnit};
 
@@ -32,6 +34,15 @@ pub const NAMESPACE: &str = "bootunit-system";
 
 /// The drop-in by which a systemd unit, kubelet for one, waits for bootunit.
 pub const GATE_DROP_IN: &str = "10-bootunit.conf";
+
+/// The systemd services that run bootunit itself.
+pub const OWN_SERVICES: [&str; 5] = [
+    "bootunit.service",
+    "bootunit-minikube.service",
+    "bootunit-replay.service",
+    "bootunit-required.service",
+    "bootunit-watch.service",
+];
 
 pub const MAX_UNITS: usize = 10_000;
 pub const MAX_TOTAL_BYTES: u64 = 256 << 20;

@@ -1,8 +1,8 @@
 //! A Unit's `spec`, parsed into types that can't be wrong.
 
 use super::{
-    File, HostPath, Selector, Source, Strategy, SysctlKey, UnitName, ValueRef, check_object_name,
-    is_unit_directory, yaml,
+    File, HostPath, OWN_SERVICES, Selector, Source, Strategy, SysctlKey, UnitName, ValueRef,
+    check_object_name, is_unit_directory, warnings, yaml,
 };
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -54,6 +54,12 @@ pub enum Scope {
 pub struct JobRef {
     pub namespace: String,
     pub name: String,
+}
+
+impl std::fmt::Display for JobRef {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
 }
 
 #[derive(Deserialize)]
@@ -149,18 +155,7 @@ impl Spec {
 
     /// What is allowed, but probably not meant.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.files.iter().filter_map(|file| {
-            let Source::Content(bytes) = &file.source else {
-                return None;
-            };
-            let first = bytes.split(|byte| *byte == b'\n').next()?;
-            (first.starts_with(b"#!") && first.ends_with(b"\r")).then(|| {
-                let path = file.path.display();
-                format!(
-                    "{path}: its #! line ends in CRLF, so the script won't run; save it with LF"
-                )
-            })
-        })
+        warnings::of(&self.files, self.required).into_iter()
     }
 
     pub fn changes_kernel(&self) -> bool {
@@ -181,12 +176,18 @@ impl Spec {
             self.max_parallel != Some(0),
             "spec.rollout.maxParallel: must be at least 1"
         );
-        for module in &self.kernel_modules {
+
+        for name in self.restart.iter().map(UnitName::as_str) {
             ensure!(
-                module.starts_with(|c: char| c.is_ascii_alphanumeric())
-                    && module
-                        .chars()
-                        .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)),
+                !OWN_SERVICES.contains(&name),
+                "spec.restart: {name} is one of bootunit's own services, so the pass that applies \
+                 this Unit would restart itself for ever; take it off the list"
+            );
+        }
+        for module in &self.kernel_modules {
+            let allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+            ensure!(
+                module.starts_with(char::is_alphanumeric) && module.chars().all(allowed),
                 "spec.kernelModules: {module:?} is no module's name"
             );
         }
@@ -228,19 +229,23 @@ fn parse_unit(unit: WrittenUnit, scope: Scope) -> Result<(Option<SystemdUnit>, V
         "spec.unit: a masked unit can't have a definition"
     );
     files.extend(definition.map(|text| content(path, text)));
-    let on_change = unit.on_change.unwrap_or_default();
-    Ok((
-        Some(SystemdUnit {
-            name,
-            defined,
-            on_change,
-            mask,
-        }),
-        files,
-    ))
+    let unit = SystemdUnit {
+        name,
+        defined,
+        on_change: unit.on_change.unwrap_or_default(),
+        mask,
+    };
+    Ok((Some(unit), files))
 }
 
 fn parse_unit_path(path: String, scope: Scope) -> Result<(HostPath, UnitName)> {
+    let name = Path::new(&path).file_name().unwrap_or_default();
+    let name = name.to_string_lossy().into_owned();
+    ensure!(
+        !OWN_SERVICES.contains(&name.as_str()),
+        "{path} is one of bootunit's own files, so the pass that applies this Unit would restart, \
+         stop or mask itself; to change that service, put a drop-in in `files`"
+    );
     let path = HostPath::try_from(path)?;
     let dir = path.parent().unwrap_or(Path::new("/"));
     let example = match scope {
@@ -252,9 +257,7 @@ fn parse_unit_path(path: String, scope: Scope) -> Result<(HostPath, UnitName)> {
         "{} is not a unit directory of systemd for scope {scope:?}, such as {example}",
         dir.display()
     );
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let name = UnitName::try_from(name.into_owned())?;
-    Ok((path, name))
+    Ok((path, UnitName::try_from(name)?))
 }
 
 fn parse_job(job: WrittenJob) -> Result<Option<JobRef>> {

@@ -248,3 +248,95 @@ fn status_does_not_call_a_unit_applied_whose_file_is_not_as_laid() {
         assert_eq!(units()[0]["phase"], "Applied");
     }
 }
+
+#[test]
+fn check_warns_of_an_install_section_that_a_start_does_not_replace() {
+    const UNIT: &str = "/etc/systemd/system/a.service";
+    let root = Root::new();
+    let warnings = |spec: serde_json::Value| {
+        let unit = manifest("a", spec).to_string();
+        let output = root.command(&["check", "-"]).run_with(unit.as_bytes());
+        assert!(output.success(), "{output}");
+        output.stderr
+    };
+    let defined = |text: &str| json!({"unit": {"path": UNIT, "definition": text}});
+    for (lines, link) in [
+        ("RequiredBy=kubelet.service", "kubelet.service.requires"),
+        ("WantedBy = kubelet.service\r\n", "kubelet.service.wants"),
+        ("WantedBy=multi-user.target \\\n b.socket", "b.socket.wants"),
+        ("WantedBy=shutdown.target", "shutdown.target.wants"),
+        ("UpheldBy=b.service", "b.service.upholds"),
+    ] {
+        let text = format!("[Install]\n{lines}");
+        let link = format!("/etc/systemd/system/{link}/a.service");
+        let drop_in = file(&format!("{UNIT}.d/x.conf"), &text);
+        for mut spec in [defined(&text), json!({"files": [drop_in]})] {
+            let said = warnings(spec.clone());
+            assert_has(&said, &[UNIT, &link, "Before=", "`required: true`"]);
+            assert_eq!(said.lines().count(), 1, "{said}");
+
+            let mut files = spec["files"].as_array().cloned().unwrap_or_default();
+            files.push(json!({"path": link, "symlink": UNIT}));
+            spec["files"] = files.into();
+            assert_eq!(warnings(spec), "");
+        }
+    }
+    let said = warnings(defined("[Install]\nAlias=b.service\nAlso=a.socket"));
+    assert_has(&said, &["/etc/systemd/system/b.service", "a.socket a Unit"]);
+
+    let for_kubelet = "[Install]\nRequiredBy=kubelet.service";
+    for spec in [
+        defined("[Install]\nWantedBy=multi-user.target timers.target default.target"),
+        defined("[Install]\n#WantedBy=b.service\n[X-Notes]\nWantedBy=b.service"),
+        json!({"files": [file("/opt/a.service", for_kubelet)]}),
+        json!({"files": [file(UNIT, for_kubelet)], "required": true}),
+    ] {
+        assert_eq!(warnings(spec), "");
+    }
+}
+
+/// Clears the screen, goes back to the start of the line, and turns the text around.
+const NOISE: &str = "\u{1b}[2J\u{9b}2J\u{7f}\r\u{202e}";
+const NOISE_AS_TEXT: &str = r"\u{1b}[2J\u{9b}2J\u{7f}\r\u{202e}";
+
+#[track_caller]
+fn assert_is_text(output: &lab::Output) {
+    let raw = |c: char| c == '\u{202e}' || (c.is_control() && !"\n\t".contains(c));
+    let all = [&*output.stdout, &output.stderr].concat();
+    assert!(!all.contains(raw), "{all:?}");
+}
+
+#[test]
+fn control_characters_stay_text() {
+    let root = Root::new();
+    root.write("/etc/x", format!("\ttheirs{NOISE}.\n"));
+    root.files("a", &[file("/etc/x", "ours\n")]);
+    root.unit("b", json!({format!("{NOISE}\nerror: forged"): 1}));
+    root.write(&format!("{UNITS}/{NOISE}.yaml"), "{");
+    let units = root.path(UNITS);
+
+    let plan = root.run(&["apply", "--dry-run"]);
+    assert_has(&plan.stdout, &["\n-\ttheirs\\u{1b}[2J", "\\u{202e}.\n"]);
+    for output in [
+        plan,
+        root.run(&["check", units.to_str().unwrap()]),
+        root.run(&["apply"]),
+        root.run(&["status"]),
+        root.run(&[NOISE]),
+    ] {
+        assert_is_text(&output);
+        assert_has(&output.stderr, &[NOISE_AS_TEXT]);
+        let mut lines = output.stdout.lines().chain(output.stderr.lines());
+        assert!(
+            !lines.any(|line| line.starts_with("error: forged")),
+            "{output}"
+        );
+    }
+    // A line on the node, the heading, and a row for each Unit.
+    assert_eq!(root.run(&["status"]).stdout.lines().count(), 4);
+
+    let json = root.try_apply();
+    assert_is_text(&json);
+    let message = unit_in(&json, "b")["message"].clone();
+    assert_has(message.as_str().unwrap(), &[&format!("{NOISE}\nerror")]);
+}

@@ -5,7 +5,7 @@ use super::{
     write::Writer,
 };
 use crate::{
-    config::{Layout, canonical},
+    config::resolve_in,
     state::ledger::{Entry, Ledger, Lifetime},
 };
 use std::path::Path;
@@ -17,7 +17,7 @@ pub fn reconcile(mut lasting: Ledger, mut volatile: Ledger, writer: &Writer) -> 
         park(&mut lasting, &mut volatile, tree, writer);
     }
     lasting.absorb(volatile);
-    follow_moves(&mut lasting, tree, layout);
+    follow_moves(&mut lasting, tree);
     lasting
 }
 
@@ -45,12 +45,13 @@ fn park(lasting: &mut Ledger, volatile: &mut Ledger, tree: &Tree, writer: &Write
 }
 
 /// Where a directory has been moved and a link left in its place, its entries go with it.
-fn follow_moves(ledger: &mut Ledger, tree: &Tree, layout: &Layout) {
+fn follow_moves(ledger: &mut Ledger, tree: &Tree) {
     let moved = |path: &Path| {
         let (dir, name) = split(path);
         tree.open_nearest(dir).err()?;
-        let now = canonical(&layout.inside(dir)).join(name);
-        let now = Path::new("/").join(now.strip_prefix(tree.outer(Path::new("/"))).ok()?);
+        let root = tree.outer(Path::new("/"));
+        let now = resolve_in(&root, dir).path.join(name);
+        let now = Path::new("/").join(now.strip_prefix(root).ok()?);
         (now != path && !ledger.files.contains_key(&now)).then_some(now)
     };
     let moves: Vec<_> = ledger

@@ -1,0 +1,79 @@
+//! One round of writes to the cluster, which the Leases, the Jobs, the report and the statuses share.
+
+use super::pace::Timer;
+use super::store::Contact;
+use super::{Feedback, Identity, Outcome};
+use crate::deadline::Deadline;
+use crate::kube::{Client, Error, Kind, Metadata, Result, paths};
+use serde::de::DeserializeOwned;
+use std::time::Duration;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// For `watch`: writes are spaced and jittered, and there is always a next round.
+    Follow,
+    /// For `apply`: everything now.
+    Once,
+}
+
+impl Mode {
+    /// `span`, unless nothing is to wait.
+    pub fn delay(self, span: Duration) -> Duration {
+        match self {
+            Self::Follow => span,
+            Self::Once => Duration::ZERO,
+        }
+    }
+}
+
+/// What a round works from, and what it has come to so far.
+pub struct Round<'a> {
+    pub contact: &'a Contact,
+    pub client: &'a Client,
+    pub identity: &'a Identity,
+    pub outcome: &'a Outcome,
+    pub mode: Mode,
+    pub deadline: Deadline,
+    pub feedback: Feedback,
+    /// When to run another round, even if nothing changes.
+    pub next: Option<Deadline>,
+    /// Set if no credential was accepted.
+    pub rejection: Option<Error>,
+}
+
+impl Round<'_> {
+    pub fn find<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<Option<T>> {
+        let path = paths::object(collection, name);
+        self.client.find(&path, self.deadline)
+    }
+
+    /// Deletes an object, unless it has changed since it was read.
+    pub fn delete_unchanged(&self, collection: &str, object: &Metadata) -> Result<bool> {
+        let path = paths::object(collection, &object.name);
+        let version = &object.resource_version;
+        self.client.delete_version(&path, version, self.deadline)
+    }
+
+    /// Asks for another round by `at`.
+    pub fn come_back(&mut self, at: Deadline) {
+        self.next = Some(self.next.map_or(at, |next| next.min(at)));
+    }
+
+    /// Whether `timer` has run out. If not, another round is asked for when it has.
+    pub fn is_due(&mut self, timer: &Timer) -> bool {
+        let due = timer.ready() && !self.deadline.expired();
+        if !due {
+            self.come_back(timer.due());
+        }
+        due
+    }
+
+    /// Arranges for another attempt.
+    pub fn failed(&mut self, timer: &mut Timer, error: &Error) {
+        timer.failed(error);
+        self.come_back(timer.due());
+        if error.kind == Kind::Unauthorized {
+            self.rejection = Some(error.clone());
+        }
+    }
+}
