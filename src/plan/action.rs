@@ -1,7 +1,7 @@
 //! Something to do at one path, if only in the ledger.
 
 use super::{file::Step, original::Adopted};
-use crate::state::ledger::Version;
+use crate::state::ledger::{Entry, Laid, Ledger, Version};
 use std::path::PathBuf;
 
 #[derive(Debug)]
@@ -39,10 +39,56 @@ impl Action {
         }
     }
 
-    pub fn adopted(&self) -> Option<&Adopted> {
+    /// Whether another writer's version takes the place of the original.
+    pub fn displaces(&self) -> bool {
         match &self.work {
-            Work::Lay { step, .. } => step.adopted.as_ref(),
-            Work::Release(original) => Some(original),
+            Work::Lay { step, .. } => step.adopted.as_ref().is_some_and(|it| it.displaces),
+            Work::Release(original) => original.displaces,
+        }
+    }
+
+    /// Enters `entry` in the ledger, with the version that is about to be laid and its trace's name.
+    pub fn begin(&self, mut entry: Entry, trace: Option<String>, ledger: &mut Ledger) {
+        let Work::Lay { step, .. } = &self.work else {
+            return;
+        };
+        let laid = |version: &Version, trace| Laid {
+            shape: version.shape.clone(),
+            strategy: step.strategy,
+            trace,
+        };
+        if let Some(adopted) = &step.adopted {
+            entry.original = adopted.version.shape.clone();
+            entry.original_is_secret |= adopted.secret;
+            entry.adopted |= adopted.displaces;
+        } else if entry.laid.is_empty() {
+            // The record was lost, so what stands there is taken for ours until it is replaced.
+            entry.laid.push(laid(&self.found, None));
+        }
+        let laid = laid(&step.target, trace);
+        entry.laid.retain(|other| *other != laid);
+        entry.laid.push(laid);
+        entry.owners.extend(
+            self.owners
+                .iter()
+                .filter(|owner| !self.former.contains(owner))
+                .cloned(),
+        );
+        (entry.settled, entry.secret) = (false, entry.secret || step.secret);
+        ledger.files.insert(self.path.clone(), entry);
+    }
+
+    /// Makes the ledger forget the versions that can no longer be there, now that the file is in place.
+    pub fn settle(&self, ledger: &mut Ledger) {
+        match (&self.work, ledger.files.get_mut(&self.path)) {
+            (Work::Lay { step, .. }, Some(entry)) => {
+                if !step.additive {
+                    entry.laid.drain(..entry.laid.len().saturating_sub(1));
+                    entry.secret = step.secret;
+                }
+                (entry.owners, entry.settled) = (self.owners.clone(), true);
+            }
+            _ => drop(ledger.files.remove(&self.path)),
         }
     }
 

@@ -144,21 +144,6 @@ impl Entry {
         }
     }
 
-    /// Notes that `laid` is about to take the place of `found`, which has just been `adopted` or not.
-    pub fn intend(&mut self, laid: Laid, found: &Shape, adopted: bool) {
-        if self.laid.is_empty() && !adopted {
-            // The record was lost, so what stands there is taken for ours until it is replaced.
-            self.laid.push(Laid {
-                shape: found.clone(),
-                strategy: laid.strategy,
-                trace: None,
-            });
-        }
-        self.laid.retain(|other| *other != laid);
-        self.laid.push(laid);
-        self.settled = false;
-    }
-
     /// Whether `body` is a version of bootunit's.
     pub fn has_laid(&self, body: &Body) -> bool {
         self.laid.iter().any(|laid| laid.shape.body == *body)

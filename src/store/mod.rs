@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 mod backups;
+#[cfg(target_os = "linux")]
+mod entries;
 pub mod envelope;
 #[cfg(target_os = "linux")]
 mod ledger;

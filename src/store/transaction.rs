@@ -1,14 +1,14 @@
 //! Executes a plan's file actions. At any moment the ledger covers what may be on the disk, and the
 //! boot's record covers the restarts that are pending, so a killed pass is finished by the next.
 
-use super::node::NodeStore;
+use super::{entries, node::NodeStore};
 use crate::{
     deadline::Deadline,
     host::files::{frozen::is_in_memory, tree::split, write::Writer},
     plan::action::{Action, Work},
     state::{
         boot::Boot,
-        ledger::{Body, Entry, Laid, Ledger, Lifetime, Version},
+        ledger::{Body, Entry, Ledger, Lifetime},
         node::FilesLeft,
     },
     unit::Strategy,
@@ -74,12 +74,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
         self.commit(&actions);
         let is_whole = actions.len() == all.len();
         if self.left.failed.is_empty() && (is_whole || clearing) {
-            actions
-                .iter()
-                .for_each(|action| self.settle(action, actions.len()));
-            self.left
-                .touched
-                .extend(actions.iter().flat_map(|action| action.units()).cloned());
+            self.settle(&actions);
             self.prune();
             self.store.ledger.save(self.ledger, true)?;
         }
@@ -95,7 +90,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
     ) -> Result<()> {
         let (writer, is_many) = (self.store.writer(), actions.len() >= SYNC_ALL_FROM);
         self.each_until(actions, deadline.remaining() / 4, |this, action| {
-            this.prepare(action, &writer)
+            entries::prepare(action, this.ledger, &mut this.store.ledger, &writer)
         });
         if !self.left.failed.is_empty() {
             return Ok(());
@@ -166,85 +161,6 @@ impl<'a, 'b> Transaction<'a, 'b> {
                 .files
                 .get(&action.path)
                 .is_some_and(|entry| entry.lifetime == Lifetime::Disk)
-    }
-
-    /// Enters in the ledger what is about to be done, and keeps what would be lost by it.
-    fn prepare(&mut self, action: &Action, writer: &Writer) -> Result<()> {
-        let (path, store) = (&action.path, &mut self.store.ledger);
-        let earlier = self.ledger.files.get_mut(path);
-        let displaces = action.adopted().is_some_and(|adopted| adopted.displaces);
-        if let Some(earlier) = earlier
-            .as_deref()
-            .filter(|earlier| displaces && !earlier.adopted)
-        {
-            store.keep_superseded(earlier)?;
-        }
-        let Work::Lay { step, .. } = &action.work else {
-            // What another writer made of the file is the original now, but needs no copy: it is in place.
-            earlier.into_iter().for_each(|entry| entry.settled = false);
-            return Ok(());
-        };
-        let (here, mut missing) = writer.prospect(path)?;
-        let mut entry = earlier
-            .cloned()
-            .unwrap_or_else(|| Entry::new(action.found.shape.clone(), here));
-        let lifetime = if entry.lifetime == Lifetime::Disk {
-            Lifetime::Disk
-        } else {
-            here
-        };
-        let moved = entry
-            .copy
-            .as_ref()
-            .filter(|_| entry.lifetime != lifetime && step.adopted.is_none());
-        let moved = moved
-            .and_then(|copy| store.read(copy).ok())
-            .map(|backup| Version {
-                shape: entry.original.clone(),
-                content: Some(backup.content),
-                xattrs: backup.xattrs,
-            });
-        if let Some(version) = step
-            .adopted
-            .as_ref()
-            .map(|adopted| &adopted.version)
-            .or(moved.as_ref())
-        {
-            let needed = version.shape.body.needs_copy();
-            entry.copy = needed
-                .then(|| store.keep_original(path, version, lifetime))
-                .transpose()?;
-            entry.original = version.shape.clone();
-        }
-        let laid = Laid {
-            shape: step.target.shape.clone(),
-            strategy: step.strategy,
-            trace: step
-                .trace
-                .as_ref()
-                .map(|trace| store.keep_trace(path, trace, lifetime))
-                .transpose()?,
-        };
-        entry.intend(laid, &action.found.shape, step.adopted.is_some());
-        entry.owners.extend(
-            action
-                .owners
-                .iter()
-                .filter(|owner| !action.former.contains(owner))
-                .cloned(),
-        );
-        entry.secret |= step.secret;
-        entry.original_is_secret |= step.adopted.as_ref().is_some_and(|adopted| adopted.secret);
-        entry.adopted |= displaces;
-        entry.lifetime = lifetime;
-        if step.target.shape.body == Body::Directory && action.found.shape.body == Body::Absent {
-            missing.push(path);
-        }
-        self.ledger
-            .directories
-            .extend(missing.into_iter().map(|dir| (dir.to_owned(), here)));
-        self.ledger.files.insert(path.clone(), entry);
-        Ok(())
     }
 
     fn stage(&self, action: &Action, writer: &Writer, sync_later: bool) -> Result<()> {
@@ -346,34 +262,23 @@ impl<'a, 'b> Transaction<'a, 'b> {
         }
     }
 
-    /// Makes the ledger forget the versions of a file that can no longer be there.
-    fn settle(&mut self, action: &Action, of: usize) {
-        let path = &action.path;
-        let verb = match (&action.work, self.ledger.files.get_mut(path)) {
-            (Work::Lay { step, repair }, Some(entry)) => {
-                if !step.additive {
-                    entry.laid.drain(..entry.laid.len().saturating_sub(1));
-                    entry.secret = step.secret;
-                }
-                (entry.owners, entry.settled) = (action.owners.clone(), true);
-                if *repair { "repaired" } else { "laid" }
-            }
-            _ => {
-                self.ledger.files.remove(path);
-                if action.target().shape.body == Body::Absent {
-                    "removed"
-                } else {
-                    "restored"
-                }
-            }
+    fn settle(&mut self, actions: &[&Action]) {
+        let level = if actions.len() > MOST_LOGGED {
+            log::Level::Debug
+        } else {
+            log::Level::Info
         };
-        if action.changes() {
-            let level = if of > MOST_LOGGED {
-                log::Level::Debug
-            } else {
-                log::Level::Info
+        for action in actions {
+            action.settle(self.ledger);
+            self.left.touched.extend(action.units().cloned());
+            let verb = match (&action.work, &action.target().shape.body) {
+                _ if !action.changes() => continue,
+                (Work::Lay { repair: true, .. }, _) => "repaired",
+                (Work::Lay { .. }, _) => "laid",
+                (Work::Release(_), Body::Absent) => "removed",
+                (Work::Release(_), _) => "restored",
             };
-            log::log!(level, "{verb} {}", path.display());
+            log::log!(level, "{verb} {}", action.path.display());
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod cmdline;
 mod examples;
+mod frozen;
 mod jobs;
 mod kernel;
 mod live;

@@ -2,6 +2,7 @@
 
 mod damage;
 mod fixture;
+mod isolation;
 mod kills;
 mod model;
 mod races;

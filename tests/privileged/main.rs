@@ -1,5 +1,6 @@
 //! The faults and the files that only root can set up: other users, mounts, and a real systemd.
 
+mod attributes;
 mod disks;
 mod kubelet;
 mod restarts;

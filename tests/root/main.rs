@@ -4,6 +4,7 @@ mod bad_input;
 mod commands;
 mod files;
 mod links;
+mod originals;
 mod root;
 mod saved;
 mod settings;

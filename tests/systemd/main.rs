@@ -42,14 +42,19 @@ macro_rules! on_the_outer_systemds {
     };
 }
 
+mod bystanders;
 mod changes;
 mod gate;
+mod interruptions;
 mod kinds;
+mod mounts;
 mod node;
 mod read_only;
 mod reloads;
 mod removal;
 mod results;
 mod rollback;
+mod trial;
 mod unsteady;
+mod unwritable;
 mod watch;

@@ -1,6 +1,6 @@
 //! `Append`: adds lines to a file, and takes them out again.
 
-use super::{BOM, Shared};
+use super::shared::{BOM, Shared};
 use crate::unit::Bytes;
 use anyhow::Result;
 use std::collections::HashSet;

@@ -1,6 +1,9 @@
 //! `MergeJson`: merges objects into a file, and undoes that.
 
-use super::{BOM, Shared, object::Object};
+use super::{
+    object::Object,
+    shared::{BOM, Shared},
+};
 use crate::unit::{Bytes, parse_json_object};
 use anyhow::{Context, Result};
 use serde_json::{Value, value::RawValue};

@@ -3,20 +3,13 @@
 mod append;
 mod json;
 mod object;
+mod shared;
 #[cfg(test)]
 mod tests;
 
 use crate::unit::{Bytes, Strategy};
 use anyhow::Result;
-
-const BOM: &str = "\u{feff}";
-
-pub struct Shared {
-    pub content: Bytes,
-    /// What [`take_out`] needs, in order to tell our part from later changes. It is stored,
-    /// so its form is fixed: the merged object, or a JSON array of the added pieces in base64.
-    pub trace: Bytes,
-}
+use shared::Shared;
 
 /// `base` with `parts` in it. Where `present` says the same already it is kept as it is, so
 /// that another writer's layout starts no fight.

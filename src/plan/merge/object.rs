@@ -28,7 +28,7 @@ pub struct Member<'a> {
 impl<'a> Object<'a> {
     /// Splits valid JSON into its members. `None` if it is another value than an object.
     pub fn parse(text: &'a str) -> Option<Self> {
-        let start = text.trim_start_matches(super::BOM).trim_start();
+        let start = text.trim_start_matches(super::shared::BOM).trim_start();
         let mut rest = start.strip_prefix('{')?;
         let mut object = Self {
             before: text.strip_suffix(start)?,

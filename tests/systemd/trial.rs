@@ -1,0 +1,73 @@
+//! A revision is `Applied` or good only once that has been seen.
+
+use crate::node::{DAEMON, Image, configures, reader};
+use lab::{Shell, Systemd, wait_for};
+use serde_json::{Value, json};
+
+on_each_systemd![
+    an_edit_for_a_kubelet_that_awaits_its_restart_is_on_trial,
+    a_restarted_service_that_dies_late_fails_its_unit_for_good,
+    #[everywhere]
+    a_restart_that_systemd_refuses_stays_failed,
+];
+
+fn restarts(service: &str, content: &str) -> Value {
+    json!({"files": [{"path": "/etc/app.conf", "content": content}], "restart": [service]})
+}
+
+fn an_edit_for_a_kubelet_that_awaits_its_restart_is_on_trial(systemd: Systemd) {
+    let kubelet = "[Unit]\nStartLimitIntervalSec=0\n[Service]\nRestart=always\nRestartSec=8s\n\
+        ExecStart=/bin/sh -c 'grep -q good /etc/kubelet.conf && exec sleep infinity'\n";
+    let edit = |content| configures("kubelet.service", "/etc/kubelet.conf", content);
+    let node = Image::watched(systemd)
+        .enabled("kubelet.service", kubelet)
+        .unit("flags", &edit("good"))
+        .boot();
+    node.wait_until_good("flags");
+    node.sh("systemctl kill --signal=KILL kubelet");
+    wait_for("the gap", || {
+        node.property("kubelet.service", "SubState") == "auto-restart"
+    });
+    node.put("flags", &edit("bad"));
+    wait_for("the edit", || node.read("/etc/kubelet.conf") == "bad");
+    node.wait_for_phase("flags", "RolledBack");
+    wait_for("kubelet", || {
+        node.property("kubelet.service", "SubState") == "running"
+    });
+    assert_eq!(node.read("/etc/kubelet.conf"), "good");
+}
+
+fn a_restarted_service_that_dies_late_fails_its_unit_for_good(systemd: Systemd) {
+    let dies = "[Service]\nRestart=always\nExecStartPre=/bin/sh -c 'echo start >>/run/noted'\n\
+        ExecStart=/bin/sh -c '[ -e /etc/app.conf ] || exec sleep infinity; sleep 12; false'\n";
+    let node = Image::watched(systemd).enabled("app.service", dies).boot();
+    node.put("app", &restarts("app.service", ""));
+    node.wait_for_phase("app", "Failed")
+        .expect("app", "Failed", "app.service keeps restarting");
+    let starts = node.log().len();
+    wait_for("two more runs", || {
+        node.status().expect("app", "Failed", "");
+        node.log().len() >= starts + 2
+    });
+}
+
+fn a_restart_that_systemd_refuses_stays_failed(systemd: Systemd) {
+    let stubborn = format!("[Unit]\nRefuseManualStop=yes\n{}", reader("/etc/app.conf"));
+    let node = Image::watched(systemd)
+        .file("/etc/app.conf", "old")
+        .enabled("app.service", &stubborn)
+        .boot();
+    node.put("app", &restarts("app.service", "new"));
+    node.wait_for_phase("app", "Failed")
+        .expect("app", "Failed", "it runs as it did before");
+    // This one is good only after the ten seconds in which the other might have passed for it.
+    node.put("clock", &crate::node::defines("clock.service", DAEMON));
+    node.wait_until_good("clock");
+    node.status().expect("app", "Failed", "refused");
+    assert_eq!(node.log(), ["old"]);
+
+    node.sh("systemctl kill app");
+    wait_for("its end", || node.state("app.service") != "active");
+    node.sh("systemctl start app");
+    node.wait_for_phase("app", "Applied");
+}

@@ -1,0 +1,86 @@
+//! A file that can't be written, or a pass that can't finish, costs no restart and no promise.
+
+use crate::node::{Image, reader};
+use lab::{Run, Shell, Systemd, wait_for};
+use serde_json::json;
+use std::process::Command;
+
+on_each_systemd![
+    a_failed_rename_restarts_nothing_and_is_tried_again,
+    a_pass_that_dies_at_its_deadline_holds_kubelet_for_a_required_unit,
+    a_fifo_for_a_config_does_not_hold_kubelet,
+];
+
+fn a_failed_rename_restarts_nothing_and_is_tried_again(systemd: Systemd) {
+    lab::host::need(&[("chattr", "e2fsprogs")]);
+    let needs_docker = "[Unit]\nRequires=docker.service\nAfter=docker.service\n";
+    let node = Image::watched(systemd)
+        .file("/etc/a.conf", "old")
+        .enabled("docker.service", &reader("/etc/a.conf"))
+        .kubelet()
+        .file(
+            "/etc/systemd/system/kubelet.service.d/docker.conf",
+            needs_docker,
+        )
+        .boot();
+    let chattr = |flag| {
+        Command::new("chattr")
+            .arg(flag)
+            .arg(node.path("/run/z.conf"))
+            .run()
+            .ok()
+    };
+    node.write("/run/z.conf", "old");
+    chattr("+i");
+    let files = ["/etc/a.conf", "/run/z.conf"].map(|path| json!({"path": path, "content": "new"}));
+    node.put(
+        "app",
+        &json!({"files": files, "restart": ["docker.service"]}),
+    );
+    node.wait_for_phase("app", "Failed");
+    for _ in 0..3 {
+        node.try_apply().expect(
+            "app",
+            "Failed",
+            "cannot write /run/z.conf: Operation not permitted",
+        );
+    }
+    assert_eq!(node.sh("cat /etc/a.conf /run/z.conf"), "oldold");
+    assert_eq!(node.log(), ["old", "kubelet"]);
+
+    chattr("-i");
+    node.wait_until_good("app");
+    assert_eq!(node.log(), ["old", "kubelet", "new", "kubelet"]);
+}
+
+fn a_pass_that_dies_at_its_deadline_holds_kubelet_for_a_required_unit(systemd: Systemd) {
+    let node = Image::new(systemd).config("deadline: 2s").kubelet().boot();
+    node.put(
+        "key",
+        &json!({"files": [{"path": "/etc/key", "content": ""}], "required": true}),
+    );
+    // The pass hangs as it writes this, which it does once the Unit's files are laid.
+    node.sh("systemctl stop kubelet; rm /run/bootunit/node.env; mkfifo /run/bootunit/node.env");
+    node.sh("systemctl start --no-block kubelet");
+    wait_for("the waiter", || {
+        node.journal("bootunit-required.service")
+            .contains("the required Unit key")
+    });
+    assert!(
+        node.journal("bootunit.service")
+            .contains("the deadline of 2s has come")
+    );
+    assert_eq!(node.state("kubelet.service"), "inactive");
+
+    node.sh("rm /run/bootunit/node.env; bootunit apply --deadline 2m");
+    wait_for("kubelet", || node.state("kubelet.service") == "active");
+}
+
+fn a_fifo_for_a_config_does_not_hold_kubelet(systemd: Systemd) {
+    let node = Image::new(systemd).kubelet().boot();
+    node.sh("rm /etc/bootunit/config.yaml; mkfifo /etc/bootunit/config.yaml; timeout 100 systemctl restart kubelet");
+    wait_for("the error", || {
+        node.journal("bootunit.service")
+            .contains("not a regular file")
+    });
+}
