@@ -9,7 +9,7 @@ pub mod desired;
 mod file;
 mod files;
 pub mod kernel;
-mod links;
+pub mod links;
 pub mod merge;
 pub mod observed;
 mod original;

@@ -10,7 +10,7 @@ use serde_json::json;
 
 #[test]
 fn a_watcher_whose_connection_is_silent_does_not_undo_what_apply_pulled() {
-    let team = Team::new("silent");
+    let team = Team::new("overtaken");
     let node = team.node(1);
     let tap = Tap::before(&node);
     team.say("old");
@@ -48,7 +48,7 @@ fn a_unit_that_is_deleted_and_made_again_between_two_passes_is_new() {
     assert_eq!(node.motd(), "the old one's");
 
     team.delete(&team.unit_path());
-    team.put(from("missing"));
+    team.put(from("no-such-secret"));
     assert_eq!(node.apply().json()["units"][0]["phase"], "Failed");
     assert_eq!(node.read("/etc/motd"), None);
     node.reboot();

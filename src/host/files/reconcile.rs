@@ -5,10 +5,13 @@ use super::{
     write::Writer,
 };
 use crate::{
-    config::resolve_in,
+    plan::{
+        links::{Links, Resolver},
+        observed::Observed,
+    },
     state::ledger::{Entry, Ledger, Lifetime},
 };
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Joins the ledger of the files that persist and that of this boot's.
 pub fn reconcile(mut lasting: Ledger, mut volatile: Ledger, writer: &Writer) -> Ledger {
@@ -47,11 +50,8 @@ fn park(lasting: &mut Ledger, volatile: &mut Ledger, tree: &Tree, writer: &Write
 /// Where a directory has been moved and a link left in its place, its entries go with it.
 fn follow_moves(ledger: &mut Ledger, tree: &Tree) {
     let moved = |path: &Path| {
-        let (dir, name) = split(path);
-        tree.open_nearest(dir).err()?;
-        let root = tree.outer(Path::new("/"));
-        let now = resolve_in(&root, dir).path.join(name);
-        let now = Path::new("/").join(now.strip_prefix(root).ok()?);
+        tree.open_nearest(split(path).0).err()?;
+        let now = resolve(path, tree)?;
         (now != path && !ledger.files.contains_key(&now)).then_some(now)
     };
     let moves: Vec<_> = ledger
@@ -62,6 +62,17 @@ fn follow_moves(ledger: &mut Ledger, tree: &Tree) {
     for (from, to) in moves {
         if let Some(entry) = ledger.files.remove(&from) {
             ledger.files.insert(to, entry);
+        }
+    }
+}
+
+/// Follows the links among the directories of `path` as the planner does, and so no other user's.
+fn resolve(path: &Path, tree: &Tree) -> Option<PathBuf> {
+    let mut observed = Observed::new(tree.owner);
+    loop {
+        let resolved = Resolver::new(&observed, &Links::new()).resolve(path, false);
+        if !observed.files.answer(|path| tree.observe(path)) {
+            return resolved.ok();
         }
     }
 }
