@@ -140,9 +140,12 @@ fn describe(action: &Action, ledger: &Ledger) -> Change {
         _ if old.shape.body == new.shape.body => {}
         _ if secret => diff += "(not shown: it holds a Secret's value)\n",
         (Some(old), Some(new)) => {
+            // Only a line feed ends a line. A lone carriage return is part of one.
+            let [old, new] = [old, new].map(|text| Vec::from_iter(text.split_inclusive('\n')));
             let lines = similar::TextDiff::configure()
                 .timeout(Duration::from_secs(1))
-                .diff_lines(old, new);
+                .newline_terminated(true)
+                .diff_slices(&old, &new);
             diff += &lines.unified_diff().to_string();
         }
         _ => diff += "(not shown: it is no text)\n",

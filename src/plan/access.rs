@@ -37,3 +37,54 @@ pub fn access(claims: &[Claim], base: Meta, ceiling: Option<Meta>) -> Meta {
 pub fn opens_up(original: Meta, laid: Meta) -> bool {
     laid.mode & !original.mode & 0o044 != 0
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{plan::claim::Wanted, unit::Strategy};
+
+    #[test]
+    fn only_the_unit_that_brings_a_secret_can_open_it_to_others() {
+        let claim = |mode, uid, secret| Claim {
+            unit: String::new(),
+            wanted: Wanted::Content("".into()),
+            strategy: Strategy::Append,
+            mode,
+            uid,
+            gid: None,
+            inherits: false,
+            secret,
+        };
+        let meta = |mode| Meta {
+            mode,
+            uid: 1000,
+            gid: 1000,
+        };
+        let (plain, open) = (claim(None, None, false), claim(Some(0o644), None, false));
+        for (claims, base, ceiling, mode) in [
+            (vec![plain.clone()], 0o4755, None, 0o4755),
+            (vec![claim(None, Some(0), false)], 0o6755, None, 0o755),
+            (
+                vec![claim(Some(0o4755), Some(0), false)],
+                0o644,
+                None,
+                0o4755,
+            ),
+            (
+                vec![open.clone(), claim(None, None, true)],
+                0o644,
+                None,
+                0o600,
+            ),
+            (vec![claim(Some(0o640), None, true)], 0o600, None, 0o640),
+            (vec![plain], 0o644, Some(0o600), 0o600),
+            (vec![open], 0o644, Some(0o640), 0o640),
+        ] {
+            assert_eq!(
+                access(&claims, meta(base), ceiling.map(meta)).mode,
+                mode,
+                "{claims:?}"
+            );
+        }
+    }
+}

@@ -68,12 +68,8 @@ impl Action {
         let laid = laid(&step.target, trace);
         entry.laid.retain(|other| *other != laid);
         entry.laid.push(laid);
-        entry.owners.extend(
-            self.owners
-                .iter()
-                .filter(|owner| !self.former.contains(owner))
-                .cloned(),
-        );
+        entry.owners.retain(|owner| !self.owners.contains(owner));
+        entry.owners.extend(self.owners.iter().cloned());
         (entry.settled, entry.secret) = (false, entry.secret || step.secret);
         ledger.files.insert(self.path.clone(), entry);
     }

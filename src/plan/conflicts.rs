@@ -235,3 +235,50 @@ fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) ->
         secret: file.is_secret(),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::plan::testing::*;
+
+    #[test]
+    fn the_older_unit_wins_whatever_its_name() {
+        let (text, added) = ("content: x", "content: y, strategy: Append");
+        let sysctl = |value| format!("sysctl: {{vm.swappiness: '{value}'}}");
+        for (older, younger, status) in [
+            (file("/etc/x", text), file("/etc/x", text), "Applied"),
+            (file("/etc/x", added), file("/etc/x", added), "Applied"),
+            (
+                file("/etc/x", text),
+                file("/etc/x", "content: y"),
+                "Failed /etc/x clashes",
+            ),
+            (
+                file("/etc/x", text),
+                file("/etc/x", added),
+                "Failed /etc/x clashes",
+            ),
+            (
+                file("/etc/x", text),
+                file("/etc/x/y", text),
+                "Failed /etc/x/y clashes",
+            ),
+            (
+                file("/etc/x/y", text),
+                file("/etc/x", text),
+                "Failed /etc/x clashes",
+            ),
+            (sysctl(1), sysctl(1), "Applied"),
+            (sysctl(1), sysctl(2), "Failed the older Unit z sets"),
+        ] {
+            let mut world = World::default();
+            world.sysctls.insert("vm/swappiness".into(), "60".into());
+            world.put("z", &older).put("a", &younger).settle();
+            assert_eq!(world.status("z"), "Applied");
+            assert!(
+                world.status("a").starts_with(status),
+                "{}",
+                world.status("a")
+            );
+        }
+    }
+}

@@ -264,3 +264,64 @@ fn selected(
         note: None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::history::History;
+
+    #[test]
+    fn only_watch_waits_out_a_backoff_and_nothing_is_tried_twice_in_a_pass() {
+        let backoff = Backoff {
+            failed_at: 10,
+            count: 1,
+            retry_at: 20,
+        };
+        let watch = |hangup| Trigger::Watch {
+            hangup,
+            settled: false,
+        };
+        for (trigger, began, may) in [
+            (Trigger::Command, 9, false),
+            (Trigger::Command, 11, true),
+            (watch(false), 19, false),
+            (watch(false), 20, true),
+            (watch(true), 11, true),
+        ] {
+            let occasion = Occasion {
+                trigger,
+                began,
+                ..Occasion::default()
+            };
+            assert_eq!(occasion.may_retry(backoff), may, "{occasion:?}");
+        }
+    }
+
+    #[test]
+    fn a_missing_unit_stays_while_a_broken_file_may_hide_it() {
+        for (path, content, stays) in [
+            ("/units/app.yaml", "", true),
+            ("/units", "", true),
+            ("/units/renamed.yaml", "name: app\n  oops", true),
+            ("/units/other.yaml", "name: apple\n  oops", false),
+        ] {
+            let (mut cache, mut history) = (Cache::default(), History::default());
+            history.file = Some("/units/app.yaml".into());
+            cache.units.insert("app".to_owned(), history);
+            let sources = Sources {
+                local: &BTreeMap::new(),
+                broken: vec![Broken {
+                    path: Path::new(path),
+                    error: "broken",
+                    content: content.as_bytes(),
+                }],
+                dirs: &[],
+                cluster: None,
+                scope: Scope::System,
+                labels: &Labels::new(),
+            };
+            let unreadable = sources.unreadable(&cache, &BTreeMap::new());
+            assert_eq!(unreadable.contains_key("app"), stays, "{path}");
+        }
+    }
+}

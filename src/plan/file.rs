@@ -150,3 +150,45 @@ fn share(
         xattrs: found.xattrs.clone(),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::plan::testing::*;
+
+    #[test]
+    fn a_file_gets_its_content_and_mode_and_gives_both_back() {
+        for (fields, content, mode) in [
+            ("content: ours", "ours", 0o644),
+            ("content: ours, mode: '0755'", "ours", 0o755),
+            (
+                "content: ours, strategy: Append",
+                "{\"a\": 1}\nours\n",
+                0o640,
+            ),
+            (
+                "content: '{\"a\": 2}', strategy: MergeJson",
+                "{\"a\": 2}",
+                0o640,
+            ),
+            ("secretKeyRef: {name: s, key: k}", "hush", 0o600),
+        ] {
+            let mut world = World::default();
+            world
+                .cluster
+                .values
+                .insert("Secret/s/k".into(), "hush".into());
+            let before = world.write("/etc/x", "{\"a\": 1}", 0o640).disk.clone();
+            world.put("a", &file("/etc/x", fields)).settle();
+            assert_eq!(
+                (world.read("/etc/x"), world.mode("/etc/x")),
+                (Some(content), mode)
+            );
+            assert_eq!(
+                world.status("a").contains("had mode 0640"),
+                fields == "content: ours"
+            );
+            world.delete("a").settle();
+            assert_eq!(world.disk, before, "{fields}");
+        }
+    }
+}

@@ -137,6 +137,11 @@ impl<'a> Planner<'a> {
             } else if let Some(claims) = claims {
                 match self.plan_claimed(path, claims) {
                     Err(error) if self.may_defer && self.is_ours_in_the_way(path, &error) => {
+                        // Clearing the way for a write that has just failed would never end.
+                        let owners = BTreeSet::from_iter(claims.iter().map(|claim| &claim.unit));
+                        if self.has_failed(path, &self.revisions(owners), claims) {
+                            continue;
+                        }
                         self.deferred.push(path)
                     }
                     Err(error) => {
@@ -209,33 +214,40 @@ impl<'a> Planner<'a> {
         let NodeState {
             ledger, attempts, ..
         } = self.context.state;
+        let owners = ledger.files.get(path).map(|entry| &entry.owners);
+        let former = attempts.former.get(path).or(owners);
         Action {
             path: path.to_owned(),
             before: attempts.replaced.get(path).unwrap_or(&found).clone(),
             found,
             work,
             owners: Vec::new(),
-            former: ledger
-                .files
-                .get(path)
-                .map(|entry| entry.owners.clone())
-                .unwrap_or_default(),
+            former: former.cloned().unwrap_or_default(),
             revisions: Vec::new(),
             clears_way: false,
         }
     }
 
-    /// Why `action` failed when it was last tried, unless it is to be tried again now.
-    fn recent_failure(&self, action: &Action) -> Option<&'a str> {
-        let mut failures = self
-            .context
-            .state
-            .boot
-            .write_failures
-            .get(&action.path)?
-            .iter();
-        let failure = failures.find(|failure| failure.revisions == action.revisions)?;
+    fn revisions<'b>(&self, owners: impl IntoIterator<Item = &'b String>) -> Vec<String> {
+        let owners = owners.into_iter();
+        let taken = owners.filter_map(|owner| self.choices.units.get(owner)?.taken());
+        taken.map(|taken| taken.revision.id.clone()).collect()
+    }
+
+    /// Why the last write of `path` for `revisions` failed, unless it is to be tried again now.
+    fn recent_failure(&self, path: &Path, revisions: &[String]) -> Option<&'a str> {
+        let mut failures = self.context.state.boot.write_failures.get(path)?.iter();
+        let failure = failures.find(|failure| failure.revisions == revisions)?;
         (!self.context.occasion.may_retry(failure.backoff)).then_some(&failure.message)
+    }
+
+    /// Blames `claims` if there is such a failure.
+    fn has_failed(&mut self, path: &Path, revisions: &[String], claims: &[Claim]) -> bool {
+        let failure = self.recent_failure(path, revisions);
+        if let Some(error) = failure {
+            self.blame(claims, &format!("cannot write {}: {error}", path.display()));
+        }
+        failure.is_some()
     }
 
     fn plan_claimed(&mut self, path: &Path, claims: &[Claim]) -> Result<()> {
@@ -282,17 +294,14 @@ impl<'a> Planner<'a> {
         }
         let any_fresh = owners.iter().any(|owner| self.is_fresh(owner));
         let repair = disturbed && !in_place && !any_fresh;
-        let taken = owners
-            .iter()
-            .filter_map(|owner| self.choices.units.get(owner)?.taken());
         let action = Action {
-            revisions: taken.map(|taken| taken.revision.id.clone()).collect(),
+            revisions: self.revisions(&owners),
             owners,
             ..self.action(path, found, Work::Lay { step, repair })
         };
         let shown = path.display();
-        if let Some(error) = self.recent_failure(&action) {
-            self.blame(claims, &format!("cannot write {shown}: {error}"));
+        if self.has_failed(path, &action.revisions, claims) {
+            return Ok(());
         } else if repair && !state.boot.may_repair(path, now) {
             let trouble = format!(
                 "another program keeps changing {shown}; it was laid again three times in ten minutes"
@@ -324,7 +333,7 @@ impl<'a> Planner<'a> {
             original => original?,
         };
         let action = self.action(path, found, Work::Release(original));
-        match self.recent_failure(&action) {
+        match self.recent_failure(path, &[]) {
             Some(error) => return Err(anyhow!("{error}")),
             None => self.plan.actions.push(action),
         }
@@ -374,5 +383,79 @@ impl<'a> Planner<'a> {
             }
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        plan::{desired::Trigger, testing::*},
+        state::time::SECOND,
+    };
+
+    #[test]
+    fn an_edit_can_turn_a_file_into_a_directory() {
+        let mut world = World::default();
+        world.put("a", &file("/etc/x", "content: x")).settle();
+        let effects = world.put("a", &file("/etc/x/y", "content: x")).settle();
+        assert_eq!(effects, "-/etc/x, +/etc/x/y");
+    }
+
+    #[test]
+    fn a_file_comes_back_if_the_directory_that_was_to_replace_it_cannot_be_written() {
+        let mut world = World::default();
+        world.put("a", &file("/etc/x", "content: x")).settle();
+        world.immutable.insert("/etc/x/y".into());
+        world.put("a", &file("/etc/x/y", "content: x"));
+        assert_eq!(world.pass(Trigger::Command), ["-/etc/x", "+/etc/x"]);
+    }
+
+    #[test]
+    fn a_failed_write_is_undone_restarts_nothing_and_waits_for_its_backoff() {
+        let (hangup, settled) = (false, false);
+        let (mut world, watch) = (World::default(), Trigger::Watch { hangup, settled });
+        world.host("h.service").immutable.insert("/etc/z".into());
+        let files = "files: [{path: /etc/a, content: x}, {path: /etc/z, content: x}]";
+        world.put("a", &format!("{files}, restart: [h.service]"));
+        assert_eq!(world.pass(watch), ["+/etc/a", "-/etc/a"]);
+        assert_eq!(world.status("a"), "Failed cannot write /etc/z: immutable");
+        world.immutable.clear();
+        assert_eq!(world.pass(watch), [""; 0]);
+        world.now += 3 * SECOND;
+        assert_eq!(
+            world.pass(watch),
+            ["+/etc/z", "+/etc/a", "Restart h.service"]
+        );
+    }
+
+    #[test]
+    fn a_fight_over_a_file_ends_after_three_repairs() {
+        let mut world = World::default();
+        world.put("a", &file("/etc/x", "content: ours")).settle();
+        for effects in ["+/etc/x", "+/etc/x", "+/etc/x", ""] {
+            assert_eq!(world.write("/etc/x", "theirs", 0o644).settle(), effects);
+        }
+        assert!(
+            world
+                .status("a")
+                .starts_with("Failed another program keeps changing")
+        );
+    }
+
+    #[test]
+    fn a_file_below_a_mount_comes_after_it_and_goes_before_it() {
+        let (mut world, unit) = (World::default(), format!("{UNIT_DIR}/mnt.mount"));
+        let spec = format!(
+            "unit: {{path: {unit}, definition: x}}, {}",
+            file("/mnt/x", "content: x")
+        );
+        assert_eq!(
+            world.put("a", &spec).settle(),
+            format!("+{unit}, Start mnt.mount, +/mnt/x")
+        );
+        assert_eq!(
+            world.delete("a").settle(),
+            format!("-/mnt/x, Stop mnt.mount, -{unit}, reload")
+        );
     }
 }

@@ -145,3 +145,49 @@ pub fn stale_modules(action: &Action, system: &System) -> BTreeSet<String> {
         .filter(|module| system.loaded_modules.get(module) == Some(&true))
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::plan::testing::*;
+
+    #[test]
+    fn a_sysctl_is_set_once_and_restored() {
+        for (sysctl, set, restored) in [
+            ("vm.swappiness: '1'", "vm/swappiness=1", "vm/swappiness=60"),
+            ("vm.swappiness: '60'", "", ""),
+            (
+                "vm.dirty_bytes: '8192'",
+                "vm/dirty_bytes=8192",
+                "vm/dirty_ratio=20",
+            ),
+        ] {
+            let mut world = World::default();
+            let kernel = [
+                ("vm/swappiness", "60"),
+                ("vm/dirty_bytes", "0"),
+                ("vm/dirty_ratio", "20"),
+            ];
+            world.sysctls = kernel.map(|(key, value)| (key.into(), value.into())).into();
+            assert_eq!(
+                world.put("a", &format!("sysctl: {{{sysctl}}}")).settle(),
+                set
+            );
+            // The kernel does this when the twin is set.
+            world.sysctls.insert("vm/dirty_ratio".into(), "0".into());
+            assert_eq!(world.delete("a").settle(), restored);
+        }
+    }
+
+    #[test]
+    fn a_service_waits_for_its_modules_and_sysctls() {
+        let mut world = World::default();
+        let spec = format!(
+            "{}, kernelModules: [m], sysctl: {{no.key: '1'}}",
+            service("a", "x")
+        );
+        assert!(world.put("a", &spec).settle().ends_with("load m"));
+        assert_eq!(world.status("a"), "Failed no sysctl no/key");
+        world.sysctls.insert("no/key".into(), "0".into());
+        assert_eq!(world.settle(), "no/key=1, Start a.service");
+    }
+}

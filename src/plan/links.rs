@@ -101,3 +101,28 @@ impl<'a> Resolver<'a> {
         Ok(target)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::plan::testing::*;
+
+    #[test]
+    fn only_roots_links_are_followed_and_only_to_where_a_unit_may_write() {
+        for (target, owner, effects, cause) in [
+            ("/srv", 0, "+/srv/x", ""),
+            ("../srv/../opt", 0, "+/opt/x", ""),
+            ("/srv", 1000, "", "belongs to user 1000"),
+            ("link", 0, "", "too many links"),
+            ("bootunit", 0, "", "bootunit's own files"),
+            ("/proc/sys", 0, "", "/proc"),
+        ] {
+            let mut world = World::default();
+            world.link("/etc/link", target, owner);
+            assert_eq!(
+                world.put("a", &file("/etc/link/x", "content: x")).settle(),
+                effects
+            );
+            assert!(world.status("a").contains(cause), "{}", world.status("a"));
+        }
+    }
+}

@@ -16,8 +16,12 @@ mod original;
 mod overdue;
 mod pending;
 pub mod planner;
+#[cfg(test)]
+mod properties;
 pub mod queue;
 mod reload;
 mod select;
 pub mod services;
 pub mod status;
+#[cfg(test)]
+mod testing;

@@ -169,3 +169,38 @@ fn rebase(found: Meta, laid: Meta, original: Meta) -> Meta {
         gid: pick(|meta| meta.gid),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::plan::testing::*;
+
+    #[test]
+    fn what_another_writer_did_outlasts_the_unit() {
+        let (replace, append) = ("content: ours", "content: ours, strategy: Append");
+        for (fields, theirs, left) in [
+            (replace, Some(("new", 0o600)), ("new", 0o600)),
+            (replace, Some(("ours", 0o600)), ("old\n", 0o644)),
+            (replace, None, ("old\n", 0o644)),
+            (
+                append,
+                Some(("old\nours\nnew\n", 0o644)),
+                ("old\nnew\n", 0o644),
+            ),
+            (append, Some(("old\nours\n", 0o600)), ("old\n", 0o600)),
+        ] {
+            let mut world = World::default();
+            world.write("/etc/x", "old\n", 0o644);
+            world.put("a", &file("/etc/x", fields)).settle();
+            match theirs {
+                Some((content, mode)) => drop(world.write("/etc/x", content, mode)),
+                None => world.disk.clear(),
+            }
+            world.delete("a").settle();
+            assert_eq!(
+                (world.read("/etc/x").unwrap(), world.mode("/etc/x")),
+                left,
+                "{theirs:?}"
+            );
+        }
+    }
+}

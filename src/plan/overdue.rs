@@ -131,3 +131,75 @@ pub fn free_kubelet(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        plan::{
+            queue::{self, Queue},
+            testing::name,
+        },
+        state::{
+            node::Assignment,
+            systemd::{UnitProperties, Verb},
+        },
+    };
+
+    #[test]
+    fn an_overdue_job_is_cancelled_only_if_it_holds_kubelet_and_is_not_required() {
+        for (is_overdue, holds, required, cancelled) in [
+            (true, true, false, true),
+            (false, true, false, false),
+            (true, false, false, false),
+            (true, true, true, false),
+        ] {
+            let (hung, mut state) = (name("hung.service"), NodeState::default());
+            let asked = Event::Asked {
+                verb: Verb::Start,
+                before: UnitProperties::default(),
+                answer: Ok((7, Vec::new())),
+            };
+            let service = state.boot.services.entry(hung.clone()).or_default();
+            for event in [asked]
+                .into_iter()
+                .chain(is_overdue.then_some(Event::Overdue))
+            {
+                service.on(&hung, event, 0);
+            }
+            let mut system = System {
+                gated: ["kubelet.service".to_owned()].into(),
+                busy: [hung.clone()].into(),
+                ..System::default()
+            };
+            let job = |id, waits: bool| queue::Job {
+                id,
+                running: !waits,
+                waits_for: Vec::from_iter(waits.then(|| hung.to_string())),
+            };
+            let jobs = [
+                (hung.to_string(), job(7, false)),
+                ("kubelet.service".to_owned(), job(8, holds)),
+            ];
+            system.queue.known.insert((), Queue(jobs.into()));
+            let mut unit = Assignment {
+                follows: [hung].into(),
+                ..Assignment::default()
+            };
+            unit.target.required = required;
+            let intent = Intent {
+                units: [("a".to_owned(), unit)].into(),
+                ..Intent::default()
+            };
+            let (mut plan, occasion) = (
+                ServicePlan::default(),
+                Occasion {
+                    began: 1,
+                    ..Occasion::default()
+                },
+            );
+            free_kubelet(&mut plan, &intent, &state, &system, occasion, 1);
+            assert_eq!(plan.cancel, Vec::from_iter(cancelled.then_some(7)));
+        }
+    }
+}

@@ -72,7 +72,11 @@ pub fn plan_pending(
         .filter_map(|(name, it)| Some((name.clone(), it.pending()?)));
     planner.pending.actions.extend(earlier);
     let touched = planner.changes.iter().flat_map(|action| action.units());
-    let touched: BTreeSet<_> = touched.chain(&state.attempts.touched).collect();
+    // A file that was cleared away has changed, unless this plan lays it again.
+    let cleared = state.attempts.cleared.iter();
+    let cleared = cleared.filter(|path| !files.claims.files.contains_key(*path));
+    let cleared = cleared.filter_map(|path| state.attempts.former.get(path));
+    let touched: BTreeSet<_> = touched.chain(cleared.flatten()).collect();
     let (no_record, mut left) = (UnitRecord::default(), Vec::new());
     for (name, choice) in &choices.units {
         let (record, files_changed) = (
@@ -284,5 +288,114 @@ impl Planner<'_> {
                 );
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::plan::testing::*;
+
+    #[test]
+    fn a_change_asks_for_no_more_than_it_needs() {
+        let own = |name: &str, fields: &str| format!("unit: {{path: {UNIT_DIR}/{name}, {fields}}}");
+        let config = |how: &str, text: &str| {
+            own(
+                "h.service",
+                &format!("onChange: {how}, config: {{/etc/x: {text}}}"),
+            )
+        };
+        let restart = |name: &str, text: &str| {
+            format!(
+                "restart: [{name}], {}",
+                file("/etc/x", &format!("content: {text}"))
+            )
+        };
+        let mount = |what: &str, size: &str| {
+            own(
+                "m.mount",
+                &format!("definition: \"What={what}\\nOptions={size}\""),
+            )
+        };
+        for (before, after, jobs) in [
+            (
+                config("Restart", "a"),
+                config("Restart", "b"),
+                "Restart h.service",
+            ),
+            (
+                config("Reload", "a"),
+                config("Reload", "b"),
+                "Reload h.service",
+            ),
+            (config("None", "a"), config("None", "b"), ""),
+            (config("None", "a"), config("Restart", "a"), ""),
+            (
+                config("None", "a"),
+                own("h.service", "mask: true"),
+                "Stop h.service",
+            ),
+            (
+                own("h.service", "mask: true"),
+                restart("idle.service", "a"),
+                "Start h.service",
+            ),
+            (
+                restart("h.service", "a"),
+                restart("idle.service", "b"),
+                "Restart h.service",
+            ),
+            (
+                restart("t@.service", "a"),
+                restart("t@.service", "b"),
+                "Restart t@1.service",
+            ),
+            (restart("s.slice", "a"), restart("s.slice", "b"), ""),
+            (
+                restart("kubelet.service", "a"),
+                restart("kubelet.service", "b"),
+                "TryRestart kubelet.service",
+            ),
+            (
+                service("a", "x"),
+                service("b", "x"),
+                "Stop a.service, Start b.service",
+            ),
+            (mount("a", "1M"), mount("a", "2M"), "Reload m.mount"),
+            (mount("a", "1M"), mount("b", "1M"), "Restart m.mount"),
+        ] {
+            let mut world = World::default();
+            world
+                .host("h.service")
+                .host("t@1.service")
+                .host("s.slice")
+                .host("kubelet.service");
+            world.put("a", &before).settle();
+            let effects = world.put("a", &after).settle();
+            let asked = effects
+                .split(", ")
+                .filter(|it| it.starts_with(char::is_uppercase));
+            assert_eq!(Vec::from_iter(asked).join(", "), jobs, "{after}");
+        }
+    }
+
+    #[test]
+    fn a_restart_waits_for_the_file_that_a_stopping_unit_shares() {
+        let (mut world, shared) = (World::default(), file("/etc/x", "content: x"));
+        world.put("a", &format!("{shared}, {}", service("a", "x")));
+        world.put("b", &format!("{shared}, restart: [h.service]"));
+        world.host("h.service").settle();
+        let effects = world.delete("a").delete("b").settle();
+        assert!(
+            effects.ends_with("-/etc/x, reload, Restart h.service"),
+            "{effects}"
+        );
+    }
+
+    #[test]
+    fn a_service_stops_before_its_files_go() {
+        let mut world = World::default();
+        world.put("a", &service("a", "x")).settle();
+        let want = format!("Stop a.service, -/etc/a.conf, -{UNIT_DIR}/a.service, reload");
+        assert_eq!(world.delete("a").settle(), want);
     }
 }

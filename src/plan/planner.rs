@@ -23,7 +23,7 @@ use crate::{
     },
     unit::UnitName,
 };
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// All that is to be done, in the order of its stages. Only the first stage that has any work is
 /// executed, because what it does changes what the later ones find.
@@ -117,26 +117,43 @@ fn plan_changes(choices: &mut Choices, context: Context) -> (FilePlan, Pending) 
                 && !choices.is_frozen(cause)
                 && is_yet_to_stop(name, state, system)
         });
-        if holds.is_empty() {
-            for name in stops {
-                if state
-                    .boot
-                    .services
-                    .get(&name)
-                    .is_none_or(|it| *it.state() != service::State::Stopping)
-                {
+        let mut is_final = holds.is_empty();
+        for (name, cause) in &holds {
+            choices.of(cause, state).hold(State::Stopping(name.clone()));
+        }
+        stops.extend(holds);
+        for (name, cause) in &stops {
+            for other in changing_hands(cause, &files, state) {
+                if !choices.is_frozen(other) {
+                    let why = format!("one of its files stays as it is until {name} has stopped");
+                    choices.of(other, state).hold(State::Postponed(why));
+                    is_final = false;
+                }
+            }
+        }
+        if is_final {
+            for (name, _) in stops {
+                let service = state.boot.services.get(&name);
+                if service.is_none_or(|it| *it.state() != service::State::Stopping) {
                     pending.actions.entry(name).or_default().stop = true;
                 }
             }
             return (files, pending);
         }
-        for (name, cause) in holds {
-            choices
-                .of(&cause, state)
-                .hold(State::Stopping(name.clone()));
-            stops.push(name);
+    }
+}
+
+/// The Units that are about to take up or give up one of `owner`'s files.
+fn changing_hands<'a>(owner: &str, files: &'a FilePlan, state: &'a NodeState) -> Vec<&'a String> {
+    let mut units = Vec::new();
+    for (path, entry) in &state.ledger.files {
+        if entry.owners.iter().any(|it| it == owner) {
+            let claims = files.claims.files.get(path).into_iter().flatten();
+            let after = BTreeSet::from_iter(claims.map(|claim| &claim.unit));
+            units.extend(after.symmetric_difference(&entry.owners.iter().collect()));
         }
     }
+    units
 }
 
 /// A stop that systemd has refused, or that has failed, holds nothing.

@@ -52,7 +52,11 @@ pub fn unread(actions: &[Action], choices: &Choices, boot: &Boot, system: &Syste
         let is_new = |name: &UnitName| {
             matches!(action.target().shape.body, Body::File(_))
                 && !name.as_str().contains('@')
-                && !system.has_file_for(name)
+                && action.before.shape.body == Body::Absent
+                && !system.generated.contains(name.as_str())
+                && system
+                    .dirs_with(name.as_str())
+                    .all(|dir| action.path.starts_with(dir))
         };
         if let Some(name) = system.unit_at(&action.path).filter(is_new) {
             unread.new_units.insert(name);
@@ -81,5 +85,30 @@ impl Unread {
         units
             .into_iter()
             .try_fold(false, |any, unit| Some(any || unit?.in_memory))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::plan::testing::*;
+
+    #[test]
+    fn systemd_reloads_only_for_what_it_has_to_be_told() {
+        for (path, reloads) in [
+            ("/etc/motd", false),
+            ("/etc/systemd/system/new.service", false),
+            ("/etc/systemd/system/new@.service", true),
+            ("/etc/systemd/system/h.service", true),
+            ("/etc/systemd/system/h.service.d/x.conf", true),
+            ("/etc/systemd/system.conf.d/x.conf", true),
+            ("/etc/fstab", true),
+        ] {
+            let mut world = World::default();
+            let effects = world
+                .host("h.service")
+                .put("a", &file(path, "content: x"))
+                .settle();
+            assert_eq!(effects.contains("reload"), reloads, "{path}");
+        }
     }
 }

@@ -311,3 +311,52 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
     choice.offer(history.current.as_ref());
     choice
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::plan::testing::*;
+
+    #[test]
+    fn an_edit_takes_effect_or_leaves_the_revision_before_it() {
+        let leased = format!("{}, rollout: {{maxParallel: 1}}", service("a", "two"));
+        let lacking = file("/etc/a.conf", "secretKeyRef: {name: s, key: k}");
+        for (edit, status, content) in [
+            (service("a", "two"), "Applied", "two"),
+            (service("a", "bad"), "RolledBack a.service failed", "one"),
+            ("nonsense: 1".to_owned(), "Failed", "one"),
+            (lacking, "Failed key k of Secret", "one"),
+            (leased, "Pending waits for a rollout Lease", "one"),
+        ] {
+            let mut world = World::default();
+            world.put("a", &service("a", "one")).settle();
+            world.put("a", &edit).settle();
+            assert!(
+                world.status("a").starts_with(status),
+                "{}",
+                world.status("a")
+            );
+            assert_eq!(world.read("/etc/a.conf"), Some(content), "{edit}");
+        }
+    }
+
+    #[test]
+    fn a_unit_that_is_made_again_has_no_revision_to_go_back_to() {
+        let mut world = World::default();
+        world.put("a", &file("/etc/a", "content: old")).settle();
+        assert_eq!(
+            world.delete("a").put("a", "nonsense: 1").settle(),
+            "-/etc/a"
+        );
+    }
+
+    #[test]
+    fn a_disabled_unit_goes_and_comes_back() {
+        let mut world = World::default();
+        world.put("a", &file("/etc/a", "content: x")).settle();
+        world.disabled.insert("a".to_owned());
+        assert_eq!(world.settle(), "-/etc/a");
+        assert_eq!(world.status("a"), "Disabled disabled on this node");
+        world.disabled.clear();
+        assert_eq!(world.settle(), "+/etc/a");
+    }
+}

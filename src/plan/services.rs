@@ -243,3 +243,61 @@ fn release_sockets(jobs: &mut Vec<JobOrder>, system: &System) {
     });
     jobs.splice(..0, Vec::from_iter(stops));
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::systemd::Activity::*;
+
+    #[test]
+    fn the_job_depends_on_what_the_unit_is_doing_and_whose_it_is() {
+        let none = PendingAction::default();
+        let start = PendingAction {
+            start: true,
+            ..none
+        };
+        let stop = PendingAction { stop: true, ..none };
+        let revive = PendingAction {
+            revive: true,
+            ..none
+        };
+        let restart = PendingAction {
+            refresh: Some(OnChange::Restart),
+            ..none
+        };
+        let reload = PendingAction {
+            refresh: Some(OnChange::Reload),
+            ..none
+        };
+        for (pending, activity, ordinary, kubelet) in [
+            (start, Inactive, Some(Verb::Start), None),
+            (start, Running, None, None),
+            (start, AwaitingRestart, Some(Verb::Restart), None),
+            (revive, Failed, Some(Verb::Start), Some(Verb::Start)),
+            (restart, Inactive, None, None),
+            (
+                restart,
+                Activating,
+                Some(Verb::Restart),
+                Some(Verb::TryRestart),
+            ),
+            (restart, AwaitingRestart, Some(Verb::Restart), None),
+            (reload, Running, Some(Verb::Reload), Some(Verb::Reload)),
+            (
+                reload,
+                Activating,
+                Some(Verb::Restart),
+                Some(Verb::TryRestart),
+            ),
+            (stop, Running, Some(Verb::Stop), Some(Verb::Stop)),
+            (stop, Failed, None, None),
+        ] {
+            let unit = UnitProperties {
+                activity,
+                ..UnitProperties::default()
+            };
+            let jobs = [false, true].map(|protected| verb(pending, &unit, protected));
+            assert_eq!(jobs, [ordinary, kubelet], "{pending:?} {activity:?}");
+        }
+    }
+}

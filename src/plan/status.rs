@@ -205,3 +205,46 @@ pub fn outcome(state: &NodeState, mut leases: BTreeMap<String, LeaseRequest>) ->
         leases,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::outcome;
+    use crate::{
+        plan::{desired::Trigger, testing::*},
+        state::exchange::LeaseNeed,
+    };
+
+    #[test]
+    fn only_a_loaded_modules_options_wait_for_the_next_boot() {
+        for (module, waits) in [("loaded", true), ("other", false)] {
+            let (mut world, options) = (World::default(), format!("content: options {module} x=1"));
+            world
+                .put("a", &file("/etc/modprobe.d/a.conf", &options))
+                .settle();
+            assert_eq!(world.status("a").contains("wait for the next boot"), waits);
+        }
+    }
+
+    #[test]
+    fn a_lease_is_returned_only_for_a_good_revision() {
+        for (content, last) in [("two", LeaseNeed::Return), ("bad", LeaseNeed::Keep)] {
+            let lease = |world: &mut World| {
+                let desired = world.begin(Trigger::Command);
+                outcome(&world.state, world.plan(&desired).leases).leases["a"].clone()
+            };
+            let mut world = World::default();
+            world.put("a", &service("a", "one")).settle();
+            world.put(
+                "a",
+                &format!("{}, rollout: {{maxParallel: 1}}", service("a", content)),
+            );
+            let request = lease(&mut world);
+            assert_eq!(request.need, LeaseNeed::Take);
+            world.leases.insert("a".to_owned(), request.revision);
+            world.pass(Trigger::Command);
+            assert_eq!(lease(&mut world).need, LeaseNeed::Keep);
+            world.settle();
+            assert_eq!(lease(&mut world).need, last);
+        }
+    }
+}

@@ -33,8 +33,10 @@ pub struct Attempts {
     /// What stood at the paths that a plan wrote before it had to be given up. A file that the
     /// next plan puts back has not changed, and one that it finds in place has.
     pub replaced: BTreeMap<PathBuf, Version>,
-    /// The Units that had a file taken back to clear the way for another.
-    pub touched: BTreeSet<String>,
+    /// The Units that owned that plan's paths before it.
+    pub former: BTreeMap<PathBuf, Vec<String>>,
+    /// The files that were taken back to clear the way for others.
+    pub cleared: BTreeSet<PathBuf>,
     /// The Units whose files there was no time for.
     pub postponed: BTreeSet<String>,
     /// How often another program wrote a file between the plan and the rename.
@@ -117,7 +119,8 @@ pub struct FilesLeft {
     /// Each path with the revisions that wanted it, and the error.
     pub failed: Vec<(PathBuf, Vec<String>, String)>,
     pub postponed: BTreeSet<String>,
-    pub touched: BTreeSet<String>,
+    pub former: Vec<(PathBuf, Vec<String>)>,
+    pub cleared: Vec<PathBuf>,
     pub overtaken: bool,
     pub replaced: Vec<(PathBuf, Version)>,
 }
@@ -195,7 +198,8 @@ impl NodeState {
             self.give_up(left, now);
             return Vec::new();
         }
-        (self.attempts.replaced, self.attempts.touched) = Default::default();
+        let attempts = &mut self.attempts;
+        (attempts.replaced, attempts.former, attempts.cleared) = Default::default();
         self.cache.accept(intent);
         let (transitions, boot) = (self.boot.accept(intent, now), &mut self.boot);
         results
@@ -252,7 +256,10 @@ impl NodeState {
         for (path, version) in left.replaced {
             self.attempts.replaced.entry(path).or_insert(version);
         }
-        self.attempts.touched.extend(left.touched);
+        for (path, owners) in left.former {
+            self.attempts.former.entry(path).or_insert(owners);
+        }
+        self.attempts.cleared.extend(left.cleared);
         self.attempts.postponed.extend(left.postponed);
         self.attempts.overtaken += u32::from(left.overtaken);
     }

@@ -544,3 +544,6 @@ impl Service {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

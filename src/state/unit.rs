@@ -205,3 +205,63 @@ impl From<&Spec> for Role {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Event::*, State::*, *};
+
+    #[test]
+    fn each_event_leads_from_each_kind_of_state_to_one_other() {
+        let why = || "why".to_owned();
+        let from = [Trial, Good, Failed(String::new()), AwaitingLease];
+        for (event, to) in [
+            (Laid { fresh: true }, [Trial, Trial, Trial, Trial]),
+            (
+                Laid { fresh: false },
+                [Trial, Good, Failed(String::new()), Trial],
+            ),
+            (Working { good: true }, [Good, Good, Good, AwaitingLease]),
+            (
+                Working { good: false },
+                [Trial, Trial, Trial, AwaitingLease],
+            ),
+            (
+                Failing(why()),
+                [Failed(why()), Failed(why()), Failed(why()), AwaitingLease],
+            ),
+            (Rejected(why()), [(); 4].map(|()| RolledBack(why()))),
+            (
+                Obstructed(Disabled),
+                [Disabled, Disabled, Disabled, Disabled],
+            ),
+        ] {
+            assert_eq!(
+                from.each_ref().map(|from| from.next(event.clone())),
+                to,
+                "{event:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_record_of_the_first_release_gets_its_state() {
+        for (standing, state) in [
+            (r#"{"good": true}"#, Good),
+            (r#"{"good": false}"#, Trial),
+            (
+                r#"{"obstacle": ["Failed", "why"]}"#,
+                Blocked("why".to_owned()),
+            ),
+            (r#"{"obstacle": ["Disabled", ""]}"#, Disabled),
+            (
+                r#"{"obstacle": ["RolledBack", "why; the last good revision is back"]}"#,
+                RolledBack("why".to_owned()),
+            ),
+        ] {
+            let record = format!(r#"{{"standing": {standing}}}"#);
+            let mut record: UnitRecord = serde_json::from_str(&record).unwrap();
+            record.migrate();
+            assert_eq!(*record.state(), state);
+        }
+    }
+}

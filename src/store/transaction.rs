@@ -63,6 +63,8 @@ impl<'a, 'b> Transaction<'a, 'b> {
             .iter()
             .map(|action| (*action, self.ledger.files.get(&action.path).cloned()))
             .collect();
+        let former = all.iter().map(|it| (it.path.clone(), it.former.clone()));
+        self.left.former = former.collect();
         let ready = self.make_ready(&mut actions, boot, deadline);
         self.left.overtaken =
             yielding && self.left.failed.is_empty() && self.is_overtaken(&actions);
@@ -270,7 +272,9 @@ impl<'a, 'b> Transaction<'a, 'b> {
         };
         for action in actions {
             action.settle(self.ledger);
-            self.left.touched.extend(action.units().cloned());
+            self.left
+                .cleared
+                .extend(action.changes().then(|| action.path.clone()));
             let verb = match (&action.work, &action.target().shape.body) {
                 _ if !action.changes() => continue,
                 (Work::Lay { repair: true, .. }, _) => "repaired",

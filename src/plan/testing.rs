@@ -1,0 +1,388 @@
+//! A node in memory, on which tests run the real planner and the real state machines.
+//!
+//! Its service `NAME.service` reads `/etc/NAME.conf`, and fails to start if that says `bad`.
+
+use super::{
+    action::{Action, Work},
+    desired::{Desired, Occasion, Sources, Trigger},
+    observed::{Backup, Observed, System, Unreadable},
+    planner::{Plan, plan},
+    queue::Queue,
+    services::JobOrder,
+};
+use crate::{
+    state::{
+        health::report,
+        ledger::{Body, Entry, Lifetime, Meta, Shape, Version},
+        node::{FilesLeft, NodeState, Results},
+        service::Event,
+        systemd::{Activity, JobResult, UnitProperties, Verb},
+        time::{Moment, SECOND},
+        unit::{Setback, State},
+    },
+    unit::{API_VERSION, Bytes, Labels, Scope, Snapshot, UnitName, parse_file},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+pub const UNIT_DIR: &str = "/etc/systemd/system";
+
+pub const ROOT_FILE: Meta = Meta {
+    mode: 0o644,
+    uid: 0,
+    gid: 0,
+};
+
+#[derive(Clone, Default)]
+pub struct World {
+    pub cluster: Snapshot,
+    pub disabled: BTreeSet<String>,
+    pub leases: BTreeMap<String, String>,
+    pub disk: BTreeMap<PathBuf, (Shape, Option<Bytes>)>,
+    /// The paths at which a rename fails.
+    pub immutable: BTreeSet<PathBuf>,
+    pub sysctls: BTreeMap<String, String>,
+    pub units: BTreeMap<UnitName, UnitProperties>,
+    pub state: NodeState,
+    pub now: Moment,
+    backups: BTreeMap<String, Backup>,
+    results: BTreeMap<UnitName, JobResult>,
+    /// Gives out uids, job ids and the names of backups.
+    serial: u32,
+    effects: Vec<String>,
+}
+
+pub fn name(text: &str) -> UnitName {
+    text.to_owned().try_into().unwrap()
+}
+
+impl World {
+    /// Creates or edits a Unit in the cluster. `spec` is YAML in flow style, without its braces.
+    pub fn put(&mut self, name: &str, spec: &str) -> &mut Self {
+        let text = format!(
+            "{{apiVersion: {API_VERSION}, kind: Unit, metadata: {{name: {name}}}, spec: {{{spec}}}}}"
+        );
+        let mut parsed = parse_file(text.as_bytes()).unwrap();
+        let (_, mut unit) = parsed.units.pop().expect(&text);
+        self.serial += 1;
+        let earlier = self.cluster.units.iter().find(|it| it.name == name);
+        unit.uid = earlier.map_or(format!("{:04}", self.serial), |it| it.uid.clone());
+        unit.created.clone_from(&unit.uid);
+        self.delete(name).cluster.units.push(unit);
+        self
+    }
+
+    pub fn delete(&mut self, name: &str) -> &mut Self {
+        self.cluster.units.retain(|unit| unit.name != name);
+        self
+    }
+
+    pub fn write(&mut self, path: &str, content: &str, mode: u32) -> &mut Self {
+        let (body, meta) = (Body::of(content.as_bytes()), Meta { mode, ..ROOT_FILE });
+        let file = (Shape { body, meta }, Some(content.into()));
+        self.disk.insert(path.into(), file);
+        self
+    }
+
+    pub fn link(&mut self, path: &str, target: &str, uid: u32) -> &mut Self {
+        let (body, meta) = (Body::Symlink(target.into()), Meta { uid, ..ROOT_FILE });
+        self.disk.insert(path.into(), (Shape { body, meta }, None));
+        self
+    }
+
+    /// Gives the host a systemd unit of its own, which is running.
+    pub fn host(&mut self, unit: &str) -> &mut Self {
+        self.start(&name(unit));
+        self.write(&format!("{UNIT_DIR}/{unit}"), "the host's", 0o644)
+    }
+
+    pub fn read(&self, path: &str) -> Option<&str> {
+        str::from_utf8(self.disk.get(Path::new(path))?.1.as_ref()?).ok()
+    }
+
+    pub fn mode(&self, path: &str) -> u32 {
+        self.disk[Path::new(path)].0.meta.mode
+    }
+
+    /// The Unit's phase and message.
+    pub fn status(&self, name: &str) -> String {
+        let mut units = report(&self.state.boot).units.into_iter();
+        let unit = units.find(|unit| unit.name == name);
+        let line = unit.map(|unit| format!("{:?} {}", unit.phase, unit.message));
+        line.unwrap_or("gone".to_owned()).trim_end().to_owned()
+    }
+
+    /// Runs passes for long enough to end a trial, and says what they did to the node.
+    pub fn settle(&mut self) -> String {
+        let mut effects = Vec::new();
+        for pause in [0, 0, 0, 0, 11] {
+            self.now += pause * SECOND;
+            effects.extend(self.pass(Trigger::Command));
+        }
+        effects.join(", ")
+    }
+
+    pub fn pass(&mut self, trigger: Trigger) -> Vec<String> {
+        let desired = self.begin(trigger);
+        for _ in 0..40 {
+            let plan = self.plan(&desired);
+            let results = self.execute(&plan);
+            self.state.update(&plan.intent, results, self.now);
+            let is_rolled_back = |to: &State| matches!(to, State::RolledBack(_));
+            if plan.is_empty() && !self.state.judge().iter().any(|it| is_rolled_back(&it.to)) {
+                return std::mem::take(&mut self.effects);
+            }
+        }
+        panic!("the pass has not settled: {:?}", self.effects);
+    }
+
+    /// Takes in systemd's news, as a pass does before its first plan.
+    pub fn begin(&mut self, trigger: Trigger) -> Desired {
+        self.now += 1;
+        self.state.attempts = Default::default();
+        let news = Vec::from_iter(self.state.boot.services.keys().cloned());
+        let news = news.into_iter().map(|name| {
+            let event = Event::Observed(self.describe(&name), self.results.remove(&name));
+            (name, event)
+        });
+        let news = news.collect();
+        self.state.observe(news, self.now);
+        self.state.judge();
+        let sources = Sources {
+            local: &BTreeMap::new(),
+            broken: Vec::new(),
+            dirs: &[],
+            cluster: Some(&self.cluster),
+            scope: Scope::System,
+            labels: &Labels::new(),
+        };
+        Desired {
+            occasion: Occasion {
+                trigger,
+                began: self.now,
+                patience: 10 * SECOND,
+                ..Occasion::default()
+            },
+            units: sources.select(),
+            disabled: self.disabled.clone(),
+            leases: self.leases.clone(),
+            complete: true,
+            ..Desired::default()
+        }
+    }
+
+    pub fn plan(&self, desired: &Desired) -> Plan {
+        let names = self.inside(Path::new(UNIT_DIR)).into_iter();
+        let names = names.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
+        let mut observed = Observed {
+            own_paths: vec!["/etc/bootunit".into()],
+            mask_dir: UNIT_DIR.into(),
+            system: Some(System {
+                unit_dirs: vec![(UNIT_DIR.into(), names.collect())],
+                protected: ["kubelet.service".to_owned()].into(),
+                ..System::default()
+            }),
+            ..Observed::new(ROOT_FILE)
+        };
+        loop {
+            let plan = plan(desired, &self.state, &observed, self.now);
+            if !self.answer(&mut observed) {
+                return plan;
+            }
+        }
+    }
+
+    fn answer(&self, observed: &mut Observed) -> bool {
+        let system = observed.system.as_mut().unwrap();
+        let instances = |template: &UnitName| {
+            let names = self.units.keys().cloned();
+            Vec::from_iter(names.filter(|name| name.template().as_ref() == Some(template)))
+        };
+        let account = |name: &String| (name == "alice").then_some(1000);
+        observed.files.answer(|path| self.observe(path))
+            | observed.listings.answer(|dir| self.inside(dir))
+            | (observed.backups).answer(|name| Ok(self.backups[name].clone()))
+            | observed.users.answer(account)
+            | observed.groups.answer(account)
+            | system.sysctls.answer(|key| self.sysctls.get(key).cloned())
+            | system.loaded_modules.answer(|name| name == "loaded")
+            | system.units.answer(|name| self.describe(name))
+            | system.instances.answer(instances)
+            | system.enabled.answer(|_| true)
+            | system.opposed.answer(|_| false)
+            | system.queue.answer(|()| Queue::default())
+    }
+
+    fn inside(&self, dir: &Path) -> Vec<PathBuf> {
+        let paths = self.disk.keys().filter(|path| path.parent() == Some(dir));
+        paths.cloned().collect()
+    }
+
+    fn observe(&self, path: &Path) -> Result<Version, Unreadable> {
+        let is_file = |path: &&Path| self.disk.get(*path).is_some_and(|it| it.1.is_some());
+        if let Some(file) = path.ancestors().skip(1).find(is_file) {
+            return Err(Unreadable::NotADirectory(file.to_owned()));
+        }
+        if !self.inside(path).is_empty() {
+            return Ok(Version::bare(Body::Directory, ROOT_FILE));
+        }
+        let found = self.disk.get(path).cloned();
+        Ok(
+            found.map_or(Version::absent(ROOT_FILE), |(shape, content)| Version {
+                shape,
+                content,
+                xattrs: None,
+            }),
+        )
+    }
+
+    fn describe(&self, name: &UnitName) -> UnitProperties {
+        self.units.get(name).cloned().unwrap_or_default()
+    }
+
+    fn execute(&mut self, plan: &Plan) -> Results {
+        let mut results = Results::default();
+        if !plan.files.is_empty() {
+            self.lay(&plan.files, &mut results);
+        } else if !plan.kernel.modules.is_empty() {
+            results.modules_loaded = plan.kernel.modules.keys().cloned().collect();
+            let names = results.modules_loaded.join(" ");
+            self.effects.push(format!("load {names}"));
+        } else if !plan.kernel.sysctls.is_empty() {
+            self.set_sysctls(plan, &mut results);
+        } else if plan.reload {
+            self.effects.push("reload".to_owned());
+            results.reloaded = true;
+        } else {
+            results.services = plan.services.jobs.iter().map(|it| self.run(it)).collect();
+            (results.services).extend(plan.services.events.iter().cloned());
+            results.forgotten = plan.services.forget.iter().map(|it| it.0.clone()).collect();
+        }
+        results
+    }
+
+    fn lay(&mut self, all: &[Action], results: &mut Results) {
+        let (clearing, mut left) = (all.iter().any(|it| it.clears_way), FilesLeft::default());
+        let actions = Vec::from_iter(all.iter().filter(|it| it.clears_way == clearing));
+        for action in &actions {
+            let (path, target) = (action.path.clone(), action.target().clone());
+            left.former.push((path.clone(), action.former.clone()));
+            self.enter(action);
+            if action.writes() && self.immutable.contains(&path) {
+                (left.failed).push((path, action.revisions.clone(), "immutable".to_owned()));
+            } else if action.writes() {
+                left.replaced.push((path.clone(), action.found.clone()));
+                let sign = if target.shape.body == Body::Absent {
+                    "-"
+                } else {
+                    "+"
+                };
+                self.effects.push(format!("{sign}{}", path.display()));
+                self.disk.insert(path, (target.shape, target.content));
+            }
+        }
+        self.disk.retain(|_, (shape, _)| shape.body != Body::Absent);
+        for action in actions.iter().filter(|_| left.failed.is_empty()) {
+            action.settle(&mut self.state.ledger);
+            left.cleared
+                .extend(action.changes().then(|| action.path.clone()));
+            let is_repair = matches!(action.work, Work::Lay { repair: true, .. });
+            (results.repaired).extend(is_repair.then(|| action.path.clone()));
+        }
+        results.files_left = (clearing || !left.failed.is_empty()).then_some(left);
+    }
+
+    fn enter(&mut self, action: &Action) {
+        let Work::Lay { step, .. } = &action.work else {
+            return;
+        };
+        let parent = action
+            .path
+            .parent()
+            .filter(|dir| self.inside(dir).is_empty());
+        let made = parent.map(|dir| (dir.to_owned(), Lifetime::Disk));
+        self.state.ledger.directories.extend(made);
+        let entry = self.state.ledger.files.get(&action.path).cloned();
+        let mut entry = entry.unwrap_or(Entry::new(action.found.shape.clone(), Lifetime::Disk));
+        if let Some(adopted) = &step.adopted {
+            entry.copy = adopted.version.content.clone().map(|it| self.keep(it));
+        }
+        let trace = step.trace.clone().map(|trace| self.keep(trace));
+        action.begin(entry, trace, &mut self.state.ledger);
+    }
+
+    fn keep(&mut self, content: Bytes) -> String {
+        let (name, xattrs) = (crate::unit::digest(&[&content]), None);
+        self.backups
+            .insert(name.clone(), Backup { content, xattrs });
+        name
+    }
+
+    fn set_sysctls(&mut self, plan: &Plan, results: &mut Results) {
+        for write in &plan.kernel.sysctls {
+            let (key, value) = (&write.key, write.value.clone());
+            let Some(present) = self.sysctls.get_mut(key) else {
+                let setback = Setback {
+                    message: format!("no sysctl {key}"),
+                    unfinished: false,
+                };
+                let errors = write.owners.iter().map(|it| (it.clone(), setback.clone()));
+                results.kernel_errors.extend(errors);
+                continue;
+            };
+            self.effects.push(format!("{key}={value}"));
+            present.clone_from(&value);
+            let set = (!write.owners.is_empty()).then(|| (value.clone(), Some(value)));
+            results.sysctls.push((write.record.clone(), set));
+        }
+    }
+
+    fn run(&mut self, JobOrder { name, verb, before }: &JobOrder) -> (UnitName, Event) {
+        self.effects.push(format!("{verb:?} {name}"));
+        if *verb == Verb::Stop {
+            self.units.remove(name);
+        } else {
+            let result = self.start(name);
+            self.results.insert(name.clone(), result);
+        }
+        let asked = Event::Asked {
+            verb: *verb,
+            before: before.clone(),
+            answer: Ok((self.serial, Vec::new())),
+        };
+        (name.clone(), asked)
+    }
+
+    fn start(&mut self, name: &UnitName) -> JobResult {
+        self.serial += 1;
+        let config = format!("/etc/{}", name.as_str().replace(".service", ".conf"));
+        let (activity, result) = match self.read(&config) {
+            Some("bad") => (Activity::Failed, JobResult::Failed),
+            _ => (Activity::Running, JobResult::Done),
+        };
+        let unit = UnitProperties {
+            in_memory: true,
+            activity,
+            invocation: Some(self.serial.to_string()),
+            cause: "exit-code 1".to_owned(),
+            ..UnitProperties::default()
+        };
+        self.units.insert(name.clone(), unit);
+        result
+    }
+}
+
+/// The spec of a Unit with the service `NAME.service`, whose config has `content`.
+pub fn service(name: &str, content: &str) -> String {
+    format!(
+        "unit: {{path: {UNIT_DIR}/{name}.service, definition: '[Service]', \
+         config: {{/etc/{name}.conf: '{content}'}}}}"
+    )
+}
+
+/// The spec of a Unit with one file. `fields` are the others of that file.
+pub fn file(path: &str, fields: &str) -> String {
+    format!("files: [{{path: {path}, {fields}}}]")
+}
