@@ -43,3 +43,25 @@ fn format_1_gives_its_originals_back() {
     assert_eq!(root.read("/etc/daemon.json"), "{ \"theirs\": 1 }");
     assert!(!root.exists("/opt"));
 }
+
+/// `tests/fixtures/boot-1` is what an upgrade with no reboot finds in `/run`.
+#[test]
+fn format_1_keeps_the_record_of_a_running_boot() {
+    let record = std::fs::read_to_string(fixtures().join("boot-1")).unwrap();
+    let id = record.split('"').nth(3).unwrap();
+    let root = Root::new();
+    root.write("/run/bootunit/boot-id", id);
+    root.write("/run/bootunit/boot", &record);
+    let output = root.run(&["status", "-o", "json"]);
+    for (name, phase, good) in [
+        ("broken", "Failed", false),
+        ("daemon", "Applied", true),
+        ("edited", "RolledBack", false),
+        ("invalid", "Failed", false),
+        ("off", "Disabled", false),
+        ("slow", "Pending", false),
+    ] {
+        let unit = unit_in(&output, name);
+        assert!(unit["phase"] == phase && unit["good"] == good, "{output}");
+    }
+}

@@ -86,7 +86,7 @@ impl Node {
         dir.expect("`watch` is still running").count()
     }
 
-    /// The CPU time of `watch`'s cgroup, which includes each `systemctl` that it ran.
+    /// The CPU time of `watch`'s cgroup.
     pub fn cpu_seconds(&self) -> f64 {
         let nanos = self.container.property("bootunit-watch", "CPUUsageNSec");
         nanos.parse::<f64>().expect("systemd accounts for CPU time") / 1e9

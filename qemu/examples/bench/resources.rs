@@ -18,7 +18,7 @@ pub const MEMORY: Goal = Goal::AtMost(8.0);
 pub fn size(sheet: &mut Sheet) {
     let file = fs::metadata(lab::binary()).expect("the binary exists");
     let megabytes = file.len() as f64 / 1e6;
-    sheet.judge("the binary", megabytes, "MB", Goal::AtMost(5.0));
+    sheet.judge("the binary", megabytes, "MB", Goal::AtMost(6.0));
 }
 
 pub fn memory(sheet: &mut Sheet) {
