@@ -1,22 +1,16 @@
 //! Turns the Units' files into claims on resolved paths, and settles who gets which path and
 //! which sysctl. The older Unit wins.
 
-use super::{
-    claim::{Claim, Wanted},
-    links::{self, Links, Resolver},
-    observed::{Facts, Observed},
-    select::{Candidate, Choices},
-};
-use crate::{
-    state::ledger::{Body, Ledger},
-    unit::{File, HostPath, Source, Strategy, SysctlKey, parse_json_object},
-};
+use super::claim::{Claim, Wanted};
+use super::links::{self, Links, Resolver};
+use super::observed::{Facts, Observed};
+use super::select::{Candidate, Choices};
+use crate::state::ledger::{Body, Ledger};
+use crate::unit::{File, HostPath, Source, Strategy, SysctlKey, parse_json_object};
 use anyhow::{Context, Result, bail, ensure};
-use std::{
-    collections::BTreeMap,
-    ops::Bound,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
 
 /// Links that lead through links that are laid in the same pass, to this depth.
 const MAX_SUPPOSITIONS: usize = 4;

@@ -1,18 +1,12 @@
 //! From the sources to the desired set: the Units that are meant for this node.
 
-use crate::{
-    state::{
-        cache::Cache,
-        history::Provenance,
-        time::{Backoff, Moment},
-        unit::Target,
-    },
-    unit::{File, Labels, Manifest, Revision, Scope, Snapshot},
-};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
-};
+use crate::state::cache::Cache;
+use crate::state::history::Provenance;
+use crate::state::time::{Backoff, Moment};
+use crate::state::unit::Target;
+use crate::unit::{File, Labels, Manifest, Revision, Scope, Snapshot};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 /// What has called for a pass.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -1,16 +1,12 @@
 //! What is to stand at one path, given the claims on it, the ledger's entry, and what stands there.
 
-use super::{
-    access::{access, opens_up},
-    claim::{Claim, Wanted},
-    merge,
-    observed::Observed,
-    original::{self, Adopted},
-};
-use crate::{
-    state::ledger::{Body, Entry, Meta, Shape, Version},
-    unit::{Bytes, Strategy},
-};
+use super::access::{access, opens_up};
+use super::claim::{Claim, Wanted};
+use super::merge;
+use super::observed::Observed;
+use super::original::{self, Adopted};
+use crate::state::ledger::{Body, Entry, Meta, Shape, Version};
+use crate::unit::{Bytes, Strategy};
 use anyhow::{Context, Result, bail};
 
 #[derive(Debug)]

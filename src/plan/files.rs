@@ -1,29 +1,21 @@
 //! Compares the Units' claims with the disk and the ledger, and plans every path.
 
-use super::{
-    action::{Action, Work},
-    claim::Claim,
-    conflicts::{Claims, resolve_conflicts},
-    desired::Occasion,
-    file,
-    observed::{Observed, Unreadable},
-    original::{self, Adopted},
-    select::Choices,
-};
-use crate::{
-    state::{
-        ledger::{Body, Entry, Version},
-        node::NodeState,
-        time::Moment,
-        unit::State,
-    },
-    unit::{Strategy, UnitName},
-};
+use super::action::{Action, Work};
+use super::claim::Claim;
+use super::conflicts::{Claims, resolve_conflicts};
+use super::desired::Occasion;
+use super::file;
+use super::observed::{Observed, Unreadable};
+use super::original::{self, Adopted};
+use super::select::Choices;
+use crate::state::ledger::{Body, Entry, Version};
+use crate::state::node::NodeState;
+use crate::state::time::Moment;
+use crate::state::unit::State;
+use crate::unit::{Strategy, UnitName};
 use anyhow::{Result, anyhow};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 #[derive(Default)]
 pub struct FilePlan {

@@ -3,12 +3,10 @@
 use super::observed::Observed;
 use crate::state::ledger::{Body, Shape};
 use anyhow::{Context, Result, ensure};
-use std::{
-    collections::{BTreeMap, HashMap},
-    ffi::OsStr,
-    os::unix::ffi::OsStrExt,
-    path::{Component, Path, PathBuf},
-};
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
 
 /// As in the kernel.
 const MAX_LINKS: u32 = 40;

@@ -5,19 +5,13 @@
 //! the pass plans again. A plan that lacked something is thrown away.
 
 use super::queue::Queue;
-use crate::{
-    state::{
-        ledger::{Meta, Version, Xattrs},
-        systemd::UnitProperties,
-    },
-    unit::{Bytes, UnitName},
-};
-use std::{
-    borrow::Borrow,
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
-};
+use crate::state::ledger::{Meta, Version, Xattrs};
+use crate::state::systemd::UnitProperties;
+use crate::unit::{Bytes, UnitName};
+use std::borrow::Borrow;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 pub struct Observed {
     /// The mode and owner of a new file.

@@ -1,13 +1,9 @@
 //! Which version of a file comes back when its Units go.
 
-use super::{
-    merge,
-    observed::{Backup, Lost, Observed},
-};
-use crate::{
-    state::ledger::{Body, Entry, Laid, Meta, Shape, Version},
-    unit::Strategy,
-};
+use super::merge;
+use super::observed::{Backup, Lost, Observed};
+use crate::state::ledger::{Body, Entry, Laid, Meta, Shape, Version};
+use crate::unit::Strategy;
 
 /// Another writer's version of a file, without bootunit's part. It is the original from now on.
 #[derive(Clone, Debug)]

@@ -1,18 +1,12 @@
 //! Keeps a hung start from holding kubelet.
 
-use super::{
-    desired::{Occasion, Overdue},
-    observed::System,
-    services::ServicePlan,
-};
-use crate::{
-    state::{
-        node::{Intent, NodeState},
-        service::{Event, Job, Service},
-        time::Moment,
-    },
-    unit::UnitName,
-};
+use super::desired::{Occasion, Overdue};
+use super::observed::System;
+use super::services::ServicePlan;
+use crate::state::node::{Intent, NodeState};
+use crate::state::service::{Event, Job, Service};
+use crate::state::time::Moment;
+use crate::unit::UnitName;
 use std::collections::BTreeSet;
 
 const GATE: &str = "bootunit.service";

@@ -1,20 +1,14 @@
 //! Works out what a change of Units asks of systemd, before the files change.
 
-use super::{
-    action::Action,
-    files::FilePlan,
-    observed::System,
-    select::{Choice, Choices},
-};
-use crate::{
-    state::{
-        ledger::Body,
-        node::NodeState,
-        service::PendingAction,
-        unit::{Role, UnitRecord},
-    },
-    unit::{OnChange, SystemdUnit, UnitName},
-};
+use super::action::Action;
+use super::files::FilePlan;
+use super::observed::System;
+use super::select::{Choice, Choices};
+use crate::state::ledger::Body;
+use crate::state::node::NodeState;
+use crate::state::service::PendingAction;
+use crate::state::unit::{Role, UnitRecord};
+use crate::unit::{OnChange, SystemdUnit, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]

@@ -1,28 +1,22 @@
 //! Puts the parts of a plan together.
 
-use super::{
-    action::Action,
-    desired::{Desired, Trigger},
-    files::{Context, FilePlan, plan_files},
-    kernel::{KernelPlan, plan_kernel},
-    observed::{Observed, System},
-    overdue::free_kubelet,
-    pending::{Pending, plan_pending},
-    reload,
-    select::{Choices, select},
-    services::{ServicePlan, plan_services},
-    status::assign,
-};
-use crate::{
-    state::{
-        exchange::LeaseRequest,
-        node::{Intent, NodeState},
-        service,
-        time::Moment,
-        unit::State,
-    },
-    unit::UnitName,
-};
+use super::action::Action;
+use super::desired::{Desired, Trigger};
+use super::files::{Context, FilePlan, plan_files};
+use super::kernel::{KernelPlan, plan_kernel};
+use super::observed::{Observed, System};
+use super::overdue::free_kubelet;
+use super::pending::{Pending, plan_pending};
+use super::reload;
+use super::select::{Choices, select};
+use super::services::{ServicePlan, plan_services};
+use super::status::assign;
+use crate::state::exchange::LeaseRequest;
+use crate::state::node::{Intent, NodeState};
+use crate::state::service;
+use crate::state::time::Moment;
+use crate::state::unit::State;
+use crate::unit::UnitName;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// All that is to be done, in the order of its stages. Only the first stage that has any work is

@@ -4,10 +4,9 @@
 //! never heard of needs no reload, and on a root that is new at each boot that is the usual case.
 
 use super::{action::Action, observed::System, select::Choices};
-use crate::{
-    state::{boot::Boot, ledger::Body},
-    unit::UnitName,
-};
+use crate::state::boot::Boot;
+use crate::state::ledger::Body;
+use crate::unit::UnitName;
 use std::collections::BTreeSet;
 
 /// Parts of the paths that systemd, or one of its generators, reads when it reloads.

@@ -1,16 +1,12 @@
 //! Weighs each desired Unit against its past on this node, and selects the revisions to lay.
 
 use super::desired::{Desired, Outage, Selected, Trigger};
-use crate::{
-    state::{
-        exchange::{LeaseNeed, LeaseRequest},
-        health::{Health, health},
-        history::{History, Provenance},
-        node::NodeState,
-        unit::{State, Target, UnitRecord},
-    },
-    unit::{Revision, Spec},
-};
+use crate::state::exchange::{LeaseNeed, LeaseRequest};
+use crate::state::health::{Health, health};
+use crate::state::history::{History, Provenance};
+use crate::state::node::NodeState;
+use crate::state::unit::{State, Target, UnitRecord};
+use crate::unit::{Revision, Spec};
 use std::{collections::BTreeMap, sync::Arc};
 
 #[derive(Default)]

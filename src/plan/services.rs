@@ -1,20 +1,14 @@
 //! Turns the pending actions into systemd jobs, by what each unit is doing now.
 
-use super::{
-    desired::{Occasion, Trigger},
-    observed::System,
-};
-use crate::{
-    state::{
-        boot::Boot,
-        node::{Assignment, Intent},
-        service::{Event, PendingAction, Service, State},
-        systemd::{UnitProperties, Verb},
-        time::Moment,
-        unit,
-    },
-    unit::{OnChange, UnitName},
-};
+use super::desired::{Occasion, Trigger};
+use super::observed::System;
+use crate::state::boot::Boot;
+use crate::state::node::{Assignment, Intent};
+use crate::state::service::{Event, PendingAction, Service, State};
+use crate::state::systemd::{UnitProperties, Verb};
+use crate::state::time::Moment;
+use crate::state::unit;
+use crate::unit::{OnChange, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Default)]

@@ -1,20 +1,14 @@
 //! What a plan makes of each Unit, and what a pass then asks of the cluster.
 
-use super::{
-    files::FilePlan,
-    kernel::stale_modules,
-    observed::System,
-    select::{Choice, Choices},
-};
-use crate::{
-    state::{
-        exchange::{JobRequest, LeaseNeed, LeaseRequest, Outcome},
-        health::{Health, health, report},
-        node::{Assignment, Effect, Intent, NodeState},
-        unit::State,
-    },
-    unit::{Spec, UnitName},
-};
+use super::files::FilePlan;
+use super::kernel::stale_modules;
+use super::observed::System;
+use super::select::{Choice, Choices};
+use crate::state::exchange::{JobRequest, LeaseNeed, LeaseRequest, Outcome};
+use crate::state::health::{Health, health, report};
+use crate::state::node::{Assignment, Effect, Intent, NodeState};
+use crate::state::unit::State;
+use crate::unit::{Spec, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 const SHARED_KERNEL: &str = "this node is a container, so its modules, and its sysctls unless they \

@@ -1,16 +1,12 @@
 //! What is known about this boot, and dies with it.
 
-use super::{
-    service::{Service, State},
-    time::{Backoff, Moment, SECOND},
-    unit::{Setback, UnitRecord},
-};
+use super::service::{Service, State};
+use super::time::{Backoff, Moment, SECOND};
+use super::unit::{Setback, UnitRecord};
 use crate::unit::{Origin, UnitName};
 use serde::{Deserialize, Serialize};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 const MAX_REPAIRS: usize = 3;
 const REPAIR_WINDOW: Moment = 600 * SECOND;

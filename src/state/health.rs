@@ -1,10 +1,8 @@
 //! How each Unit's revision in effect is doing, and the report that follows from that and its state.
 
-use super::{
-    boot::Boot,
-    service::{self, Service},
-    unit::{State, UnitRecord},
-};
+use super::boot::Boot;
+use super::service::{self, Service};
+use super::unit::{State, UnitRecord};
 use crate::unit::{JobState, Phase, Report, UnitName, UnitStatus};
 use std::time::{Duration, UNIX_EPOCH};
 

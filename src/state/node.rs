@@ -1,21 +1,17 @@
 //! All the state of a node, and the last step of a pass: taking in what was planned and what came of it.
 
-use super::{
-    boot::{Boot, Sysctl, WriteFailure},
-    cache::Cache,
-    exchange::Feedback,
-    health::{Health, health},
-    history::Provenance,
-    ledger::{Ledger, Version},
-    service::{self, PendingAction, State as ServiceState},
-    time::{Backoff, Moment, SECOND},
-    unit::{Event, Role, Setback, State, Target, Transition},
-};
+use super::boot::{Boot, Sysctl, WriteFailure};
+use super::cache::Cache;
+use super::exchange::Feedback;
+use super::health::{Health, health};
+use super::history::Provenance;
+use super::ledger::{Ledger, Version};
+use super::service::{self, PendingAction, State as ServiceState};
+use super::time::{Backoff, Moment, SECOND};
+use super::unit::{Event, Role, Setback, State, Target, Transition};
 use crate::unit::{JobState, Revision, UnitName};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 const LONGEST_WRITE_BACKOFF: Moment = 60 * SECOND;
 

@@ -1,9 +1,7 @@
 //! The state machine of a systemd unit that bootunit follows, whatever its type.
 
-use super::{
-    systemd::{Activity, JobResult, Refusal, UnitProperties, Verb},
-    time::{Backoff, Moment, SECOND},
-};
+use super::systemd::{Activity, JobResult, Refusal, UnitProperties, Verb};
+use super::time::{Backoff, Moment, SECOND};
 use crate::unit::{OnChange, UnitName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;

@@ -1,9 +1,7 @@
 //! `MergeJson`: merges objects into a file, and undoes that.
 
-use super::{
-    object::Object,
-    shared::{BOM, Shared},
-};
+use super::object::Object;
+use super::shared::{BOM, Shared};
 use crate::unit::{Bytes, parse_json_object};
 use anyhow::{Context, Result};
 use serde_json::{Value, value::RawValue};
