@@ -68,9 +68,11 @@ pub struct Sysctl {
     pub original: Option<String>,
     /// The sysctl that `original` belongs to, where that is another one.
     pub original_key: Option<String>,
-    /// The value that was written, and how the kernel then spelled it.
-    pub set: Option<(String, Option<String>)>,
+    pub set: Option<Written>,
 }
+
+/// The value that was written to a sysctl, and how the kernel then spelled it.
+pub type Written = (String, Option<String>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WriteFailure {
@@ -91,24 +93,19 @@ impl Boot {
     /// Makes this the record of the boot `id`, in which systemd's start is known by `userspace`.
     pub fn enter(&mut self, id: String, userspace: Option<String>) {
         if self.id != id {
-            *self = Self {
-                id,
-                ..Self::default()
-            };
+            *self = Self::default();
+            self.id = id;
         }
         self.units.values_mut().for_each(UnitRecord::migrate);
-        if let Some(userspace) = userspace
-            && self
-                .userspace
-                .replace(userspace.clone())
-                .is_some_and(|earlier| earlier != userspace)
-        {
+        let Some(userspace) = userspace else { return };
+        let earlier = self.userspace.replace(userspace.clone());
+        if earlier.is_some_and(|earlier| earlier != userspace) {
             // Every service has ended, so each Unit is to be started again.
             self.services.clear();
             self.waited = false;
-            self.units
-                .values_mut()
-                .for_each(|record| record.revision.clear());
+            for record in self.units.values_mut() {
+                record.revision.clear();
+            }
         }
     }
 
@@ -127,39 +124,31 @@ impl Boot {
 
     /// The systemd units whose jobs are worth waiting for, each with the job's id unless it is a stop.
     pub fn awaited(&self) -> BTreeSet<(UnitName, Option<u32>)> {
-        let awaited = self
-            .services
-            .iter()
-            .filter_map(|(name, service)| match service.state() {
-                State::Queued(job) if !job.overdue => Some((name.clone(), job.id)),
-                State::Stopping => Some((name.clone(), None)),
-                _ => None,
-            });
-        awaited.collect()
+        let awaited = |(name, service): (&UnitName, &Service)| match service.state() {
+            State::Queued(job) if !job.overdue => Some((name.clone(), job.id)),
+            State::Stopping => Some((name.clone(), None)),
+            _ => None,
+        };
+        self.services.iter().filter_map(awaited).collect()
     }
 
     /// Whether the last pass left work that only another one can do.
     pub fn is_behind(&self) -> bool {
+        let (mut services, mut units) = (self.services.values(), self.units.values());
         self.summary.systemd_error.is_some()
-            || self
-                .services
-                .values()
-                .any(|service| service.pending().is_some())
-            || self
-                .units
-                .values()
-                .any(|record| record.kernel_error.is_some())
+            || services.any(|service| service.pending().is_some())
+            || units.any(|record| record.kernel_error.is_some())
     }
 
     /// The systemd units that `record` follows.
-    pub fn followed<'a>(
-        &'a self,
-        record: &'a UnitRecord,
-    ) -> impl Iterator<Item = (&'a UnitName, &'a Service)> {
-        record
-            .follows
-            .iter()
-            .filter_map(|name| self.services.get_key_value(name))
+    pub fn followed(&self, record: &UnitRecord) -> impl Iterator<Item = (&UnitName, &Service)> {
+        let names = record.follows.iter();
+        names.filter_map(|name| self.services.get_key_value(name))
+    }
+
+    /// The state of a systemd unit, if it is followed.
+    pub fn service_state(&self, name: &UnitName) -> Option<&State> {
+        self.services.get(name).map(Service::state)
     }
 }
 

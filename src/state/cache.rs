@@ -1,7 +1,7 @@
 //! The cache: the cluster's last known Units, and each Unit's history on this node.
 
 use super::history::History;
-use crate::unit::{Labels, Snapshot};
+use crate::unit::{Labels, Revision, Snapshot};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -21,10 +21,7 @@ pub struct Cache {
 impl Cache {
     /// Whether the cached cluster is another than the one that `pins` verify.
     pub fn is_foreign(&self, pins: &[String]) -> bool {
-        let known = self
-            .cluster
-            .as_ref()
-            .map_or(&[][..], |cluster| &cluster.ca_pins);
+        let known = self.cluster.as_ref().map_or(&[][..], |it| &it.ca_pins);
         !known.is_empty() && !pins.is_empty() && !pins.iter().any(|pin| known.contains(pin))
     }
 
@@ -47,9 +44,13 @@ impl Cache {
     }
 
     pub fn holds_values(&self) -> bool {
-        self.cluster
-            .as_ref()
-            .is_some_and(|cluster| !cluster.values.is_empty())
+        let cluster = self.cluster.as_ref();
+        cluster.is_some_and(|cluster| !cluster.values.is_empty())
             || self.units.values().any(History::holds_values)
+    }
+
+    /// The revision of a Unit that was laid last.
+    pub fn current(&self, unit: &str) -> Option<&Revision> {
+        self.units.get(unit)?.current.as_ref()
     }
 }

@@ -62,19 +62,12 @@ fn health_of(boot: &Boot, record: &UnitRecord, services: Vec<(&UnitName, &Servic
 }
 
 fn phase(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
-    let (state, health) = (record.state(), health(boot, record));
-    let job = record
-        .job
-        .as_ref()
-        .map(|(job, state)| (job, state.as_ref()));
-    match (state.phase(), health, job) {
-        (Some((_, cause)), Health::Failed(too), _)
-            if state.is_obstructed() && !state.is_leaving() && *state != State::Disabled =>
-        {
-            (
-                Phase::Failed,
-                format!("{cause}; the revision in effect fails too: {too}"),
-            )
+    let state = record.state();
+    let stays = state.is_obstructed() && !state.is_leaving() && *state != State::Disabled;
+    match (state.phase(), health(boot, record), &record.job) {
+        (Some((_, cause)), Health::Failed(too), _) if stays => {
+            let message = format!("{cause}; the revision in effect fails too: {too}");
+            (Phase::Failed, message)
         }
         (Some(phase), ..) => phase,
         (_, Health::Failed(message), _) => (Phase::Failed, message),
@@ -83,10 +76,8 @@ fn phase(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
         (.., Some((_, Some(JobState::Running(message))))) => (Phase::Pending, message.clone()),
         (.., Some((job, None))) => {
             let (namespace, name) = (&job.namespace, &job.name);
-            (
-                Phase::Pending,
-                format!("Job {namespace}/{name} waits for the API server"),
-            )
+            let message = format!("Job {namespace}/{name} waits for the API server");
+            (Phase::Pending, message)
         }
         (_, Health::Working { mut notes, .. }, job) => {
             if let Some((_, Some(JobState::Skipped(why)))) = job {
@@ -107,10 +98,9 @@ pub fn report(boot: &Boot) -> Report {
     }
     let mut units = Vec::new();
     for (name, record) in &boot.units {
-        let notes = record.notes.iter();
-        summary
-            .warnings
-            .extend(notes.map(|note| format!("Unit {name}: {note}")));
+        for note in &record.notes {
+            summary.warnings.push(format!("Unit {name}: {note}"));
+        }
         let (phase, message) = phase(boot, record);
         units.push(UnitStatus {
             name: name.clone(),
@@ -139,16 +129,13 @@ pub fn report(boot: &Boot) -> Report {
 /// Jobs and units that are ordered after kubelet can't come first, and a host unit that has come
 /// through its restart is no longer the Unit's to answer for.
 pub fn missing_required(boot: &Boot) -> Vec<(&String, String)> {
-    let required = boot
-        .units
-        .iter()
-        .filter(|(_, record)| record.target.required);
+    let required = boot.units.iter().filter(|(_, it)| it.target.required);
     let missing = required.filter_map(|(name, record)| {
-        let (state, own) = (record.state(), |name| record.role.owns(name));
+        let state = record.state();
         let services = boot.followed(record).filter(|(name, service)| {
-            !service.is_behind_kubelet() && (own(name) || !record.was_ready)
+            !service.is_behind_kubelet() && (record.role.owns(name) || !record.was_ready)
         });
-        let incomplete = record.revision.is_empty() || matches!(state, State::AwaitingMount(_));
+        let incomplete = record.revision.is_empty() || state.awaits_mount();
         match (state.phase(), health_of(boot, record, services.collect())) {
             (Some((Phase::Disabled, _)), _) => None,
             (Some((_, cause)), _) if incomplete => Some((name, cause)),

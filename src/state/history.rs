@@ -51,12 +51,10 @@ impl History {
             self.forget();
         }
         let desired = &target.desired;
-        self.rejected
-            .take_if(|it| it.revision != *desired && !desired.is_empty());
-        Provenance {
-            file: self.file,
-            created: self.created,
-        } = provenance.clone();
+        if !desired.is_empty() {
+            self.rejected.take_if(|it| it.revision != *desired);
+        }
+        (self.file, self.created) = (provenance.file.clone(), provenance.created.clone());
         (self.uid, self.required) = (target.uid.clone(), target.required);
     }
 
@@ -73,9 +71,7 @@ impl History {
     }
 
     pub fn is_current(&self, revision: &str) -> bool {
-        self.current
-            .as_ref()
-            .is_some_and(|current| current.id == revision)
+        self.current.as_ref().is_some_and(|it| it.id == revision)
     }
 
     pub fn set_current(&mut self, revision: &Revision) {
@@ -95,8 +91,7 @@ impl History {
     pub fn approve(&mut self) {
         (self.current_is_good, self.last_known_good) = (true, None);
         let current = self.current.as_ref().map(|current| &current.id);
-        self.rejected
-            .take_if(|rejected| Some(&rejected.revision) == current);
+        self.rejected.take_if(|it| Some(&it.revision) == current);
     }
 
     /// Whether the current revision is on trial, with a good one before it.
@@ -117,9 +112,7 @@ impl History {
     }
 
     pub fn holds_values(&self) -> bool {
-        self.current
-            .iter()
-            .chain(&self.last_known_good)
-            .any(|revision| !revision.values.is_empty())
+        let mut revisions = self.current.iter().chain(&self.last_known_good);
+        revisions.any(|revision| !revision.values.is_empty())
     }
 }

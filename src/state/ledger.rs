@@ -162,28 +162,21 @@ impl Entry {
 impl Ledger {
     /// The entries at and under `dir`.
     pub fn under<'a>(&'a self, dir: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Entry)> {
-        let from = self
-            .files
-            .range::<Path, _>((Bound::Included(dir), Bound::Unbounded));
-        from.take_while(move |(path, _)| path.starts_with(dir))
+        let from = (Bound::Included(dir), Bound::Unbounded);
+        let entries = self.files.range::<Path, _>(from);
+        entries.take_while(move |(path, _)| path.starts_with(dir))
     }
 
     pub fn part(&self, lifetime: Lifetime) -> Self {
-        let files = self
-            .files
-            .iter()
-            .chain(&self.parked)
-            .filter(|(_, entry)| entry.lifetime == lifetime);
-        let directories = self.directories.iter().filter(|(_, its)| **its == lifetime);
-        Self {
-            files: files
-                .map(|(path, entry)| (path.clone(), entry.clone()))
-                .collect(),
-            directories: directories
-                .map(|(path, its)| (path.clone(), *its))
-                .collect(),
-            parked: BTreeMap::new(),
+        let mut part = Self::default();
+        for (path, entry) in self.files.iter().chain(&self.parked) {
+            if entry.lifetime == lifetime {
+                part.files.insert(path.clone(), entry.clone());
+            }
         }
+        part.directories.clone_from(&self.directories);
+        part.directories.retain(|_, its| *its == lifetime);
+        part
     }
 
     /// Adds a ledger that was written later. Where that took a file of ours for an original,
@@ -214,9 +207,7 @@ impl Ledger {
 
     /// The names of everything in the store that is still needed.
     pub fn kept(&self) -> impl Iterator<Item = &String> {
-        self.files
-            .values()
-            .chain(self.parked.values())
-            .flat_map(Entry::kept)
+        let entries = self.files.values().chain(self.parked.values());
+        entries.flat_map(Entry::kept)
     }
 }

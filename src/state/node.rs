@@ -1,6 +1,6 @@
 //! All the state of a node, and the last step of a pass: taking in what was planned and what came of it.
 
-use super::boot::{Boot, Sysctl, WriteFailure};
+use super::boot::{Boot, Sysctl, WriteFailure, Written};
 use super::cache::Cache;
 use super::exchange::Feedback;
 use super::health::{Health, health};
@@ -8,7 +8,7 @@ use super::history::Provenance;
 use super::ledger::{Ledger, Version};
 use super::service::{self, PendingAction, State as ServiceState};
 use super::time::{Backoff, Moment, SECOND};
-use super::unit::{Event, Role, Setback, State, Target, Transition};
+use super::unit::{Event, Role, Setback, State, Target, Transition, UnitRecord};
 use crate::unit::{JobState, Revision, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -43,8 +43,7 @@ pub struct Attempts {
 
 impl Attempts {
     pub fn kernel_error(&self, unit: &str, revision: &str) -> Option<&Setback> {
-        self.kernel_errors
-            .get(&(unit.to_owned(), revision.to_owned()))
+        self.kernel_errors.get(&(unit.into(), revision.into()))
     }
 }
 
@@ -100,7 +99,7 @@ pub struct Results {
     pub repaired: Vec<PathBuf>,
     pub modules_loaded: Vec<String>,
     /// Each sysctl's value and how the kernel spells it, or `None` for one that is restored.
-    pub sysctls: Vec<(String, Option<(String, Option<String>)>)>,
+    pub sysctls: Vec<(String, Option<Written>)>,
     pub kernel_errors: Vec<(String, Setback)>,
     pub reloaded: bool,
     pub services: Vec<(UnitName, service::Event)>,
@@ -121,6 +120,43 @@ pub struct FilesLeft {
     pub replaced: Vec<(PathBuf, Version)>,
 }
 
+impl UnitRecord {
+    /// Takes in what a plan has decided for this Unit, and returns the event for its state.
+    fn accept(&mut self, assigned: &Assignment) -> Event {
+        if self.target.uid != assigned.target.uid {
+            (self.job, self.tried) = (None, None);
+        }
+        let desired = &assigned.target.desired;
+        if assigned.retries {
+            (self.tried, self.retrying) = (Some(desired.clone()), true);
+        } else if !desired.is_empty() {
+            self.tried.take_if(|tried| tried != desired);
+        }
+        match &assigned.effect {
+            Effect::Keep => {}
+            Effect::Withdraw => (self.revision, self.role, self.job) = Default::default(),
+            Effect::Lay { revision, .. } => {
+                let spec = revision.spec.parse().ok();
+                let job = spec.as_ref().and_then(|spec| spec.job.clone());
+                let known = self.job.take_if(|(known, _)| Some(&*known) == job.as_ref());
+                self.job = known.or(job.map(|job| (job, None)));
+                self.role = spec.as_deref().map(Role::from).unwrap_or_default();
+                self.revision.clone_from(&revision.id);
+            }
+        }
+        let fresh = matches!(assigned.effect, Effect::Lay { fresh: true, .. });
+        self.was_ready &= !fresh;
+        self.target.clone_from(&assigned.target);
+        self.follows.clone_from(&assigned.follows);
+        self.leased.clone_from(&assigned.leased);
+        self.kernel_error.clone_from(&assigned.kernel_error);
+        self.notes.clone_from(&assigned.notes);
+        self.stale_modules.clone_from(&assigned.stale_modules);
+        let obstacle = assigned.obstacle.clone();
+        obstacle.map_or(Event::Laid { fresh }, Event::Obstructed)
+    }
+}
+
 impl Boot {
     /// Takes in the part of `intent` that is about this boot.
     pub fn accept(&mut self, intent: &Intent, now: Moment) -> Vec<Transition> {
@@ -129,62 +165,25 @@ impl Boot {
         let mut transitions = Vec::new();
         for (name, assigned) in &intent.units {
             let record = self.units.entry(name.clone()).or_default();
-            if record.target.uid != assigned.target.uid {
-                (record.job, record.tried) = (None, None);
-            }
-            let desired = &assigned.target.desired;
-            record
-                .tried
-                .take_if(|tried| tried != desired && !desired.is_empty());
-            if assigned.retries {
-                (record.tried, record.retrying) = (Some(desired.clone()), true);
-            }
-            let mut is_fresh = false;
-            match &assigned.effect {
-                Effect::Keep => {}
-                Effect::Withdraw => {
-                    (record.revision, record.role, record.job) = Default::default();
-                }
-                Effect::Lay { revision, fresh } => {
-                    let spec = revision.spec.parse().ok();
-                    let job = spec.as_ref().and_then(|spec| spec.job.clone());
-                    let known = record
-                        .job
-                        .take()
-                        .filter(|(known, _)| Some(known) == job.as_ref());
-                    record.job = known.or(job.map(|job| (job, None)));
-                    record.role = spec.as_deref().map(Role::from).unwrap_or_default();
-                    record.revision.clone_from(&revision.id);
-                    is_fresh = *fresh;
-                }
-            }
-            record.was_ready &= !is_fresh;
-            record.target.clone_from(&assigned.target);
-            record.follows.clone_from(&assigned.follows);
-            record.leased.clone_from(&assigned.leased);
-            record.kernel_error.clone_from(&assigned.kernel_error);
-            record.notes.clone_from(&assigned.notes);
-            record.stale_modules.clone_from(&assigned.stale_modules);
-            let laid = Event::Laid { fresh: is_fresh };
-            transitions.extend(record.on(
-                name,
-                assigned.obstacle.clone().map_or(laid, Event::Obstructed),
-            ));
+            let event = record.accept(assigned);
+            transitions.extend(record.on(name, event));
         }
         for name in intent.pending.keys() {
             self.services.entry(name.clone()).or_default();
         }
         for (name, service) in &mut self.services {
-            service.on(
-                name,
-                service::Event::Planned(intent.pending.get(name).copied()),
-                now,
-            );
+            let pending = intent.pending.get(name).copied();
+            service.on(name, service::Event::Planned(pending), now);
         }
         self.reload = intent.reload;
         self.new_units.clone_from(&intent.new_units);
         self.sysctls.clone_from(&intent.sysctls);
         transitions
+    }
+
+    /// Each Unit's health, in the order of `units`.
+    fn healths(&self) -> Vec<Health> {
+        self.units.values().map(|it| health(self, it)).collect()
     }
 }
 
@@ -197,11 +196,11 @@ impl NodeState {
         let attempts = &mut self.attempts;
         (attempts.replaced, attempts.former, attempts.cleared) = Default::default();
         self.cache.accept(intent);
-        let (transitions, boot) = (self.boot.accept(intent, now), &mut self.boot);
-        results
-            .repaired
-            .iter()
-            .for_each(|path| boot.count_repair(path, now));
+        let boot = &mut self.boot;
+        let transitions = boot.accept(intent, now);
+        for path in &results.repaired {
+            boot.count_repair(path, now);
+        }
         boot.modules.extend(results.modules_loaded);
         for (key, set) in results.sysctls {
             match set {
@@ -211,9 +210,8 @@ impl NodeState {
         }
         for (name, setback) in results.kernel_errors {
             let revision = boot.units.get(&name).map(|record| record.revision.clone());
-            self.attempts
-                .kernel_errors
-                .insert((name, revision.unwrap_or_default()), setback);
+            let key = (name, revision.unwrap_or_default());
+            attempts.kernel_errors.insert(key, setback);
         }
         if results.reloaded {
             (boot.reload, boot.new_units) = Default::default();
@@ -225,9 +223,9 @@ impl NodeState {
         }
         boot.summary.systemd_error = results.systemd_error.or(boot.summary.systemd_error.take());
         self.observe(results.services, now);
-        self.boot
-            .services
-            .retain(|name, _| !results.forgotten.contains(name));
+        for name in &results.forgotten {
+            self.boot.services.remove(name);
+        }
         transitions
     }
 
@@ -238,10 +236,8 @@ impl NodeState {
         });
         for (path, revisions, message) in left.failed {
             let failures = self.boot.write_failures.entry(path).or_default();
-            let earlier = failures
-                .extract_if(.., |it| it.revisions == revisions)
-                .last();
-            let backoff = earlier.map_or(Backoff::default(), |it| it.backoff);
+            let earlier = failures.extract_if(.., |it| it.revisions == revisions);
+            let backoff = earlier.last().map_or(Backoff::default(), |it| it.backoff);
             let backoff = backoff.next(now, LONGEST_WRITE_BACKOFF);
             failures.push(WriteFailure {
                 revisions,
@@ -276,22 +272,18 @@ impl NodeState {
             }
         }
         // A host unit that isn't running says nothing of the Units that would only restart it.
-        for record in self.boot.units.values_mut() {
-            record
-                .follows
-                .retain(|name| record.role.owns(name) || !bystanders.contains(name));
+        for UnitRecord { follows, role, .. } in self.boot.units.values_mut() {
+            follows.retain(|name| role.owns(name) || !bystanders.contains(name));
         }
     }
 
     /// Takes in what the cluster says of the Units' Jobs.
     pub fn hear(&mut self, feedback: &Feedback) {
         for (name, (heard_of, heard)) in &feedback.jobs {
-            let known = self
-                .boot
-                .units
-                .get_mut(name)
-                .and_then(|record| record.job.as_mut());
-            if let Some((_, state)) = known.filter(|(job, _)| job == heard_of) {
+            if let Some(record) = self.boot.units.get_mut(name)
+                && let Some((job, state)) = &mut record.job
+                && job == heard_of
+            {
                 *state = Some(heard.clone());
             }
         }
@@ -299,47 +291,33 @@ impl NodeState {
 
     /// Brings each Unit's state up to date with its systemd units, and approves or rejects nothing.
     pub fn reassess(&mut self) {
-        let healths: Vec<_> = self
-            .boot
-            .units
-            .values()
-            .map(|record| health(&self.boot, record))
-            .collect();
+        let healths = self.boot.healths();
         for ((name, record), health) in self.boot.units.iter_mut().zip(healths) {
             let good = *record.state() == State::Good;
-            record.on(
-                name,
-                if let Health::Failed(cause) = health {
-                    Event::Failing(cause)
-                } else {
-                    Event::Working { good }
-                },
-            );
+            let event = match health {
+                Health::Failed(cause) => Event::Failing(cause),
+                _ => Event::Working { good },
+            };
+            record.on(name, event);
         }
     }
 
     /// Approves the revisions that have proved good, and rejects those that have failed.
     pub fn judge(&mut self) -> Vec<Transition> {
         let boot = &mut self.boot;
-        let healths: Vec<_> = boot
-            .units
-            .values()
-            .map(|record| health(boot, record))
-            .collect();
+        let healths = boot.healths();
         let mut transitions = Vec::new();
         for ((name, record), health) in boot.units.iter_mut().zip(healths) {
             let history = self.cache.units.get_mut(name);
             let mut history = history.filter(|history| history.is_current(&record.revision));
             let incomplete = record.state().is_leaving()
-                || matches!(record.state(), State::AwaitingMount(_))
+                || record.state().awaits_mount()
                 || (record.state().is_obstructed() && record.target.desired == record.revision);
             let job_done = record.job.as_ref().is_none_or(|(_, state)| {
                 matches!(state, Some(JobState::Complete | JobState::Skipped(_)))
             });
-            let mut failures = record
-                .follows
-                .iter()
-                .filter_map(|name| boot.services.get(name)?.failure());
+            let follows = record.follows.iter();
+            let mut failures = follows.filter_map(|name| boot.services.get(name)?.failure());
             let to_blame = record.kernel_error.is_some() || failures.any(|it| !it.inherited);
             // A newer revision is about to replace it, or else it is rejected already and can't be undone.
             let is_wanted = [&record.revision, ""].contains(&record.target.desired.as_str());
@@ -359,9 +337,8 @@ impl NodeState {
                     if ready && job_done && !incomplete {
                         history.approve();
                     }
-                    Event::Working {
-                        good: history.is_good(&record.revision),
-                    }
+                    let good = history.is_good(&record.revision);
+                    Event::Working { good }
                 }
                 (_, None) => Event::Working { good: false },
             };

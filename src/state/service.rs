@@ -134,6 +134,14 @@ pub enum Event {
     Released,
 }
 
+/// A systemd unit's properties at one moment.
+#[derive(Clone, Copy)]
+struct Sample<'a> {
+    name: &'a UnitName,
+    unit: &'a UnitProperties,
+    now: Moment,
+}
+
 impl PendingAction {
     /// Asks for `how` as well. A restart covers a reload.
     pub fn refresh(&mut self, how: OnChange) {
@@ -203,22 +211,17 @@ impl Service {
 
     /// Whether nothing is pending for it, and no job of ours is under way.
     pub fn is_at_rest(&self) -> bool {
-        let busy = matches!(
-            self.state,
-            State::Queued(_) | State::Unknown { .. } | State::Stopping
-        );
-        !busy && self.pending.is_none()
+        match self.state {
+            State::Queued(_) | State::Unknown { .. } | State::Stopping => false,
+            _ => self.pending.is_none(),
+        }
     }
 
     pub fn is_ready(&self) -> bool {
-        let on_trial = matches!(
-            self.state,
-            State::Expected
-                | State::Up {
-                    ready_at: Some(_),
-                    ..
-                }
-        );
+        let on_trial = match self.state {
+            State::Up { ready_at, .. } => ready_at.is_some(),
+            _ => self.state == State::Expected,
+        };
         self.is_at_rest() && !on_trial && self.failure.is_none()
     }
 
@@ -233,6 +236,7 @@ impl Service {
     }
 
     pub fn on(&mut self, name: &UnitName, event: Event, now: Moment) {
+        let sample = |unit| Sample { name, unit, now };
         match event {
             Event::Planned(pending) => self.pending = pending,
             Event::LeftAlone(unit) => self.left_alone(&unit, now),
@@ -240,8 +244,8 @@ impl Service {
                 verb,
                 before,
                 answer,
-            } => self.asked(name, verb, &before, answer, now),
-            Event::Observed(unit, result) => self.observed(name, &unit, result, now),
+            } => self.asked(verb, sample(&before), answer),
+            Event::Observed(unit, result) => self.observed(sample(&unit), result),
             Event::Unchanged => self.become_ready(now),
             Event::BehindKubelet => self.behind_kubelet = true,
             Event::Overdue => {
@@ -258,15 +262,13 @@ impl Service {
         let pending = self.pending.take().unwrap_or_default();
         let about_to_start = unit.awaits_restart() || (unit.job.is_some() && !unit.has_started());
         let wanted = pending.start || pending.refresh.is_some();
-        let inherited = !pending.retry || self.failure.as_ref().is_some_and(|it| it.inherited);
+        let inherited = !pending.retry || self.has_inherited_failure();
+        let is_under_way = matches!(self.state, State::Up { .. } | State::Queued(_));
         if let Some(failure) = self.failure.as_ref().filter(|_| pending.retry) {
             self.fail(failure.message.clone(), now);
         } else if pending.stop {
             (self.state, self.failure) = (State::Stopped, None);
-        } else if !matches!(
-            self.state,
-            State::Up { .. } | State::Queued(_) | State::Expected
-        ) {
+        } else if !is_under_way && self.state != State::Expected {
             if pending.start && unit.is_active() && !self.runs_stale(unit) {
                 self.come_up(unit, now);
             } else if wanted && about_to_start {
@@ -281,54 +283,36 @@ impl Service {
         }
     }
 
-    fn asked(
-        &mut self,
-        name: &UnitName,
-        verb: Verb,
-        before: &UnitProperties,
-        answer: Result<(u32, Vec<UnitName>), Refusal>,
-        now: Moment,
-    ) {
+    fn asked(&mut self, verb: Verb, sample: Sample, answer: Result<(u32, Vec<UnitName>), Refusal>) {
         if !self.pending.take().is_some_and(|pending| pending.retry) {
             (self.failure, self.behind_kubelet) = (None, false);
         }
-        let id = match answer {
-            Ok((id, displaced)) => {
-                self.displaced.extend(displaced);
-                id
-            }
-            Err(refusal) => return self.refused(name, verb, before, refusal, now),
+        let (id, displaced) = match answer {
+            Ok(accepted) => accepted,
+            Err(refusal) => return self.refused(verb, sample, refusal),
         };
-        self.interrupted |= verb != Verb::Start && before.has_started();
+        let Sample { unit, now, .. } = sample;
+        self.displaced.extend(displaced);
+        self.interrupted |= verb != Verb::Start && unit.has_started();
         // A start that is under way already counts, whenever it began.
-        let joins = verb == Verb::Start && !before.stays_down();
+        let joins = verb == Verb::Start && !unit.stays_down();
+        let has_begun = joins && unit.has_started();
         self.started |= verb == Verb::Start && !joins;
-        self.crashes = Some(if joins { before.crashes() } else { 0 });
+        self.crashes = Some(if joins { unit.crashes() } else { 0 });
         self.state = match verb {
             Verb::Stop => State::Stopping,
             _ => State::Queued(Job {
                 id: Some(id),
-                at: if joins && before.has_started() {
-                    before.started_at
-                } else {
-                    now
-                },
+                at: if has_begun { unit.started_at } else { now },
                 verb,
-                replaces: before.invocation.clone(),
+                replaces: unit.invocation.clone(),
                 running_since: None,
                 overdue: false,
             }),
         };
     }
 
-    fn refused(
-        &mut self,
-        name: &UnitName,
-        verb: Verb,
-        unit: &UnitProperties,
-        refusal: Refusal,
-        now: Moment,
-    ) {
+    fn refused(&mut self, verb: Verb, Sample { name, unit, now }: Sample, refusal: Refusal) {
         let message = match refusal {
             Refusal::NoSuchUnit => format!("{name} does not exist on this node"),
             Refusal::Other(why) => format!("{name} was refused by systemd: {why}"),
@@ -345,62 +329,43 @@ impl Service {
         }
     }
 
-    fn observed(
-        &mut self,
-        name: &UnitName,
-        unit: &UnitProperties,
-        result: Option<JobResult>,
-        now: Moment,
-    ) {
+    fn observed(&mut self, sample: Sample, result: Option<JobResult>) {
+        let Sample { name, unit, now } = sample;
+        let (is_active, no_job) = (unit.is_active(), unit.job.is_none());
+        let runs_anew = is_active && no_job && !self.runs_stale(unit);
         match (&mut self.state, result) {
             (State::Queued(job), Some(result)) => {
                 let job = job.clone();
-                self.job_ended(name, job, unit, result, now);
+                self.job_ended(job, sample, result);
             }
             (State::Queued(job), None) if !unit.is_down() => {
                 job.running_since.get_or_insert(unit.started_at.max(job.at));
             }
-            (State::Unknown { job, .. }, _)
-                if unit.is_active() && job.evident_result(unit).is_some() =>
-            {
+            (State::Unknown { job, .. }, _) if is_active && job.evident_result(unit).is_some() => {
                 self.come_up(unit, now)
             }
-            (State::Up { .. } | State::Expected, _) => self.follow(name, unit, now),
+            (State::Up { .. } | State::Expected, _) => self.follow(sample),
             (State::Stopping | State::Stopped, _) if unit.stays_down() => {
                 (self.state, self.failure) = (State::Stopped, None)
             }
-            (State::Stopping, _)
-                if unit.job.is_none() && unit.activity != Activity::Deactivating =>
-            {
+            (State::Stopping, _) if no_job && unit.activity != Activity::Deactivating => {
                 self.fail(format!("{name} did not stop"), now);
                 self.state = State::Stopped;
             }
-            (State::Idle | State::Done(_), _) if unit.is_active() && unit.job.is_none() => {
-                if !self.runs_stale(unit) {
-                    self.come_up(unit, now)
-                }
-            }
+            (State::Idle | State::Done(_), _) if runs_anew => self.come_up(unit, now),
             _ => {}
         }
     }
 
-    fn job_ended(
-        &mut self,
-        name: &UnitName,
-        job: Job,
-        unit: &UnitProperties,
-        result: JobResult,
-        now: Moment,
-    ) {
+    fn job_ended(&mut self, job: Job, sample: Sample, result: JobResult) {
+        let Sample { name, unit, now } = sample;
         let problem = match result {
-            JobResult::Done
-                if unit.activity == Activity::Inactive && self.crashes >= Some(unit.crashes()) =>
-            {
-                return self.succeed(State::Done(String::new()));
-            }
             JobResult::Done => {
+                if unit.activity == Activity::Inactive && self.crashes >= Some(unit.crashes()) {
+                    return self.succeed(State::Done(String::new()));
+                }
                 self.state = State::Expected;
-                return self.follow(name, unit, now);
+                return self.follow(sample);
             }
             JobResult::Skipped => {
                 let note = format!("{name} was skipped: a condition is not met");
@@ -417,13 +382,11 @@ impl Service {
                 let message = format!("{name} failed to reload");
                 return self.fail_stale(&message, OnChange::Reload, unit, now);
             }
-            JobResult::Failed if unit.awaits_restart() => {
-                format!("keeps restarting ({})", unit.cause)
-            }
-            JobResult::Failed if unit.activity == Activity::Failed => {
-                format!("failed ({})", unit.cause)
-            }
-            JobResult::Failed => "failed to start".to_owned(),
+            JobResult::Failed => match unit.activity {
+                Activity::AwaitingRestart => format!("keeps restarting ({})", unit.cause),
+                Activity::Failed => format!("failed ({})", unit.cause),
+                _ => "failed to start".to_owned(),
+            },
             JobResult::AssertionFailed => "was not started: an assertion failed".to_owned(),
             JobResult::DependencyFailed(down) if down.is_empty() => {
                 "was not started: a dependency failed".to_owned()
@@ -436,18 +399,14 @@ impl Service {
     }
 
     /// Takes in the news of a unit that is up, or is about to be.
-    fn follow(&mut self, name: &UnitName, unit: &UnitProperties, now: Moment) {
-        let (was_ready, same_run) = match &self.state {
-            State::Up {
-                ready_at,
-                invocation,
-                ..
-            } => (ready_at.is_none(), *invocation == unit.invocation),
-            _ => (false, false),
-        };
-        if unit.is_active() && same_run {
+    fn follow(&mut self, Sample { name, unit, now }: Sample) {
+        if let State::Up { invocation, .. } = &self.state
+            && unit.is_active()
+            && *invocation == unit.invocation
+        {
             return self.become_ready(now);
         }
+        let was_ready = matches!(self.state, State::Up { ready_at: None, .. });
         // It was meant to run with the new files, so a rollback may start it.
         self.interrupted |= self.state == State::Expected && unit.activity != Activity::Inactive;
         let known = self.crashes.unwrap_or(unit.crashes().saturating_sub(1));
@@ -463,10 +422,8 @@ impl Service {
                 _ => State::Idle,
             };
         } else if deaths > 0 {
-            let again = self
-                .crashed_at
-                .replace(now)
-                .is_some_and(|at| now < at + LOOP_WINDOW);
+            let last = self.crashed_at.replace(now);
+            let again = last.is_some_and(|at| now < at + LOOP_WINDOW);
             if !was_ready || deaths > 1 || again {
                 // The cause comes and goes with the loop. The first message stays, so that reports are quiet.
                 let cause = match unit.cause.as_str() {
@@ -474,10 +431,7 @@ impl Service {
                     cause => cause,
                 };
                 let first = self.failure.as_ref().map(|failure| failure.message.clone());
-                let inherited = self
-                    .failure
-                    .as_ref()
-                    .is_some_and(|failure| failure.inherited);
+                let inherited = self.has_inherited_failure();
                 let message = first.unwrap_or_else(|| format!("{name} keeps restarting ({cause})"));
                 self.fail(message, now).inherited = inherited;
             }
@@ -532,6 +486,10 @@ impl Service {
     fn fail_stale(&mut self, message: &str, undone: OnChange, unit: &UnitProperties, now: Moment) {
         let failure = self.fail(format!("{message}; it runs as it did before"), now);
         (failure.undone, failure.stale_run) = (Some(undone), unit.invocation.clone());
+    }
+
+    fn has_inherited_failure(&self) -> bool {
+        self.failure.as_ref().is_some_and(|it| it.inherited)
     }
 
     /// Whether it is still in the run that could not be given the new files.

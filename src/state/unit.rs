@@ -64,6 +64,10 @@ impl State {
         matches!(self, Self::Stopping(_) | Self::Removing(_))
     }
 
+    pub fn awaits_mount(&self) -> bool {
+        matches!(self, Self::AwaitingMount(_))
+    }
+
     /// The phase and the message, where the state alone gives them.
     pub fn phase(&self) -> Option<(Phase, String)> {
         Some(match self {
@@ -174,18 +178,16 @@ impl UnitRecord {
 
     /// Gives a record of the first release its state.
     pub fn migrate(&mut self) {
-        self.state = match (
-            self.target.obstacle.take(),
-            std::mem::take(&mut self.target.good),
-        ) {
-            (Some((Phase::Disabled, _)), _) => State::Disabled,
-            (Some((Phase::Pending, why)), _) => State::Postponed(why),
-            (Some((Phase::RolledBack, cause)), _) => {
+        let good = std::mem::take(&mut self.target.good);
+        self.state = match self.target.obstacle.take() {
+            Some((Phase::Disabled, _)) => State::Disabled,
+            Some((Phase::Pending, why)) => State::Postponed(why),
+            Some((Phase::RolledBack, cause)) => {
                 State::RolledBack(cause.replace("; the last good revision is back", ""))
             }
-            (Some((_, cause)), _) => State::Blocked(cause),
-            (None, true) => State::Good,
-            (None, false) => return,
+            Some((_, cause)) => State::Blocked(cause),
+            None if good => State::Good,
+            None => return,
         };
     }
 }
