@@ -16,10 +16,8 @@ pub fn access(claims: &[Claim], base: Meta, ceiling: Option<Meta>) -> Meta {
     let uid = given(|claim| claim.uid).unwrap_or(base.uid);
     let gid = given(|claim| claim.gid).unwrap_or(base.gid);
     // Only the Unit that brings a Secret can open it to others.
-    let mode = if claims
-        .iter()
-        .any(|claim| claim.secret && claim.mode.is_none())
-    {
+    let is_private = |claim: &Claim| claim.secret && claim.mode.is_none();
+    let mode = if claims.iter().any(is_private) {
         PRIVATE
     } else if let Some(mode) = given(|claim| claim.mode) {
         mode

@@ -28,15 +28,11 @@ impl Claim {
     }
 
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let attributes = [
-            (self.mode, other.mode),
-            (self.uid, other.uid),
-            (self.gid, other.gid),
-        ];
+        let agree = |ours: Option<u32>, theirs| ours.zip(theirs).is_none_or(|(a, b)| a == b);
         self.strategy == other.strategy
             && (self.strategy != Strategy::Replace || self.wanted == other.wanted)
-            && attributes
-                .iter()
-                .all(|(a, b)| a.is_none() || b.is_none() || a == b)
+            && agree(self.mode, other.mode)
+            && agree(self.uid, other.uid)
+            && agree(self.gid, other.gid)
     }
 }

@@ -3,11 +3,11 @@
 
 use super::claim::{Claim, Wanted};
 use super::links::{self, Links, Resolver};
-use super::observed::{Facts, Observed};
+use super::observed::{Context, Facts, Observed};
 use super::select::{Candidate, Choices};
-use crate::state::ledger::{Body, Ledger};
-use crate::unit::{File, HostPath, Source, Strategy, SysctlKey, parse_json_object};
-use anyhow::{Context, Result, bail, ensure};
+use crate::state::ledger::Body;
+use crate::unit::{File, HostPath, Source, Spec, Strategy, SysctlKey, parse_json_object};
+use anyhow::{Context as _, Result, bail, ensure};
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
@@ -23,67 +23,55 @@ pub struct Claims {
 }
 
 impl Claims {
+    pub fn at(&self, path: &Path) -> &[Claim] {
+        self.files.get(path).map_or(&[], Vec::as_slice)
+    }
+
     /// Grants all of a Unit's claims, or none. Call it for the oldest Unit first.
-    fn grant(
-        &mut self,
-        unit: &str,
-        files: Vec<(PathBuf, Claim)>,
-        sysctl: &BTreeMap<SysctlKey, String>,
-    ) -> Result<()> {
+    fn grant(&mut self, unit: &str, files: Vec<(PathBuf, Claim)>, spec: &Spec) -> Result<()> {
         let mut own = Self::default();
         for (path, claim) in files {
             self.check(&path, &claim)?;
             own.check(&path, &claim)?;
             own.files.entry(path).or_default().push(claim);
         }
-        for (key, value) in sysctl {
+        for (key, value) in &spec.sysctl {
             if let Some((set, owners)) = self.sysctls.get(key).filter(|(set, _)| set != value) {
-                bail!(
-                    "the older Unit {} sets the sysctl {} to {set}",
-                    owners.join(", "),
-                    key.path()
-                );
+                let (owners, key) = (owners.join(", "), key.path());
+                bail!("the older Unit {owners} sets the sysctl {key} to {set}");
             }
         }
         for (path, claims) in own.files {
-            self.files
-                .entry(path)
-                .or_insert_with(|| Vec::with_capacity(1))
-                .extend(claims);
+            let granted = self.files.entry(path).or_default();
+            granted.reserve_exact(claims.len());
+            granted.extend(claims);
         }
-        for (key, value) in sysctl {
-            let (_, owners) = self
-                .sysctls
-                .entry(key.clone())
-                .or_insert((value.clone(), Vec::new()));
+        for (key, value) in &spec.sysctl {
+            let (set, owners) = self.sysctls.entry(key.clone()).or_default();
+            set.clone_from(value);
             owners.push(unit.to_owned());
         }
         Ok(())
     }
 
     fn check(&self, path: &Path, claim: &Claim) -> Result<()> {
-        let at = |path| self.files.get::<Path>(path).into_iter().flatten();
-        let is_leaf = |claim: &&Claim| claim.wanted != Wanted::Directory;
-        let same = at(path).find(|other| !claim.agrees_with(other));
-        let above = || path.ancestors().skip(1).flat_map(at).find(is_leaf);
-        let below = || {
-            let (next, claims) = self
-                .files
-                .range::<Path, _>((Bound::Excluded(path), Bound::Unbounded))
-                .next()?;
-            claims
-                .first()
-                .filter(|_| next.starts_with(path) && is_leaf(&claim))
+        let same = self.at(path).iter().find(|it| !claim.agrees_with(it));
+        let above = || {
+            let mut claims = path.ancestors().skip(1).flat_map(|dir| self.at(dir));
+            claims.find(|other| !other.is_directory())
         };
-        match same.or_else(above).or_else(below) {
-            Some(rival) if rival.unit == claim.unit => {
-                bail!("{} clashes with another file of this Unit", path.display())
+        let below = || {
+            let after = (Bound::Excluded(path), Bound::Unbounded);
+            let (next, claims) = self.files.range::<Path, _>(after).next()?;
+            let is_buried = next.starts_with(path) && !claim.is_directory();
+            claims.first().filter(|_| is_buried)
+        };
+        let path = path.display();
+        match same.or_else(above).or_else(below).map(|rival| &rival.unit) {
+            Some(unit) if *unit == claim.unit => {
+                bail!("{path} clashes with another file of this Unit")
             }
-            Some(rival) => bail!(
-                "{} clashes with the older Unit {}, which wins",
-                path.display(),
-                rival.unit
-            ),
+            Some(unit) => bail!("{path} clashes with the older Unit {unit}, which wins"),
             None => Ok(()),
         }
     }
@@ -93,47 +81,36 @@ impl Claims {
 ///
 /// A path has to lead to its file once the pass is over, so it is resolved by the links that the
 /// pass leaves. Those depend on the claims in turn.
-pub fn resolve_conflicts(choices: &mut Choices, ledger: &Ledger, observed: &Observed) -> Claims {
+pub fn resolve_conflicts(choices: &mut Choices, context: Context) -> Claims {
     let mut supposed = Links::new();
     for _ in 0..MAX_SUPPOSITIONS {
-        let claims = grant_all(choices, &supposed, observed);
-        let changing = changing_links(&claims, choices, ledger, observed);
+        let claims = grant_all(choices, &supposed, context.observed);
+        let changing = changing_links(&claims, choices, context);
         if changing == supposed {
             return claims;
         }
         supposed = changing;
     }
-    grant_all(choices, &Links::new(), observed)
+    grant_all(choices, &Links::new(), context.observed)
 }
 
 /// The paths at which `claims` make, change or take back a link.
-fn changing_links(
-    claims: &Claims,
-    choices: &Choices,
-    ledger: &Ledger,
-    observed: &Observed,
-) -> Links {
+fn changing_links(claims: &Claims, choices: &Choices, context: Context) -> Links {
+    let (ledger, observed) = (&context.state.ledger, context.observed);
     let is_link = |body: &Body| matches!(body, Body::Symlink(_));
-    let found = |path: &Path| {
-        observed
-            .file(path)
-            .map_or(Body::Absent, |found| found.shape.body)
-    };
+    let found = |path: &Path| observed.file(path).map_or(Body::Absent, |it| it.shape.body);
     let mut links = Links::new();
     for (path, entry) in &ledger.files {
-        if (is_link(&entry.original.body)
-            || entry.laid.iter().any(|laid| is_link(&laid.shape.body)))
+        let was_laid_as_link = entry.laid.iter().any(|laid| is_link(&laid.shape.body));
+        if (was_laid_as_link || is_link(&entry.original.body))
             && !entry.owners.iter().any(|owner| choices.is_frozen(owner))
             && entry.has_laid(&found(path))
         {
             links.insert(path.clone(), links::target(&entry.original.body));
         }
     }
-    for (path, claim) in claims
-        .files
-        .iter()
-        .filter_map(|(path, all)| Some((path, all.first()?)))
-    {
+    for (path, all) in &claims.files {
+        let Some(claim) = all.first() else { continue };
         match (&claim.wanted, links.get_mut(path)) {
             (Wanted::Symlink(to), _) => {
                 links.insert(path.clone(), links::target(&Body::Symlink(to.clone())));
@@ -155,8 +132,7 @@ fn grant_all(choices: &mut Choices, supposed: &Links, observed: &Observed) -> Cl
         choice.taken = choice.candidates.iter_mut().position(|candidate| {
             if candidate.error.is_none() {
                 let files = claims_of(name, candidate, &mut resolver, observed);
-                let granted =
-                    files.and_then(|files| claims.grant(name, files, &candidate.spec.sysctl));
+                let granted = files.and_then(|files| claims.grant(name, files, &candidate.spec));
                 candidate.conflict = granted.err().map(|error| format!("{error:#}"));
             }
             candidate.error.is_none() && candidate.conflict.is_none()
@@ -213,18 +189,14 @@ fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) ->
             None => bail!("{field} {name}: no such {lacks}"),
         }
     };
+    let Observed { users, groups, .. } = observed;
     Ok(Claim {
         unit: unit.to_owned(),
         wanted,
         strategy: file.strategy,
         mode: file.mode,
-        uid: id(&file.owner, &observed.users, "owner", "user in /etc/passwd")?,
-        gid: id(
-            &file.group,
-            &observed.groups,
-            "group",
-            "group in /etc/group",
-        )?,
+        uid: id(&file.owner, users, "owner", "user in /etc/passwd")?,
+        gid: id(&file.group, groups, "group", "group in /etc/group")?,
         inherits: file.inherits,
         secret: file.is_secret(),
     })

@@ -4,7 +4,7 @@ use crate::state::cache::Cache;
 use crate::state::history::Provenance;
 use crate::state::time::{Backoff, Moment};
 use crate::state::unit::Target;
-use crate::unit::{File, Labels, Manifest, Revision, Scope, Snapshot};
+use crate::unit::{Bytes, File, Labels, Manifest, Revision, Scope, Snapshot};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -137,37 +137,23 @@ impl Sources<'_> {
     /// The Units that select this node. The cluster's wins over a local one of the same name.
     pub fn select(&self) -> BTreeMap<String, Selected> {
         let selects = |manifest: &Manifest| manifest.selects(self.scope, self.labels);
-        let local = self
-            .local
-            .iter()
-            .filter(|(_, unit)| selects(&unit.manifest));
-        let mut units: BTreeMap<_, _> = local
-            .map(|(name, unit)| (name.clone(), from_file(unit)))
-            .collect();
+        let local = self.local.iter().filter(|(_, it)| selects(&it.manifest));
+        let local = local.map(|(name, unit)| (name.clone(), from_file(unit)));
+        let mut units = BTreeMap::from_iter(local);
         let Some(cluster) = self.cluster else {
             return units;
         };
         for manifest in cluster.units.iter().filter(|manifest| selects(manifest)) {
-            let revision = manifest
-                .resolve(&cluster.values)
-                .map(|(revision, _)| revision);
-            let mut unit = selected(
-                manifest,
-                None,
-                revision.map_err(|error| format!("{error:#}")),
-            );
+            let mut unit = selected(manifest, &cluster.values);
             (unit.target.uid, unit.target.generation) = (manifest.uid.clone(), manifest.generation);
             // A baked Unit is meant to give way. One from `-f` was meant to take effect.
-            let loser = units
-                .remove(&manifest.name)
-                .and_then(|loser| loser.provenance.file);
-            let given = loser.filter(|file| self.rank(file) + 1 >= self.dirs.len());
-            unit.note = given.map(|file| {
-                format!(
-                    "the cluster's Unit of this name wins over {}",
-                    file.display()
-                )
-            });
+            if let Some(loser) = units.remove(&manifest.name)
+                && let Some(file) = loser.provenance.file
+                && self.rank(&file) + 1 >= self.dirs.len()
+            {
+                let file = file.display();
+                unit.note = Some(format!("the cluster's Unit of this name wins over {file}"));
+            }
             units.insert(manifest.name.clone(), unit);
         }
         units
@@ -181,28 +167,21 @@ impl Sources<'_> {
     ) -> BTreeMap<String, Outage> {
         let unreadable = cache.units.iter().filter_map(|(name, history)| {
             let Some(file) = &history.file else {
-                return self
-                    .cluster
-                    .is_none()
-                    .then(|| (name.clone(), Outage::Cluster));
+                let is_unreadable = self.cluster.is_none();
+                return is_unreadable.then(|| (name.clone(), Outage::Cluster));
             };
             // Whatever stands in for it from a weaker directory has not replaced it.
             let replaces = |unit: &Selected| {
-                unit.provenance
-                    .file
-                    .as_ref()
-                    .is_none_or(|other| self.rank(other) >= self.rank(file))
+                let other = unit.provenance.file.as_ref();
+                other.is_none_or(|other| self.rank(other) >= self.rank(file))
             };
             if selected.get(name).is_some_and(replaces) {
                 return None;
             }
-            let own = self
-                .broken
-                .iter()
-                .find(|broken| file.starts_with(broken.path));
-            let broken =
-                own.or_else(|| self.broken.iter().find(|renamed| renamed.mentions(name)))?;
-            Some((name.clone(), Outage::File(broken.error.to_owned())))
+            let own = self.broken.iter().find(|it| file.starts_with(it.path));
+            let renamed = || self.broken.iter().find(|it| it.mentions(name));
+            let error = own.or_else(renamed)?.error;
+            Some((name.clone(), Outage::File(error.to_owned())))
         });
         unreadable.collect()
     }
@@ -213,48 +192,33 @@ impl Sources<'_> {
     }
 }
 
-fn from_file(unit: &LocalUnit) -> Selected {
-    let manifest = &unit.manifest;
-    let revision =
-        manifest
-            .resolve(&BTreeMap::new())
-            .map_err(|error| match manifest.spec.parse() {
-                Ok(_) => format!(
-                    "{}: only a Unit in the cluster can refer to a Secret or a ConfigMap",
-                    unit.place()
-                ),
-                Err(_) => format!("{}: {error:#}", unit.place()),
-            });
-    selected(
-        manifest,
-        Some(unit.file.clone()),
-        revision.map(|(revision, _)| revision),
-    )
+fn from_file(local: &LocalUnit) -> Selected {
+    let mut unit = selected(&local.manifest, &BTreeMap::new());
+    unit.provenance.file = Some(local.file.clone());
+    if let Err(error) = &mut unit.revision {
+        let cause = match local.manifest.spec.parse() {
+            Ok(_) => "only a Unit in the cluster can refer to a Secret or a ConfigMap",
+            Err(_) => error.as_str(),
+        };
+        *error = format!("{}: {cause}", local.place());
+    }
+    unit
 }
 
-fn selected(
-    manifest: &Manifest,
-    file: Option<PathBuf>,
-    revision: Result<Revision, String>,
-) -> Selected {
+fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>) -> Selected {
+    let revision = manifest.resolve(values).map(|(revision, _)| revision);
     let spec = manifest.spec.parse().ok();
+    let required = spec.as_ref().map(|spec| spec.required);
+    let (file, created) = (None, manifest.created.clone());
     Selected {
-        provenance: Provenance {
-            file,
-            created: manifest.created.clone(),
-        },
+        provenance: Provenance { file, created },
         target: Target {
-            desired: revision
-                .as_ref()
-                .map(|it| it.id.clone())
-                .unwrap_or_default(),
-            required: spec
-                .as_ref()
-                .map_or_else(|| manifest.required(), |spec| spec.required),
+            desired: revision.as_ref().map_or(String::new(), |it| it.id.clone()),
+            required: required.unwrap_or_else(|| manifest.required()),
             secret: spec.is_some_and(|spec| spec.files.iter().any(File::is_secret)),
             ..Target::default()
         },
-        revision,
+        revision: revision.map_err(|error| format!("{error:#}")),
         note: None,
     }
 }

@@ -31,10 +31,8 @@ pub fn lay(
     additive: bool,
     observed: &Observed,
 ) -> Result<Step> {
-    let (first, new) = (
-        claims.first().context("no Unit wants it")?,
-        observed.new_file,
-    );
+    let first = claims.first().context("no Unit wants it")?;
+    let new = observed.new_file;
     // What is wanted already is ours, even if the ledger could not be told of it.
     let in_place = match (&first.wanted, &found.shape.body) {
         (Wanted::Content(ours), _) => {
@@ -43,14 +41,13 @@ pub fn lay(
         (Wanted::Symlink(ours), Body::Symlink(target)) => ours == target,
         _ => false,
     };
-    let adopted = (entry.is_none() || !in_place)
-        .then(|| original::adopt(entry, found, observed))
-        .flatten();
-    let original = adopted
-        .as_ref()
-        .map(|it| &it.version.shape)
-        .or(entry.map(|entry| &entry.original));
-    let original = original.unwrap_or(&found.shape).clone();
+    let adopted = match entry {
+        Some(_) if in_place => None,
+        _ => original::adopt(entry, found, observed),
+    };
+    let recorded = entry.map_or(&found.shape, |entry| &entry.original);
+    let original = adopted.as_ref().map_or(recorded, |it| &it.version.shape);
+    let original = original.clone();
     let mut step = Step {
         adopted,
         target: Version::absent(new),
@@ -81,14 +78,12 @@ pub fn lay(
             } else {
                 Body::of(content)
             };
-            let target = bare(body, if inherits { original.meta } else { new });
+            let mut target = bare(body, if inherits { original.meta } else { new });
+            target.content = Some(content.clone());
             let by_default = replaces && claims.iter().all(|claim| claim.mode.is_none());
             step.opens_up = (by_default && opens_up(original.meta, target.shape.meta))
                 .then_some(original.meta.mode);
-            Version {
-                content: Some(content.clone()),
-                ..target
-            }
+            target
         }
         (Wanted::Content(_), _) => share(&mut step, claims, entry, found, &original, observed)?,
     };
@@ -108,32 +103,25 @@ fn share(
     let base = match (&step.adopted, entry) {
         _ if step.additive => None,
         (Some(adopted), _) => Some(adopted.version.content.clone().unwrap_or_default()),
-        (None, entry) => {
-            entry.and_then(|entry| Some(original::backup(entry, observed).ok()?.content))
-        }
+        (None, Some(entry)) => original::backup(entry, observed).ok().map(|it| it.content),
+        (None, None) => None,
     };
     let original_is_secret = step.adopted.as_ref().is_some_and(|it| it.secret)
         || entry.is_some_and(|entry| entry.original_is_secret);
+    let was_secret = entry.is_some_and(|entry| entry.secret);
     let ceiling = match (&base, &found.content) {
-        (None, Some(_)) => entry
-            .is_some_and(|entry| entry.secret)
-            .then_some(found.shape.meta),
+        (None, Some(_)) => was_secret.then_some(found.shape.meta),
         _ => original_is_secret.then_some(original.meta),
     };
     let parts = claims.iter().filter_map(|claim| match &claim.wanted {
         Wanted::Content(part) => Some(&**part),
         _ => None,
     });
-    let shared = merge::put_in(
-        step.strategy,
-        base.as_ref().unwrap_or(&present),
-        &Vec::from_iter(parts),
-        &present,
-    )?;
-    let meta = if matches!(original.body, Body::Symlink(_)) {
-        observed.new_file
-    } else {
-        original.meta
+    let base = base.as_ref().unwrap_or(&present);
+    let shared = merge::put_in(step.strategy, base, &Vec::from_iter(parts), &present)?;
+    let meta = match original.body {
+        Body::Symlink(_) => observed.new_file,
+        _ => original.meta,
     };
     step.trace = Some(shared.trace);
     step.secret |= ceiling.is_some();

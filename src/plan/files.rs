@@ -3,14 +3,11 @@
 use super::action::{Action, Work};
 use super::claim::Claim;
 use super::conflicts::{Claims, resolve_conflicts};
-use super::desired::Occasion;
 use super::file;
-use super::observed::{Observed, Unreadable};
+use super::observed::{Context, Unreadable};
 use super::original::{self, Adopted};
-use super::select::Choices;
+use super::select::{Choice, Choices};
 use crate::state::ledger::{Body, Entry, Version};
-use crate::state::node::NodeState;
-use crate::state::time::Moment;
 use crate::state::unit::State;
 use crate::unit::{Strategy, UnitName};
 use anyhow::{Result, anyhow};
@@ -31,20 +28,12 @@ pub struct FilePlan {
     pub awaiting: BTreeMap<String, UnitName>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Context<'a> {
-    pub occasion: Occasion,
-    pub state: &'a NodeState,
-    pub observed: &'a Observed,
-    pub now: Moment,
-}
-
 /// Takes a revision for each Unit, and plans every path. A revision that can't be laid gives way
 /// to the one before it, which also undoes whatever part of it is in place.
 pub fn plan_files(choices: &mut Choices, context: Context) -> FilePlan {
-    let (ledger, mut may_defer) = (&context.state.ledger, true);
+    let (state, mut may_defer) = (context.state, true);
     loop {
-        let claims = resolve_conflicts(choices, ledger, context.observed);
+        let claims = resolve_conflicts(choices, context);
         let mut planner = Planner {
             context,
             choices,
@@ -55,39 +44,24 @@ pub fn plan_files(choices: &mut Choices, context: Context) -> FilePlan {
             failures: Vec::new(),
         };
         planner.plan_all();
-        let Planner {
-            mut plan,
-            deferred,
-            failures,
-            ..
-        } = planner;
-        for action in plan
-            .actions
-            .iter_mut()
-            .filter(|action| action.revisions.is_empty())
-        {
+        let (mut plan, deferred, failures) = (planner.plan, planner.deferred, planner.failures);
+        for action in plan.actions.iter_mut().filter(|it| it.revisions.is_empty()) {
             let related =
                 |path: &&Path| path.starts_with(&action.path) || action.path.starts_with(path);
             action.clears_way = deferred.iter().any(related);
         }
-        if failures.is_empty()
-            && (deferred.is_empty() || plan.actions.iter().any(|action| action.clears_way))
-        {
+        let clears_way = plan.actions.iter().any(|action| action.clears_way);
+        if failures.is_empty() && (deferred.is_empty() || clears_way) {
             return FilePlan { claims, ..plan };
         }
         may_defer &= !failures.is_empty();
         for (name, error) in failures {
             let is_half_laid = |entry: &Entry| !entry.settled && entry.owners.contains(&name);
-            let was_whole = context
-                .state
-                .cache
-                .units
-                .get(&name)
-                .is_some_and(|it| it.current.is_some());
-            let choice = choices.of(&name, context.state);
+            let was_whole = state.cache.current(&name).is_some();
+            let choice = choices.of(&name, state);
             choice.fail(&error);
             // With no revision to go back to, a Unit that is half in place has to go.
-            choice.withdrawn |= !was_whole && ledger.files.values().any(is_half_laid);
+            choice.withdrawn |= !was_whole && state.ledger.files.values().any(is_half_laid);
         }
     }
 }
@@ -106,26 +80,21 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn plan_all(&mut self) {
-        let (ledger, choices) = (&self.context.state.ledger, self.choices);
-        let own_units = choices
-            .taken()
-            .filter_map(|(_, taken)| taken.spec.unit.as_ref());
-        let mounts = own_units.filter(|unit| !unit.mask);
-        let mounts: Vec<_> = mounts
+        let ledger = &self.context.state.ledger;
+        let taken = self.choices.taken();
+        let mounts: Vec<_> = taken
+            .filter_map(|(_, taken)| taken.spec.unit.as_ref().filter(|unit| !unit.mask))
             .filter_map(|unit| Some((unit.name.mount_point()?, &unit.name)))
             .collect();
         for path in BTreeSet::from_iter(self.claims.files.keys().chain(ledger.files.keys())) {
             let (claims, mut entry) = (self.claims.files.get(path), ledger.files.get(path));
             if let Some(mount) = self.awaited_mount(path, &mounts) {
-                let owners = claims
-                    .into_iter()
-                    .flatten()
-                    .map(|claim| (claim.unit.clone(), mount.clone()));
-                self.plan.awaiting.extend(owners);
+                for claim in self.claims.at(path) {
+                    self.plan.awaiting.insert(claim.unit.clone(), mount.clone());
+                }
                 // What was laid before the mount would be hidden by it. Any other entry is of a file on the mount.
                 let found = self.context.observed.file(path);
-                entry = entry
-                    .filter(|entry| found.is_ok_and(|found| entry.has_laid(&found.shape.body)));
+                entry = entry.filter(|it| found.is_ok_and(|found| it.has_laid(&found.shape.body)));
             } else if let Some(claims) = claims {
                 match self.plan_claimed(path, claims) {
                     Err(error) if self.may_defer && self.is_ours_in_the_way(path, &error) => {
@@ -143,8 +112,8 @@ impl<'a> Planner<'a> {
                     Ok(()) => continue,
                 }
             }
-            if let Some(entry) =
-                entry.filter(|entry| !entry.owners.iter().any(|owner| self.keeps(owner, path)))
+            if let Some(entry) = entry
+                && !entry.owners.iter().any(|owner| self.keeps(owner, path))
                 && let Err(error) = self.plan_release(path, entry)
             {
                 let trouble = format!("cannot restore {}: {error:#}", path.display());
@@ -154,58 +123,43 @@ impl<'a> Planner<'a> {
     }
 
     /// The mount unit above `path` that some Unit wants, and that isn't active yet.
-    fn awaited_mount(
-        &self,
-        path: &Path,
-        mounts: &[(PathBuf, &'a UnitName)],
-    ) -> Option<&'a UnitName> {
+    fn awaited_mount(&self, path: &Path, mounts: &[(PathBuf, &UnitName)]) -> Option<UnitName> {
         let system = self.context.observed.system.as_ref()?;
-        let (_, name) = mounts.iter().find(|(point, name)| {
+        let &(_, name) = mounts.iter().find(|(point, name)| {
             path.parent().is_some_and(|dir| dir.starts_with(point))
                 && !system.is_in_unit_dir(path)
                 && !system.units.get(*name).is_some_and(|unit| unit.is_active())
         })?;
-        Some(name)
+        Some(name.clone())
     }
 
     /// Whether `owner` is left as it is at `path`. Its files on a mount go before the mount does.
     fn keeps(&self, owner: &str, path: &Path) -> bool {
-        match self
-            .choices
-            .units
-            .get(owner)
-            .and_then(|choice| choice.obstacle.as_ref())
-        {
-            Some(State::Stopping(name)) => !name
-                .mount_point()
-                .is_some_and(|point| path.starts_with(point)),
+        let choice = self.choices.units.get(owner);
+        match choice.and_then(|choice| choice.obstacle.as_ref()) {
+            Some(State::Stopping(name)) => {
+                name.mount_point().is_none_or(|it| !path.starts_with(it))
+            }
             _ => self.choices.is_frozen(owner),
         }
     }
 
     fn is_fresh(&self, owner: &str) -> bool {
-        self.choices
-            .units
-            .get(owner)
-            .is_some_and(|choice| choice.is_fresh())
+        self.choices.units.get(owner).is_some_and(Choice::is_fresh)
     }
 
     /// Fails the Units that bring a change to a path, or else all that want it.
     fn blame(&mut self, claims: &[Claim], error: &str) {
         let any_fresh = claims.iter().any(|claim| self.is_fresh(&claim.unit));
-        let blamed = claims
-            .iter()
-            .filter(|claim| !any_fresh || self.is_fresh(&claim.unit));
-        let failures: Vec<_> = blamed
-            .map(|claim| (claim.unit.clone(), error.to_owned()))
-            .collect();
-        self.failures.extend(failures);
+        for claim in claims {
+            if !any_fresh || self.is_fresh(&claim.unit) {
+                self.failures.push((claim.unit.clone(), error.to_owned()));
+            }
+        }
     }
 
     fn action(&self, path: &Path, found: Version, work: Work) -> Action {
-        let NodeState {
-            ledger, attempts, ..
-        } = self.context.state;
+        let (ledger, attempts) = (&self.context.state.ledger, &self.context.state.attempts);
         let owners = ledger.files.get(path).map(|entry| &entry.owners);
         let former = attempts.former.get(path).or(owners);
         Action {
@@ -243,42 +197,30 @@ impl<'a> Planner<'a> {
     }
 
     fn plan_claimed(&mut self, path: &Path, claims: &[Claim]) -> Result<()> {
-        let Context {
-            state,
-            observed,
-            now,
-            ..
-        } = self.context;
+        let (state, observed) = (self.context.state, self.context.observed);
         let (entry, found) = (state.ledger.files.get(path), observed.file(path)?);
-        let shared = claims
-            .iter()
-            .any(|claim| claim.strategy != Strategy::Replace);
+        let shared = claims.iter().any(|it| it.strategy != Strategy::Replace);
         let former = entry.iter().flat_map(|entry| &entry.owners);
-        let frozen: Vec<_> = former
-            .filter(|owner| shared && self.choices.is_frozen(owner))
-            .collect();
+        let frozen = Vec::from_iter(former.filter(|owner| shared && self.choices.is_frozen(owner)));
         let step = file::lay(claims, entry, &found, !frozen.is_empty(), observed)?;
         let owners = BTreeSet::from_iter(claims.iter().map(|claim| &claim.unit).chain(frozen));
         let owners: Vec<_> = owners.into_iter().cloned().collect();
-        if let Some(mode) = step.opens_up {
+        let shown = path.display();
+        if let Some(old) = step.opens_up {
+            let new = step.target.shape.meta.mode;
             let note = format!(
-                "{} had mode {mode:04o} and has {:04o} now; give it a mode to keep it private",
-                path.display(),
-                step.target.shape.meta.mode
+                "{shown} had mode {old:04o} and has {new:04o} now; give it a mode to keep it private"
             );
-            self.plan
-                .notes
-                .extend(owners.iter().map(|owner| (owner.clone(), note.clone())));
+            for owner in &owners {
+                self.plan.notes.push((owner.clone(), note.clone()));
+            }
         }
 
         let in_place = step.target.shape.same(&found.shape);
         let entry = entry.filter(|entry| entry.settled && entry.owners == owners);
         let disturbed = entry.is_some_and(|entry| !entry.is_as_laid(&found.shape));
         let recorded = entry.is_some_and(|entry| {
-            entry
-                .laid
-                .last()
-                .is_some_and(|laid| laid.strategy == step.strategy)
+            entry.laid.last().map(|laid| laid.strategy) == Some(step.strategy)
                 && (step.additive || (entry.laid.len() == 1 && entry.secret == step.secret))
         });
         if in_place && recorded && !disturbed && step.adopted.is_none() {
@@ -291,10 +233,9 @@ impl<'a> Planner<'a> {
             owners,
             ..self.action(path, found, Work::Lay { step, repair })
         };
-        let shown = path.display();
         if self.has_failed(path, &action.revisions, claims) {
             return Ok(());
-        } else if repair && !state.boot.may_repair(path, now) {
+        } else if repair && !state.boot.may_repair(path, self.context.now) {
             let trouble = format!(
                 "another program keeps changing {shown}; it was laid again three times in ten minutes"
             );
@@ -335,41 +276,22 @@ impl<'a> Planner<'a> {
     /// Whether `path` will be free once this pass has taken back what no Unit wants any more:
     /// an edit has turned a file into a directory, or a directory into a file.
     fn is_ours_in_the_way(&self, path: &Path, error: &anyhow::Error) -> bool {
-        let Context {
-            state: NodeState { ledger, .. },
-            observed,
-            ..
-        } = self.context;
+        let (ledger, observed) = (&self.context.state.ledger, self.context.observed);
         let goes = |path: &Path| {
-            ledger
-                .files
-                .get(path)
-                .is_some_and(|entry| entry.original.body == Body::Absent)
-                && self
-                    .claims
-                    .files
-                    .get(path)
-                    .into_iter()
-                    .flatten()
-                    .all(Claim::is_directory)
+            let entry = ledger.files.get(path);
+            entry.is_some_and(|entry| entry.original.body == Body::Absent)
+                && self.claims.at(path).iter().all(Claim::is_directory)
         };
         if let Some(Unreadable::NotADirectory(above)) = error.downcast_ref() {
             return goes(above);
         }
         let mut open = vec![path];
         while let Some(next) = open.pop() {
-            let is_directory = observed
-                .file(next)
-                .is_ok_and(|found| found.shape.body == Body::Directory);
+            let found = observed.file(next);
+            let is_directory = found.is_ok_and(|found| found.shape.body == Body::Directory);
             if is_directory && ledger.directories.contains_key(next) {
-                open.extend(
-                    observed
-                        .listings
-                        .get(next)
-                        .into_iter()
-                        .flatten()
-                        .map(PathBuf::as_path),
-                );
+                let listing = observed.listings.get(next).into_iter().flatten();
+                open.extend(listing.map(PathBuf::as_path));
             } else if is_directory || !goes(next) {
                 return false;
             }

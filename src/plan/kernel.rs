@@ -44,69 +44,62 @@ pub fn plan_kernel(
 ) -> (KernelPlan, BTreeMap<String, Sysctl>) {
     let (mut plan, mut records) = (KernelPlan::default(), state.boot.sysctls.clone());
     let read = |key: &str| system.sysctls.get(key).cloned().flatten();
-    let working = choices.taken().filter(|(name, taken)| {
-        state
-            .attempts
-            .kernel_error(name, &taken.revision.id)
-            .is_none()
-    });
-    let working: BTreeMap<_, _> = working.collect();
-    for (name, taken) in &working {
-        for module in taken
-            .spec
-            .kernel_modules
-            .iter()
-            .filter(|it| !state.boot.modules.contains(*it))
-        {
-            plan.modules
-                .entry(module.clone())
-                .or_default()
-                .push((*name).clone());
+    let mut working = BTreeSet::new();
+    for (name, taken) in choices.taken() {
+        let error = state.attempts.kernel_error(name, &taken.revision.id);
+        if error.is_some() {
+            continue;
+        }
+        working.insert(name);
+        for module in &taken.spec.kernel_modules {
+            if !state.boot.modules.contains(module) {
+                let owners = plan.modules.entry(module.clone()).or_default();
+                owners.push(name.clone());
+            }
         }
     }
 
     let claimed: BTreeSet<_> = claims.sysctls.keys().map(|key| key.path()).collect();
     records.retain(|name, record| {
-        if claimed.contains(name.as_str())
-            || record.owners.iter().any(|owner| choices.is_frozen(owner))
-        {
+        let is_frozen = record.owners.iter().any(|owner| choices.is_frozen(owner));
+        if is_frozen || claimed.contains(name.as_str()) {
             return true;
         }
         let key = record.original_key.as_ref().unwrap_or(name);
         // An interface that has gone took its sysctls with it.
-        let value = record
-            .original
-            .clone()
-            .filter(|original| read(key).is_some_and(|present| present != *original));
-        let value = value.filter(|_| !twin(name).is_some_and(|twin| claimed.contains(twin)));
-        let restore = value.map(|value| SysctlWrite {
-            record: name.clone(),
-            key: key.clone(),
-            value,
-            owners: Vec::new(),
-        });
-        restore.map(|restore| plan.sysctls.push(restore)).is_some()
+        if let Some(original) = &record.original
+            && read(key).is_some_and(|present| present != *original)
+            && !twin(name).is_some_and(|twin| claimed.contains(twin))
+        {
+            plan.sysctls.push(SysctlWrite {
+                record: name.clone(),
+                key: key.clone(),
+                value: original.clone(),
+                owners: Vec::new(),
+            });
+            return true;
+        }
+        false
     });
 
     for (key, (value, owners)) in &claims.sysctls {
-        if !owners.iter().any(|owner| working.contains_key(owner)) {
+        if !owners.iter().any(|owner| working.contains(owner)) {
             continue;
         }
         let (key, present) = (key.path(), read(key.path()));
         let record = records.entry(key.to_owned()).or_default();
         record.owners.clone_from(owners);
         if record.set.is_none() && record.original.is_none() {
-            (record.original_key, record.original) =
-                match twin(key).map(|twin| (twin, state.boot.sysctls.get(twin))) {
-                    Some((twin, Some(its))) => (
-                        its.original_key.clone().or(Some(twin.to_owned())),
-                        its.original.clone(),
-                    ),
-                    Some((twin, None)) if present.as_deref() == Some("0") => {
-                        (Some(twin.to_owned()), read(twin))
-                    }
-                    _ => (None, present.clone()),
-                };
+            match twin(key).map(|twin| (twin, state.boot.sysctls.get(twin))) {
+                Some((twin, Some(its))) => {
+                    record.original_key = its.original_key.clone().or(Some(twin.to_owned()));
+                    record.original.clone_from(&its.original);
+                }
+                Some((twin, None)) if present.as_deref() == Some("0") => {
+                    (record.original_key, record.original) = (Some(twin.to_owned()), read(twin));
+                }
+                _ => (record.original_key, record.original) = (None, present.clone()),
+            }
         }
         let set = Some((value.clone(), present.clone()));
         if present.is_some_and(|present| present.split_whitespace().eq(value.split_whitespace())) {
@@ -130,20 +123,15 @@ fn twin(key: &str) -> Option<&'static str> {
 
 /// The modules that `action` gives other options, and that are loaded already.
 pub fn stale_modules(action: &Action, system: &System) -> BTreeSet<String> {
-    if !action.changes()
-        || !action
-            .path
-            .parent()
-            .is_some_and(|dir| dir.ends_with("modprobe.d"))
-    {
+    let dir = action.path.parent();
+    if !action.changes() || !dir.is_some_and(|dir| dir.ends_with("modprobe.d")) {
         return BTreeSet::new();
     }
     let [before, after] = action.settings(&["options"]).map(BTreeSet::from_iter);
     let lines = before.symmetric_difference(&after);
     let modules = lines.filter_map(|line| Some(line.split_whitespace().nth(1)?.replace('-', "_")));
-    modules
-        .filter(|module| system.loaded_modules.get(module) == Some(&true))
-        .collect()
+    let is_loaded = |module: &String| system.loaded_modules.get(module) == Some(&true);
+    modules.filter(is_loaded).collect()
 }
 
 #[cfg(test)]

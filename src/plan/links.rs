@@ -2,7 +2,7 @@
 
 use super::observed::Observed;
 use crate::state::ledger::{Body, Shape};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -40,10 +40,8 @@ impl<'a> Resolver<'a> {
 
     /// `path` with the links among its directories resolved, and with `through` a last one too.
     pub fn resolve(&mut self, path: &Path, through: bool) -> Result<PathBuf> {
-        let (dir, name) = path
-            .parent()
-            .zip(path.file_name())
-            .context("it has no name")?;
+        let parts = path.parent().zip(path.file_name());
+        let (dir, name) = parts.context("it has no name")?;
         let mut at = self.directories.get(dir).cloned().unwrap_or_default();
         if at.as_os_str().is_empty() {
             self.walk(&mut at, dir, &mut { MAX_LINKS })?;
@@ -54,11 +52,9 @@ impl<'a> Resolver<'a> {
         } else {
             at.push(name);
         }
-        ensure!(
-            at.to_str().is_some(),
-            "a link leads to {}, which is not UTF-8",
-            at.display()
-        );
+        if at.to_str().is_none() {
+            bail!("a link leads to {}, which is not UTF-8", at.display());
+        }
         Ok(at)
     }
 
@@ -89,13 +85,11 @@ impl<'a> Resolver<'a> {
         let Ok(Shape { body, meta }) = self.observed.file(path).map(|found| found.shape) else {
             return Ok(None);
         };
-        let target = target(&body);
-        ensure!(
-            target.is_none() || [0, self.observed.new_file.uid].contains(&meta.uid),
-            "the link {} belongs to user {}, so it is not followed",
-            path.display(),
-            meta.uid
-        );
+        let (target, uid) = (target(&body), meta.uid);
+        if target.is_some() && ![0, self.observed.new_file.uid].contains(&uid) {
+            let path = path.display();
+            bail!("the link {path} belongs to user {uid}, so it is not followed");
+        }
         Ok(target)
     }
 }

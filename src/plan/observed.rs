@@ -4,14 +4,26 @@
 //! the state of its unit. So the planner asks for what it lacks, the observer looks that up, and
 //! the pass plans again. A plan that lacked something is thrown away.
 
+use super::desired::Occasion;
 use super::queue::Queue;
 use crate::state::ledger::{Meta, Version, Xattrs};
+use crate::state::node::NodeState;
 use crate::state::systemd::UnitProperties;
+use crate::state::time::Moment;
 use crate::unit::{Bytes, UnitName};
 use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+
+/// What every part of a plan is made from.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub occasion: Occasion,
+    pub state: &'a NodeState,
+    pub observed: &'a Observed,
+    pub now: Moment,
+}
 
 pub struct Observed {
     /// The mode and owner of a new file.
@@ -162,21 +174,16 @@ impl Observed {
     }
 
     pub fn backup(&self, name: &str) -> Result<Backup, Lost> {
-        self.backups
-            .get(name)
-            .cloned()
-            .unwrap_or_else(|| Ok(Backup::default()))
+        let unknown = || Ok(Backup::default());
+        self.backups.get(name).cloned().unwrap_or_else(unknown)
     }
 }
 
 impl System {
     /// The directories that have a file or a link called `name`, strongest first.
     pub fn dirs_with<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a PathBuf> {
-        let dirs = self
-            .unit_dirs
-            .iter()
-            .filter(move |(_, names)| names.contains(name));
-        dirs.map(|(dir, _)| dir)
+        let dirs = self.unit_dirs.iter();
+        dirs.filter_map(move |(dir, names)| names.contains(name).then_some(dir))
     }
 
     pub fn has_file_for(&self, name: &UnitName) -> bool {
@@ -189,9 +196,8 @@ impl System {
 
     /// The unit whose file `path` is.
     pub fn unit_at(&self, path: &Path) -> Option<UnitName> {
-        self.unit_dirs
-            .iter()
-            .find(|(dir, _)| Some(&**dir) == path.parent())?;
+        let parent = path.parent()?;
+        self.unit_dirs.iter().find(|(dir, _)| dir == parent)?;
         path.file_name()?.to_str()?.to_owned().try_into().ok()
     }
 }

@@ -79,20 +79,14 @@ pub fn adopt(entry: Option<&Entry>, found: &Version, observed: &Observed) -> Opt
     let Some(entry) = entry else {
         return Some(Adopted::plain(found.clone()));
     };
+    let shape = &found.shape;
     // A deletion leaves nothing to keep, so it doesn't displace the original.
-    if entry.laid.is_empty()
-        || found.shape.body == Body::Absent
-        || found.shape.same(&entry.original)
-    {
+    if entry.laid.is_empty() || shape.body == Body::Absent || shape.same(&entry.original) {
         return None;
     }
-    let ours = entry.laid.iter().find(|laid| laid.shape.same(&found.shape));
-    let Some(ours) = ours.or_else(|| {
-        entry
-            .laid
-            .iter()
-            .find(|laid| laid.shape.body == found.shape.body)
-    }) else {
+    let exact = entry.laid.iter().find(|laid| laid.shape.same(shape));
+    let by_content = || entry.laid.iter().find(|laid| laid.shape.body == shape.body);
+    let Some(ours) = exact.or_else(by_content) else {
         return Some(without_our_part(entry, found, observed));
     };
     // Of a shared file, the mode and owner are the other writers' too.
@@ -100,11 +94,9 @@ pub fn adopt(entry: Option<&Entry>, found: &Version, observed: &Observed) -> Opt
     if !is_shared(&ours) || meta == entry.original.meta {
         return None;
     }
+    let body = entry.original.body.clone();
     Some(Adopted::plain(Version {
-        shape: Shape {
-            meta,
-            ..entry.original.clone()
-        },
+        shape: Shape { body, meta },
         content: Some(backup(entry, observed).ok()?.content),
         xattrs: found.xattrs.clone(),
     }))
@@ -117,12 +109,8 @@ fn without_our_part(entry: &Entry, found: &Version, observed: &Observed) -> Adop
         secret: entry.secret && replaced,
         displaces: (replaced || found.content.is_none()) && found.shape.body != entry.original.body,
     };
-    let Version {
-        shape,
-        content: Some(content),
-        ..
-    } = &mut adopted.version
-    else {
+    let Version { shape, content, .. } = &mut adopted.version;
+    let Some(content) = content else {
         return adopted;
     };
     for laid in entry.laid.iter().rev().filter(is_shared) {
@@ -135,12 +123,9 @@ fn without_our_part(entry: &Entry, found: &Version, observed: &Observed) -> Adop
         adopted.secret |= entry.secret && !merge::is_intact(laid.strategy, base, trace, content);
         *content = merge::take_out(laid.strategy, base, trace, content);
         shape.meta = rebase(found.shape.meta, laid.shape.meta, entry.original.meta);
-        let was_ours =
-            entry.original.body == Body::Absent && merge::is_blank(laid.strategy, content);
-        shape.body = if was_ours {
-            Body::Absent
-        } else {
-            Body::of(content)
+        shape.body = match entry.original.body {
+            Body::Absent if merge::is_blank(laid.strategy, content) => Body::Absent,
+            _ => Body::of(content),
         };
     }
     adopted.secret &= shape.body != Body::Absent;
@@ -152,17 +137,11 @@ fn without_our_part(entry: &Entry, found: &Version, observed: &Observed) -> Adop
 
 /// `found`, with whatever is still as we `laid` it put back to the `original`'s.
 fn rebase(found: Meta, laid: Meta, original: Meta) -> Meta {
-    let pick = |field: fn(Meta) -> u32| {
-        field(if field(found) == field(laid) {
-            original
-        } else {
-            found
-        })
-    };
+    let pick = |found, laid, original| if found == laid { original } else { found };
     Meta {
-        mode: pick(|meta| meta.mode),
-        uid: pick(|meta| meta.uid),
-        gid: pick(|meta| meta.gid),
+        mode: pick(found.mode, laid.mode, original.mode),
+        uid: pick(found.uid, laid.uid, original.uid),
+        gid: pick(found.gid, laid.gid, original.gid),
     }
 }
 

@@ -20,55 +20,39 @@ pub fn free_kubelet(
     occasion: Occasion,
     now: Moment,
 ) {
-    let Occasion {
-        overdue,
-        patience,
-        began,
-        ..
-    } = occasion;
+    let (overdue, patience) = (occasion.overdue, occasion.patience);
     let has_run_out = |job: &Job| {
         job.running_since
             .is_some_and(|since| overdue != Overdue::ByAge || now > since + patience)
     };
-    let matters = |service: &Service| match service.job() {
-        Some(job) => {
-            job.overdue
-                || has_run_out(job)
-                || (job.running_since.is_none() && !service.is_behind_kubelet())
+    let matters = |service: &Service| {
+        let may_be_behind = !service.is_behind_kubelet();
+        match service.job() {
+            Some(job) if job.running_since.is_none() => job.overdue || may_be_behind,
+            Some(job) => job.overdue || has_run_out(job),
+            // It has failed, and systemd's own restart of it may be waiting for kubelet.
+            None => service.failure().is_some() && may_be_behind,
         }
-        // It has failed, and systemd's own restart of it may be waiting for kubelet.
-        None => service.failure().is_some() && !service.is_behind_kubelet(),
     };
     let services = &state.boot.services;
-    let busy = system
-        .busy
+    let busy: Vec<_> = services
         .iter()
-        .filter(|name| !intent.pending.contains_key(name));
-    let busy = busy.filter_map(|name| services.get_key_value(name));
-    let busy: Vec<_> = busy
-        .filter(|(_, service)| service.job().is_none_or(|job| job.at < began))
+        .filter(|(name, _)| system.busy.contains(*name) && !intent.pending.contains_key(*name))
+        .filter(|(_, service)| service.job().is_none_or(|job| job.at < occasion.began))
         .collect();
-    let Some(queue) = busy
-        .iter()
-        .any(|(_, it)| matters(it))
-        .then(|| system.queue.get(&()))
-        .flatten()
-    else {
+    if !busy.iter().any(|(_, service)| matters(service)) {
+        return;
+    }
+    let Some(queue) = system.queue.get(&()) else {
         return;
     };
 
     let required = intent.units.values().filter(|unit| unit.target.required);
-    let required: BTreeSet<_> = required
-        .flat_map(|unit| &unit.follows)
-        .map(UnitName::as_str)
-        .collect();
-    let ours = services
-        .iter()
-        .filter(|(_, service)| service.job().is_some());
-    let ours: BTreeSet<_> = ours
-        .map(|(name, _)| name.as_str())
-        .chain(system.own_service.as_deref())
-        .collect();
+    let required = required.flat_map(|unit| &unit.follows);
+    let required: BTreeSet<_> = required.map(UnitName::as_str).collect();
+    let ours = services.iter().filter(|(_, it)| it.job().is_some());
+    let mut ours: BTreeSet<_> = ours.map(|(name, _)| name.as_str()).collect();
+    ours.extend(system.own_service.as_deref());
     let behind_kubelet = queue.behind(|unit| system.gated.contains(unit));
     let behind_ours = queue.behind(|unit| ours.contains(unit));
     let holding = queue.ahead_of(|unit| system.gated.contains(unit));
@@ -79,14 +63,11 @@ pub fn free_kubelet(
         required.contains(unit) || needed.contains(unit) || system.protected.contains(unit)
     };
     // A Unit's `files` may define units that only its own pulls in.
-    let helpers = state
-        .ledger
-        .files
-        .keys()
-        .filter_map(|path| system.unit_at(path));
-    let helpers =
-        helpers.filter(|name| holding.contains(name.as_str()) && !services.contains_key(name));
-    let helpers: Vec<_> = helpers.filter(|name| !spared(name.as_str())).collect();
+    let laid = state.ledger.files.keys();
+    let mut helpers: Vec<_> = laid.filter_map(|path| system.unit_at(path)).collect();
+    helpers.retain(|name| {
+        holding.contains(name.as_str()) && !services.contains_key(name) && !spared(name.as_str())
+    });
 
     for (name, service) in busy {
         let unit = name.as_str();
@@ -105,18 +86,11 @@ pub fn free_kubelet(
             continue;
         }
         let ahead = queue.ahead_of(|other| other == unit);
-        let hung: Vec<_> = helpers
-            .iter()
-            .map(UnitName::as_str)
-            .filter(|helper| ahead.contains(helper))
-            .collect();
+        let mut hung: Vec<_> = helpers.iter().map(UnitName::as_str).collect();
+        hung.retain(|helper| ahead.contains(helper));
         if holding.contains(unit) || !hung.is_empty() {
-            plan.cancel.extend(
-                hung.iter()
-                    .filter_map(|helper| queue.0.get(*helper))
-                    .chain([queued])
-                    .map(|job| job.id),
-            );
+            let jobs = hung.iter().filter_map(|helper| queue.0.get(*helper));
+            plan.cancel.extend(jobs.chain([queued]).map(|job| job.id));
             let late = hung.first().unwrap_or(&unit);
             let why = format!(
                 "{late} did not finish within the deadline, and was cancelled so that kubelet can start"

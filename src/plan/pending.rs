@@ -6,7 +6,7 @@ use super::observed::System;
 use super::select::{Choice, Choices};
 use crate::state::ledger::Body;
 use crate::state::node::NodeState;
-use crate::state::service::PendingAction;
+use crate::state::service::{PendingAction, Service};
 use crate::state::unit::{Role, UnitRecord};
 use crate::unit::{OnChange, SystemdUnit, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,53 +36,38 @@ pub fn plan_pending(
     state: &NodeState,
     system: &System,
 ) -> Pending {
-    let kept = state
-        .boot
-        .units
-        .iter()
-        .filter(|(name, _)| choices.is_frozen(name));
-    let in_use = choices
-        .taken()
-        .map(|(_, taken)| &taken.spec.unit)
-        .chain(kept.map(|(_, it)| &it.role.unit));
+    let taken = choices.taken().map(|(_, taken)| &taken.spec.unit);
+    let records = state.boot.units.iter();
+    let kept = records.filter(|(name, _)| choices.is_frozen(name));
+    let in_use = taken.chain(kept.map(|(_, it)| &it.role.unit)).flatten();
     let mut planner = Planner {
         pending: Pending::default(),
         state,
         system,
-        changes: files
-            .actions
-            .iter()
-            .filter(|action| action.changes())
-            .collect(),
-        in_use: in_use
-            .flatten()
-            .map(|unit| (&unit.name, unit.mask))
-            .collect(),
+        changes: files.actions.iter().filter(|it| it.changes()).collect(),
+        in_use: in_use.map(|unit| (&unit.name, unit.mask)).collect(),
     };
-    let earlier = state
-        .boot
-        .services
-        .iter()
-        .filter_map(|(name, it)| Some((name.clone(), it.pending()?)));
-    planner.pending.actions.extend(earlier);
+    for (name, service) in &state.boot.services {
+        if let Some(earlier) = service.pending() {
+            planner.pending.actions.insert(name.clone(), earlier);
+        }
+    }
     let touched = planner.changes.iter().flat_map(|action| action.units());
     // A file that was cleared away has changed, unless this plan lays it again.
     let cleared = state.attempts.cleared.iter();
     let cleared = cleared.filter(|path| !files.claims.files.contains_key(*path));
     let cleared = cleared.filter_map(|path| state.attempts.former.get(path));
     let touched: BTreeSet<_> = touched.chain(cleared.flatten()).collect();
-    let (no_record, mut left) = (UnitRecord::default(), Vec::new());
+    let mut left = Vec::new();
     for (name, choice) in &choices.units {
-        let (record, files_changed) = (
-            state.boot.units.get(name).unwrap_or(&no_record),
-            touched.contains(name),
-        );
-        let mut follows = record.follows.clone();
+        let files_changed = touched.contains(name);
         if !choice.is_frozen() && (files_changed || choice.is_fresh() || choice.taken.is_none()) {
-            let old = planner.change(name, choice, record, files_changed, &mut follows);
+            let old = planner.change(name, choice, files_changed);
             left.extend(old.map(|old| (name, old, files_changed)));
+        } else if let Some(record) = state.boot.units.get(name) {
+            let follows = record.follows.clone();
+            planner.pending.follows.insert(name.clone(), follows);
         }
-        planner.pending.follows.insert(name.clone(), follows);
     }
     for (owner, unit, files_changed) in left {
         planner.retire(owner, &unit, files_changed);
@@ -100,22 +85,13 @@ impl Planner<'_> {
     }
 
     /// Plans for a Unit whose revision or files change. Returns the systemd unit that it leaves.
-    fn change(
-        &mut self,
-        name: &str,
-        choice: &Choice,
-        record: &UnitRecord,
-        files_changed: bool,
-        follows: &mut BTreeSet<UnitName>,
-    ) -> Option<SystemdUnit> {
-        let (next, state) = (choice.taken(), self.state);
+    fn change(&mut self, name: &str, choice: &Choice, files_changed: bool) -> Option<SystemdUnit> {
+        let (next, state, no_record) = (choice.taken(), self.state, UnitRecord::default());
+        let record = state.boot.units.get(name).unwrap_or(&no_record);
+        let mut follows = record.follows.clone();
         let role = next.map(|next| Role::from(&*next.spec)).unwrap_or_default();
         // The files of a revision from an earlier boot may still be on the disk.
-        let past = state
-            .cache
-            .units
-            .get(name)
-            .and_then(|history| history.current.as_ref());
+        let past = state.cache.current(name);
         let past = past.filter(|past| {
             record.revision.is_empty() && next.is_none_or(|it| it.revision.id != past.id)
         });
@@ -123,20 +99,11 @@ impl Planner<'_> {
         let before = past.map_or_else(|| record.role.clone(), |spec| Role::from(&*spec));
         if choice.is_fresh() || next.is_none() {
             // A host unit that failed after it had come through the last restart says nothing of this revision.
-            let is_news = |name| {
-                !record.was_ready
-                    || state
-                        .boot
-                        .services
-                        .get(name)
-                        .is_none_or(|it| it.failure().is_none())
+            let is_news = |name: &UnitName| {
+                let service = state.boot.services.get(name);
+                !record.was_ready || service.and_then(Service::failure).is_none()
             };
-            *follows = record
-                .follows
-                .iter()
-                .filter(|name| role.restart.contains(name) && is_news(*name))
-                .cloned()
-                .collect();
+            follows.retain(|name| role.restart.contains(name) && is_news(name));
         }
         if let Some(unit) = &role.unit {
             if choice.is_fresh() && unit.mask {
@@ -156,12 +123,9 @@ impl Planner<'_> {
             }
             follows.extend(role.restart.iter().cloned());
         }
-        let stays = |old: &SystemdUnit| {
-            role.unit
-                .as_ref()
-                .is_some_and(|new| (&new.name, new.mask) == (&old.name, old.mask))
-        };
-        before.unit.filter(|old| !stays(old))
+        self.pending.follows.insert(name.to_owned(), follows);
+        let new = role.unit.as_ref().map(|new| (&new.name, new.mask));
+        before.unit.filter(|old| new != Some((&old.name, old.mask)))
     }
 
     /// Asks for no more than it takes to give `name` its new files.
@@ -171,20 +135,17 @@ impl Planner<'_> {
             how = OnChange::None;
         } else if let Some(point) = name.mount_point().filter(|_| how != OnChange::None) {
             // Unmounting loses what a tmpfs holds, so a mount is remounted unless its source changes.
-            let changes = || {
-                self.changes
-                    .iter()
-                    .filter(|action| !action.path.starts_with(&point))
-            };
+            let mut changes = self.changes.clone();
+            changes.retain(|action| !action.path.starts_with(&point));
             let moves = |action: &&Action| {
                 let [before, after] = action.settings(&["What", "Type"]);
                 action.path.to_string_lossy().contains(name.as_str()) && before != after
             };
-            how = match (changes().next(), changes().any(moves)) {
-                (None, _) => OnChange::None,
-                (_, false) => OnChange::Reload,
-                (_, true) => how,
-            };
+            if changes.is_empty() {
+                how = OnChange::None;
+            } else if !changes.iter().any(moves) {
+                how = OnChange::Reload;
+            }
         }
         self.action(name).refresh(how);
     }
@@ -193,23 +154,20 @@ impl Planner<'_> {
         // Stopping a slice would end every service in it, kubelet perhaps.
         let stop = !name.is_slice();
         let start = self.action(name).start && self.in_use.contains(&(name, false));
-        *self.action(name) = PendingAction {
-            stop,
-            start,
-            ..PendingAction::default()
-        };
-        self.pending
-            .stops
-            .extend(stop.then(|| (name.clone(), cause.to_owned())));
+        let action = self.action(name);
+        *action = PendingAction::default();
+        (action.stop, action.start) = (stop, start);
+        if stop {
+            self.pending.stops.push((name.clone(), cause.to_owned()));
+        }
     }
 
     /// Deals with a systemd unit that its Unit has left.
     fn retire(&mut self, owner: &str, unit: &SystemdUnit, files_changed: bool) {
         let (name, NodeState { boot, ledger, .. }) = (&unit.name, self.state);
         let is_laid = |name: &UnitName| {
-            self.system
-                .dirs_with(name.as_str())
-                .any(|dir| ledger.files.contains_key(&dir.join(name.as_str())))
+            let mut dirs = self.system.dirs_with(name.as_str());
+            dirs.any(|dir| ledger.files.contains_key(&dir.join(name.as_str())))
         };
         let ours = is_laid(name) || name.template().is_some_and(|template| is_laid(&template));
         let wanted = self.in_use.contains(&(name, unit.mask));
@@ -243,21 +201,16 @@ impl Planner<'_> {
                     || (names.contains(name.as_str()) && !removals.contains_key(&path))
             });
             if !remains && !self.system.protected.contains(name.as_str()) {
-                action
-                    .former
-                    .iter()
-                    .for_each(|owner| self.stop(&name, owner));
+                for owner in &action.former {
+                    self.stop(&name, owner);
+                }
             }
         }
     }
 
     /// Hands what is pending for each template on to its instances.
     fn expand_templates(&mut self) {
-        let Pending {
-            actions,
-            follows,
-            stops,
-        } = &mut self.pending;
+        let (actions, stops) = (&mut self.pending.actions, &mut self.pending.stops);
         for template in Vec::from_iter(actions.keys().filter(|name| name.is_template()).cloned()) {
             let Some(instances) = self.system.instances.get(&template) else {
                 continue;
@@ -268,18 +221,13 @@ impl Planner<'_> {
                 action.stop |= inherited.stop;
                 action.refresh(inherited.refresh.unwrap_or(OnChange::None));
             }
-            for follows in follows
-                .values_mut()
-                .filter(|follows| follows.contains(&template))
-            {
-                follows.extend(instances.iter().cloned());
+            for follows in self.pending.follows.values_mut() {
+                if follows.contains(&template) {
+                    follows.extend(instances.iter().cloned());
+                }
             }
             for (_, cause) in Vec::from_iter(stops.extract_if(.., |(name, _)| *name == template)) {
-                stops.extend(
-                    instances
-                        .iter()
-                        .map(|instance| (instance.clone(), cause.clone())),
-                );
+                stops.extend(instances.iter().map(|name| (name.clone(), cause.clone())));
             }
         }
     }

@@ -2,12 +2,12 @@
 
 use super::action::Action;
 use super::desired::{Desired, Trigger};
-use super::files::{Context, FilePlan, plan_files};
+use super::files::{FilePlan, plan_files};
 use super::kernel::{KernelPlan, plan_kernel};
-use super::observed::{Observed, System};
+use super::observed::{Context, Observed, System};
 use super::overdue::free_kubelet;
 use super::pending::{Pending, plan_pending};
-use super::reload;
+use super::reload::{needs_reload, note_unread};
 use super::select::{Choices, select};
 use super::services::{ServicePlan, plan_services};
 use super::status::assign;
@@ -39,7 +39,7 @@ impl Plan {
 }
 
 pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Moment) -> Plan {
-    let (occasion, system) = (desired.occasion, observed.system.as_ref());
+    let occasion = desired.occasion;
     let context = Context {
         occasion,
         state,
@@ -47,51 +47,39 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
         now,
     };
     let mut choices = select(desired, state);
-    let (mut files, pending) = plan_changes(&mut choices, context);
+    let (mut files, mut pending) = plan_changes(&mut choices, context);
     order(&mut files.actions, &choices, state);
-    let leases = choices
-        .units
-        .iter()
-        .filter_map(|(name, choice)| Some((name.clone(), choice.lease.clone()?)));
-    let mut plan = Plan {
-        leases: leases.collect(),
-        ..Plan::default()
-    };
-    let Some(system) = system else {
-        plan.intent = assign(choices, &files, pending.follows, state, None);
-        return Plan {
-            files: files.actions,
-            ..plan
-        };
-    };
-    let (kernel, sysctls) = plan_kernel(&choices, &files.claims, state, system);
-    let mut unread = reload::unread(&files.actions, &choices, &state.boot, system);
-    plan.intent = Intent {
-        pending: pending.actions,
-        sysctls,
-        ..assign(choices, &files, pending.follows, state, Some(system))
-    };
-    (plan.files, plan.kernel) = (files.actions, kernel);
+    let mut plan = Plan::default();
+    for (name, choice) in &choices.units {
+        if let Some(lease) = &choice.lease {
+            plan.leases.insert(name.clone(), lease.clone());
+        }
+    }
+    let (intent, system) = (&mut plan.intent, observed.system.as_ref());
+    if let Some(system) = system {
+        (plan.kernel, intent.sysctls) = plan_kernel(&choices, &files.claims, state, system);
+        (intent.reload, intent.new_units) = (state.boot.reload, state.boot.new_units.clone());
+        note_unread(intent, &files.actions, &choices, system);
+    }
+    assign(intent, choices, &files, context);
+    for (name, unit) in &mut intent.units {
+        unit.follows = pending.follows.remove(name).unwrap_or_default();
+    }
+    (plan.files, intent.pending) = (files.actions, pending.actions);
+    let Some(system) = system else { return plan };
     if occasion.trigger == Trigger::DryRun {
-        plan.reload = unread.needs_reload(system).unwrap_or(true);
+        plan.reload = needs_reload(&plan.intent, system).unwrap_or(true);
     } else if plan.is_empty() && state.boot.summary.systemd_error.is_none() {
-        match unread.needs_reload(system) {
+        let intent = &mut plan.intent;
+        match needs_reload(intent, system) {
             Some(false) => {
-                unread.new_units.clear();
-                plan.services = plan_services(&mut plan.intent, &state.boot, system, occasion, now);
-                free_kubelet(
-                    &mut plan.services,
-                    &plan.intent,
-                    state,
-                    system,
-                    occasion,
-                    now,
-                );
+                intent.new_units.clear();
+                plan.services = plan_services(intent, system, context);
+                free_kubelet(&mut plan.services, intent, state, system, occasion, now);
             }
             needed => plan.reload = needed.is_some(),
         }
     }
-    (plan.intent.reload, plan.intent.new_units) = (unread.changes, unread.new_units);
     plan
 }
 
@@ -127,8 +115,7 @@ fn plan_changes(choices: &mut Choices, context: Context) -> (FilePlan, Pending) 
         }
         if is_final {
             for (name, _) in stops {
-                let service = state.boot.services.get(&name);
-                if service.is_none_or(|it| *it.state() != service::State::Stopping) {
+                if state.boot.service_state(&name) != Some(&service::State::Stopping) {
                     pending.actions.entry(name).or_default().stop = true;
                 }
             }
@@ -142,8 +129,7 @@ fn changing_hands<'a>(owner: &str, files: &'a FilePlan, state: &'a NodeState) ->
     let mut units = Vec::new();
     for (path, entry) in &state.ledger.files {
         if entry.owners.iter().any(|it| it == owner) {
-            let claims = files.claims.files.get(path).into_iter().flatten();
-            let after = BTreeSet::from_iter(claims.map(|claim| &claim.unit));
+            let after = BTreeSet::from_iter(files.claims.at(path).iter().map(|claim| &claim.unit));
             units.extend(after.symmetric_difference(&entry.owners.iter().collect()));
         }
     }
@@ -152,11 +138,7 @@ fn changing_hands<'a>(owner: &str, files: &'a FilePlan, state: &'a NodeState) ->
 
 /// A stop that systemd has refused, or that has failed, holds nothing.
 fn is_yet_to_stop(name: &UnitName, state: &NodeState, system: &System) -> bool {
-    let is_over = state
-        .boot
-        .services
-        .get(name)
-        .is_some_and(|it| *it.state() == service::State::Stopped);
+    let is_over = state.boot.service_state(name) == Some(&service::State::Stopped);
     !is_over && !name.is_template() && system.units.get(name).is_none_or(|unit| !unit.is_down())
 }
 
@@ -164,17 +146,9 @@ fn is_yet_to_stop(name: &UnitName, state: &NodeState, system: &System) -> bool {
 /// path that has failed before comes first in its Unit, so that a retry touches no other file.
 fn order(actions: &mut [Action], choices: &Choices, state: &NodeState) {
     actions.sort_by_cached_key(|action| {
-        let is_required = |owner| {
-            choices
-                .units
-                .get(owner)
-                .is_some_and(|choice| choice.target.required)
-        };
+        let mut owners = action.units().filter_map(|owner| choices.units.get(owner));
+        let is_required = owners.any(|choice| choice.target.required);
         let has_failed = state.boot.write_failures.contains_key(&action.path);
-        (
-            !action.units().any(is_required),
-            action.units().next().cloned(),
-            !has_failed,
-        )
+        (!is_required, action.units().next().cloned(), !has_failed)
     });
 }

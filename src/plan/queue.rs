@@ -36,21 +36,12 @@ impl Queue {
                 edges.entry(from).or_default().push(to);
             }
         }
-        let mut open: Vec<_> = self
-            .0
-            .keys()
-            .map(String::as_str)
-            .filter(|unit| roots(unit))
-            .collect();
+        let mut open: Vec<_> = self.0.keys().map(String::as_str).collect();
+        open.retain(|unit| roots(unit));
         let mut reached = BTreeSet::new();
         while let Some(unit) = open.pop() {
-            open.extend(
-                edges
-                    .remove(unit)
-                    .into_iter()
-                    .flatten()
-                    .filter(|next| reached.insert(*next)),
-            );
+            let next = edges.remove(unit).into_iter().flatten();
+            open.extend(next.filter(|next| reached.insert(*next)));
         }
         reached
     }

@@ -76,10 +76,9 @@ impl Choice {
             Some((_, earlier)) => format!("{earlier}; {cause}"),
             None => cause.to_owned(),
         };
-        self.obstacle = Some(if self.gone {
-            State::Removing(cause)
-        } else {
-            State::Blocked(cause)
+        self.obstacle = Some(match self.gone {
+            true => State::Removing(cause),
+            false => State::Blocked(cause),
         });
     }
 
@@ -91,11 +90,9 @@ impl Choice {
     }
 
     fn offer(&mut self, revision: Option<&Revision>) {
-        if let Some(revision) = revision
-            && self
-                .candidates
-                .iter()
-                .all(|other| other.revision.id != revision.id)
+        let Some(revision) = revision else { return };
+        let mut offered = self.candidates.iter();
+        if offered.all(|other| other.revision.id != revision.id)
             && let Ok(spec) = revision.spec.parse()
         {
             self.candidates.push(Candidate {
@@ -111,77 +108,58 @@ impl Choice {
 impl Choices {
     /// Whether what `owner` has laid has to be left as it is.
     pub fn is_frozen(&self, owner: &str) -> bool {
-        self.units
-            .get(owner)
-            .map_or(!self.complete, Choice::is_frozen)
+        let choice = self.units.get(owner);
+        choice.map_or(!self.complete, Choice::is_frozen)
     }
 
     pub fn taken(&self) -> impl Iterator<Item = (&String, &Candidate)> {
-        self.units
-            .iter()
-            .filter_map(|(name, choice)| Some((name, choice.taken()?)))
+        let units = self.units.iter();
+        units.filter_map(|(name, choice)| Some((name, choice.taken()?)))
     }
 
     /// The choice for `name`, which is gone if it has none yet.
     pub fn of(&mut self, name: &str, state: &NodeState) -> &mut Choice {
-        self.units.entry(name.to_owned()).or_insert_with(|| Choice {
-            target: Target {
-                uid: state
-                    .boot
-                    .units
-                    .get(name)
-                    .map(|it| it.target.uid.clone())
-                    .unwrap_or_default(),
-                ..Target::default()
-            },
-            withdrawn: true,
-            gone: true,
-            ..Choice::default()
+        self.units.entry(name.to_owned()).or_insert_with(|| {
+            let mut choice = Choice::default();
+            (choice.withdrawn, choice.gone) = (true, true);
+            if let Some(record) = state.boot.units.get(name) {
+                choice.target.uid.clone_from(&record.target.uid);
+            }
+            choice
         })
     }
 }
 
 pub fn select(desired: &Desired, state: &NodeState) -> Choices {
-    let mut choices = Choices {
-        complete: desired.complete,
-        ..Choices::default()
-    };
+    let mut units = BTreeMap::new();
     for (name, unit) in &desired.units {
-        choices
-            .units
-            .insert(name.clone(), choose(name, unit, desired, state));
+        units.insert(name.clone(), choose(name, unit, desired, state));
     }
     for (name, history) in &state.cache.units {
         if let Some(outage) = desired.unreadable.get(name) {
             let record = state.boot.units.get(name);
-            choices
-                .units
-                .insert(name.clone(), keep(history, record, outage));
+            units.insert(name.clone(), keep(history, record, outage));
         }
     }
-    for (name, choice) in &mut choices.units {
+    for (name, choice) in &mut units {
         if desired.disabled.contains(name) {
             choice.candidates.clear();
-            (choice.obstacle, choice.withdrawn, choice.retries) =
-                (Some(State::Disabled), true, false);
+            choice.obstacle = Some(State::Disabled);
+            (choice.withdrawn, choice.retries) = (true, false);
             // It takes no Lease. Returning one that it has would hand a bad edit on to the next node.
-            choice
-                .lease
-                .iter_mut()
-                .for_each(|lease| lease.need = LeaseNeed::Keep);
+            if let Some(lease) = &mut choice.lease {
+                lease.need = LeaseNeed::Keep;
+            }
         } else if state.attempts.postponed.contains(name) {
             let why = "the deadline left no time for its files, so the next pass lays them";
             choice.hold(State::Postponed(why.to_owned()));
         }
     }
-    let recorded = state.boot.units.keys().filter(|_| desired.complete);
-    for name in state
-        .cache
-        .units
-        .keys()
-        .chain(&desired.disabled)
-        .chain(recorded)
-    {
+    let complete = desired.complete;
+    let mut choices = Choices { units, complete };
+    let recorded = state.boot.units.keys().filter(|_| complete);
+    let cached = state.cache.units.keys();
+    for name in cached.chain(&desired.disabled).chain(recorded) {
         choices.of(name, state);
     }
     choices
@@ -211,15 +189,11 @@ fn keep(history: &History, record: Option<&UnitRecord>, outage: &Outage) -> Choi
 /// Decides on rollback, and then on rollout.
 fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> Choice {
     let (no_history, no_record) = Default::default();
-    let history = state.cache.units.get(name).unwrap_or(&no_history);
-    let record = state.boot.units.get(name).unwrap_or(&no_record);
+    let (history, record) = (state.cache.units.get(name), state.boot.units.get(name));
     // A Unit that was deleted and made again inherits nothing, and the old one's files go.
-    let is_new = history.is_of_another(&unit.target.uid);
-    let (history, record) = if is_new {
-        (&no_history, &no_record)
-    } else {
-        (history, record)
-    };
+    let is_new = history.is_some_and(|history| history.is_of_another(&unit.target.uid));
+    let history = history.filter(|_| !is_new).unwrap_or(&no_history);
+    let record = record.filter(|_| !is_new).unwrap_or(&no_record);
     let mut choice = Choice {
         provenance: Some(unit.provenance.clone()),
         created: unit.provenance.created.clone(),
@@ -230,59 +204,37 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
         notes: Vec::from_iter(unit.note.clone()),
         ..Choice::default()
     };
-    let rejected = history
-        .rejected
-        .as_ref()
-        .filter(|_| history.good().is_some());
+    let (good, current) = (history.good(), history.current.as_ref());
+    let rejected = history.rejected.as_ref().filter(|_| good.is_some());
     let revision = match &unit.revision {
         Ok(revision) => revision,
         Err(error) => {
             choice.block(error);
             let is_rejected = rejected.is_some_and(|it| history.is_current(&it.revision));
-            choice.offer(if is_rejected {
-                history.good()
-            } else {
-                history.current.as_ref()
-            });
+            choice.offer(if is_rejected { good } else { current });
             return choice;
         }
     };
     let id = &revision.id;
-    choice.leased = record
-        .leased
-        .iter()
-        .chain(desired.leases.get(name))
-        .find(|it| *it == id)
-        .cloned();
-    let rollout = revision
-        .spec
-        .parse()
-        .ok()
-        .and_then(|spec| spec.max_parallel);
+    let mut leases = record.leased.iter().chain(desired.leases.get(name));
+    choice.leased = leases.find(|leased| *leased == id).cloned();
+    let rollout = revision.spec.parse().ok().and_then(|it| it.max_parallel);
     let rollout = rollout.filter(|_| unit.provenance.file.is_none());
-    let nothing_safer =
-        history.good().is_none() && (desired.occasion.booting || history.is_current(id));
+    let nothing_safer = good.is_none() && (desired.occasion.booting || history.is_current(id));
     let admitted = rollout.is_none()
         || history.is_good(id)
         || record.revision == *id
         || choice.leased.is_some()
         || nothing_safer;
 
-    let (rejected, tried) = (
-        rejected.filter(|it| it.revision == *id),
-        record.tried.as_ref() == Some(id),
-    );
+    let rejected = rejected.filter(|it| it.revision == *id);
+    let tried = record.tried.as_ref() == Some(id);
+    let (trigger, boot) = (desired.occasion.trigger, &state.boot);
     let retry_is_due = rejected.is_some()
         && !tried
-        && matches!(
-            desired.occasion.trigger,
-            Trigger::Watch { settled: true, .. }
-        )
+        && matches!(trigger, Trigger::Watch { settled: true, .. })
         && !record.revision.is_empty()
-        && matches!(
-            health(&state.boot, record),
-            Health::Working { ready: true, .. }
-        );
+        && matches!(health(boot, record), Health::Working { ready: true, .. });
     choice.retries = retry_is_due && admitted;
     let rejected = rejected.filter(|_| !(choice.retries || (tried && record.retrying)));
     choice.lease = rollout.map(|max_parallel| LeaseRequest {
@@ -297,14 +249,14 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
     });
     if let Some(rejected) = rejected {
         choice.obstacle = Some(State::RolledBack(rejected.message.clone()));
-        choice.offer(history.good());
+        choice.offer(good);
     } else if admitted {
         choice.offer(Some(revision));
     } else {
         choice.obstacle = Some(State::AwaitingLease);
-        choice.offer(history.good().filter(|_| record.revision.is_empty()));
+        choice.offer(good.filter(|_| record.revision.is_empty()));
     }
-    choice.offer(history.current.as_ref());
+    choice.offer(current);
     choice
 }
 

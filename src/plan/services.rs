@@ -1,12 +1,11 @@
 //! Turns the pending actions into systemd jobs, by what each unit is doing now.
 
-use super::desired::{Occasion, Trigger};
-use super::observed::System;
+use super::desired::Trigger;
+use super::observed::{Context, System};
 use crate::state::boot::Boot;
 use crate::state::node::{Assignment, Intent};
 use crate::state::service::{Event, PendingAction, Service, State};
 use crate::state::systemd::{UnitProperties, Verb};
-use crate::state::time::Moment;
 use crate::state::unit;
 use crate::unit::{OnChange, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +28,12 @@ pub struct JobOrder {
     pub before: UnitProperties,
 }
 
+impl JobOrder {
+    fn new(name: UnitName, verb: Verb, before: UnitProperties) -> Self {
+        Self { name, verb, before }
+    }
+}
+
 impl ServicePlan {
     pub fn is_empty(&self) -> bool {
         self.jobs.is_empty()
@@ -39,29 +44,17 @@ impl ServicePlan {
 }
 
 /// Adds the retries and revivals that are due to `intent`, and plans a job for all that is pending.
-pub fn plan_services(
-    intent: &mut Intent,
-    boot: &Boot,
-    system: &System,
-    occasion: Occasion,
-    now: Moment,
-) -> ServicePlan {
+pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> ServicePlan {
+    let boot = &context.state.boot;
     let mut plan = ServicePlan::default();
-    let frozen = boot
-        .units
-        .iter()
-        .filter(|(name, _)| !intent.units.contains_key(*name) && !intent.removed.contains(*name));
-    let followed = intent
-        .units
-        .values()
-        .map(|unit| &unit.follows)
-        .chain(frozen.map(|(_, record)| &record.follows));
-    let followed: BTreeSet<_> = followed.flatten().collect();
-    let owned: BTreeSet<_> = boot
-        .units
-        .values()
-        .filter_map(|record| Some(&record.role.unit.as_ref()?.name))
-        .collect();
+    let mut followed = BTreeSet::from_iter(intent.units.values().flat_map(|unit| &unit.follows));
+    let mut owned = BTreeSet::new();
+    for (name, record) in &boot.units {
+        if !intent.units.contains_key(name) && !intent.removed.contains(name) {
+            followed.extend(&record.follows);
+        }
+        owned.extend(record.role.unit.as_ref().map(|unit| &unit.name));
+    }
     let is_stopping = |unit: &Assignment| matches!(unit.obstacle, Some(unit::State::Stopping(_)));
     let any_stopping = intent.units.values().any(is_stopping);
     for (name, service) in &boot.services {
@@ -71,16 +64,16 @@ pub fn plan_services(
         let released = !followed.contains(name) && service.is_at_rest() && !any_stopping;
         let is_up = matches!(service.state(), State::Up { .. });
         if !service.displaced().is_empty() && (released || is_up) {
-            plan.events.extend(
-                revive(service, &mut intent.pending, boot, system)
-                    .then(|| (name.clone(), Event::Released)),
-            );
+            if let Some(down) = to_revive(service, boot, system) {
+                for other in down {
+                    intent.pending.entry(other).or_default().revive = true;
+                }
+                plan.events.push((name.clone(), Event::Released));
+            }
         } else if released {
-            plan.forget.push((
-                name.clone(),
-                service.was_started() || *service.state() == State::Stopped,
-            ));
-        } else if let Some(again) = retry(service, owned.contains(name), occasion, now) {
+            let resets = service.was_started() || *service.state() == State::Stopped;
+            plan.forget.push((name.clone(), resets));
+        } else if let Some(again) = retry(service, owned.contains(name), context) {
             intent.pending.insert(name.clone(), again);
         }
     }
@@ -88,38 +81,20 @@ pub fn plan_services(
         .retain(|(name, _)| !intent.pending.contains_key(name));
 
     let unready = unready(&intent.units);
-    for (name, pending) in intent
-        .pending
-        .iter()
-        .filter(|(name, _)| !name.is_template())
-    {
-        let Some(unit) = system
-            .units
-            .get(name)
-            .filter(|_| pending.stop || !unready.contains(name))
-        else {
+    for (name, pending) in intent.pending.iter().filter(|(it, _)| !it.is_template()) {
+        let is_due = pending.stop || !unready.contains(name);
+        let Some(unit) = system.units.get(name).filter(|_| is_due) else {
             continue;
         };
-        let enabled = pending.resume && system.enabled.get(name) == Some(&true);
-        let interrupted = boot
-            .services
-            .get(name)
-            .is_some_and(Service::was_interrupted);
-        let pending = PendingAction {
-            start: pending.start || enabled,
-            revive: pending.revive
-                || (interrupted && (pending.resume || pending.refresh.is_some())),
-            ..*pending
-        };
+        let mut pending = *pending;
+        pending.start |= pending.resume && system.enabled.get(name) == Some(&true);
+        let service = boot.services.get(name);
+        let interrupted = service.is_some_and(Service::was_interrupted);
+        pending.revive |= interrupted && (pending.resume || pending.refresh.is_some());
+        let before = unit.clone();
         match verb(pending, unit, system.protected.contains(name.as_str())) {
-            Some(verb) => plan.jobs.push(JobOrder {
-                name: name.clone(),
-                verb,
-                before: unit.clone(),
-            }),
-            None => plan
-                .events
-                .push((name.clone(), Event::LeftAlone(unit.clone()))),
+            Some(verb) => plan.jobs.push(JobOrder::new(name.clone(), verb, before)),
+            None => plan.events.push((name.clone(), Event::LeftAlone(before))),
         }
         if system.gated.contains(name.as_str()) {
             plan.events.push((name.clone(), Event::BehindKubelet));
@@ -131,64 +106,47 @@ pub fn plan_services(
 
 /// Within a Unit, modules, sysctls and files on a mount come before its services. Another Unit doesn't wait for them.
 fn unready(units: &BTreeMap<String, Assignment>) -> BTreeSet<&UnitName> {
-    let waits = |unit: &Assignment, name: &UnitName| {
+    let (mut waiting, mut ready) = (BTreeSet::new(), BTreeSet::new());
+    for unit in units.values() {
         let awaits_mount = matches!(unit.obstacle, Some(unit::State::AwaitingMount(_)));
-        unit.kernel_error.is_some() || (awaits_mount && name.mount_point().is_none())
-    };
-    let follows = units.values().flat_map(|unit| {
-        unit.follows
-            .iter()
-            .map(move |name| (name, waits(unit, name)))
-    });
-    let ready: BTreeSet<_> = follows
-        .clone()
-        .filter(|(_, waits)| !waits)
-        .map(|(name, _)| name)
-        .collect();
-    follows
-        .map(|(name, _)| name)
-        .filter(|name| !ready.contains(name))
-        .collect()
-}
-
-/// Asks for the units that a job of ours took down with `service`, unless one of them would
-/// take a running unit down in turn. Says whether it has.
-fn revive(
-    service: &Service,
-    pending: &mut BTreeMap<UnitName, PendingAction>,
-    boot: &Boot,
-    system: &System,
-) -> bool {
-    let is_stopped = |name| {
-        boot.services
-            .get(name)
-            .is_some_and(|it| matches!(it.state(), State::Stopping | State::Stopped))
-    };
-    let mut down = Vec::new();
-    for name in service.displaced().iter().filter(|name| !is_stopped(*name)) {
-        match system.units.get(name).map(UnitProperties::stays_down) {
-            Some(false) => {}
-            Some(true) if system.opposed.get(name) == Some(&false) => down.push(name),
-            _ => return false,
+        for name in &unit.follows {
+            if unit.kernel_error.is_some() || (awaits_mount && name.mount_point().is_none()) {
+                waiting.insert(name);
+            } else {
+                ready.insert(name);
+            }
         }
     }
-    for name in down {
-        pending.entry(name.clone()).or_default().revive = true;
+    &waiting - &ready
+}
+
+/// The units that a job of ours took down with `service`, and that are still down. `None` if one
+/// of them would take a running unit down in turn, or if that isn't known.
+fn to_revive(service: &Service, boot: &Boot, system: &System) -> Option<Vec<UnitName>> {
+    let mut down = Vec::new();
+    for name in service.displaced() {
+        let state = boot.service_state(name);
+        let is_stopped = matches!(state, Some(State::Stopping | State::Stopped));
+        if !is_stopped && system.units.get(name)?.stays_down() {
+            if *system.opposed.get(name)? {
+                return None;
+            }
+            down.push(name.clone());
+        }
     }
-    true
+    Some(down)
 }
 
 /// What to ask for a service that has failed, or whose job had no result, once its backoff has
 /// ended. A host unit is started only if it was bootunit's restart that took it down.
-fn retry(service: &Service, owned: bool, occasion: Occasion, now: Moment) -> Option<PendingAction> {
+fn retry(service: &Service, owned: bool, context: Context) -> Option<PendingAction> {
+    let Context { occasion, now, .. } = context;
+    let is_watch = matches!(occasion.trigger, Trigger::Watch { .. });
     let (refresh, retry) = match (service.state(), service.failure()) {
         (State::Unknown { job, retry_at }, failure) if *retry_at <= now => {
             (job.verb.refresh(), failure.is_some())
         }
-        (State::Idle, Some(failure))
-            if matches!(occasion.trigger, Trigger::Watch { .. })
-                && occasion.may_retry(failure.backoff) =>
-        {
+        (State::Idle, Some(failure)) if is_watch && occasion.may_retry(failure.backoff) => {
             (failure.undone.or(Some(OnChange::Restart)), true)
         }
         _ => return None,
@@ -230,11 +188,7 @@ fn release_sockets(jobs: &mut Vec<JobOrder>, system: &System) {
     let holders = holders.filter(|name| {
         !system.protected.contains(name.as_str()) && jobs.iter().all(|job| job.name != *name)
     });
-    let stops = holders.map(|name| JobOrder {
-        name,
-        verb: Verb::Stop,
-        before: UnitProperties::default(),
-    });
+    let stops = holders.map(|name| JobOrder::new(name, Verb::Stop, UnitProperties::default()));
     jobs.splice(..0, Vec::from_iter(stops));
 }
 

@@ -2,94 +2,64 @@
 
 use super::files::FilePlan;
 use super::kernel::stale_modules;
-use super::observed::System;
+use super::observed::{Context, System};
 use super::select::{Choice, Choices};
 use crate::state::exchange::{JobRequest, LeaseNeed, LeaseRequest, Outcome};
 use crate::state::health::{Health, health, report};
 use crate::state::node::{Assignment, Effect, Intent, NodeState};
 use crate::state::unit::State;
-use crate::unit::{Spec, UnitName};
+use crate::unit::Spec;
 use std::collections::{BTreeMap, BTreeSet};
 
 const SHARED_KERNEL: &str = "this node is a container, so its modules, and its sysctls unless they \
     are namespaced, change the machine that runs it";
 
-/// The part of the intent that is about Units.
-pub fn assign(
-    mut choices: Choices,
-    files: &FilePlan,
-    mut follows: BTreeMap<String, BTreeSet<UnitName>>,
-    state: &NodeState,
-    system: Option<&System>,
-) -> Intent {
+/// Fills in the part of the intent that is about Units, but for what they follow.
+pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, context: Context) {
+    let (state, system) = (context.state, context.observed.system.as_ref());
     for (owners, trouble) in &files.troubles {
-        owners
-            .iter()
-            .for_each(|owner| choices.of(owner, state).block(trouble));
+        for owner in owners {
+            choices.of(owner, state).block(trouble);
+        }
     }
     for (owner, note) in &files.notes {
         choices.of(owner, state).notes.push(note.clone());
     }
     let mut stale: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    for (action, system) in files
-        .actions
-        .iter()
-        .filter_map(|action| Some((action, system?)))
-    {
-        for module in stale_modules(action, system) {
-            action
-                .owners
-                .iter()
-                .for_each(|owner| stale.entry(owner).or_default().extend([module.clone()]));
+    for action in &files.actions {
+        let modules = system.map_or(BTreeSet::new(), |system| stale_modules(action, system));
+        for owner in &action.owners {
+            stale.entry(owner).or_default().extend(modules.clone());
         }
     }
-    let mut intent = Intent {
-        errors: files.losses.clone(),
-        ..Intent::default()
-    };
+    intent.errors.clone_from(&files.losses);
     for (name, mut choice) in choices.units {
-        let first = choice
-            .candidates
-            .first()
-            .and_then(|first| first.error.clone().or(first.conflict.clone()));
-        let overridden = choice
-            .taken()
-            .zip(system)
-            .and_then(|(taken, system)| overridden(&taken.spec, system));
-        first
-            .iter()
-            .chain(&overridden)
-            .for_each(|cause| choice.block(cause));
+        if let Some(best) = choice.candidates.first()
+            && let Some(cause) = best.error.clone().or(best.conflict.clone())
+        {
+            choice.block(&cause);
+        }
+        if let Some((taken, system)) = choice.taken().zip(system)
+            && let Some(cause) = overridden(&taken.spec, system)
+        {
+            choice.block(&cause);
+        }
         if choice.gone {
             intent.removed.insert(name.clone());
         }
         if !choice.gone || choice.obstacle.is_some() {
-            let mut assignment = assignment(
-                &name,
-                choice,
-                stale.remove(&name).unwrap_or_default(),
-                state,
-                system,
-            );
-            assignment.obstacle = assignment.obstacle.or(files
-                .awaiting
-                .get(&name)
-                .cloned()
-                .map(State::AwaitingMount));
-            assignment.follows = follows.remove(&name).unwrap_or_default();
+            let mount = files.awaiting.get(&name).cloned();
+            choice.obstacle = choice.obstacle.or(mount.map(State::AwaitingMount));
+            let stale = stale.remove(&name).unwrap_or_default();
+            let assignment = assignment(&name, choice, stale, context);
             intent.units.insert(name, assignment);
         }
     }
-    intent
 }
 
-fn assignment(
-    name: &str,
-    choice: Choice,
-    mut stale_modules: BTreeSet<String>,
-    state: &NodeState,
-    system: Option<&System>,
-) -> Assignment {
+fn assignment(name: &str, choice: Choice, stale: BTreeSet<String>, context: Context) -> Assignment {
+    let (state, system) = (context.state, context.observed.system.as_ref());
+    let mut stale_modules = stale;
     let (record, mut notes) = (state.boot.units.get(name), choice.notes.clone());
     let (effect, kernel_error) = match choice.taken() {
         Some(taken) => {
@@ -97,22 +67,16 @@ fn assignment(
                 notes.push(SHARED_KERNEL.to_owned());
             }
             let (revision, fresh) = (taken.revision.clone(), choice.is_fresh());
-            (
-                Effect::Lay { revision, fresh },
-                state.attempts.kernel_error(name, &taken.revision.id),
-            )
+            let error = state.attempts.kernel_error(name, &revision.id);
+            (Effect::Lay { revision, fresh }, error)
         }
         None if choice.withdrawn => (Effect::Withdraw, None),
-        None => (
-            Effect::Keep,
-            record.and_then(|record| record.kernel_error.as_ref()),
-        ),
+        None => (Effect::Keep, record.and_then(|it| it.kernel_error.as_ref())),
     };
     if let Some(record) = record.filter(|_| !matches!(effect, Effect::Withdraw)) {
         stale_modules.extend(record.stale_modules.iter().cloned());
     }
-    let stale = stale_modules.iter();
-    notes.extend(stale.map(|module| {
+    notes.extend(stale_modules.iter().map(|module| {
         format!("the module {module} was loaded already, so its options wait for the next boot")
     }));
     Assignment {
@@ -131,30 +95,18 @@ fn assignment(
 
 /// Says so if systemd takes another file in place of the Unit's definition.
 fn overridden(spec: &Spec, system: &System) -> Option<String> {
-    let name = spec
-        .unit
-        .as_ref()
-        .filter(|unit| unit.defined)?
-        .name
-        .as_str();
-    let files = spec
-        .files
-        .iter()
-        .map(|file| &*file.path)
-        .filter(|path| path.ends_with(name));
-    let (rank, ours) = files
+    let unit = spec.unit.as_ref().filter(|unit| unit.defined)?;
+    let name = unit.name.as_str();
+    let paths = spec.files.iter().map(|file| &*file.path);
+    let (rank, ours) = paths
+        .filter(|path| path.ends_with(name))
         .filter_map(|path| Some((system.unit_dir_ranks.get(path.parent()?)?, path)))
         .min()?;
-    let (dir, _) = system
-        .unit_dirs
-        .iter()
-        .take(*rank)
-        .find(|(_, names)| names.contains(name))?;
-    Some(format!(
-        "{} is not in effect: {} overrides it",
-        ours.display(),
-        dir.join(name).display()
-    ))
+    let mut stronger = system.unit_dirs.iter().take(*rank);
+    let (dir, _) = stronger.find(|(_, names)| names.contains(name))?;
+    let theirs = dir.join(name);
+    let (ours, theirs) = (ours.display(), theirs.display());
+    Some(format!("{ours} is not in effect: {theirs} overrides it"))
 }
 
 /// `leases` are the last plan's.
@@ -162,33 +114,21 @@ pub fn outcome(state: &NodeState, mut leases: BTreeMap<String, LeaseRequest>) ->
     let (boot, mut jobs) = (&state.boot, BTreeMap::new());
     for (name, record) in &boot.units {
         // Within a Unit, the Job comes last.
-        let is_due = || {
-            matches!(health(boot, record), Health::Working { .. })
-                && !matches!(record.state(), State::AwaitingMount(_))
-        };
-        if let Some((job, known)) = record
-            .job
-            .clone()
-            .filter(|(_, known)| known.is_some() || is_due())
+        let is_working = || matches!(health(boot, record), Health::Working { .. });
+        if let Some((job, known)) = record.job.clone()
+            && (known.is_some() || (is_working() && !record.state().awaits_mount()))
         {
-            let unit_uid = record.target.uid.clone();
-            jobs.insert(
-                name.clone(),
-                JobRequest {
-                    unit_uid,
-                    job,
-                    known,
-                },
-            );
+            let request = JobRequest {
+                unit_uid: record.target.uid.clone(),
+                job,
+                known,
+            };
+            jobs.insert(name.clone(), request);
         }
-        let is_good = state
-            .cache
-            .units
-            .get(name)
-            .is_some_and(|history| history.is_good(&record.revision));
-        if let Some(lease) = leases
-            .get_mut(name)
-            .filter(|lease| is_good && lease.revision == record.revision)
+        if let Some(lease) = leases.get_mut(name)
+            && let Some(history) = state.cache.units.get(name)
+            && lease.revision == record.revision
+            && history.is_good(&record.revision)
         {
             lease.need = LeaseNeed::Return;
         }

@@ -44,14 +44,12 @@ pub fn put_in(base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<Shared> {
         && (rest.iter().map(|line| bare(line))).eq(theirs.iter().map(|line| bare(line)))
         // An edit that only corrects the line ends of a part has to reach the file too.
         && present.contains(&b'\r') == content.contains(&b'\r');
-    Ok(Shared {
-        content: if satisfied {
-            present.clone()
-        } else {
-            content.into()
-        },
-        trace: serde_json::to_vec(&added)?.into(),
-    })
+    let trace = serde_json::to_vec(&added)?.into();
+    let content = match satisfied {
+        true => present.clone(),
+        false => content.into(),
+    };
+    Ok(Shared { content, trace })
 }
 
 pub fn remove(base: &[u8], trace: &[u8], content: &[u8]) -> Option<(Vec<u8>, bool)> {
@@ -78,25 +76,18 @@ fn stands_alone(line: &[u8]) -> bool {
     let count = |byte| line.iter().filter(|other| **other == byte).count();
     let mut words = line.split(|byte| b" \t;(".contains(byte));
     let first = words.next().unwrap_or_default();
-    let is_keyword = |word: &[u8]| {
-        KEYWORDS
-            .split(' ')
-            .any(|keyword| word.eq_ignore_ascii_case(keyword.as_bytes()))
-    };
+    let mut keywords = KEYWORDS.split(' ').map(str::as_bytes);
+    let is_balanced = |[open, close]: &[u8; 2]| count(*open) == count(*close);
     match line.trim_ascii_end() {
         [b'#', ..] => true,
         [] | [b' ' | b'\t' | b'[' | b'{' | b'}' | b'<' | b'-', ..] => false,
         [.., b'\\' | b',' | b'|' | b'&' | b':' | b';'] => false,
         _ => {
-            !is_keyword(first)
+            !keywords.any(|keyword| first.eq_ignore_ascii_case(keyword))
                 && !words.any(|word| matches!(word, b"then" | b"do" | b"esac"))
                 && !line.windows(2).any(|pair| pair == b"<<")
-                && [b'"', b'\'', b'`']
-                    .iter()
-                    .all(|quote| count(*quote) % 2 == 0)
-                && [b"()", b"[]", b"{}"]
-                    .iter()
-                    .all(|[open, close]| count(*open) == count(*close))
+                && b"\"'`".iter().all(|quote| count(*quote) % 2 == 0)
+                && [b"()", b"[]", b"{}"].into_iter().all(is_balanced)
         }
     }
 }

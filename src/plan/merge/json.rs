@@ -98,10 +98,7 @@ fn unmerge<'a>(present: &mut Object<'a>, base: &Object<'a>, laid: &Object<'a>) -
 /// can't tell large ones apart. Other numbers are not: version 0.1.0 rounded them in its traces.
 fn same(a: &str, b: &str) -> bool {
     let array = |text| serde_json::from_str::<Vec<&RawValue>>(text).ok();
-    let is_integer = |text: &str| {
-        text.bytes()
-            .all(|byte| byte == b'-' || byte.is_ascii_digit())
-    };
+    let is_integer = |text: &str| text.bytes().all(|byte| matches!(byte, b'-' | b'0'..=b'9'));
     if a == b || (is_integer(a) && is_integer(b)) {
         a == b
     } else if let (Some(a), Some(b)) = (Object::parse(a), Object::parse(b)) {

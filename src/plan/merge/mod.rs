@@ -32,16 +32,11 @@ pub fn is_intact(strategy: Strategy, base: &[u8], trace: &[u8], content: &[u8]) 
     remove(strategy, base, trace, content).is_some_and(|(_, intact)| intact)
 }
 
-/// `content` without our part, and whether that part was intact. `None` if an input doesn't parse.
-fn remove(
-    strategy: Strategy,
-    base: &[u8],
-    trace: &[u8],
-    content: &[u8],
-) -> Option<(Vec<u8>, bool)> {
+/// `text` without our part, and whether that part was intact. `None` if an input doesn't parse.
+fn remove(strategy: Strategy, base: &[u8], trace: &[u8], text: &[u8]) -> Option<(Vec<u8>, bool)> {
     match strategy {
-        Strategy::MergeJson => json::remove(base, trace, content),
-        _ => append::remove(base, trace, content),
+        Strategy::MergeJson => json::remove(base, trace, text),
+        _ => append::remove(base, trace, text),
     }
 }
 
