@@ -1,26 +1,21 @@
 //! `apply`: one pull, one pass, and the wait for its jobs, all within the deadline.
 
-use super::{
-    identity::identify,
-    pass::{self, Done},
-    sources::Input,
-    wait,
-};
-use crate::{
-    cluster::{Cause, NoView, Session},
-    config::Settings,
-    deadline::Deadline,
-    host::{Host, facts},
-    plan::desired::{Overdue, Trigger},
-    store::{
-        envelope,
-        local::Local,
-        node::{NodeStore, lock},
-    },
-    unit::{API_VERSION, Report, digest},
-};
+use super::identity::identify;
+use super::pass::{self, Done};
+use super::sources::Input;
+use super::wait;
+use crate::cluster::{Cause, NoView, Session};
+use crate::config::Settings;
+use crate::deadline::Deadline;
+use crate::host::{Host, facts};
+use crate::plan::desired::{Overdue, Trigger};
+use crate::store::envelope;
+use crate::store::local::Local;
+use crate::store::node::{NodeStore, lock};
+use crate::unit::{API_VERSION, Report, digest};
 use anyhow::{Context, Result};
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 /// How long a gate tries the API server once the boot's one wait is spent.
 const GLANCE: Duration = Duration::from_secs(1);
@@ -45,10 +40,8 @@ impl Budget {
         let end = share(99);
         let watchdog = std::thread::Builder::new().spawn(move || {
             end.sleep(deadline);
-            log::error!(
-                "the deadline of {} has come; the next pass finishes the job",
-                humantime::format_duration(deadline)
-            );
+            let deadline = humantime::format_duration(deadline);
+            log::error!("the deadline of {deadline} has come; the next pass finishes the job");
             std::process::exit(1);
         });
         if let Err(error) = watchdog {
@@ -68,122 +61,121 @@ pub fn apply(
     offline: bool,
     mut given: Local,
 ) -> Result<Report> {
-    let (budget, mut host) = (
-        Budget::start(settings.deadline),
-        Host::new(&settings.layout),
-    );
+    let mut runner = Runner::start(settings, trigger);
+    let budget = runner.budget;
     store(settings, &mut given, budget.work)?;
-    let mut input = Input {
-        extra: Some(&given),
-        ..Input::offline(trigger, budget.work)
-    };
-    let mut session = if offline {
-        None
-    } else {
-        pull(settings, &host, budget, &mut input)?
-    };
-    let mut done = settle(settings, &mut host, &mut input, budget)?;
-    done.reading
-        .notes
-        .iter()
-        .for_each(|note| log::info!("{note}"));
+    runner.input.extra = Some(&given);
+    let mut session = if offline { None } else { runner.pull()? };
+    let mut done = runner.settle()?;
+    for note in &done.reading.notes {
+        log::info!("{note}");
+    }
     // Reports and Jobs are left to `watch` at boot, so that they never delay kubelet.
     for _ in (0..MAX_EXCHANGES).filter(|_| trigger == Trigger::Command) {
         if done.reading.is_behind && !budget.pull.expired() {
-            session = pull(settings, &host, budget, &mut input)?;
+            session = runner.pull()?;
         } else {
             let Some(session) = &mut session else { break };
-            let feedback = session.push(
-                &done.outcome,
-                budget.work.within(budget.work.remaining().mul_f64(0.8)),
-            );
-            if feedback == input.feedback {
+            let deadline = budget.work.within(budget.work.remaining().mul_f64(0.8));
+            let feedback = session.push(&done.outcome, deadline);
+            if feedback == runner.input.feedback {
                 break;
             }
-            input.feedback = feedback;
+            runner.input.feedback = feedback;
         }
-        done = settle(settings, &mut host, &mut input, budget)?;
+        done = runner.settle()?;
     }
     Ok(done.outcome.report)
 }
 
-/// Gives `input` the cluster's view, or the reason why there is none.
-pub(super) fn pull(
-    settings: &Settings,
-    host: &Host,
-    budget: Budget,
-    input: &mut Input,
-) -> Result<Option<Session>> {
-    if !settings.has_cluster() {
-        return Ok(None);
+/// Runs the pulls and passes of one command, which share a budget.
+pub(super) struct Runner<'a> {
+    settings: &'a Settings,
+    pub budget: Budget,
+    pub host: Host,
+    pub input: Input<'a>,
+}
+
+impl<'a> Runner<'a> {
+    /// Starts the budget's clock.
+    pub fn start(settings: &'a Settings, trigger: Trigger) -> Self {
+        let budget = Budget::start(settings.deadline);
+        Self {
+            settings,
+            budget,
+            host: Host::new(&settings.layout),
+            input: Input::offline(trigger, budget.work),
+        }
     }
-    let (is_gate, writable) = (
-        input.trigger == Trigger::Gate,
-        input.trigger != Trigger::DryRun,
-    );
-    let held = writable.then(|| lock(settings, budget.work)).transpose()?;
-    let mut state = NodeStore::new(settings).load(host, writable)?;
-    let identity = identify(settings, &mut state);
-    input.booting |= !state.boot.waited;
-    drop((state, held));
-    if is_gate && facts::hosts_api_server(&settings.layout) {
-        input.cluster = Some(Err(NoView {
-            message: "not asked: this node's kubelet runs the API server".to_owned(),
-            cause: Cause::BeforeKubelet,
-        }));
-        return Ok(None);
-    }
-    let deadline = if is_gate && !input.booting {
-        budget.pull.within(GLANCE)
-    } else {
-        budget.pull
-    };
-    let (session, view) =
-        match Session::pull(settings, &identity, is_gate && input.booting, deadline) {
+
+    /// Gives `input` the cluster's view, or the reason why there is none.
+    pub fn pull(&mut self) -> Result<Option<Session>> {
+        let (settings, budget, input) = (self.settings, self.budget, &mut self.input);
+        if !settings.has_cluster() {
+            return Ok(None);
+        }
+        let is_gate = input.trigger == Trigger::Gate;
+        let writable = input.trigger != Trigger::DryRun;
+        let held = writable.then(|| lock(settings, budget.work)).transpose()?;
+        let mut state = NodeStore::new(settings).load(&self.host, writable)?;
+        let identity = identify(settings, &mut state);
+        input.booting |= !state.boot.waited;
+        drop((state, held));
+        if is_gate && facts::hosts_api_server(&settings.layout) {
+            input.cluster = Some(Err(NoView {
+                message: "not asked: this node's kubelet runs the API server".to_owned(),
+                cause: Cause::BeforeKubelet,
+            }));
+            return Ok(None);
+        }
+        let mut deadline = budget.pull;
+        if is_gate && !input.booting {
+            deadline = deadline.within(GLANCE);
+        }
+        let pulled = Session::pull(settings, &identity, is_gate && input.booting, deadline);
+        let (session, view) = match pulled {
             Ok((session, view)) => (Some(session), Ok(view)),
             Err(error) => (None, Err(NoView::of(&error, settings))),
         };
-    input.cluster = Some(view);
-    Ok(session)
-}
-
-/// Runs passes until the jobs that they queue have ended, or have had their time.
-pub(super) fn settle(
-    settings: &Settings,
-    host: &mut Host,
-    input: &mut Input,
-    budget: Budget,
-) -> Result<Done> {
-    let run = |host: &mut Host, input: &Input| {
-        pass::run(settings, host, input, lock(settings, input.deadline)?)
-    };
-    let (mut done, mut awaited) = (run(host, input)?, BTreeSet::new());
-    while !done.state.attempts.postponed.is_empty() && !budget.wait.expired() {
-        done = run(host, input)?;
+        input.cluster = Some(view);
+        Ok(session)
     }
-    loop {
-        let jobs = &done.state.boot.awaited() - &awaited;
-        let Some(systemd) = host
-            .systemd(budget.wait)
-            .filter(|_| !jobs.is_empty() && input.overdue == Overdue::ByAge)
-        else {
-            return Ok(done);
-        };
-        match wait::for_jobs(systemd, &jobs, input.trigger) {
-            Ok(true) => {}
-            Ok(false) if input.trigger == Trigger::Replay => input.overdue = Overdue::Running,
-            Ok(false) => input.overdue = Overdue::All,
-            Err(error) => log::warn!("{error:#}"),
+
+    /// Runs passes until the jobs that they queue have ended, or have had their time.
+    pub fn settle(&mut self) -> Result<Done> {
+        let (trigger, deadline) = (self.input.trigger, self.budget.wait);
+        let mut done = self.pass()?;
+        while !done.state.attempts.postponed.is_empty() && !deadline.expired() {
+            done = self.pass()?;
         }
-        awaited.extend(jobs);
-        done = run(host, input)?;
-        // The gate follows the replay, and looks again.
-        let systemd = host
-            .systemd(budget.wait)
-            .filter(|_| input.trigger != Trigger::Replay);
-        if systemd.is_some_and(|systemd| !wait::for_newcomers(systemd, &done.state.boot)) {
-            done = run(host, input)?;
+        let mut awaited = BTreeSet::new();
+        while let Some(systemd) = self.host.systemd(deadline) {
+            let jobs = &done.state.boot.awaited() - &awaited;
+            if jobs.is_empty() || self.input.overdue != Overdue::ByAge {
+                break;
+            }
+            match wait::for_jobs(systemd, &jobs, trigger) {
+                Ok(true) => {}
+                Ok(false) if trigger == Trigger::Replay => self.input.overdue = Overdue::Running,
+                Ok(false) => self.input.overdue = Overdue::All,
+                Err(error) => log::warn!("{error:#}"),
+            }
+            awaited.extend(jobs);
+            done = self.pass()?;
+            // The gate follows the replay, and looks again.
+            if let Some(systemd) = self.host.systemd(deadline)
+                && trigger != Trigger::Replay
+                && !wait::for_newcomers(systemd, &done.state.boot)
+            {
+                done = self.pass()?;
+            }
         }
+        Ok(done)
+    }
+
+    fn pass(&mut self) -> Result<Done> {
+        let held = lock(self.settings, self.input.deadline)?;
+        pass::run(self.settings, &mut self.host, &self.input, held)
     }
 }
 
@@ -202,9 +194,9 @@ fn store(settings: &Settings, given: &mut Local, deadline: Deadline) -> Result<(
             continue;
         }
         let metadata = serde_json::json!({"name": name, "creationTimestamp": manifest.created});
+        let spec = manifest.spec.json();
         let text = format!(
-            r#"{{"apiVersion":"{API_VERSION}","kind":"Unit","metadata":{metadata},"spec":{}}}"#,
-            manifest.spec.json()
+            r#"{{"apiVersion":"{API_VERSION}","kind":"Unit","metadata":{metadata},"spec":{spec}}}"#
         );
         // A name may be too long for a file's.
         let stem = if name.len() > 200 {

@@ -1,16 +1,11 @@
 //! `disable`, `enable` and `reset`.
 
-use super::{
-    apply::{Budget, settle},
-    sources::Input,
-};
-use crate::{
-    config::Settings,
-    host::{Host, files::overlay},
-    plan::desired::Trigger,
-    store::node::{NodeStore, lock},
-    unit::Report,
-};
+use super::apply::Runner;
+use crate::config::Settings;
+use crate::host::files::overlay;
+use crate::plan::desired::Trigger;
+use crate::store::node::{NodeStore, lock};
+use crate::unit::Report;
 use anyhow::{Context, Result, ensure};
 
 pub(super) const WATCHER: &str = "bootunit-watch.service";
@@ -21,14 +16,15 @@ pub fn set_disabled(settings: &Settings, name: &str, disabled: bool) -> Result<R
         disabled || !settings.disabled.iter().any(|other| other == name),
         "{name} is disabled by bootunit.disable= on the kernel command line"
     );
-    let (budget, store) = (Budget::start(settings.deadline), NodeStore::new(settings));
-    let held = lock(settings, budget.work)?;
+    let mut runner = Runner::start(settings, Trigger::Command);
+    let store = NodeStore::new(settings);
+    let held = lock(settings, runner.budget.work)?;
     let mut names = store.disabled(true);
-    if if disabled {
-        names.insert(name.to_owned())
-    } else {
-        names.remove(name)
-    } {
+    let changed = match disabled {
+        true => names.insert(name.to_owned()),
+        false => names.remove(name),
+    };
+    if changed {
         store.save_disabled(&names)?;
     }
     drop(held);
@@ -38,15 +34,7 @@ pub fn set_disabled(settings: &Settings, name: &str, disabled: bool) -> Result<R
         );
         return Ok(Report::default());
     }
-    let mut input = Input::offline(Trigger::Command, budget.work);
-    let mut report = settle(
-        settings,
-        &mut Host::new(&settings.layout),
-        &mut input,
-        budget,
-    )?
-    .outcome
-    .report;
+    let mut report = runner.settle()?.outcome.report;
     report.units.retain(|unit| unit.name == name);
     if report.units.is_empty() {
         log::warn!("this node has no Unit {name} now");
@@ -56,29 +44,19 @@ pub fn set_disabled(settings: &Settings, name: &str, disabled: bool) -> Result<R
 
 /// Takes back everything that bootunit did, and forgets it. What can't be restored stays on record.
 pub fn reset(settings: &Settings) -> Result<Report> {
-    let (layout, budget, mut host) = (
-        &settings.layout,
-        Budget::start(settings.deadline),
-        Host::new(&settings.layout),
-    );
-    if let Some(systemd) = host
-        .systemd(budget.work)
-        .filter(|it| it.invocation(WATCHER).is_some())
+    let mut runner = Runner::start(settings, Trigger::Reset);
+    let (layout, deadline) = (&settings.layout, runner.budget.work);
+    if let Some(systemd) = runner.host.systemd(deadline)
+        && systemd.invocation(WATCHER).is_some()
     {
         log::info!("stopping {WATCHER}, which would apply everything again");
         let job = systemd.request("StopUnit", WATCHER)?;
-        systemd.listen(budget.work, |heard| heard.results.contains_key(&job));
+        systemd.listen(deadline, |heard| heard.results.contains_key(&job));
     }
-    let mut report = settle(
-        settings,
-        &mut host,
-        &mut Input::offline(Trigger::Reset, budget.work),
-        budget,
-    )?
-    .outcome
-    .report;
-    let (_lock, mut store) = (lock(settings, budget.work)?, NodeStore::new(settings));
-    let mut state = store.load(&host, true)?;
+    let mut report = runner.settle()?.outcome.report;
+    let _lock = lock(settings, deadline)?;
+    let mut store = NodeStore::new(settings);
+    let mut state = store.load(&runner.host, true)?;
     state.ledger = store.load_ledger();
     store.remove(&state)?;
     let [.., given] = layout.units_dirs();
@@ -95,9 +73,8 @@ pub fn reset(settings: &Settings) -> Result<Report> {
     if state.ledger.files.is_empty() {
         overlay::remove_all(&layout.run_dir())?;
     } else if !report.failed() {
-        report
-            .errors
-            .push("some files are yet to be taken back; run `bootunit reset` again".to_owned());
+        let error = "some files are yet to be taken back; run `bootunit reset` again";
+        report.errors.push(error.to_owned());
     }
     Ok(report)
 }

@@ -1,30 +1,21 @@
 //! `apply --dry-run`: the plan that a pass would carry out, with diffs. Nothing is written.
 
-use super::{
-    apply::{self, Budget},
-    pass::Pass,
-    sources::Input,
-};
-use crate::{
-    config::Settings,
-    host::Host,
-    plan::{
-        action::{Action, Work},
-        desired::Trigger,
-    },
-    state::{
-        health::report,
-        ledger::{Body, Ledger, Shape, Version},
-        node::{Effect, Results},
-        service::PendingAction,
-        unit::State,
-    },
-    store::local::Local,
-    unit::{OnChange, Report},
-};
+use super::apply::Runner;
+use super::pass::Pass;
+use crate::config::Settings;
+use crate::plan::action::{Action, Work};
+use crate::plan::desired::Trigger;
+use crate::state::health::report;
+use crate::state::ledger::{Body, Ledger, Shape, Version};
+use crate::state::node::{Effect, Results};
+use crate::state::service::PendingAction;
+use crate::state::unit::State;
+use crate::store::local::Local;
+use crate::unit::{OnChange, Report};
 use anyhow::Result;
 use serde::Serialize;
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 #[derive(Serialize)]
 pub struct Preview {
@@ -51,44 +42,27 @@ fn change(action: &'static str, target: impl ToString) -> Change {
 }
 
 pub fn preview(settings: &Settings, offline: bool, given: &Local) -> Result<Preview> {
-    let (budget, mut host) = (
-        Budget::start(settings.deadline),
-        Host::new(&settings.layout),
-    );
-    let mut input = Input {
-        extra: Some(given),
-        ..Input::offline(Trigger::DryRun, budget.work)
-    };
+    let mut runner = Runner::start(settings, Trigger::DryRun);
+    runner.input.extra = Some(given);
     if !offline {
-        apply::pull(settings, &host, budget, &mut input)?;
+        runner.pull()?;
     }
-    let mut pass = Pass::open(settings, &mut host, &input, false)?;
+    let mut pass = Pass::open(settings, &mut runner.host, &runner.input, false)?;
     let (mut plan, now) = pass.observe_and_plan();
 
     let writes = || plan.files.iter().filter(|action| action.writes());
-    let mut changes: Vec<_> = writes()
-        .map(|action| describe(action, &pass.state.ledger))
-        .collect();
+    let mut changes = Vec::from_iter(writes().map(|action| describe(action, &pass.state.ledger)));
     changes.sort_by(|a, b| a.target.cmp(&b.target));
-    changes.extend(
-        plan.kernel
-            .modules
-            .keys()
-            .map(|module| change("load", module)),
-    );
-    changes.extend(
-        plan.kernel
-            .sysctls
-            .iter()
-            .map(|it| change("set", format!("{}={}", it.key, it.value))),
-    );
+    for module in plan.kernel.modules.keys() {
+        changes.push(change("load", module));
+    }
+    for sysctl in &plan.kernel.sysctls {
+        changes.push(change("set", format!("{}={}", sysctl.key, sysctl.value)));
+    }
     changes.extend(plan.reload.then(|| change("reload", "systemd")));
-    changes.extend(
-        plan.intent
-            .pending
-            .iter()
-            .filter_map(|(name, pending)| Some(change(verb(*pending)?, name))),
-    );
+    for (name, pending) in &plan.intent.pending {
+        changes.extend(verb(*pending).map(|verb| change(verb, name)));
+    }
 
     let changing: BTreeSet<_> = writes().flat_map(|action| &action.owners).collect();
     for (name, unit) in &mut plan.intent.units {
@@ -99,10 +73,8 @@ pub fn preview(settings: &Settings, offline: bool, given: &Local) -> Result<Prev
     }
     pass.state.update(&plan.intent, Results::default(), now);
     pass.state.reassess();
-    Ok(Preview {
-        report: report(&pass.state.boot),
-        changes,
-    })
+    let report = report(&pass.state.boot);
+    Ok(Preview { report, changes })
 }
 
 fn verb(pending: PendingAction) -> Option<&'static str> {
@@ -118,11 +90,9 @@ fn verb(pending: PendingAction) -> Option<&'static str> {
 }
 
 fn describe(action: &Action, ledger: &Ledger) -> Change {
+    let entry = ledger.files.get(&action.path);
     let secret = matches!(&action.work, Work::Lay { step, .. } if step.secret)
-        || ledger
-            .files
-            .get(&action.path)
-            .is_some_and(|entry| entry.secret || entry.original_is_secret);
+        || entry.is_some_and(|entry| entry.secret || entry.original_is_secret);
     let (old, new) = (&action.found, action.target());
     let verb = match (&action.work, &old.shape.body, &new.shape.body) {
         (_, _, Body::Absent) => "remove",
@@ -131,11 +101,8 @@ fn describe(action: &Action, ledger: &Ledger) -> Change {
         _ => "change",
     };
     let path = action.path.display().to_string();
-    let mut diff = format!(
-        "--- {path}\t{}\n+++ {path}\t{}\n",
-        summary(&old.shape),
-        summary(&new.shape)
-    );
+    let (before, after) = (summary(&old.shape), summary(&new.shape));
+    let mut diff = format!("--- {path}\t{before}\n+++ {path}\t{after}\n");
     match (text(old), text(new)) {
         _ if old.shape.body == new.shape.body => {}
         _ if secret => diff += "(not shown: it holds a Secret's value)\n",

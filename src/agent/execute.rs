@@ -1,17 +1,20 @@
 //! Executes the first stage of a plan that has any work. It decides nothing.
 
-use crate::{
-    deadline::Deadline,
-    host::{Host, command::setback, facts, kernel, systemd::Systemd},
-    plan::{action::Work, kernel::SysctlWrite, planner::Plan, services::ServicePlan},
-    state::{
-        node::{NodeState, Results},
-        service::Event,
-        systemd::Verb,
-        time::Moment,
-    },
-    store::{envelope, node::NodeStore, transaction::Transaction},
-};
+use crate::deadline::Deadline;
+use crate::host::command::setback;
+use crate::host::systemd::Systemd;
+use crate::host::{Host, facts, kernel};
+use crate::plan::action::Work;
+use crate::plan::kernel::SysctlWrite;
+use crate::plan::planner::Plan;
+use crate::plan::services::ServicePlan;
+use crate::state::node::{NodeState, Results};
+use crate::state::service::Event;
+use crate::state::systemd::Verb;
+use crate::state::time::Moment;
+use crate::store::envelope;
+use crate::store::node::NodeStore;
+use crate::store::transaction::Transaction;
 use anyhow::Result;
 use std::collections::BTreeMap;
 
@@ -31,11 +34,8 @@ pub fn execute(
     if plan.files.is_empty() {
         // It follows from the files, and the services read it.
         let env = facts::node_env(&host.layout, &state.boot.summary.node);
-        envelope::write_plain(
-            &host.layout.run_dir().join("node.env"),
-            env.as_bytes(),
-            0o644,
-        )?;
+        let path = host.layout.run_dir().join("node.env");
+        envelope::write_plain(&path, env.as_bytes(), 0o644)?;
     }
     // Saved before anything is overwritten, so that a killed pass loses no restart and no original.
     let intended = |state: &NodeState| {
@@ -45,25 +45,20 @@ pub fn execute(
     };
     if !plan.files.is_empty() {
         let (boot, yielding) = (intended(state), state.attempts.overtaken < MAX_OVERTAKEN);
-        results.files_left = Transaction::new(store, &mut state.ledger).run(
-            &plan.files,
-            &boot,
-            yielding,
-            deadline,
-        )?;
-        let repairs = plan
-            .files
-            .iter()
-            .filter(|action| matches!(action.work, Work::Lay { repair: true, .. }));
-        results.repaired = repairs.map(|action| action.path.clone()).collect();
+        let transaction = Transaction::new(store, &mut state.ledger);
+        results.files_left = transaction.run(&plan.files, &boot, yielding, deadline)?;
+        for action in &plan.files {
+            if matches!(action.work, Work::Lay { repair: true, .. }) {
+                results.repaired.push(action.path.clone());
+            }
+        }
     } else if !plan.kernel.modules.is_empty() {
         load_modules(&plan.kernel.modules, deadline, &mut results);
     } else if !plan.kernel.sysctls.is_empty() {
         store.save_boot(&intended(state))?;
-        plan.kernel
-            .sysctls
-            .iter()
-            .for_each(|write| write_sysctl(write, &mut results));
+        for write in &plan.kernel.sysctls {
+            write_sysctl(write, &mut results);
+        }
     } else if let Some(systemd) = &mut host.systemd {
         // Trouble with systemd ends no pass: what is pending stays on record for the next.
         let told = match plan.reload {
@@ -80,52 +75,37 @@ fn load_modules(
     deadline: Deadline,
     results: &mut Results,
 ) {
-    let all_loaded = kernel::load_modules(
-        &Vec::from_iter(modules.keys().map(String::as_str)),
-        deadline,
-    )
-    .is_ok();
+    let names = Vec::from_iter(modules.keys().map(String::as_str));
+    let any_failed = kernel::load_modules(&names, deadline).is_err();
     for (module, owners) in modules {
-        match if all_loaded {
-            Ok(())
+        if any_failed && let Err(error) = kernel::load_modules(&[module], deadline) {
+            blame(owners, &error, results);
         } else {
-            kernel::load_modules(&[module], deadline)
-        } {
-            Ok(()) => results.modules_loaded.push(module.clone()),
-            Err(error) => results
-                .kernel_errors
-                .extend(owners.iter().map(|owner| (owner.clone(), setback(&error)))),
+            results.modules_loaded.push(module.clone());
         }
     }
 }
 
-fn write_sysctl(
-    SysctlWrite {
-        record,
-        key,
-        value,
-        owners,
-    }: &SysctlWrite,
-    results: &mut Results,
-) {
-    match (kernel::write_sysctl(key, value), owners.is_empty()) {
-        (Ok(()), false) => {
-            log::info!("set the sysctl {key} to {value}");
-            results.sysctls.push((
-                record.clone(),
-                Some((value.clone(), kernel::read_sysctl(key))),
-            ));
+fn blame(owners: &[String], error: &anyhow::Error, results: &mut Results) {
+    let errors = owners.iter().map(|owner| (owner.clone(), setback(error)));
+    results.kernel_errors.extend(errors);
+}
+
+fn write_sysctl(write: &SysctlWrite, results: &mut Results) {
+    let SysctlWrite { key, value, .. } = write;
+    let written = kernel::write_sysctl(key, value);
+    if write.owners.is_empty() {
+        match written {
+            Ok(()) => log::info!("restored the sysctl {key} to {value}"),
+            Err(error) => results.errors.push(format!("{error:#}")),
         }
-        (Err(error), false) => results
-            .kernel_errors
-            .extend(owners.iter().map(|owner| (owner.clone(), setback(&error)))),
-        (restored, true) => {
-            match restored {
-                Ok(()) => log::info!("restored the sysctl {key} to {value}"),
-                Err(error) => results.errors.push(format!("{error:#}")),
-            }
-            results.sysctls.push((record.clone(), None));
-        }
+        results.sysctls.push((write.record.clone(), None));
+    } else if let Err(error) = written {
+        blame(&write.owners, &error, results);
+    } else {
+        log::info!("set the sysctl {key} to {value}");
+        let set = (value.clone(), kernel::read_sysctl(key));
+        results.sysctls.push((write.record.clone(), Some(set)));
     }
 }
 
@@ -140,23 +120,22 @@ fn tell_systemd(plan: &ServicePlan, systemd: &mut Systemd, results: &mut Results
         };
         by_word.entry(word).or_default().push(job.name.as_str());
     }
-    by_word
-        .iter()
-        .for_each(|(word, names)| log::info!("{word} {}", names.join(" ")));
+    for (word, names) in by_word {
+        log::info!("{word} {}", names.join(" "));
+    }
     let failed = plan.forget.iter().filter(|(_, is_ours)| *is_ours);
     systemd.clear(&plan.cancel, failed.map(|(name, _)| name))?;
     let mut unknown = Ok(());
     for (job, answer) in plan.jobs.iter().zip(systemd.enqueue(&plan.jobs)?) {
-        let (verb, before) = (job.verb, job.before.clone());
         match answer {
-            Ok(answer) => results.services.push((
-                job.name.clone(),
-                Event::Asked {
-                    verb,
-                    before,
+            Ok(answer) => {
+                let event = Event::Asked {
+                    verb: job.verb,
+                    before: job.before.clone(),
                     answer,
-                },
-            )),
+                };
+                results.services.push((job.name.clone(), event));
+            }
             Err(unfinished) => unknown = Err(unfinished.into()),
         }
     }

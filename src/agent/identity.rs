@@ -1,11 +1,11 @@
 //! Works out who this node is.
 
-use crate::{
-    config::Settings,
-    host::facts,
-    kube::{ca_pins, certified_node_name},
-    state::{cache::Cache, exchange::Identity, node::NodeState},
-};
+use crate::config::Settings;
+use crate::host::facts;
+use crate::kube::{ca_pins, certified_node_name};
+use crate::state::cache::Cache;
+use crate::state::exchange::Identity;
+use crate::state::node::NodeState;
 
 /// Whether the cache is of another cluster than the one that is configured now.
 pub fn is_foreign(cache: &Cache, settings: &Settings) -> bool {
@@ -19,24 +19,19 @@ pub fn identify(settings: &Settings, NodeState { cache, boot, .. }: &mut NodeSta
         let remembered = cache.certified_name.take().filter(|_| !foreign);
         cache.certified_name = certified_node_name(settings).or(remembered);
     }
-    let fixed = settings
-        .node_name
-        .as_ref()
-        .or(cache.certified_name.as_ref());
+    let certified = cache.certified_name.as_ref();
+    let fixed = settings.node_name.as_ref().or(certified);
     let name = fixed.cloned().unwrap_or_else(|| facts::hostname(layout));
-    // A hostname may be the image's own for now, so it keeps the labels of the Node that was known.
-    let known = cache
-        .node
-        .as_ref()
-        .filter(|(node, _)| !foreign && fixed.is_none_or(|fixed| fixed == node));
-    let defaults = || {
-        facts::well_known_labels(&name)
-            .into_iter()
-            .chain(settings.node_labels.clone())
-            .collect()
+    let fallback_labels = match &cache.node {
+        // A hostname may be the image's own for now, so it keeps the labels of the Node that was known.
+        Some((node, labels)) if !foreign && fixed.is_none_or(|it| it == node) => labels.clone(),
+        _ => {
+            let well_known = facts::well_known_labels(&name).into_iter();
+            well_known.chain(settings.node_labels.clone()).collect()
+        }
     };
     Identity {
-        fallback_labels: known.map_or_else(defaults, |(_, labels)| labels.clone()),
+        fallback_labels,
         name,
         scope: layout.scope,
         uid: nix::unistd::geteuid().as_raw(),

@@ -4,10 +4,14 @@
 //! `daemon.json`, and restarts Docker. A pass before that last step would be wasted, and its
 //! restart of Docker would fail for want of containerd.
 
-use super::{apply::Budget, control::WATCHER};
-use crate::{bake, config::Layout, host::systemd::Systemd};
+use super::apply::Budget;
+use super::control::WATCHER;
+use crate::bake;
+use crate::config::Layout;
+use crate::host::systemd::Systemd;
 use anyhow::{Context, Result};
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 const DOCKER: &str = "docker.service";
 const REPLAY: &str = "bootunit-replay.service";

@@ -1,26 +1,16 @@
 //! Looks up what the planner needs to know. It decides nothing, and changes nothing on the node.
 
-use crate::{
-    host::{
-        Host, accounts,
-        command::setback,
-        facts,
-        files::tree::Tree,
-        kernel,
-        systemd::{Systemd, list_unit_dirs},
-    },
-    plan::{
-        desired::Desired,
-        observed::{Observed, System},
-        planner::Plan,
-    },
-    state::{
-        node::{NodeState, Results},
-        service::Event,
-    },
-    store::node::NodeStore,
-    unit::UnitName,
-};
+use crate::host::command::setback;
+use crate::host::files::tree::Tree;
+use crate::host::systemd::{Systemd, list_unit_dirs};
+use crate::host::{Host, accounts, facts, kernel};
+use crate::plan::desired::Desired;
+use crate::plan::observed::{Observed, System};
+use crate::plan::planner::Plan;
+use crate::state::node::{NodeState, Results};
+use crate::state::service::Event;
+use crate::store::node::NodeStore;
+use crate::unit::UnitName;
 use anyhow::Result;
 use std::path::Path;
 
@@ -32,9 +22,8 @@ pub fn begin(
     state: &mut NodeState,
 ) -> Observed {
     let (tree, root) = (Tree::new(&host.layout), Path::new("/"));
-    let own_paths = store
-        .settings
-        .own_paths()
+    let own_paths = store.settings.own_paths();
+    let own_paths = own_paths
         .iter()
         .filter_map(|own| own.strip_prefix(tree.outer(root)).ok());
     let mut observed = Observed {
@@ -52,33 +41,29 @@ pub fn begin(
         list_unit_dirs(system, &host.layout);
         match systemd.news(&state.boot.services) {
             Ok(news) => {
-                let busy = news.iter().filter(
-                    |(_, event)| matches!(event, Event::Observed(unit, _) if unit.job.is_some()),
-                );
-                system.busy = busy.map(|(name, _)| name.clone()).collect();
+                for (name, event) in &news {
+                    if matches!(event, Event::Observed(unit, _) if unit.job.is_some()) {
+                        system.busy.insert(name.clone());
+                    }
+                }
                 state.observe(news, facts::now());
             }
             Err(error) => state.boot.summary.systemd_error = Some(setback(&error)),
         }
     }
     // The planner would ask for these in any case.
-    let specs = desired
-        .units
-        .values()
-        .filter_map(|unit| unit.revision.as_ref().ok()?.spec.parse().ok());
-    for spec in specs {
+    let units = desired.units.values();
+    for spec in units.filter_map(|unit| unit.revision.as_ref().ok()?.spec.parse().ok()) {
         let paths = spec.files.iter().flat_map(|file| file.path.ancestors());
-        paths
-            .filter(|path| *path != root)
-            .for_each(|path| observed.files.ask(path));
+        for path in paths.filter(|path| *path != root) {
+            observed.files.ask(path);
+        }
     }
     for (path, entry) in &state.ledger.files {
         observed.files.ask(path);
-        if entry.laid.iter().any(|laid| laid.trace.is_some()) {
-            entry
-                .copy
-                .iter()
-                .for_each(|copy| observed.backups.ask(copy));
+        let is_shared = entry.laid.iter().any(|laid| laid.trace.is_some());
+        if is_shared && let Some(copy) = &entry.copy {
+            observed.backups.ask(copy);
         }
     }
     answer(&mut observed, host, store, state);
@@ -115,38 +100,28 @@ pub fn answer(
 /// Without `systemd`, the questions are dropped.
 fn ask_systemd(system: &mut System, systemd: Option<&mut Systemd>) -> Result<bool> {
     let (units, queue) = (system.units.take_questions(), system.queue.take_questions());
-    let [templates, enabled, opposed] = [
-        system.instances.take_questions(),
-        system.enabled.take_questions(),
-        system.opposed.take_questions(),
-    ];
-    let any = [&units, &templates, &enabled, &opposed]
-        .iter()
-        .any(|names| !names.is_empty())
-        || !queue.is_empty();
+    let templates = system.instances.take_questions();
+    let enabled = system.enabled.take_questions();
+    let opposed = system.opposed.take_questions();
+    let by_name = [&units, &templates, &enabled, &opposed];
+    let any = by_name.iter().any(|names| !names.is_empty()) || !queue.is_empty();
     let Some(systemd) = systemd.filter(|_| any) else {
         return Ok(false);
     };
     let described = systemd.describe(&Vec::from_iter(units.iter().map(UnitName::as_str)))?;
     system.units.known.extend(units.into_iter().zip(described));
     for name in templates {
-        system
-            .instances
-            .known
-            .insert(name.clone(), systemd.instances(&name)?);
+        let instances = systemd.instances(&name)?;
+        system.instances.known.insert(name, instances);
     }
     for name in enabled {
-        system
-            .enabled
-            .known
-            .insert(name.clone(), systemd.is_enabled(&name)?);
+        let is_enabled = systemd.is_enabled(&name)?;
+        system.enabled.known.insert(name, is_enabled);
     }
     for name in opposed {
         let rivals = systemd.related(name.as_str(), &["Conflicts", "ConflictedBy"])?;
-        system
-            .opposed
-            .known
-            .insert(name, rivals.iter().any(|(_, rival)| !rival.stays_down()));
+        let is_opposed = rivals.iter().any(|(_, rival)| !rival.stays_down());
+        system.opposed.known.insert(name, is_opposed);
     }
     for () in queue {
         system.queue.known.insert((), systemd.queue(true)?);
@@ -159,13 +134,13 @@ fn ask_systemd(system: &mut System, systemd: Option<&mut Systemd>) -> Result<boo
 /// What was written is taken to be there. Reading it back could only start a fight, within one
 /// pass, with a program that keeps changing it.
 pub fn catch_up(observed: &mut Observed, host: &Host, plan: &Plan, results: &Results) {
-    match results.files_left {
-        None => observed.files.known.extend(
-            plan.files
-                .iter()
-                .map(|it| (it.path.clone(), Ok(it.target().clone()))),
-        ),
-        Some(_) => (observed.files, observed.listings) = Default::default(),
+    if results.files_left.is_some() {
+        (observed.files, observed.listings) = Default::default();
+    } else {
+        for action in &plan.files {
+            let laid = Ok(action.target().clone());
+            observed.files.known.insert(action.path.clone(), laid);
+        }
     }
     let Some(system) = &mut observed.system else {
         return;
@@ -178,9 +153,8 @@ pub fn catch_up(observed: &mut Observed, host: &Host, plan: &Plan, results: &Res
         system.sysctls = Default::default();
     }
     for (key, set) in &results.sysctls {
-        system.sysctls.known.extend(
-            set.iter()
-                .map(|(_, spelled)| (key.clone(), spelled.clone())),
-        );
+        if let Some((_, spelled)) = set {
+            system.sysctls.known.insert(key.clone(), spelled.clone());
+        }
     }
 }

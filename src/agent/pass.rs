@@ -1,28 +1,22 @@
 //! One pass: observe, plan, execute and update, until the plan is empty. It never touches the network.
 
-use super::{
-    execute::execute,
-    observe, required,
-    sources::{self, Input, Reading},
-};
-use crate::{
-    config::Settings,
-    host::{Host, facts, files::frozen::is_in_memory},
-    plan::{
-        desired::Desired,
-        observed::Observed,
-        planner::{Plan, plan},
-        status::outcome,
-    },
-    state::{
-        exchange::Outcome,
-        health::timestamp,
-        node::{Effect, NodeState},
-        time::Moment,
-        unit::{State, Transition},
-    },
-    store::{node::NodeStore, transaction::Transaction},
-};
+use super::execute::execute;
+use super::sources::{self, Input, Reading};
+use super::{observe, required};
+use crate::config::Settings;
+use crate::host::files::frozen::is_in_memory;
+use crate::host::{Host, facts};
+use crate::plan::desired::Desired;
+use crate::plan::observed::Observed;
+use crate::plan::planner::{Plan, plan};
+use crate::plan::status::outcome;
+use crate::state::exchange::Outcome;
+use crate::state::health::timestamp;
+use crate::state::node::{Effect, NodeState};
+use crate::state::time::Moment;
+use crate::state::unit::{State, Transition};
+use crate::store::node::NodeStore;
+use crate::store::transaction::Transaction;
 use anyhow::{Result, bail};
 use std::fs::File;
 
@@ -34,14 +28,8 @@ pub fn run(settings: &Settings, host: &mut Host, input: &Input, _lock: File) -> 
     let mut pass = Pass::open(settings, host, input, true)?;
     for _ in 0..MAX_ROUNDS {
         let (plan, now) = pass.observe_and_plan();
-        let results = execute(
-            &plan,
-            pass.host,
-            &mut pass.store,
-            &mut pass.state,
-            now,
-            input.deadline,
-        )?;
+        let (store, state) = (&mut pass.store, &mut pass.state);
+        let results = execute(&plan, pass.host, store, state, now, input.deadline)?;
         observe::catch_up(&mut pass.observed, pass.host, &plan, &results);
         if results.files_left.is_none() {
             warn_of_new_revisions(&plan);
@@ -137,44 +125,35 @@ impl<'a> Pass<'a> {
 
     /// Saves the state, and says what kubelet has to wait for.
     fn finish(self, last: Plan) -> Result<Done> {
-        let Self {
-            mut store,
-            mut state,
-            reading,
-            input,
-            ..
-        } = self;
+        let (mut store, mut state) = (self.store, self.state);
         let settings = store.settings;
         store.ledger.save(&state.ledger, true)?;
         store.ledger.tidy(&state.ledger);
         let synced_at = sources::note_sync(&store, &mut state).map(timestamp);
         let summary = &mut state.boot.summary;
-        summary.errors.extend(
-            store
-                .save_cache(&state.cache)
-                .err()
-                .map(|error| format!("{error:#}")),
-        );
+        if let Err(error) = store.save_cache(&state.cache) {
+            summary.errors.push(format!("{error:#}"));
+        }
         summary.warnings = store.take_warnings();
-        summary.warnings.extend(input.feedback.error.clone());
+        summary.warnings.extend(self.input.feedback.error.clone());
         if self.host.systemd.is_some()
             && settings.has_cluster()
             && !store.disk.uses_fallback()
             && is_in_memory(&settings.state_dir)
         {
             let dir = settings.state_dir.display();
-            summary.warnings.push(format!(
-                "{dir} is not on a disk, so nothing can be replayed at the next boot"
-            ));
+            let warning =
+                format!("{dir} is not on a disk, so nothing can be replayed at the next boot");
+            summary.warnings.push(warning);
         }
-        required::publish(settings, &state.boot, reading.has_set)?;
+        required::publish(settings, &state.boot, self.reading.has_set)?;
         store.save_boot(&state.boot)?;
         let mut outcome = outcome(&state, last.leases);
         outcome.report.synced_at = synced_at.or(outcome.report.synced_at);
         Ok(Done {
             outcome,
             state,
-            reading,
+            reading: self.reading,
             has_written: self.has_written,
         })
     }
@@ -188,14 +167,13 @@ fn log(transitions: &[Transition]) {
 
 fn warn_of_new_revisions(plan: &Plan) {
     for (name, unit) in &plan.intent.units {
-        if let Effect::Lay {
-            revision,
-            fresh: true,
-        } = &unit.effect
+        if let Effect::Lay { revision, fresh } = &unit.effect
+            && *fresh
             && let Ok(spec) = revision.spec.parse()
         {
-            spec.warnings()
-                .for_each(|warning| log::warn!("Unit {name}: {warning}"));
+            for warning in spec.warnings() {
+                log::warn!("Unit {name}: {warning}");
+            }
         }
     }
 }

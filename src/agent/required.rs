@@ -3,16 +3,16 @@
 //! A pass lists what is missing in a file. `bootunit-required.service` runs only while that file
 //! exists, so a pass that crashes holds nothing.
 
-use crate::{
-    config::Settings,
-    deadline::Deadline,
-    host::facts,
-    plan::desired::Desired,
-    state::{boot::Boot, health::missing_required},
-    store::envelope,
-};
+use crate::config::Settings;
+use crate::deadline::Deadline;
+use crate::host::facts;
+use crate::plan::desired::Desired;
+use crate::state::boot::Boot;
+use crate::state::health::missing_required;
+use crate::store::envelope;
 use anyhow::Result;
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
+use std::time::Duration;
 
 fn flag(settings: &Settings) -> PathBuf {
     settings.layout.run_dir().join("required")
@@ -20,17 +20,13 @@ fn flag(settings: &Settings) -> PathBuf {
 
 /// Holds kubelet for the required Units that have nothing in effect yet, in case this pass dies.
 pub fn hold_for_new(settings: &Settings, desired: &Desired, boot: &Boot) -> Result<()> {
-    let is_new = |name: &String| {
-        !desired.disabled.contains(name)
-            && boot.units.get(name).is_none_or(|it| it.revision.is_empty())
-    };
-    let new = desired
-        .units
-        .iter()
-        .filter(|(name, unit)| unit.target.required && is_new(name));
-    let lines: String = new
-        .map(|(name, _)| format!("the required Unit {name}: it is yet to be applied\n"))
-        .collect();
+    let mut lines = String::new();
+    for (name, unit) in &desired.units {
+        let is_new = boot.units.get(name).is_none_or(|it| it.revision.is_empty());
+        if unit.target.required && is_new && !desired.disabled.contains(name) {
+            lines += &format!("the required Unit {name}: it is yet to be applied\n");
+        }
+    }
     if lines.is_empty() || flag(settings).exists() {
         return Ok(());
     }
@@ -39,29 +35,19 @@ pub fn hold_for_new(settings: &Settings, desired: &Desired, boot: &Boot) -> Resu
 
 /// `has_set` says whether there are Units from the API or the cache.
 pub fn publish(settings: &Settings, boot: &Boot, has_set: bool) -> Result<()> {
-    let missing = missing_required(boot).into_iter();
-    let mut missing: Vec<_> = missing
-        .map(|(name, cause)| format!("the required Unit {name}: {cause}"))
-        .collect();
-    if settings.require_sync && !has_set {
-        let cause = boot
-            .summary
-            .source_error
-            .as_ref()
-            .map(|cause| format!(": {cause}"));
-        missing.push(format!(
-            "a first sync with the API server (requireSync){}",
-            cause.unwrap_or_default()
-        ));
+    let mut lines = String::new();
+    for (name, cause) in missing_required(boot) {
+        lines += &format!("the required Unit {name}: {cause}\n");
     }
-    if missing.is_empty() {
+    if settings.require_sync && !has_set {
+        let cause = boot.summary.source_error.as_ref();
+        let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+        lines += &format!("a first sync with the API server (requireSync){cause}\n");
+    }
+    if lines.is_empty() {
         return envelope::remove(&flag(settings));
     }
-    envelope::write_plain(
-        &flag(settings),
-        (missing.join("\n") + "\n").as_bytes(),
-        0o644,
-    )
+    envelope::write_plain(&flag(settings), lines.as_bytes(), 0o644)
 }
 
 /// What kubelet is held for.

@@ -1,19 +1,16 @@
 //! Reads the sources of a pass: the local Units, and the cluster's from a view or from the cache.
 
 use super::identity::{identify, is_foreign};
-use crate::{
-    cluster::{NoView, View},
-    deadline::Deadline,
-    host::facts,
-    plan::desired::{Desired, Occasion, Overdue, Sources, Trigger},
-    state::{
-        boot::Summary,
-        exchange::{Feedback, Identity},
-        node::NodeState,
-    },
-    store::{local::Local, node::NodeStore},
-    unit::Origin,
-};
+use crate::cluster::{NoView, View};
+use crate::deadline::Deadline;
+use crate::host::facts;
+use crate::plan::desired::{Desired, Occasion, Overdue, Sources, Trigger};
+use crate::state::boot::Summary;
+use crate::state::exchange::{Feedback, Identity};
+use crate::state::node::NodeState;
+use crate::store::local::Local;
+use crate::store::node::NodeStore;
+use crate::unit::Origin;
 
 /// `syncedAt` is stored anew at these ages, in seconds, so that a pass with no change writes nothing.
 const SYNC_NOTED_IN_RUN: u64 = 600;
@@ -75,11 +72,7 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
     state.boot.waited |= input.booting;
     state.boot.summary = Summary {
         node: reading.identity.name.clone(),
-        errors: local
-            .broken
-            .iter()
-            .map(|(_, error)| error.clone())
-            .collect(),
+        errors: Vec::from_iter(local.broken.iter().map(|(_, error)| error.clone())),
         synced_at: state.boot.summary.synced_at,
         ..Summary::default()
     };
@@ -87,31 +80,25 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
     let source = state.boot.summary.source;
     reading.has_set |= source != Origin::Local;
 
+    let patience = u64::try_from(settings.deadline.as_micros());
     let mut desired = Desired {
         occasion: Occasion {
             trigger: input.trigger,
             overdue: input.overdue,
             booting: input.booting,
             began: facts::now(),
-            patience: settings
-                .deadline
-                .as_micros()
-                .try_into()
-                .unwrap_or(u64::MAX / 2),
+            patience: patience.unwrap_or(u64::MAX / 2),
         },
         complete: true,
         ..Desired::default()
     };
     if !is_reset {
+        let cluster = state.cache.cluster.as_deref();
         let sources = Sources {
             local: &local.units,
             broken: local.suspects(),
             dirs: &settings.layout.units_dirs(),
-            cluster: state
-                .cache
-                .cluster
-                .as_deref()
-                .filter(|_| source != Origin::Local),
+            cluster: cluster.filter(|_| source != Origin::Local),
             scope: settings.layout.scope,
             labels: &reading.identity.fallback_labels,
         };
@@ -126,32 +113,20 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
     (desired, reading)
 }
 
-fn take_view(
-    input: &Input,
-    store: &NodeStore,
-    NodeState { boot, cache, .. }: &mut NodeState,
-    reading: &mut Reading,
-) {
-    let view = input.cluster.as_ref().and_then(|view| view.as_ref().ok());
-    if let Some(View { snapshot, age }) =
-        view.filter(|view| view.snapshot.node == reading.identity.name)
+fn take_view(input: &Input, store: &NodeStore, state: &mut NodeState, reading: &mut Reading) {
+    let NodeState { boot, cache, .. } = state;
+    if let Some(Ok(View { snapshot, age })) = &input.cluster
+        && snapshot.node == reading.identity.name
     {
-        let differs = cache
-            .cluster
-            .as_ref()
-            .is_some_and(|cached| cached != snapshot);
+        let differs = cache.cluster.as_ref().is_some_and(|it| it != snapshot);
         reading.is_behind = differs && !age.includes(boot.view);
-        if differs || cache.cluster.is_none() {
-            boot.view = if reading.is_behind { boot.view } else { *age };
-        }
         if !reading.is_behind {
+            if differs || cache.cluster.is_none() {
+                boot.view = *age;
+            }
             cache.refresh(snapshot.clone());
         }
-        if let Some(labels) = cache
-            .cluster
-            .as_ref()
-            .and_then(|cluster| cluster.labels.as_ref())
-        {
+        if let Some(labels) = cache.cluster.as_ref().and_then(|it| it.labels.as_ref()) {
             reading.identity.fallback_labels.clone_from(labels);
         }
         boot.summary.source = Origin::Api;

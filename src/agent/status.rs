@@ -1,14 +1,16 @@
 //! `status`: the last pass's report, with what has become of its files and services since.
 
 use super::identity::identify;
-use crate::{
-    config::Settings,
-    deadline::Deadline,
-    host::{Host, facts, files::tree::Tree, systemd::Systemd},
-    state::{boot::Boot, health::report, ledger::Ledger},
-    store::node::NodeStore,
-    unit::{Phase, Report},
-};
+use crate::config::Settings;
+use crate::deadline::Deadline;
+use crate::host::files::tree::Tree;
+use crate::host::systemd::Systemd;
+use crate::host::{Host, facts};
+use crate::state::boot::Boot;
+use crate::state::health::report;
+use crate::state::ledger::Ledger;
+use crate::store::node::NodeStore;
+use crate::unit::{Phase, Report};
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,10 +23,8 @@ pub struct Status {
 /// It takes no lock. If a pass moves on meanwhile, what was seen may not fit the record that it
 /// was judged by, so it looks again.
 pub fn status(settings: &Settings) -> Result<Status> {
-    let (mut host, patience) = (
-        Host::new(&settings.layout),
-        Deadline::after(settings.deadline),
-    );
+    let mut host = Host::new(&settings.layout);
+    let patience = Deadline::after(settings.deadline);
     loop {
         let mut store = NodeStore::new(settings);
         let status = look(&mut host, &mut store)?;
@@ -38,11 +38,8 @@ fn look(host: &mut Host, store: &mut NodeStore) -> Result<Status> {
     let (settings, mut state) = (store.settings, store.load(host, false)?);
     if state.boot.summary.node.is_empty() {
         state.boot.summary.node = identify(settings, &mut state).name;
-        state
-            .boot
-            .summary
-            .warnings
-            .push("no pass has run in this boot".to_owned());
+        let warning = "no pass has run in this boot";
+        state.boot.summary.warnings.push(warning.to_owned());
     }
     let mut journals = Vec::new();
     if let Some(systemd) = host.systemd(Deadline::after(settings.deadline)) {
@@ -64,15 +61,9 @@ fn look(host: &mut Host, store: &mut NodeStore) -> Result<Status> {
 fn note_drift(report: &mut Report, ledger: &Ledger, tree: &Tree) {
     let mut drifted = BTreeMap::new();
     for (path, entry) in &ledger.files {
+        let laid = entry.laid.last();
         let problem = match tree.observe(path) {
-            Ok(found)
-                if entry
-                    .laid
-                    .last()
-                    .is_some_and(|laid| laid.shape.same(&found.shape)) =>
-            {
-                continue;
-            }
+            Ok(found) if laid.is_some_and(|laid| laid.shape.same(&found.shape)) => continue,
             Ok(_) if !entry.settled => "is being laid".to_owned(),
             Ok(_) => "has changed since it was laid; the next pass lays it again".to_owned(),
             Err(error) => format!("cannot be checked: {error}"),
@@ -89,15 +80,12 @@ fn note_drift(report: &mut Report, ledger: &Ledger, tree: &Tree) {
 
 fn failed_journals(boot: &Boot, systemd: &Systemd) -> Vec<(String, String)> {
     let open = boot.units.values().filter(|record| !record.target.secret);
-    let failed = open
-        .flat_map(|record| boot.followed(record))
-        .filter(|(_, service)| service.failure().is_some());
-    let failed: BTreeSet<_> = failed.map(|(name, _)| name).collect();
-    let journals = failed
-        .into_iter()
-        .take(5)
-        .filter_map(|name| Some((name.to_string(), systemd.last_lines(name, 8).ok()?)));
-    journals
-        .filter(|(_, lines)| !lines.trim().is_empty())
-        .collect()
+    let followed = open.flat_map(|record| boot.followed(record));
+    let failed = followed.filter(|(_, service)| service.failure().is_some());
+    let names: BTreeSet<_> = failed.map(|(name, _)| name).collect();
+    let journal = |name| {
+        let lines = systemd.last_lines(name, 8).ok()?;
+        (!lines.trim().is_empty()).then(|| (name.to_string(), lines))
+    };
+    names.into_iter().take(5).filter_map(journal).collect()
 }

@@ -1,20 +1,15 @@
 //! Waits, without the lock, for the systemd jobs that a pass has queued.
 
-use crate::{
-    host::{facts, systemd::Systemd},
-    plan::desired::Trigger,
-    state::{
-        boot::Boot,
-        service::State,
-        time::{Moment, SECOND},
-    },
-    unit::UnitName,
-};
+use crate::host::facts;
+use crate::host::systemd::Systemd;
+use crate::plan::desired::Trigger;
+use crate::state::boot::Boot;
+use crate::state::service::State;
+use crate::state::time::{Moment, SECOND};
+use crate::unit::UnitName;
 use anyhow::Result;
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 /// How long the boot waits for a stop, and the replay for jobs of which none can run, as when they need the network.
 const BOOT_PATIENCE: Duration = Duration::from_secs(1);
@@ -34,9 +29,8 @@ pub fn for_newcomers(systemd: &Systemd, boot: &Boot) -> bool {
                 since,
                 invocation,
             } if now < since + GRACE => {
-                systemd.deadline.sleep(Duration::from_micros(
-                    (since + GRACE).saturating_sub(facts::now()),
-                ));
+                let left = (since + GRACE).saturating_sub(facts::now());
+                systemd.deadline.sleep(Duration::from_micros(left));
                 systemd.invocation(name.as_str()) == *invocation
             }
             _ => true,
@@ -52,11 +46,8 @@ pub fn for_jobs(
 ) -> Result<bool> {
     let (own, began) = (facts::own_service(), Instant::now());
     let mut starts: BTreeSet<_> = jobs.iter().filter_map(|(_, id)| *id).collect();
-    let mut stops: BTreeSet<_> = jobs
-        .iter()
-        .filter(|(_, id)| id.is_none())
-        .map(|(name, _)| name.as_str())
-        .collect();
+    let stops = jobs.iter().filter(|(_, id)| id.is_none());
+    let mut stops: BTreeSet<_> = stops.map(|(name, _)| name.as_str()).collect();
     let (mut progress, mut traced) = (began, None);
     let mut open = starts.clone();
     loop {
@@ -66,11 +57,8 @@ pub fn for_jobs(
         systemd.listen(systemd.deadline.within(pause), |heard| {
             open.iter().rev().all(|id| heard.results.contains_key(id))
         });
-        if stops.is_empty()
-            && starts
-                .iter()
-                .all(|id| systemd.signals.results.contains_key(id))
-        {
+        let ended = &systemd.signals.results;
+        if stops.is_empty() && starts.iter().all(|id| ended.contains_key(id)) {
             return Ok(true);
         }
         let queue = match systemd.queue(false) {
@@ -80,16 +68,13 @@ pub fn for_jobs(
         if matches!(trigger, Trigger::Replay | Trigger::Gate) && began.elapsed() > BOOT_PATIENCE {
             stops.clear();
         }
-        let mut ours: Vec<_> = queue
-            .0
-            .iter()
-            .filter(|(unit, job)| starts.contains(&job.id) || stops.contains(unit.as_str()))
-            .collect();
+        let mut ours = Vec::from_iter(&queue.0);
+        ours.retain(|(unit, job)| starts.contains(&job.id) || stops.contains(unit.as_str()));
         if ours.iter().any(|(_, job)| job.running) {
             progress = Instant::now();
-        } else if let Some(own) = own
-            .as_ref()
-            .filter(|own| queue.0.contains_key(*own) && traced.as_ref() != Some(&queue))
+        } else if let Some(own) = &own
+            && queue.0.contains_key(own)
+            && traced.as_ref() != Some(&queue)
         {
             // Waiting for a unit that is ordered after us would be a deadlock.
             let order = systemd.queue(true)?;

@@ -3,40 +3,31 @@
 //! systemd's signals tell of the services. Files are polled, by `stat` alone: that needs no inotify
 //! watch for each directory, and it sees what inotify misses, such as mounts and files under an overlay.
 
-use super::{
-    pass::{self, Done},
-    sources::Input,
-};
-use crate::{
-    cluster::Informer,
-    config::Settings,
-    deadline::{Deadline, backoff},
-    host::{
-        Host,
-        command::wait_for_input,
-        facts,
-        files::{stamp::Stamp, tree::Tree},
-    },
-    plan::desired::Trigger,
-    state::{service::State, time::Moment},
-    store::{
-        local::unit_files,
-        node::{BOOT, lock},
-    },
-    unit::{Phase, Report, UnitName},
-};
+use super::pass::{self, Done};
+use super::sources::Input;
+use crate::cluster::Informer;
+use crate::config::Settings;
+use crate::deadline::{Deadline, backoff};
+use crate::host::command::wait_for_input;
+use crate::host::files::stamp::Stamp;
+use crate::host::files::tree::Tree;
+use crate::host::{Host, facts};
+use crate::plan::desired::Trigger;
+use crate::state::service::State;
+use crate::state::time::Moment;
+use crate::store::local::unit_files;
+use crate::store::node::{BOOT, lock};
+use crate::unit::{Phase, Report, UnitName};
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use std::{
-    collections::BTreeMap,
-    io::{self, Read, Write},
-    os::{fd::AsFd, unix::net::UnixStream},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -67,18 +58,16 @@ struct Watcher {
 }
 
 pub fn watch(settings: Settings) -> Result<()> {
-    let (hangup, terminate) = (
-        Arc::new(AtomicBool::new(false)),
-        Arc::new(AtomicBool::new(false)),
-    );
+    let hangup = Arc::new(AtomicBool::new(false));
+    let terminate = Arc::new(AtomicBool::new(false));
     let handle_signals = || -> io::Result<_> {
         let (ring, hear) = UnixStream::pair()?;
         ring.set_nonblocking(true).and(hear.set_nonblocking(true))?;
-        for (signal, flag) in [
-            (SIGHUP, &hangup),
-            (SIGINT, &terminate),
-            (SIGTERM, &terminate),
-        ] {
+        for signal in [SIGHUP, SIGINT, SIGTERM] {
+            let flag = match signal {
+                SIGHUP => &hangup,
+                _ => &terminate,
+            };
             signal_hook::flag::register(signal, flag.clone())?;
             signal_hook::low_level::pipe::register(signal, ring.try_clone()?)?;
         }
@@ -98,13 +87,12 @@ pub fn watch(settings: Settings) -> Result<()> {
         followed: Vec::new(),
     };
     while !terminate.load(SeqCst) {
-        let pause = watcher
-            .pass(hangup.swap(false, SeqCst))
-            .unwrap_or_else(|error| {
-                log::error!("{error:#}");
-                watcher.followed.clear();
-                watcher.failed()
-            });
+        let passed = watcher.pass(hangup.swap(false, SeqCst));
+        let pause = passed.unwrap_or_else(|error| {
+            log::error!("{error:#}");
+            watcher.followed.clear();
+            watcher.failed()
+        });
         watcher.wait(Deadline::after(pause));
     }
     Ok(())
@@ -120,35 +108,21 @@ impl Watcher {
         self.is_subscribed();
         // The pass gets its whole deadline, however long another one had the lock.
         let held = lock(&self.settings, Deadline::after(self.settings.deadline))?;
-        let trigger = Trigger::Watch {
-            hangup,
-            settled: self.retrial.expired(),
-        };
+        let settled = self.retrial.expired();
+        let trigger = Trigger::Watch { hangup, settled };
+        let informer = self.informer.as_ref();
         let input = Input {
-            cluster: self.informer.as_ref().and_then(Informer::view),
-            feedback: self
-                .informer
-                .as_ref()
-                .map(Informer::feedback)
-                .unwrap_or_default(),
+            cluster: informer.and_then(Informer::view),
+            feedback: informer.map(Informer::feedback).unwrap_or_default(),
             ..Input::offline(trigger, Deadline::after(self.settings.deadline))
         };
         let done = pass::run(&self.settings, &mut self.host, &input, held)?;
 
+        let tree = Tree::new(&self.host.layout);
+        let laid = done.state.ledger.files.keys().map(|path| tree.outer(path));
         // Another process's pass would change the boot's record.
-        let (tree, record) = (
-            Tree::new(&self.host.layout),
-            self.host.layout.run_dir().join(BOOT),
-        );
-        self.outputs = Stamp::of(
-            done.state
-                .ledger
-                .files
-                .keys()
-                .map(|path| tree.outer(path))
-                .chain([record])
-                .collect(),
-        );
+        let record = self.host.layout.run_dir().join(BOOT);
+        self.outputs = Stamp::of(laid.chain([record]).collect());
         self.followed = done.state.boot.services.keys().cloned().collect();
         self.say(&done.outcome.report, &done.reading.notes);
         let pause = self.pause(&done);
@@ -159,11 +133,8 @@ impl Watcher {
         if (self.informer.is_none() || done.reading.is_behind) && self.settings.has_cluster() {
             let ring = self.alarm.0.clone();
             let wake = Arc::new(move || drop((&*ring).write(b"!")));
-            self.informer = Some(Informer::start(
-                self.settings.clone(),
-                done.reading.identity.clone(),
-                wake,
-            )?);
+            let identity = done.reading.identity.clone();
+            self.informer = Some(Informer::start(self.settings.clone(), identity, wake)?);
         }
         if let Some(informer) = &self.informer {
             informer.set_identity(&done.reading.identity);
@@ -180,16 +151,12 @@ impl Watcher {
 
     /// Stamps the config and the local Units before they are read, so that no edit slips between.
     fn read_inputs(&mut self) {
-        let layout = &self.settings.layout;
-        let dirs = layout.units_dirs();
-        let files = dirs
-            .iter()
-            .flat_map(|dir| unit_files(dir).unwrap_or_default());
-        let files: Vec<_> = files.chain([self.settings.config_file.clone()]).collect();
-        let behind_links = files
-            .iter()
-            .filter(|file| file.is_symlink())
-            .filter_map(|file| file.canonicalize().ok());
+        let dirs = self.settings.layout.units_dirs();
+        let listings = dirs.iter().filter_map(|dir| unit_files(dir).ok());
+        let mut files: Vec<_> = listings.flatten().collect();
+        files.push(self.settings.config_file.clone());
+        let links = files.iter().filter(|file| file.is_symlink());
+        let behind_links = links.filter_map(|link| link.canonicalize().ok());
         self.inputs = Stamp::of(behind_links.chain(files.clone()).chain(dirs).collect());
         match self.settings.reload() {
             Ok(settings) if settings != self.settings => {
@@ -210,37 +177,27 @@ impl Watcher {
         let until =
             |at: Moment| Duration::from_micros(at.saturating_sub(now) + 1000).max(SECOND / 4);
         let mut pauses = vec![60 * self.tick()];
-        pauses.extend(done.state.boot.services.values().filter_map(|service| {
-            match (service.state(), service.failure()) {
+        for service in done.state.boot.services.values() {
+            pauses.extend(match service.state() {
                 // No signal says that a job has had its time, or that it waits for kubelet's.
-                (State::Queued(job), _) if !job.overdue => Some(
-                    Duration::from_micros(now.saturating_sub(job.at) / 2)
-                        .clamp(SECOND / 10, 2 * SECOND),
-                ),
-                (
-                    State::Up {
-                        ready_at: Some(at), ..
-                    }
-                    | State::Unknown { retry_at: at, .. },
-                    _,
-                ) => Some(until(*at)),
-                (State::Idle, Some(failure)) if service.pending().is_none() => {
-                    Some(until(failure.backoff.retry_at))
+                State::Queued(job) if !job.overdue => {
+                    let half_its_age = Duration::from_micros(now.saturating_sub(job.at) / 2);
+                    Some(half_its_age.clamp(SECOND / 10, 2 * SECOND))
+                }
+                State::Up { ready_at, .. } => ready_at.map(until),
+                State::Unknown { retry_at, .. } => Some(until(*retry_at)),
+                State::Idle if service.pending().is_none() => {
+                    service.failure().map(|it| until(it.backoff.retry_at))
                 }
                 _ => None,
-            }
-        }));
+            });
+        }
         pauses.extend((!done.state.attempts.postponed.is_empty()).then_some(SECOND / 20));
         // A change made between the pass and the stamp would otherwise go unseen.
         pauses.extend(done.has_written.then_some(SECOND));
-        pauses.extend(
-            (!self.retrial.expired()
-                && report
-                    .units
-                    .iter()
-                    .any(|unit| unit.phase == Phase::RolledBack))
-            .then(|| self.retrial.remaining()),
-        );
+        if !self.retrial.expired() && report.units.iter().any(|it| it.phase == Phase::RolledBack) {
+            pauses.push(self.retrial.remaining());
+        }
         if report.failed() || done.state.boot.is_behind() {
             pauses.push(self.failed());
         } else {
@@ -294,35 +251,27 @@ impl Watcher {
 
     /// Logs what is new.
     fn say(&mut self, report: &Report, notes: &[String]) {
-        let mut lines = Vec::new();
+        let earlier = std::mem::take(&mut self.said);
+        let mut say = |level, about: &str, line: &str| {
+            if earlier.get(about).is_none_or(|said| said != line) {
+                log::log!(level, "{line}");
+            }
+            self.said.insert(about.to_owned(), line.to_owned());
+        };
         for unit in &report.units {
-            let level = if unit.phase.is_failure() {
-                log::Level::Warn
-            } else {
-                log::Level::Info
+            let level = match unit.phase.is_failure() {
+                true => log::Level::Warn,
+                false => log::Level::Info,
             };
             let line = format!("Unit {}: {:?}: {}", unit.name, unit.phase, unit.message);
-            lines.push((
-                level,
-                unit.name.clone(),
-                line.trim_end_matches([':', ' ']).to_owned(),
-            ));
+            say(level, &unit.name, line.trim_end_matches([':', ' ']));
         }
-        let source = report.source_error.iter();
-        let source = source.map(|error| format!("not following the API server: {error}"));
-        let level = report.source_error_level();
-        lines.extend(source.map(|line| (level, line.clone(), line)));
-        let warnings = report.errors.iter().chain(&report.warnings).chain(notes);
-        lines.extend(warnings.map(|line| (log::Level::Warn, line.clone(), line.clone())));
-        for (level, _, line) in lines
-            .iter()
-            .filter(|(_, about, line)| self.said.get(about) != Some(line))
-        {
-            log::log!(*level, "{line}");
+        if let Some(error) = &report.source_error {
+            let line = format!("not following the API server: {error}");
+            say(report.source_error_level(), &line, &line);
         }
-        self.said = lines
-            .into_iter()
-            .map(|(_, about, line)| (about, line))
-            .collect();
+        for line in report.errors.iter().chain(&report.warnings).chain(notes) {
+            say(log::Level::Warn, line, line);
+        }
     }
 }

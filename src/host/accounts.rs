@@ -18,9 +18,8 @@ fn look_up(layout: &Layout, table: &str, name: &str) -> Option<u32> {
     name.parse().ok().filter(|id| *id != u32::MAX).or_else(|| {
         let text = regular_file::read(&layout.inside(table)).ok()?;
         let text = String::from_utf8_lossy(&text);
-        let rest = text
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+        let mut lines = text.lines();
+        let rest = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
         rest.split(':').nth(1)?.parse().ok()
     })
 }

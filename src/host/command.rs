@@ -1,15 +1,14 @@
 //! Runs a program, and never for longer than a deadline.
 
-use crate::{deadline::Deadline, state::unit::Setback};
+use crate::deadline::Deadline;
+use crate::state::unit::Setback;
 use anyhow::{Context, Result, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use std::{
-    fs::File,
-    io::Read,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
 /// The result is not known, as when the deadline came first. That is no failure of what was asked.
 #[derive(Debug, thiserror::Error)]
@@ -45,19 +44,13 @@ pub fn run(command: &mut Command, what: &str, deadline: Deadline) -> Result<Outp
         bail!(late());
     }
     log::debug!("running {what}");
-    let command = command
-        .env("LC_ALL", "C")
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut child = command
-        .spawn()
-        .with_context(|| format!("cannot run {what}"))?;
-    let pipes = [
-        child.stdout.take().map(OwnedFd::from),
-        child.stderr.take().map(OwnedFd::from),
-    ];
-    let mut streams = pipes.map(|pipe| (pipe.map(File::from), Vec::new()));
+    command.env("LC_ALL", "C").stdin(Stdio::null());
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let spawned = command.spawn();
+    let mut child = spawned.with_context(|| format!("cannot run {what}"))?;
+    let stdout = child.stdout.take().map(OwnedFd::from);
+    let stderr = child.stderr.take().map(OwnedFd::from);
+    let mut streams = [stdout, stderr].map(|pipe| (pipe.map(File::from), Vec::new()));
     while streams.iter().any(|(pipe, _)| pipe.is_some()) {
         if deadline.expired() {
             let _ = child.kill();
@@ -67,13 +60,11 @@ pub fn run(command: &mut Command, what: &str, deadline: Deadline) -> Result<Outp
         }
         read_ready(&mut streams, deadline);
     }
-    let success = child
-        .wait()
-        .with_context(|| format!("cannot wait for {what}"))?
-        .success();
+    let status = child.wait();
+    let status = status.with_context(|| format!("cannot wait for {what}"))?;
     let [stdout, stderr] = streams.map(|(_, bytes)| String::from_utf8_lossy(&bytes).into_owned());
     Ok(Output {
-        success,
+        success: status.success(),
         stdout,
         stderr,
     })
@@ -81,38 +72,28 @@ pub fn run(command: &mut Command, what: &str, deadline: Deadline) -> Result<Outp
 
 /// Waits for a pipe to have data, and takes it. A pipe that has ended is closed.
 fn read_ready(streams: &mut [(Option<File>, Vec<u8>)], deadline: Deadline) {
-    let open = streams
-        .iter()
-        .filter_map(|(pipe, _)| Some(pipe.as_ref()?.as_fd()));
-    wait_for_input(&Vec::from_iter(open), deadline);
+    let open = streams.iter().filter_map(|(pipe, _)| pipe.as_ref());
+    wait_for_input(&Vec::from_iter(open.map(File::as_fd)), deadline);
     for (pipe, bytes) in streams {
-        let is_ready =
-            |pipe: &&mut File| wait_for_input(&[pipe.as_fd()], Deadline::after(Duration::ZERO));
-        let mut buffer = [0; 8192];
-        match pipe
-            .as_mut()
-            .filter(is_ready)
-            .map(|pipe| pipe.read(&mut buffer))
+        if let Some(file) = pipe
+            && wait_for_input(&[file.as_fd()], Deadline::after(Duration::ZERO))
         {
-            Some(Ok(length @ 1..)) => bytes.extend(buffer.iter().take(length)),
-            Some(_) => *pipe = None,
-            None => {}
+            let mut buffer = [0; 8192];
+            match file.read(&mut buffer) {
+                Ok(length @ 1..) => bytes.extend(buffer.iter().take(length)),
+                _ => *pipe = None,
+            }
         }
     }
 }
 
 /// Says whether one of `fds` has input, or has ended, by the deadline.
 pub fn wait_for_input(fds: &[BorrowedFd], deadline: Deadline) -> bool {
-    let mut polled: Vec<_> = fds
-        .iter()
-        .map(|fd| PollFd::new(*fd, PollFlags::POLLIN))
-        .collect();
+    let mut polled = Vec::from_iter(fds.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)));
     loop {
         let millis = deadline.remaining().as_micros().div_ceil(1000);
-        if let Ok(ready) = poll(
-            &mut polled,
-            PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX),
-        ) {
+        let timeout = PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX);
+        if let Ok(ready) = poll(&mut polled, timeout) {
             return ready > 0;
         } else if deadline.expired() {
             return false;

@@ -1,17 +1,13 @@
 //! What this machine is, read from its files without running anything.
 
-use crate::{
-    config::{Layout, regular_file},
-    state::time::Moment,
-    unit::Labels,
-};
+use crate::config::{Layout, regular_file};
+use crate::state::time::Moment;
+use crate::unit::Labels;
 use anyhow::{Context, Result};
 use nix::time::{ClockId, clock_gettime};
-use std::{
-    fs,
-    io::ErrorKind,
-    time::{Duration, SystemTime},
-};
+use std::fs;
+use std::io::ErrorKind;
+use std::time::{Duration, SystemTime};
 
 pub fn now() -> Moment {
     clock_gettime(ClockId::CLOCK_MONOTONIC)
@@ -20,25 +16,21 @@ pub fn now() -> Moment {
 
 /// Seconds since 1970.
 pub fn wall_clock() -> u64 {
-    SystemTime::UNIX_EPOCH
-        .elapsed()
-        .map_or(0, |since| since.as_secs())
+    let since = SystemTime::UNIX_EPOCH.elapsed();
+    since.map_or(0, |since| since.as_secs())
 }
 
 fn read(layout: &Layout, path: &str) -> String {
     let bytes = regular_file::read(&layout.inside(path)).unwrap_or_default();
-    String::from_utf8_lossy(&bytes)
-        .trim_matches(|c: char| c.is_whitespace() || c == '\0')
-        .to_owned()
+    let is_blank = |c: char| c.is_whitespace() || c == '\0';
+    let text = String::from_utf8_lossy(&bytes);
+    text.trim_matches(is_blank).to_owned()
 }
 
 /// In lower case. Under `--root`, the tree's own, if it has one.
 pub fn hostname(layout: &Layout) -> String {
-    let written = layout
-        .root
-        .as_ref()
-        .map(|_| read(layout, "/etc/hostname"))
-        .filter(|name| !name.is_empty());
+    let written = layout.root.as_ref().map(|_| read(layout, "/etc/hostname"));
+    let written = written.filter(|name| !name.is_empty());
     let name = written.or_else(|| nix::unistd::gethostname().ok()?.into_string().ok());
     name.map_or_else(|| "localhost".to_owned(), |name| name.to_lowercase())
 }
@@ -103,10 +95,8 @@ pub fn well_known_labels(node: &str) -> Labels {
         "powerpc64" => "ppc64le",
         other => other,
     };
-    let labels = [("hostname", node), ("os", "linux"), ("arch", arch)];
-    labels
-        .map(|(key, value)| (format!("kubernetes.io/{key}"), value.to_owned()))
-        .into()
+    let label = |(key, value): (_, &str)| (format!("kubernetes.io/{key}"), value.to_owned());
+    Labels::from([("hostname", node), ("os", "linux"), ("arch", arch)].map(label))
 }
 
 /// Whether the API server runs only once this node's kubelet does: under kubeadm, minikube, k3s or RKE2.
@@ -124,13 +114,10 @@ pub fn hosts_api_server(layout: &Layout) -> bool {
 pub fn own_service() -> Option<String> {
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
     // The hierarchy that systemd doesn't use may be listed too, with this process at its root.
-    let ours = groups
-        .lines()
-        .filter(|line| line.starts_with("0::") || line.contains(":name=systemd:"));
+    let is_systemds = |line: &&str| line.starts_with("0::") || line.contains(":name=systemd:");
+    let ours = groups.lines().filter(is_systemds);
     let mut parts = ours.flat_map(|line| line.rsplit('/'));
-    parts
-        .find(|part| part.ends_with(".service"))
-        .map(str::to_owned)
+    Some(parts.find(|part| part.ends_with(".service"))?.to_owned())
 }
 
 /// The text of `node.env`.
@@ -149,10 +136,8 @@ pub fn node_env(layout: &Layout, node: &str) -> String {
 
 /// `text` as a value that means the same to `EnvironmentFile=` and to a shell. A hostname can be anything.
 fn quoted(text: &str) -> String {
-    if text
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-    {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    if text.chars().all(is_plain) {
         return text.to_owned();
     }
     let escaped = text.chars().flat_map(|c| match c {
@@ -172,51 +157,41 @@ fn cgroup_driver(layout: &Layout, unified: bool) -> &'static str {
     ];
     let configured = settings.into_iter().find_map(|(file, key)| {
         let text = read(layout, file);
-        let mut lines = text
-            .lines()
-            .filter(|line| !line.trim_start().starts_with('#'));
+        let mut lines = text.lines().filter(|it| !it.trim_start().starts_with('#'));
         let (_, value) = lines.find_map(|line| line.split_once(key))?;
         let value = value.trim_start_matches([' ', '=', '"']);
         Some(value.starts_with("systemd") || value.starts_with("true"))
     });
-    if configured.unwrap_or(unified) {
-        "systemd"
-    } else {
-        "cgroupfs"
+    match configured.unwrap_or(unified) {
+        true => "systemd",
+        false => "cgroupfs",
     }
 }
 
 /// Pods can't reach a resolver on the node's loopback, so they need the one behind it.
 fn resolv_conf(layout: &Layout) -> &'static str {
     let text = read(layout, "/etc/resolv.conf");
-    let mut servers = text
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("nameserver"))
-        .map(str::trim);
+    let lines = text.lines().map(str::trim);
+    let mut servers = lines.filter_map(|line| line.strip_prefix("nameserver").map(str::trim));
     let stub = servers.all(|server| server.starts_with("127.") || server == "::1");
     let upstream = [
         "/run/systemd/resolve/resolv.conf",
         "/run/NetworkManager/no-stub-resolv.conf",
     ];
-    upstream
-        .into_iter()
-        .find(|path| stub && layout.inside(path).exists())
-        .unwrap_or("/etc/resolv.conf")
+    let is_usable = |path: &&str| stub && layout.inside(path).exists();
+    let upstream = upstream.into_iter().find(is_usable);
+    upstream.unwrap_or("/etc/resolv.conf")
 }
 
 /// Legacy where the kernel has legacy tables in use, or the node's own `iptables` is the legacy one.
 fn iptables_mode(layout: &Layout) -> &'static str {
-    let in_use = ["/proc/net/ip_tables_names", "/proc/net/ip6_tables_names"]
-        .iter()
-        .any(|names| !read(layout, names).is_empty());
+    let tables = ["/proc/net/ip_tables_names", "/proc/net/ip6_tables_names"];
+    let in_use = tables.iter().any(|names| !read(layout, names).is_empty());
     let mut programs = ["/usr/sbin/iptables", "/sbin/iptables"].into_iter();
     let program = programs.find_map(|path| layout.inside(path).canonicalize().ok());
     let legacy = program.is_some_and(|path| {
-        !path
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .contains("nft")
+        let name = path.file_name().unwrap_or_default();
+        !name.to_string_lossy().contains("nft")
     });
     if in_use || legacy { "legacy" } else { "nft" }
 }

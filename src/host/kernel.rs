@@ -3,7 +3,10 @@
 use super::command;
 use crate::deadline::Deadline;
 use anyhow::{Context, Result, bail};
-use std::{fs, io::Write, path::Path, process::Command};
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::process::Command;
 
 const SYSCTLS: &str = "/proc/sys";
 
@@ -11,23 +14,17 @@ const SYSCTLS: &str = "/proc/sys";
 pub fn load_modules(names: &[&str], deadline: Deadline) -> Result<()> {
     // A user's PATH often lacks the sbin directories.
     let mut usual = ["/usr/sbin/modprobe", "/sbin/modprobe"].into_iter();
-    let mut modprobe = Command::new(
-        usual
-            .find(|path| Path::new(path).exists())
-            .unwrap_or("modprobe"),
-    );
+    let program = usual.find(|path| Path::new(path).exists());
+    let mut modprobe = Command::new(program.unwrap_or("modprobe"));
     let what = format!("modprobe {}", names.join(" "));
-    command::run(modprobe.args(["-a", "--"]).args(names), &what, deadline)?
-        .checked(&what)
-        .map(drop)
+    let output = command::run(modprobe.args(["-a", "--"]).args(names), &what, deadline)?;
+    output.checked(&what).map(drop)
 }
 
 /// False for one that is built in, which no file gives options.
 pub fn is_loaded(module: &str) -> bool {
-    Path::new("/sys/module")
-        .join(module)
-        .join("initstate")
-        .exists()
+    let dir = Path::new("/sys/module").join(module);
+    dir.join("initstate").exists()
 }
 
 /// A sysctl's value, if it can be read.
@@ -37,12 +34,11 @@ pub fn read_sysctl(key: &str) -> Option<String> {
 }
 
 pub fn write_sysctl(key: &str, value: &str) -> Result<()> {
-    if !Path::new(SYSCTLS).join(key).is_file() {
+    let path = Path::new(SYSCTLS).join(key);
+    if !path.is_file() {
         bail!("the sysctl {key} does not exist; is its module in kernelModules?");
     }
-    let file = fs::File::options()
-        .write(true)
-        .open(Path::new(SYSCTLS).join(key));
+    let file = fs::File::options().write(true).open(path);
     // In one write: the kernel parses each by itself.
     let written = file.and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()));
     written.with_context(|| format!("cannot set the sysctl {key} to {value:?}"))

@@ -8,7 +8,8 @@ pub mod kernel;
 pub mod lock;
 pub mod systemd;
 
-use crate::{config::Layout, deadline::Deadline};
+use crate::config::Layout;
+use crate::deadline::Deadline;
 use std::time::Duration;
 
 /// The machine that a command works on.

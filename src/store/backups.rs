@@ -1,21 +1,16 @@
 //! The copies in `originals/`: what files replaced, and the traces of what was put into shared ones.
 
-use super::{
-    envelope::{self, Previous, Unreadable},
-    state_dir::StateDir,
-};
-use crate::{
-    plan::observed::{Backup, Lost},
-    state::ledger::{Shape, Xattrs},
-    unit::{Bytes, digest},
-};
+use super::envelope::{self, Previous, Unreadable};
+use super::state_dir::StateDir;
+use crate::host::files::tree::dir_entries;
+use crate::plan::observed::{Backup, Lost};
+use crate::state::ledger::{Shape, Xattrs};
+use crate::unit::{Bytes, digest};
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
-use std::{
-    collections::BTreeSet,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 const ORIGINALS: &str = "originals";
 const NAME_LENGTH: usize = 32;
@@ -63,36 +58,27 @@ pub fn read<'a>(
             Err(error) => problem = error,
         }
     }
-    Err(Lost {
-        message: format!("{problem:#}"),
-        for_good: !matches!(
-            problem.downcast_ref(),
-            Some(Unreadable::Io(_) | Unreadable::Newer(_))
-        ),
-    })
+    let for_good = !problem.downcast_ref().is_some_and(Unreadable::may_be_sound);
+    let message = format!("{problem:#}");
+    Err(Lost { message, for_good })
 }
 
 /// Keeps the copy `name` under another name too, which only a person deletes.
 pub fn keep_superseded(state_dir: &StateDir, name: &str) -> Result<()> {
-    let payload = state_dir
-        .places()
-        .find_map(|place| envelope::read(&place.join(ORIGINALS).join(name)).ok());
-    payload.map_or(Ok(()), |payload| {
-        put(state_dir, &format!("{name}{SUPERSEDED}"), &payload).map(drop)
-    })
+    let read = |place: &PathBuf| envelope::read(&place.join(ORIGINALS).join(name)).ok();
+    if let Some(payload) = state_dir.places().find_map(read) {
+        put(state_dir, &format!("{name}{SUPERSEDED}"), &payload)?;
+    }
+    Ok(())
 }
 
 /// The path that each superseded original was at, and its copy.
 pub fn superseded(state_dir: &StateDir) -> Vec<(PathBuf, PathBuf)> {
-    let entries = state_dir
-        .places()
-        .flat_map(|place| fs::read_dir(place.join(ORIGINALS)))
-        .flatten()
-        .flatten();
-    let copies = entries
+    let places = state_dir.places();
+    let entries = places.flat_map(|place| dir_entries(&place.join(ORIGINALS)));
+    entries
         .map(|entry| entry.path())
-        .filter(|copy| copy.to_string_lossy().ends_with(SUPERSEDED));
-    copies
+        .filter(|copy| copy.to_string_lossy().ends_with(SUPERSEDED))
         .filter_map(|copy| Some((open(&copy).ok()?.0.path, copy)))
         .collect()
 }
@@ -100,11 +86,8 @@ pub fn superseded(state_dir: &StateDir) -> Vec<(PathBuf, PathBuf)> {
 fn open(path: &Path) -> Result<(Label, Bytes)> {
     let mut payload =
         envelope::read(path).with_context(|| format!("its copy {}", path.display()))?;
-    let end = payload
-        .iter()
-        .position(|byte| *byte == b'\n')
-        .context("its copy has no label")?;
-    let content = payload.split_off(end + 1);
+    let end = payload.iter().position(|byte| *byte == b'\n');
+    let content = payload.split_off(end.context("its copy has no label")? + 1);
     Ok((serde_json::from_slice(&payload)?, content.into()))
 }
 
@@ -145,13 +128,13 @@ pub fn tidy(state_dir: &StateDir, needed: &BTreeSet<&str>) {
 /// An original that can't be read is never deleted: most of it may still be there, for a person to save.
 fn discard(state_dir: &StateDir, name: &str, path: &Path) {
     match envelope::verify(path) {
-        Err(Unreadable::Io(_) | Unreadable::Newer(_)) => {}
+        Err(error) if error.may_be_sound() => {}
         Err(Unreadable::Damaged(_)) if name.len() == NAME_LENGTH => {
             let aside = envelope::with_suffix(path, ".damaged");
             if fs::rename(path, &aside).is_ok() {
+                let aside = aside.display();
                 state_dir.warn(format!(
-                    "what is left of a damaged original is kept as {}",
-                    aside.display()
+                    "what is left of a damaged original is kept as {aside}"
                 ));
             }
         }
@@ -161,11 +144,7 @@ fn discard(state_dir: &StateDir, name: &str, path: &Path) {
 
 /// The copies in a place, whole or being written. Any other file there is not ours to touch.
 fn list(place: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
-    let entries = fs::read_dir(place.join(ORIGINALS))
-        .into_iter()
-        .flatten()
-        .flatten();
-    entries.filter_map(|entry| {
+    dir_entries(&place.join(ORIGINALS)).filter_map(|entry| {
         let name = entry.file_name().into_string().ok()?;
         let hash = name.trim_end_matches(".new").trim_end_matches(TRACE);
         let ours = hash.len() == NAME_LENGTH && hash.bytes().all(|byte| byte.is_ascii_hexdigit());

@@ -1,11 +1,9 @@
 //! Enters a file action in the ledger before its file is touched, and keeps what it would lose.
 
 use super::ledger::LedgerStore;
-use crate::{
-    host::files::write::Writer,
-    plan::action::{Action, Work},
-    state::ledger::{Body, Entry, Ledger, Lifetime, Version},
-};
+use crate::host::files::write::Writer;
+use crate::plan::action::{Action, Work};
+use crate::state::ledger::{Body, Entry, Ledger, Lifetime, Version};
 use anyhow::Result;
 
 pub fn prepare(
@@ -15,9 +13,9 @@ pub fn prepare(
     writer: &Writer,
 ) -> Result<()> {
     let (path, earlier) = (&action.path, ledger.files.get_mut(&action.path));
-    if let Some(earlier) = earlier
-        .as_deref()
-        .filter(|earlier| action.displaces() && !earlier.adopted)
+    if let Some(earlier) = &earlier
+        && action.displaces()
+        && !earlier.adopted
     {
         store.keep_superseded(earlier)?;
     }
@@ -27,44 +25,34 @@ pub fn prepare(
         return Ok(());
     };
     let (here, mut missing) = writer.prospect(path)?;
-    let mut entry = earlier
-        .cloned()
-        .unwrap_or_else(|| Entry::new(action.found.shape.clone(), here));
+    let new = || Entry::new(action.found.shape.clone(), here);
+    let mut entry = earlier.cloned().unwrap_or_else(new);
+    let mut moved = None;
     // The copy of a file that is on a disk now has to be on one too.
-    let moves = entry.lifetime == Lifetime::Boot && here == Lifetime::Disk;
-    let moved = entry
-        .copy
-        .as_ref()
-        .filter(|_| moves)
-        .and_then(|copy| store.read(copy).ok());
-    let moved = moved.map(|backup| Version {
-        shape: entry.original.clone(),
-        content: Some(backup.content),
-        xattrs: backup.xattrs,
-    });
-    let lifetime = if moves { here } else { entry.lifetime };
-    if let Some(version) = step
-        .adopted
-        .as_ref()
-        .map(|adopted| &adopted.version)
-        .or(moved.as_ref())
-    {
-        let needed = version.shape.body.needs_copy();
-        entry.copy = needed
-            .then(|| store.keep_original(path, version, lifetime))
-            .transpose()?;
+    if entry.lifetime == Lifetime::Boot && here == Lifetime::Disk {
+        entry.lifetime = here;
+        let backup = entry.copy.as_ref().and_then(|copy| store.read(copy).ok());
+        moved = backup.map(|backup| Version {
+            shape: entry.original.clone(),
+            content: Some(backup.content),
+            xattrs: backup.xattrs,
+        });
     }
-    let trace = step
-        .trace
-        .as_ref()
-        .map(|trace| store.keep_trace(path, trace, lifetime))
-        .transpose()?;
+    let adopted = step.adopted.as_ref().map(|adopted| &adopted.version);
+    if let Some(version) = adopted.or(moved.as_ref()) {
+        let keep = || store.keep_original(path, version, entry.lifetime);
+        entry.copy = version.shape.body.needs_copy().then(keep).transpose()?;
+    }
+    let trace = match &step.trace {
+        Some(trace) => Some(store.keep_trace(path, trace, entry.lifetime)?),
+        None => None,
+    };
     if step.target.shape.body == Body::Directory && action.found.shape.body == Body::Absent {
         missing.push(path);
     }
-    ledger
-        .directories
-        .extend(missing.into_iter().map(|dir| (dir.to_owned(), here)));
-    action.begin(Entry { lifetime, ..entry }, trace, ledger);
+    for dir in missing {
+        ledger.directories.insert(dir.to_owned(), here);
+    }
+    action.begin(entry, trace, ledger);
     Ok(())
 }

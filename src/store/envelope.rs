@@ -1,12 +1,11 @@
 //! A state file: a line with its format and CRC-32, then its payload. It is replaced atomically.
 
 use anyhow::{Context, Result, bail};
-use std::{
-    fs,
-    io::{self, BufRead, BufReader, ErrorKind, Read, Write},
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
-};
+use libc::O_NONBLOCK;
+use std::fs;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 
 /// Later formats keep the first line as it is, so that this one can tell them from damage.
 const FORMAT: u32 = 1;
@@ -35,6 +34,13 @@ pub enum Previous {
     Same,
 }
 
+impl Unreadable {
+    /// Whether the file is only out of reach, as opposed to missing or damaged.
+    pub fn may_be_sound(&self) -> bool {
+        matches!(self, Self::Io(_) | Self::Newer(_))
+    }
+}
+
 impl From<io::Error> for Unreadable {
     fn from(error: io::Error) -> Self {
         match error.kind() {
@@ -57,10 +63,8 @@ pub fn verify(path: &Path) -> Result<(), Unreadable> {
 
 fn open(path: &Path) -> io::Result<impl BufRead> {
     // A pipe in its place would wait for a writer.
-    let file = fs::File::options()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(path)?;
+    let mut options = fs::File::options();
+    let file = options.read(true).custom_flags(O_NONBLOCK).open(path)?;
     Ok(BufReader::with_capacity(32 << 10, file))
 }
 
@@ -80,19 +84,12 @@ pub fn unseal(sealed: &mut impl BufRead, payload: &mut impl Write) -> Result<(),
         sealed.consume(length);
     }
     let ours = header(crc);
-    let flipped: u32 = line
-        .iter()
-        .zip(ours.as_bytes())
-        .map(|(a, b)| (a ^ b).count_ones())
-        .sum();
+    let pairs = line.iter().zip(ours.as_bytes());
+    let flipped: u32 = pairs.map(|(a, b)| (a ^ b).count_ones()).sum();
     let same_length = line.len() == ours.len();
-    let format = str::from_utf8(&line).ok().and_then(|line| {
-        line.strip_prefix(MAGIC)?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
-    });
+    let text = str::from_utf8(&line).unwrap_or_default();
+    let rest = text.strip_prefix(MAGIC);
+    let format = rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok());
     match format {
         _ if same_length && flipped == 0 => Ok(()),
         // A later format is believed, unless one flipped bit explains it.
@@ -122,12 +119,8 @@ pub fn header_for(payload: &[u8]) -> String {
 /// Replaces `path`, and returns once that is on the disk.
 pub fn write(path: &Path, payload: &[u8], mode: u32, previous: Previous) -> Result<()> {
     refuse_newer(path)?;
-    replace(
-        path,
-        &[header_for(payload).as_bytes(), payload],
-        mode,
-        previous,
-    )
+    let header = header_for(payload);
+    replace(path, &[header.as_bytes(), payload], mode, previous)
 }
 
 /// Like [`write`], for a file with no header, and not at all if it holds `content` already.

@@ -1,20 +1,14 @@
 //! The ledger on disk. Each part lies where it lasts as long as its files.
 
-use super::{
-    backups::{self, Label},
-    state_dir::StateDir,
-};
-use crate::{
-    plan::observed::{Backup, Lost},
-    state::ledger::{Entry, Ledger, Lifetime, Version},
-};
+use super::backups::{self, Label};
+use super::state_dir::StateDir;
+use crate::plan::observed::{Backup, Lost};
+use crate::state::ledger::{Entry, Ledger, Lifetime, Version};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    rc::Rc,
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 const LEDGER: &str = "ledger";
 
@@ -45,14 +39,10 @@ pub struct LedgerStore {
 }
 
 impl From<Stored> for Ledger {
-    fn from(
-        Stored {
-            files, directories, ..
-        }: Stored,
-    ) -> Self {
+    fn from(stored: Stored) -> Self {
         Self {
-            files,
-            directories,
+            files: stored.files,
+            directories: stored.directories,
             parked: BTreeMap::new(),
         }
     }
@@ -60,7 +50,7 @@ impl From<Stored> for Ledger {
 
 impl LedgerStore {
     pub fn new(disk: Rc<StateDir>, run: Rc<StateDir>) -> Self {
-        let part = |(state_dir, lifetime)| Part {
+        let part = |state_dir, lifetime| Part {
             state_dir,
             lifetime,
             saved: None,
@@ -68,7 +58,7 @@ impl LedgerStore {
             detached: false,
         };
         Self {
-            parts: [(disk, Lifetime::Disk), (run, Lifetime::Boot)].map(part),
+            parts: [part(disk, Lifetime::Disk), part(run, Lifetime::Boot)],
         }
     }
 
@@ -90,11 +80,10 @@ impl LedgerStore {
 
     /// Keeps an entry's original for a person, since another writer's version takes its place.
     pub fn keep_superseded(&mut self, entry: &Entry) -> Result<()> {
-        let part = self.part(entry.lifetime);
-        entry
-            .copy
-            .iter()
-            .try_for_each(|copy| backups::keep_superseded(&part.state_dir, copy))
+        match &entry.copy {
+            Some(copy) => backups::keep_superseded(&self.part(entry.lifetime).state_dir, copy),
+            None => Ok(()),
+        }
     }
 
     /// Keeps a copy of an original, and returns its name.
@@ -109,32 +98,25 @@ impl LedgerStore {
             original: Some(version.shape.clone()),
             xattrs: version.xattrs.clone().filter(|xattrs| !xattrs.is_empty()),
         };
-        self.keep(
-            &label,
-            version.content.as_deref().unwrap_or_default(),
-            lifetime,
-        )
+        let content = version.content.as_deref().unwrap_or_default();
+        self.keep(&label, content, lifetime)
     }
 
     /// Keeps the record of what was put into a shared file, and returns its name.
     pub fn keep_trace(&mut self, path: &Path, trace: &[u8], lifetime: Lifetime) -> Result<String> {
-        self.keep(
-            &Label {
-                path: path.to_owned(),
-                original: None,
-                xattrs: None,
-            },
-            trace,
-            lifetime,
-        )
+        let label = Label {
+            path: path.to_owned(),
+            original: None,
+            xattrs: None,
+        };
+        self.keep(&label, trace, lifetime)
     }
 
     fn part(&mut self, lifetime: Lifetime) -> &mut Part {
         let [disk, run] = &mut self.parts;
-        if lifetime == Lifetime::Disk {
-            disk
-        } else {
-            run
+        match lifetime {
+            Lifetime::Disk => disk,
+            Lifetime::Boot => run,
         }
     }
 
@@ -150,11 +132,9 @@ impl LedgerStore {
     /// Whether the saved `entry` of a file on a disk, or a copy that it needs, had to go to the fallback.
     pub fn is_in_fallback(&self, entry: &Entry) -> bool {
         let [Part { state_dir, .. }, _] = &self.parts;
+        let holds_copy = |name: &String| backups::is_in_fallback(state_dir, name);
         state_dir.uses_fallback()
-            && (state_dir.is_in_fallback(Path::new(LEDGER))
-                || entry
-                    .kept()
-                    .any(|name| backups::is_in_fallback(state_dir, name)))
+            && (state_dir.is_in_fallback(Path::new(LEDGER)) || entry.kept().any(holds_copy))
     }
 
     pub fn read(&self, name: &str) -> Result<Backup, Lost> {
@@ -164,26 +144,24 @@ impl LedgerStore {
     /// Deletes the copies that `ledger`, which is saved, doesn't need.
     pub fn tidy(&self, ledger: &Ledger) {
         let needed = ledger.kept().map(String::as_str).collect();
-        self.parts
-            .iter()
-            .for_each(|part| backups::tidy(&part.state_dir, &needed));
+        for part in &self.parts {
+            backups::tidy(&part.state_dir, &needed);
+        }
     }
 
     /// Removes both parts, once they are empty.
     pub fn remove(&self) -> Result<()> {
-        self.parts
-            .iter()
-            .try_for_each(|part| part.state_dir.remove(LEDGER))
+        let [disk, run] = &self.parts;
+        disk.state_dir.remove(LEDGER)?;
+        run.state_dir.remove(LEDGER)
     }
 }
 
 impl Part {
     fn load(&mut self) -> Ledger {
         let (own, fallback) = self.state_dir.load_both::<Stored>(LEDGER);
-        (self.exists, self.detached) = (
-            own.value.is_some() || fallback.is_some(),
-            own.value.is_none(),
-        );
+        self.exists = own.value.is_some() || fallback.is_some();
+        self.detached = own.value.is_none();
         let mut stale = own.stale || fallback.is_some();
         let ledger = match (own.value, fallback) {
             (Some(own), Some(fallback)) if fallback.detached => {
@@ -200,16 +178,10 @@ impl Part {
         ledger
     }
 
-    fn save(
-        &mut self,
-        Ledger {
-            files, directories, ..
-        }: Ledger,
-        erase: bool,
-    ) -> Result<()> {
+    fn save(&mut self, ledger: Ledger, erase: bool) -> Result<()> {
         let stored = Stored {
-            files,
-            directories,
+            files: ledger.files,
+            directories: ledger.directories,
             detached: self.detached,
         };
         self.state_dir.save(LEDGER, &stored, 0o600, erase)?;
@@ -220,24 +192,19 @@ impl Part {
 
 /// Makes a ledger from the labels of the copies. Of two for one path, the later counts.
 fn rebuild(state_dir: &StateDir, lifetime: Lifetime) -> Ledger {
-    let entries = backups::originals(state_dir).map(|(name, path, original)| {
+    let mut ledger = Ledger::default();
+    for (name, path, original) in backups::originals(state_dir) {
         let entry = Entry {
             owners: vec![UNKNOWN_OWNER.to_owned()],
             copy: Some(name),
             secret: true,
             ..Entry::new(original, lifetime)
         };
-        (path, entry)
-    });
-    let ledger = Ledger {
-        files: entries.collect(),
-        ..Ledger::default()
-    };
-    if !ledger.files.is_empty() {
-        state_dir.warn(format!(
-            "the ledger is lost; rebuilt it from {} originals",
-            ledger.files.len()
-        ));
+        ledger.files.insert(path, entry);
+    }
+    if let count @ 1.. = ledger.files.len() {
+        let warning = format!("the ledger is lost; rebuilt it from {count} originals");
+        state_dir.warn(warning);
     }
     ledger
 }

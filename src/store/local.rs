@@ -1,17 +1,13 @@
 //! Reads Units from files and directories.
 
-use crate::{
-    config::Layout,
-    plan::desired::{Broken, LocalUnit},
-    unit::{Bytes, MAX_FILE_BYTES, check_limits, is_unit_file_name, parse_file},
-};
+use crate::config::Layout;
+use crate::plan::desired::{Broken, LocalUnit};
+use crate::unit::{Bytes, MAX_FILE_BYTES, check_limits, is_unit_file_name, parse_file};
 use anyhow::{Context, Result, ensure};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    io::{ErrorKind, Read},
-    path::{Path, PathBuf},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::{ErrorKind, Read, stdin};
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Default)]
 pub struct Local {
@@ -45,15 +41,12 @@ impl Local {
 
     /// The files and directories that may hide a Unit which was there before.
     pub fn suspects(&self) -> Vec<Broken<'_>> {
-        let suspects = self
-            .broken
-            .iter()
-            .chain(&self.emptied)
-            .map(|(path, error)| Broken {
-                path,
-                error,
-                content: self.contents.get(path).map_or(&[], |content| content),
-            });
+        let suspects = self.broken.iter().chain(&self.emptied);
+        let suspects = suspects.map(|(path, error)| Broken {
+            path,
+            error,
+            content: self.contents.get(path).map_or(&[], |content| content),
+        });
         suspects.collect()
     }
 
@@ -61,14 +54,10 @@ impl Local {
     pub fn read_dir(&mut self, dir: &Path, open: &dyn Fn(&Path) -> PathBuf) {
         let files = unit_files(dir).and_then(|files| {
             // Sizes come first, so that too much is refused before any of it is in memory.
-            let sizes = files
-                .iter()
-                .filter_map(|file| fs::metadata(open(file)).ok())
-                .map(|meta| meta.len());
-            check_limits(
-                0,
-                self.bytes + sizes.filter(|size| *size <= MAX_FILE_BYTES).sum::<u64>(),
-            )?;
+            let found = files.iter().flat_map(|file| fs::metadata(open(file)));
+            let sizes = found.map(|meta| meta.len());
+            let total: u64 = sizes.filter(|size| *size <= MAX_FILE_BYTES).sum();
+            check_limits(0, self.bytes + total)?;
             Ok(files)
         });
         let files = match files {
@@ -96,10 +85,7 @@ impl Local {
             return self.read_dir(path, &Path::to_owned);
         }
         let (name, content) = match path.to_str() {
-            Some("-") => (
-                Path::new("standard input"),
-                read_all(std::io::stdin().lock(), 0),
-            ),
+            Some("-") => (Path::new("standard input"), read_all(stdin().lock(), 0)),
             _ => (path, read_limited(path)),
         };
         let before = self.clone();
@@ -118,11 +104,9 @@ impl Local {
     }
 
     fn take(&mut self, file: &Path, content: Result<Vec<u8>>) {
+        let shown = file.display();
         if content.as_ref().is_ok_and(Vec::is_empty) {
-            let message = format!(
-                "{}: the file is empty; to remove its Units, delete it",
-                file.display()
-            );
+            let message = format!("{shown}: the file is empty; to remove its Units, delete it");
             return self.emptied.push((file.to_owned(), message));
         }
         let parsed = content.and_then(|bytes| {
@@ -140,16 +124,12 @@ impl Local {
             Ok(parsed) => parsed,
             Err(error) => return self.refuse(file, &format!("{error:#}")),
         };
-        parsed
-            .errors
-            .iter()
-            .for_each(|error| self.refuse(file, error));
-        self.notes.extend(
-            parsed
-                .notes
-                .iter()
-                .map(|note| format!("{}: {note}", file.display())),
-        );
+        for error in &parsed.errors {
+            self.refuse(file, error);
+        }
+        for note in &parsed.notes {
+            self.notes.push(format!("{shown}: {note}"));
+        }
         let mut names = BTreeSet::new();
         for (line, manifest) in parsed.units {
             let name = manifest.name.clone();
@@ -163,10 +143,9 @@ impl Local {
             if let Some(earlier) = self.units.insert(name.clone(), unit)
                 && (twice || earlier.file.parent() == file.parent())
             {
-                self.notes.push(format!(
-                    "{place}: Unit {name} overrides the one at {}",
-                    earlier.place()
-                ));
+                let earlier = earlier.place();
+                let note = format!("{place}: Unit {name} overrides the one at {earlier}");
+                self.notes.push(note);
             }
         }
     }
@@ -206,9 +185,7 @@ fn read_limited(path: &Path) -> Result<Vec<u8>> {
 
 fn read_all(reader: impl Read, size: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(size as usize + 1);
-    reader
-        .take(MAX_FILE_BYTES + 1)
-        .read_to_end(&mut bytes)
-        .context("cannot read it")?;
+    let mut limited = reader.take(MAX_FILE_BYTES + 1);
+    limited.read_to_end(&mut bytes).context("cannot read it")?;
     Ok(bytes)
 }

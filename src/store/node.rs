@@ -1,22 +1,22 @@
 //! Loads and saves a node's state.
 
-use super::{
-    backups,
-    ledger::LedgerStore,
-    state_dir::{Loaded, StateDir},
-};
-use crate::{
-    config::Settings,
-    deadline::Deadline,
-    host::{
-        Host, facts,
-        files::{frozen::Probe, reconcile::reconcile, write::Writer},
-        lock,
-    },
-    state::{boot::Boot, cache::Cache, ledger::Ledger, node::NodeState},
-};
+use super::backups;
+use super::ledger::LedgerStore;
+use super::state_dir::{Loaded, StateDir};
+use crate::config::Settings;
+use crate::deadline::Deadline;
+use crate::host::files::frozen::Probe;
+use crate::host::files::reconcile::reconcile;
+use crate::host::files::write::Writer;
+use crate::host::{Host, facts, lock};
+use crate::state::boot::Boot;
+use crate::state::cache::Cache;
+use crate::state::ledger::Ledger;
+use crate::state::node::NodeState;
 use anyhow::{Context, Result};
-use std::{collections::BTreeSet, fs::File, rc::Rc};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::rc::Rc;
 
 pub const BOOT: &str = "boot";
 const CACHE: &str = "cache";
@@ -47,15 +47,10 @@ pub struct NodeStore<'a> {
 
 impl<'a> NodeStore<'a> {
     pub fn new(settings: &'a Settings) -> Self {
-        let (run, probe) = (
-            settings.layout.run_dir(),
-            Rc::new(Probe::new(&settings.layout)),
-        );
-        let disk = Rc::new(StateDir::new(
-            settings.state_dir.clone(),
-            Some(run.join("spare")),
-            probe.clone(),
-        ));
+        let run = settings.layout.run_dir();
+        let probe = Rc::new(Probe::new(&settings.layout));
+        let (dir, fallback) = (settings.state_dir.clone(), run.join("spare"));
+        let disk = Rc::new(StateDir::new(dir, Some(fallback), probe.clone()));
         let run = Rc::new(StateDir::new(run, None, probe.clone()));
         Self {
             settings,
@@ -73,13 +68,10 @@ impl<'a> NodeStore<'a> {
         let mut state = NodeState::default();
         (state.boot, self.saved_boot) = with_saved(self.run.load(BOOT));
         (state.cache, self.saved_cache) = with_saved(self.disk.load(CACHE));
-        let userspace = host
-            .systemd
-            .as_ref()
-            .and_then(|systemd| systemd.invocation(ONCE_A_BOOT));
-        state
-            .boot
-            .enter(facts::boot_id(&host.layout, writable)?, userspace);
+        let systemd = host.systemd.as_ref();
+        let userspace = systemd.and_then(|systemd| systemd.invocation(ONCE_A_BOOT));
+        let boot_id = facts::boot_id(&host.layout, writable)?;
+        state.boot.enter(boot_id, userspace);
         Ok(state)
     }
 
@@ -95,9 +87,8 @@ impl<'a> NodeStore<'a> {
 
     /// Whether a pass has saved the boot's record since it was loaded.
     pub fn is_overtaken(&self) -> bool {
-        self.saved_boot
-            .as_ref()
-            .is_some_and(|saved| *saved != self.run.load(BOOT).value.unwrap_or_default())
+        let saved = self.saved_boot.as_ref();
+        saved.is_some_and(|saved| *saved != self.run.load(BOOT).value.unwrap_or_default())
     }
 
     pub fn save_boot(&mut self, boot: &Boot) -> Result<()> {
@@ -115,11 +106,7 @@ impl<'a> NodeStore<'a> {
 
     pub fn save_cache(&mut self, cache: &Cache) -> Result<()> {
         if self.has_changed(cache) {
-            let erase = self
-                .saved_cache
-                .take()
-                .as_ref()
-                .is_none_or(Cache::holds_values);
+            let erase = self.saved_cache.take().is_none_or(|it| it.holds_values());
             self.disk.save(CACHE, cache, 0o600, erase)?;
         }
         Ok(())
@@ -160,9 +147,8 @@ impl<'a> NodeStore<'a> {
 
     /// For `reset`. What is still needed, as for a file that can't be restored, stays.
     pub fn remove(&self, state: &NodeState) -> Result<()> {
-        [CACHE, DISABLED]
-            .into_iter()
-            .try_for_each(|name| self.disk.remove(name))?;
+        self.disk.remove(CACHE)?;
+        self.disk.remove(DISABLED)?;
         if state.ledger.files.is_empty() && state.ledger.parked.is_empty() {
             self.ledger.remove()?;
         }

@@ -4,14 +4,13 @@
 use super::envelope::{self, Previous, Unreadable};
 use crate::host::files::frozen::Probe;
 use anyhow::{Context, Result, anyhow};
-use serde::{Serialize, de::DeserializeOwned};
-use std::{
-    cell::{Cell, RefCell},
-    fs::DirBuilder,
-    os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
-    rc::Rc,
-};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::cell::{Cell, RefCell};
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 pub struct StateDir {
     dir: PathBuf,
@@ -83,11 +82,9 @@ impl StateDir {
     }
 
     pub fn load_both<T: DeserializeOwned>(&self, name: &str) -> (Loaded<T>, Option<T>) {
-        let fallback = self
-            .fallback
-            .as_ref()
-            .and_then(|fallback| self.load_from(&fallback.join(name)).value);
-        (self.load_from(&self.dir.join(name)), fallback)
+        let load = |dir: &PathBuf| self.load_from(&dir.join(name));
+        let fallback = self.fallback.as_ref().and_then(|dir| load(dir).value);
+        (load(&self.dir), fallback)
     }
 
     fn load_from<T: DeserializeOwned>(&self, path: &Path) -> Loaded<T> {
@@ -102,7 +99,7 @@ impl StateDir {
         let previous = envelope::previous(path);
         let problem = |file: &Path, error: &Unreadable| {
             let problem = format!("{} {error}", file.display());
-            if matches!(error, Unreadable::Newer(_) | Unreadable::Io(_)) {
+            if error.may_be_sound() {
                 self.warn(format!("{problem}; it is left as it is"));
                 self.read_only.replace(Some(problem.clone()));
             }
@@ -128,18 +125,13 @@ impl StateDir {
                 (Unreadable::Missing, Err(Unreadable::Missing)) => (None, cut_off),
                 (Unreadable::Missing, Ok(earlier)) if cut_off => (Some(earlier), true),
                 (error, Ok(earlier)) => {
-                    self.warn(format!(
-                        "{}; using its previous generation",
-                        problem(path, &error)
-                    ));
+                    let problem = problem(path, &error);
+                    self.warn(format!("{problem}; using its previous generation"));
                     (Some(earlier), true)
                 }
                 (error, Err(too)) => {
-                    self.warn(format!(
-                        "{}, and {}",
-                        problem(path, &error),
-                        problem(&previous, &too)
-                    ));
+                    let (first, second) = (problem(path, &error), problem(&previous, &too));
+                    self.warn(format!("{first}, and {second}"));
                     (None, true)
                 }
             },
@@ -154,16 +146,11 @@ impl StateDir {
         let place = self.put(Path::new(name), |path| {
             let twice =
                 erase || envelope::verify(path).is_err() || envelope::unfinished(path).exists();
-            envelope::write(
-                path,
-                &payload,
-                mode,
-                if twice {
-                    Previous::Same
-                } else {
-                    Previous::Rotate
-                },
-            )
+            let previous = match twice {
+                true => Previous::Same,
+                false => Previous::Rotate,
+            };
+            envelope::write(path, &payload, mode, previous)
         })?;
         match &self.fallback {
             Some(fallback) if place != fallback => envelope::remove(&fallback.join(name)),
@@ -194,9 +181,8 @@ impl StateDir {
             ));
         }
         let fell_back = make_private_dir(fallback).and_then(|()| attempt(fallback));
-        fell_back
-            .map(|()| fallback)
-            .with_context(|| format!("{error:#}"))
+        fell_back.with_context(|| format!("{error:#}"))?;
+        Ok(fallback)
     }
 
     /// Removes a file that is no state file, unless its filesystem is frozen.
@@ -206,9 +192,8 @@ impl StateDir {
 
     pub fn remove(&self, name: &str) -> Result<()> {
         self.probe.check(&self.dir)?;
-        let mut places = self
-            .places()
-            .filter(|place| **place != self.dir || !self.is_read_only());
+        let is_writable = |place: &&PathBuf| **place != self.dir || !self.is_read_only();
+        let mut places = self.places().filter(is_writable);
         places.try_for_each(|place| envelope::remove(&place.join(name)))
     }
 }

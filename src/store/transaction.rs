@@ -1,20 +1,21 @@
 //! Executes a plan's file actions. At any moment the ledger covers what may be on the disk, and the
 //! boot's record covers the restarts that are pending, so a killed pass is finished by the next.
 
-use super::{entries, node::NodeStore};
-use crate::{
-    deadline::Deadline,
-    host::files::{frozen::is_in_memory, tree::split, write::Writer},
-    plan::action::{Action, Work},
-    state::{
-        boot::Boot,
-        ledger::{Body, Entry, Ledger, Lifetime},
-        node::FilesLeft,
-    },
-    unit::Strategy,
-};
+use super::entries;
+use super::node::NodeStore;
+use crate::deadline::Deadline;
+use crate::host::files::frozen::is_in_memory;
+use crate::host::files::tree::split;
+use crate::host::files::write::Writer;
+use crate::plan::action::{Action, Work};
+use crate::state::boot::Boot;
+use crate::state::ledger::{Body, Entry, Ledger, Lifetime};
+use crate::state::node::FilesLeft;
+use crate::unit::Strategy;
 use anyhow::{Result, ensure};
-use std::{collections::BTreeSet, path::Path};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::Duration;
 
 /// From this many files on, one sync of the filesystem is cheaper than one for each.
 const SYNC_ALL_FROM: usize = 32;
@@ -55,14 +56,9 @@ impl<'a, 'b> Transaction<'a, 'b> {
         deadline: Deadline,
     ) -> Result<Option<FilesLeft>> {
         let clearing = all.iter().any(|action| action.clears_way);
-        let mut actions: Vec<_> = all
-            .iter()
-            .filter(|action| action.clears_way == clearing)
-            .collect();
-        let earlier: Vec<_> = actions
-            .iter()
-            .map(|action| (*action, self.ledger.files.get(&action.path).cloned()))
-            .collect();
+        let mut actions = Vec::from_iter(all.iter().filter(|it| it.clears_way == clearing));
+        let entry = |action: &Action| self.ledger.files.get(&action.path).cloned();
+        let earlier = Vec::from_iter(actions.iter().map(|action| (*action, entry(action))));
         let former = all.iter().map(|it| (it.path.clone(), it.former.clone()));
         self.left.former = former.collect();
         let ready = self.make_ready(&mut actions, boot, deadline);
@@ -98,23 +94,17 @@ impl<'a, 'b> Transaction<'a, 'b> {
             return Ok(());
         }
         self.store.ledger.save(self.ledger, false)?;
-        let mut synced = BTreeSet::new();
         self.each_until(actions, deadline.remaining() / 3, |this, action| {
             // Half a file that filled the disk would fail the other Units too.
             this.stage(action, &writer, is_many)
                 .inspect_err(|_| writer.discard(&action.path))
         });
-        let durable: Vec<_> = actions
-            .iter()
-            .filter(|action| is_many && self.is_durable(action))
-            .collect();
-        if durable
-            .iter()
-            .any(|action| writer.sync_filesystem(&action.path, &mut synced).is_err())
-        {
-            durable
-                .into_iter()
-                .for_each(|action| self.note(action, writer.sync_staged(&action.path)));
+        let mut durable = actions.clone();
+        durable.retain(|action| is_many && self.is_durable(action));
+        if !sync_filesystems(&writer, &durable) {
+            for action in durable {
+                self.note(action, writer.sync_staged(&action.path));
+            }
         }
         match self.left.failed.is_empty() {
             true => self.store.save_boot(boot),
@@ -126,7 +116,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
     fn each_until(
         &mut self,
         actions: &mut Vec<&Action>,
-        span: std::time::Duration,
+        span: Duration,
         work: impl Fn(&mut Self, &Action) -> Result<()>,
     ) {
         let (end, mut done) = (Deadline::after(span), 0);
@@ -140,36 +130,29 @@ impl<'a, 'b> Transaction<'a, 'b> {
             }
             done += of_one_unit.len();
         }
-        self.left
-            .postponed
-            .extend(actions.drain(done..).flat_map(Action::units).cloned());
+        let postponed = actions.drain(done..).flat_map(Action::units);
+        self.left.postponed.extend(postponed.cloned());
     }
 
     fn note(&mut self, action: &Action, result: Result<()>) {
-        let failure = result.err().map(|error| {
-            (
-                action.path.clone(),
-                action.revisions.clone(),
-                format!("{error:#}"),
-            )
-        });
-        self.left.failed.extend(failure);
+        if let Err(error) = result {
+            let (path, revisions) = (action.path.clone(), action.revisions.clone());
+            let failure = (path, revisions, format!("{error:#}"));
+            self.left.failed.push(failure);
+        }
     }
 
     fn is_durable(&self, action: &Action) -> bool {
-        action.writes()
-            && self
-                .ledger
-                .files
-                .get(&action.path)
-                .is_some_and(|entry| entry.lifetime == Lifetime::Disk)
+        let entry = self.ledger.files.get(&action.path);
+        action.writes() && entry.is_some_and(|entry| entry.lifetime == Lifetime::Disk)
     }
 
     fn stage(&self, action: &Action, writer: &Writer, sync_later: bool) -> Result<()> {
+        if !action.writes() {
+            return Ok(());
+        }
         let (path, settings) = (&action.path, self.store.settings);
-        if let (Work::Lay { step, .. }, Some(entry), true) =
-            (&action.work, self.ledger.files.get(path), action.writes())
-        {
+        if let (Work::Lay { step, .. }, Some(entry)) = (&action.work, self.ledger.files.get(path)) {
             // One copy that the disk had no room for says nothing of the others.
             let is_at_risk = settings.layout.root.is_none()
                 && entry.lifetime == Lifetime::Disk
@@ -187,9 +170,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
                 "it is a mount point, which can't be replaced; Append and MergeJson edit it in place"
             );
         }
-        if action.writes() {
-            writer.stage(path, action.target())?;
-        }
+        writer.stage(path, action.target())?;
         if self.is_durable(action) && !sync_later {
             writer.sync_staged(path)?;
         }
@@ -200,13 +181,10 @@ impl<'a, 'b> Transaction<'a, 'b> {
     fn is_overtaken(&self, actions: &[&Action]) -> bool {
         let tree = self.store.writer().tree;
         // A directory replaces nothing, and staging may have made it.
-        let mut replacing = actions
-            .iter()
-            .filter(|action| action.writes() && action.target().shape.body != Body::Directory);
-        replacing.any(|action| {
-            !tree
-                .observe(&action.path)
-                .is_ok_and(|now| now.shape.same(&action.found.shape))
+        let replaces = |it: &Action| it.writes() && it.target().shape.body != Body::Directory;
+        actions.iter().filter(|it| replaces(it)).any(|action| {
+            let now = tree.observe(&action.path);
+            !now.is_ok_and(|now| now.shape.same(&action.found.shape))
         })
     }
 
@@ -230,7 +208,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
             let is_doomed = !action.owners.is_empty()
                 && action.owners.iter().all(|owner| failed.contains(owner));
             match (!is_doomed).then(|| writer.commit(&action.path, action.target())) {
-                Some(Ok(())) => written.push(action),
+                Some(Ok(())) => written.push(*action),
                 result => {
                     writer.discard(&action.path);
                     failed.extend(&action.owners);
@@ -238,29 +216,18 @@ impl<'a, 'b> Transaction<'a, 'b> {
                 }
             }
         }
-        self.left.replaced.extend(
-            written
-                .iter()
-                .map(|action| (action.path.clone(), action.found.clone())),
-        );
+        let replaced = written.iter().map(|it| (it.path.clone(), it.found.clone()));
+        self.left.replaced.extend(replaced);
         written.retain(|action| self.is_durable(action));
-        let (writer, mut synced) = (self.store.writer(), BTreeSet::new());
-        if written.len() < SYNC_ALL_FROM
-            || written
-                .iter()
-                .any(|action| writer.sync_filesystem(&action.path, &mut synced).is_err())
-        {
-            let dir = |action: &Action| split(&action.path).0.to_owned();
-            let mut errors = std::collections::BTreeMap::new();
-            for action in written {
-                let sync = |dir: &std::path::PathBuf| {
-                    writer
-                        .sync_directory(dir)
-                        .map_err(|error| format!("{error:#}"))
-                };
-                let result = errors.entry(dir(action)).or_insert_with_key(sync).clone();
-                self.note(action, result.map_err(anyhow::Error::msg));
-            }
+        let writer = self.store.writer();
+        if written.len() >= SYNC_ALL_FROM && sync_filesystems(&writer, &written) {
+            return;
+        }
+        let sync = |dir: &&Path| writer.sync_directory(dir).map_err(|it| format!("{it:#}"));
+        let mut synced = BTreeMap::new();
+        for action in written {
+            let result = synced.entry(split(&action.path).0).or_insert_with_key(sync);
+            self.note(action, result.clone().map_err(anyhow::Error::msg));
         }
     }
 
@@ -272,11 +239,11 @@ impl<'a, 'b> Transaction<'a, 'b> {
         };
         for action in actions {
             action.settle(self.ledger);
-            self.left
-                .cleared
-                .extend(action.changes().then(|| action.path.clone()));
+            if !action.changes() {
+                continue;
+            }
+            self.left.cleared.push(action.path.clone());
             let verb = match (&action.work, &action.target().shape.body) {
-                _ if !action.changes() => continue,
                 (Work::Lay { repair: true, .. }, _) => "repaired",
                 (Work::Lay { .. }, _) => "laid",
                 (Work::Release(_), Body::Absent) => "removed",
@@ -288,18 +255,19 @@ impl<'a, 'b> Transaction<'a, 'b> {
 
     /// Removes the directories that we made and no longer need, deepest first, if they are empty.
     fn prune(&mut self) {
-        let is_unused = |dir: &Path| self.ledger.under(dir).next().is_none();
-        let unused: Vec<_> = self
-            .ledger
-            .directories
-            .keys()
-            .filter(|dir| is_unused(dir))
-            .cloned()
-            .collect();
+        let mut unused = Vec::from_iter(self.ledger.directories.keys().cloned());
+        unused.retain(|dir| self.ledger.under(dir).next().is_none());
         let writer = self.store.writer();
         for dir in unused.iter().rev() {
             writer.remove_if_empty(dir);
             self.ledger.directories.remove(dir);
         }
     }
+}
+
+/// Syncs each filesystem that `actions` write to once, and says whether that worked for all.
+fn sync_filesystems(writer: &Writer, actions: &[&Action]) -> bool {
+    let mut synced = BTreeSet::new();
+    let mut paths = actions.iter().map(|action| &action.path);
+    paths.all(|path| writer.sync_filesystem(path, &mut synced).is_ok())
 }

@@ -3,21 +3,19 @@
 //! Any write to one sleeps until the thaw, and no signal ends that: the process could neither exit
 //! nor let go of its lock. So a child writes first, and only the child is left waiting.
 
-use crate::{
-    config::Layout,
-    deadline::Deadline,
-    host::{command::wait_for_input, lock},
-};
-use anyhow::{Context, Result, ensure};
+use crate::config::Layout;
+use crate::deadline::Deadline;
+use crate::host::command::wait_for_input;
+use crate::host::lock;
+use anyhow::{Context, Result, bail};
 use nix::sys::statfs::{FsType, TMPFS_MAGIC, statfs};
-use std::{
-    cell::RefCell,
-    collections::BTreeSet,
-    os::{fd::AsFd, unix::fs::MetadataExt},
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
 /// tmpfs and ramfs.
 pub const IN_MEMORY: [FsType; 2] = [TMPFS_MAGIC, FsType(0x8584_58f6_u32 as _)];
@@ -55,9 +53,8 @@ impl Probe {
 
     /// Fails if the filesystem that `dir` is on, or would be made on, is frozen.
     pub fn check(&self, dir: &Path) -> Result<()> {
-        let nearest = dir
-            .ancestors()
-            .find_map(|above| Some((above, above.metadata().ok()?.dev())));
+        let with_device = |above| Some((above, Path::metadata(above).ok()?.dev()));
+        let nearest = dir.ancestors().find_map(with_device);
         let Some(((dir, device), run_dir)) = nearest.zip(self.run_dir.as_ref()) else {
             return Ok(());
         };
@@ -65,11 +62,9 @@ impl Probe {
             // A child keeps this lock for as long as it is stuck, so there is never a second one.
             let lock = lock::try_take(&run_dir.join(format!("probe-{device}")))?;
             let stuck = lock.map_or(Ok(true), |lock| is_stuck(dir, lock));
-            ensure!(
-                !stuck.context("cannot try a write to its disk")?,
-                "the filesystem of {} is frozen",
-                dir.display()
-            );
+            if stuck.context("cannot try a write to its disk")? {
+                bail!("the filesystem of {} is frozen", dir.display());
+            }
         }
         self.thawed.borrow_mut().insert(device);
         Ok(())
@@ -78,28 +73,19 @@ impl Probe {
 
 fn is_stuck(dir: &Path, lock: std::fs::File) -> std::io::Result<bool> {
     let mut command = Command::new("/proc/self/exe");
-    command
-        .arg("probe")
-        .arg(dir)
-        .stdin(lock)
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null());
+    command.arg("probe").arg(dir).stdin(lock);
+    command.stdout(Stdio::piped()).stderr(Stdio::null());
     let mut child = command.spawn()?;
     let (pipe, stat, mut asleep) = (child.stdout.take(), format!("/proc/{}/stat", child.id()), 0);
     // Its output ends when it does.
-    while pipe
-        .as_ref()
-        .is_some_and(|pipe| !wait_for_input(&[pipe.as_fd()], Deadline::after(BETWEEN_LOOKS)))
+    while let Some(pipe) = &pipe
+        && !wait_for_input(&[pipe.as_fd()], Deadline::after(BETWEEN_LOOKS))
     {
-        asleep = if std::fs::read_to_string(&stat)?.contains(") D ") {
-            asleep + 1
-        } else {
-            0
-        };
+        let is_asleep = std::fs::read_to_string(&stat)?.contains(") D ");
+        asleep = if is_asleep { asleep + 1 } else { 0 };
         if asleep == LOOKS {
-            return std::thread::Builder::new()
-                .spawn(move || child.wait())
-                .map(|_| true);
+            std::thread::Builder::new().spawn(move || child.wait())?;
+            return Ok(true);
         }
     }
     child.wait().map(|_| false)

@@ -1,15 +1,11 @@
 //! Rewrites a file that is a mount point, as a container's `/etc/hosts` is: nothing can be renamed onto it.
 
 use anyhow::Result;
-use nix::{
-    errno::Errno,
-    fcntl::{FallocateFlags, fallocate},
-};
-use std::{
-    fs::{File, Permissions},
-    io::{self, Read},
-    os::unix::fs::{FileExt, MetadataExt, PermissionsExt},
-};
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+use std::fs::{File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 
 /// Makes room for `content` without changing `file`, where its filesystem can.
 pub fn reserve(file: &File, content: &[u8]) -> Result<()> {

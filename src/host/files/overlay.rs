@@ -4,49 +4,37 @@
 //! with the directory's own submounts bound into it, is then put over the directory. An overlay put
 //! there directly would hide those mounts, and be writable inside `ProtectSystem=` services.
 
-use super::tree::DIRECTORY;
+use super::tree::{DIRECTORY, dir_entries};
 use crate::unit::digest;
 use anyhow::{Context, Result, ensure};
-use nix::{
-    fcntl::openat,
-    mount::{MsFlags, mount},
-    sys::stat::Mode,
-};
-use std::{
-    collections::BTreeSet,
-    fs,
-    os::{
-        fd::OwnedFd,
-        unix::fs::{DirBuilderExt, MetadataExt},
-    },
-    path::{Path, PathBuf},
-};
+use nix::fcntl::openat;
+use nix::mount::{MsFlags, mount};
+use nix::sys::stat::Mode;
+use std::collections::BTreeSet;
+use std::fs;
+use std::fs::DirBuilder;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use sys_mount::{Mount, MountFlags, UnmountFlags, unmount};
 
 /// Opens the writable twin of the read-only directory `dir`, and mounts the overlay if it has to.
 pub fn open(run_dir: &Path, dir: &Path) -> Result<OwnedFd> {
     let mounts = mount_points();
-    let mount = dir
-        .ancestors()
-        .find(|above| mounts.contains(*above))
-        .unwrap_or(Path::new("/"));
+    let mount = dir.ancestors().find(|above| mounts.contains(*above));
+    let mount = mount.unwrap_or(Path::new("/"));
     // Nothing can be mounted over the root, so there each directory in it gets an overlay.
     let top = match mount.parent() {
         Some(_) => Some(mount),
         None => dir.ancestors().find(|above| above.parent() == Some(mount)),
     };
     let top = top.context("/ is read-only, and nothing can be added directly to it")?;
-    let home = run_dir.join("overlay").join(format!(
-        "{:.12}",
-        digest(&[top.as_os_str().as_encoded_bytes()])
-    ));
+    let hash = digest(&[top.as_os_str().as_encoded_bytes()]);
+    let home = run_dir.join("overlay").join(format!("{hash:.12}"));
     if !covers(&home, top) {
-        cover(&home, top, &mounts).with_context(|| {
-            format!(
-                "{} is read-only, and an overlay on it failed",
-                top.display()
-            )
-        })?;
+        let shown = top.display();
+        cover(&home, top, &mounts)
+            .with_context(|| format!("{shown} is read-only, and an overlay on it failed"))?;
     }
     let mut fd = nix::fcntl::open(&home.join("merged"), DIRECTORY, Mode::empty())?;
     for name in dir.strip_prefix(top)? {
@@ -57,15 +45,9 @@ pub fn open(run_dir: &Path, dir: &Path) -> Result<OwnedFd> {
 
 /// Takes every overlay off again.
 pub fn remove_all(run_dir: &Path) -> Result<()> {
-    for home in fs::read_dir(run_dir.join("overlay"))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-    {
-        if let Some(top) = fs::read_link(home.join("target"))
-            .ok()
-            .filter(|top| covers(&home, top))
+    for home in dir_entries(&run_dir.join("overlay")).map(|entry| entry.path()) {
+        if let Ok(top) = fs::read_link(home.join("target"))
+            && covers(&home, &top)
         {
             // Or else unmounting the copies of the submounts would unmount the originals too.
             propagation(&top, MsFlags::MS_PRIVATE)?;
@@ -91,15 +73,8 @@ fn clear(home: &Path) {
 fn cover(home: &Path, top: &Path, mounts: &BTreeSet<PathBuf>) -> Result<()> {
     // A pass may have been killed halfway through this.
     clear(home);
-    fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(home)?;
-    Mount::builder()
-        .fstype("tmpfs")
-        .data("mode=0700")
-        .mount("bootunit", home)
-        .context("cannot mount a tmpfs")?;
+    DirBuilder::new().recursive(true).mode(0o700).create(home)?;
+    mount_new("tmpfs", "mode=0700", home).context("cannot mount a tmpfs")?;
     build(home, top, mounts).inspect_err(|_| clear(home))
 }
 
@@ -107,9 +82,9 @@ fn build(home: &Path, top: &Path, mounts: &BTreeSet<PathBuf>) -> Result<()> {
     propagation(home, MsFlags::MS_PRIVATE)?;
     let [upper, work, merged, view] =
         ["upper", "work", "merged", "view"].map(|name| home.join(name));
-    [&upper, &work, &merged, &view]
-        .into_iter()
-        .try_for_each(fs::create_dir)?;
+    for dir in [&upper, &work, &merged, &view] {
+        fs::create_dir(dir)?;
+    }
     std::os::unix::fs::symlink(top, home.join("target"))?;
     // The overlay's root takes its mode and owner from the upper directory.
     let lower = fs::metadata(top)?;
@@ -119,24 +94,13 @@ fn build(home: &Path, top: &Path, mounts: &BTreeSet<PathBuf>) -> Result<()> {
         !top.to_string_lossy().contains([',', ':', '\\']),
         "overlayfs can't take its name"
     );
-    let layers = format!(
-        "lowerdir={},upperdir={},workdir={}",
-        top.display(),
-        upper.display(),
-        work.display()
-    );
-    Mount::builder()
-        .fstype("overlay")
-        .data(&layers)
-        .mount("bootunit", &merged)
-        .context("cannot mount overlayfs")?;
+    let [lower, upper, work] = [top, &upper, &work].map(Path::display);
+    let layers = format!("lowerdir={lower},upperdir={upper},workdir={work}");
+    mount_new("overlay", &layers, &merged).context("cannot mount overlayfs")?;
     bind(&merged, &view, MountFlags::empty())?;
     bind(&merged, &view, MountFlags::REMOUNT | MountFlags::RDONLY)?;
     let mut carried: Option<&Path> = None;
-    for below in mounts
-        .iter()
-        .filter(|mount| mount.starts_with(top) && *mount != top)
-    {
+    for below in mounts.iter().filter(|it| it.starts_with(top) && *it != top) {
         if !carried.is_some_and(|above| below.starts_with(above)) && below.exists() {
             bind(below, &view.join(below.strip_prefix(top)?), MountFlags::REC)?;
             carried = Some(below);
@@ -145,14 +109,16 @@ fn build(home: &Path, top: &Path, mounts: &BTreeSet<PathBuf>) -> Result<()> {
     bind(&view, top, MountFlags::REC)
 }
 
+fn mount_new(kind: &str, options: &str, at: &Path) -> std::io::Result<Mount> {
+    let builder = Mount::builder().fstype(kind).data(options);
+    builder.mount("bootunit", at)
+}
+
 fn bind(from: &Path, to: &Path, flags: MountFlags) -> Result<()> {
-    let bound = Mount::builder()
-        .fstype("none")
-        .flags(MountFlags::BIND | flags)
-        .mount(from, to);
-    bound
-        .map(drop)
-        .with_context(|| format!("cannot bind {} to {}", from.display(), to.display()))
+    let builder = Mount::builder().fstype("none");
+    let bound = builder.flags(MountFlags::BIND | flags).mount(from, to);
+    bound.with_context(|| format!("cannot bind {} to {}", from.display(), to.display()))?;
+    Ok(())
 }
 
 fn propagation(path: &Path, kind: MsFlags) -> Result<()> {
@@ -163,23 +129,11 @@ fn propagation(path: &Path, kind: MsFlags) -> Result<()> {
 
 pub fn mount_points() -> BTreeSet<PathBuf> {
     let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
-    let escapes = [
-        ("\\040", " "),
-        ("\\011", "\t"),
-        ("\\012", "\n"),
-        ("\\134", "\\"),
-    ];
     let unescape = |field: &str| {
-        escapes
-            .iter()
-            .fold(field.to_owned(), |text, (code, plain)| {
-                text.replace(code, plain)
-            })
+        let field = field.replace("\\040", " ").replace("\\011", "\t");
+        PathBuf::from(field.replace("\\012", "\n").replace("\\134", "\\"))
     };
     let table = String::from_utf8_lossy(&table);
-    table
-        .lines()
-        .filter_map(|line| line.split(' ').nth(4))
-        .map(|field| unescape(field).into())
-        .collect()
+    let fields = table.lines().filter_map(|line| line.split(' ').nth(4));
+    fields.map(unescape).collect()
 }

@@ -1,12 +1,10 @@
 //! Remembers the state of some files, to tell when it changes.
 
 use crate::deadline::Deadline;
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    os::unix::fs::MetadataExt,
-    path::PathBuf,
-    time::Duration,
-};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
 
 #[derive(Default)]
 pub struct Stamp {
@@ -25,16 +23,8 @@ impl Stamp {
         let mut hasher = DefaultHasher::new();
         for path in &self.paths {
             let meta = path.symlink_metadata().ok();
-            meta.map(|meta| {
-                (
-                    meta.dev(),
-                    meta.ino(),
-                    meta.size(),
-                    meta.ctime(),
-                    meta.ctime_nsec(),
-                )
-            })
-            .hash(&mut hasher);
+            meta.map(|it| (it.dev(), it.ino(), it.size(), it.ctime(), it.ctime_nsec()))
+                .hash(&mut hasher);
         }
         std::mem::replace(&mut self.hash, hasher.finish()) != self.hash
     }

@@ -4,28 +4,23 @@
 //! that is swapped in later leads nowhere.
 
 use super::xattrs;
-use crate::{
-    config::Layout,
-    plan::observed::Unreadable,
-    state::ledger::{Body, Meta, Shape, Version},
-    unit::MAX_TOTAL_BYTES,
-};
+use crate::config::Layout;
+use crate::plan::observed::Unreadable;
+use crate::state::ledger::{Body, Meta, Shape, Version};
+use crate::unit::MAX_TOTAL_BYTES;
 use anyhow::{Context, Result, bail, ensure};
-use nix::{
-    errno::Errno,
-    fcntl::{AtFlags, OFlag, open, openat, readlinkat},
-    sys::stat::{Mode, SFlag, fstatat},
-    unistd::{getegid, geteuid},
-};
-use std::{
-    cell::RefCell,
-    ffi::OsStr,
-    fs::File,
-    io::Read,
-    os::{fd::OwnedFd, unix::ffi::OsStringExt},
-    path::{Path, PathBuf},
-    rc::Rc,
-};
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat};
+use nix::sys::stat::{Mode, SFlag, fstatat};
+use nix::unistd::{getegid, geteuid};
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::fs::{DirEntry, File};
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 pub const DIRECTORY: OFlag = OFlag::O_PATH
     .union(OFlag::O_DIRECTORY)
@@ -60,17 +55,14 @@ impl Tree {
 
     /// The resolved paths in a directory.
     pub fn list(&self, dir: &Path) -> Vec<PathBuf> {
-        let entries = self.outer(dir).read_dir().into_iter().flatten().flatten();
+        let entries = dir_entries(&self.outer(dir));
         entries.map(|entry| dir.join(entry.file_name())).collect()
     }
 
     /// Opens as much of the resolved `dir` as exists, and says which part that is.
     pub fn open_nearest<'a>(&self, dir: &'a Path) -> Result<(Rc<OwnedFd>, &'a Path)> {
-        if let Some((_, fd)) = self
-            .last_opened
-            .borrow()
-            .as_ref()
-            .filter(|(path, _)| path == dir)
+        if let Some((path, fd)) = &*self.last_opened.borrow()
+            && path == dir
         {
             return Ok((fd.clone(), dir));
         }
@@ -97,11 +89,9 @@ impl Tree {
 
     /// What stands at a resolved path.
     pub fn observe(&self, path: &Path) -> Result<Version, Unreadable> {
-        self.read(path).map_err(|error| {
-            error
-                .downcast()
-                .unwrap_or_else(|error| Unreadable::Other(format!("{error:#}")))
-        })
+        let other = |error| Unreadable::Other(format!("{error:#}"));
+        let typed = |error: anyhow::Error| error.downcast().unwrap_or_else(other);
+        self.read(path).map_err(typed)
     }
 
     fn read(&self, path: &Path) -> Result<Version> {
@@ -121,10 +111,10 @@ impl Tree {
         };
         match SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT {
             SFlag::S_IFDIR => Ok(Version::bare(Body::Directory, meta)),
-            SFlag::S_IFLNK => Ok(Version::bare(
-                Body::Symlink(readlinkat(&*fd, name)?.into_vec().into()),
-                meta,
-            )),
+            SFlag::S_IFLNK => {
+                let target = readlinkat(&*fd, name)?.into_vec();
+                Ok(Version::bare(Body::Symlink(target.into()), meta))
+            }
             SFlag::S_IFREG => read_file(&fd, name, stat.st_size as u64, meta),
             _ => bail!("it is a device, a socket or a pipe"),
         }
@@ -133,10 +123,13 @@ impl Tree {
 
 /// A path's directory and name.
 pub fn split(path: &Path) -> (&Path, &OsStr) {
-    (
-        path.parent().unwrap_or(path),
-        path.file_name().unwrap_or_default(),
-    )
+    let name = path.file_name().unwrap_or_default();
+    (path.parent().unwrap_or(path), name)
+}
+
+/// What can be listed of `dir`, which need not exist.
+pub fn dir_entries(dir: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    dir.read_dir().into_iter().flatten().flatten()
 }
 
 fn read_file(dir: &OwnedFd, name: &OsStr, size: u64, meta: Meta) -> Result<Version> {
@@ -147,14 +140,11 @@ fn read_file(dir: &OwnedFd, name: &OsStr, size: u64, meta: Meta) -> Result<Versi
     let flags = OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
     let file = File::from(openat(dir, name, flags, Mode::empty()).map_err(std::io::Error::from)?);
     let mut content = Vec::with_capacity(size as usize + 1);
-    (&file)
-        .take(2 * MAX_TOTAL_BYTES)
-        .read_to_end(&mut content)?;
+    let mut limited = (&file).take(2 * MAX_TOTAL_BYTES);
+    limited.read_to_end(&mut content)?;
+    let body = Body::of(&content);
     Ok(Version {
-        shape: Shape {
-            body: Body::of(&content),
-            meta,
-        },
+        shape: Shape { body, meta },
         content: Some(content.into()),
         xattrs: Some(xattrs::read(&file)),
     })

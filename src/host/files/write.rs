@@ -1,37 +1,27 @@
 //! The node's files, for writing: each is staged beside its place, and then renamed into it.
 
-use super::{
-    frozen::{IN_MEMORY, Probe},
-    in_place, overlay,
-    tree::{DIRECTORY, Tree, split},
-    xattrs,
-};
-use crate::{
-    config::Layout,
-    state::ledger::{Body, Lifetime, Meta, Version, Xattrs},
-    unit::digest,
-};
+use super::frozen::{IN_MEMORY, Probe};
+use super::tree::{DIRECTORY, Tree, split};
+use super::{in_place, overlay, xattrs};
+use crate::config::Layout;
+use crate::state::ledger::{Body, Lifetime, Meta, Version, Xattrs};
+use crate::unit::digest;
 use anyhow::{Context, Result, bail};
-use nix::{
-    errno::Errno,
-    fcntl::{AtFlags, OFlag, openat, renameat},
-    sys::{
-        stat::{Mode, fchmod, fstat, mkdirat},
-        statfs::fstatfs,
-        statvfs::{FsFlags, fstatvfs},
-    },
-    unistd::{UnlinkatFlags, fchown, fchownat, symlinkat, syncfs, unlinkat},
-};
-use std::{
-    cell::OnceCell,
-    collections::BTreeSet,
-    ffi::OsStr,
-    fs::File,
-    io::{self, Write},
-    os::{fd::OwnedFd, unix::ffi::OsStrExt},
-    path::{Path, PathBuf},
-    rc::Rc,
-};
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, openat, renameat};
+use nix::sys::stat::{Mode, fchmod, fstat, mkdirat};
+use nix::sys::statfs::fstatfs;
+use nix::sys::statvfs::{FsFlags, fstatvfs};
+use nix::unistd::{UnlinkatFlags, fchown, fchownat, symlinkat, syncfs, unlinkat};
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 pub struct Writer<'a> {
     pub layout: &'a Layout,
@@ -64,18 +54,12 @@ impl<'a> Writer<'a> {
             Some(_) => path.starts_with("/run"),
             None => is_read_only(&fd)? || IN_MEMORY.contains(&fstatfs(&*fd)?.filesystem_type()),
         };
-        let missing = dir
-            .ancestors()
-            .take_while(|above| *above != reached)
-            .collect();
-        Ok((
-            if volatile {
-                Lifetime::Boot
-            } else {
-                Lifetime::Disk
-            },
-            missing,
-        ))
+        let lifetime = match volatile {
+            true => Lifetime::Boot,
+            false => Lifetime::Disk,
+        };
+        let missing = dir.ancestors().take_while(|above| *above != reached);
+        Ok((lifetime, missing.collect()))
     }
 
     /// Opens `dir` for writing: through the overlay if it is read-only, and made if it is missing.
@@ -87,9 +71,8 @@ impl<'a> Writer<'a> {
             self.probe.check(&self.tree.outer(reached))?;
         }
         for name in dir.strip_prefix(reached)? {
-            match mkdirat(&*fd, name, Mode::from_bits_truncate(0o755)) {
-                Ok(()) | Err(Errno::EEXIST) => {}
-                Err(errno) => bail!("cannot make {}: {}", dir.display(), io::Error::from(errno)),
+            if let Err(error) = make_dir(&fd, name, 0o755) {
+                bail!("cannot make {}: {error}", dir.display());
             }
             fd = Rc::new(os(openat(&*fd, name, DIRECTORY, Mode::empty()))?);
         }
@@ -133,22 +116,14 @@ impl<'a> Writer<'a> {
         match &target.shape.body {
             Body::Symlink(to) => {
                 os(symlinkat(OsStr::from_bytes(to), &*dir, &*staged))?;
-                self.owned(fchownat(
-                    &*dir,
-                    &*staged,
-                    Some(uid.into()),
-                    Some(gid.into()),
-                    AtFlags::AT_SYMLINK_NOFOLLOW,
-                ))
+                let (uid, gid) = (Some(uid.into()), Some(gid.into()));
+                let flags = AtFlags::AT_SYMLINK_NOFOLLOW;
+                self.owned(fchownat(&*dir, &*staged, uid, gid, flags))
             }
             Body::File(_) => {
                 let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-                let mut file = File::from(os(openat(
-                    &*dir,
-                    &*staged,
-                    flags,
-                    Mode::from_bits_truncate(0o600),
-                ))?);
+                let private = Mode::from_bits_truncate(0o600);
+                let mut file = File::from(os(openat(&*dir, &*staged, flags, private))?);
                 file.write_all(target.content.as_deref().unwrap_or_default())?;
                 self.set_meta(&file, target.shape.meta, target.xattrs.as_ref())
             }
@@ -166,12 +141,12 @@ impl<'a> Writer<'a> {
         let (dir, name) = split(path);
         let dir = self.open(dir)?;
         match target.shape.body {
-            Body::Absent => {
-                os(unlinkat(&*dir, name, UnlinkatFlags::NoRemoveDir).or_else(allow(Errno::ENOENT)))
-            }
+            Body::Absent => match unlinkat(&*dir, name, UnlinkatFlags::NoRemoveDir) {
+                Err(Errno::ENOENT) => Ok(()),
+                removed => os(removed),
+            },
             Body::Directory => {
-                os(mkdirat(&*dir, name, Mode::from_bits_truncate(0o700))
-                    .or_else(allow(Errno::EEXIST)))?;
+                make_dir(&dir, name, 0o700)?;
                 self.set_meta(&open_for_sync(&dir, name)?, target.shape.meta, None)
             }
             Body::File(_) | Body::Symlink(_) => {
@@ -182,10 +157,8 @@ impl<'a> Writer<'a> {
 
     /// Removes what is staged for `path`, if anything is.
     pub fn discard(&self, path: &Path) {
-        let _ = self.unlink(
-            &path.with_file_name(staged_name(split(path).1)),
-            UnlinkatFlags::NoRemoveDir,
-        );
+        let staged = path.with_file_name(staged_name(split(path).1));
+        let _ = self.unlink(&staged, UnlinkatFlags::NoRemoveDir);
     }
 
     /// Removes a directory, unless it holds something.
@@ -259,13 +232,11 @@ fn is_read_only(fd: &OwnedFd) -> Result<bool> {
     Ok(os(fstatvfs(fd))?.flags().contains(FsFlags::ST_RDONLY))
 }
 
-fn allow(harmless: Errno) -> impl Fn(Errno) -> nix::Result<()> {
-    move |errno| {
-        if errno == harmless {
-            Ok(())
-        } else {
-            Err(errno)
-        }
+/// One that exists already is as good.
+fn make_dir(dir: &OwnedFd, name: &OsStr, mode: u32) -> Result<()> {
+    match mkdirat(dir, name, Mode::from_bits_truncate(mode)) {
+        Err(Errno::EEXIST) => Ok(()),
+        made => os(made),
     }
 }
 

@@ -12,13 +12,10 @@ const CHECKSUMS: [&str; 2] = ["security.ima", "security.evm"];
 
 /// A filesystem that has no attributes gives none.
 pub fn read(file: &File) -> Xattrs {
-    let names = file
-        .list_xattr()
-        .into_iter()
-        .flatten()
-        .filter_map(|name| name.into_string().ok());
-    let names = names.filter(|name| !CHECKSUMS.contains(&name.as_str()));
+    let names = file.list_xattr().into_iter().flatten();
     names
+        .filter_map(|name| name.into_string().ok())
+        .filter(|name| !CHECKSUMS.contains(&name.as_str()))
         .filter_map(|name| Some((name.clone(), file.get_xattr(name).ok()??.into())))
         .collect()
 }

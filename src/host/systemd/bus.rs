@@ -1,22 +1,19 @@
 //! A D-Bus connection on which every wait has a deadline. `rustbus` does the wire format.
 
-use crate::{deadline::Deadline, host::command::wait_for_input};
-use rustbus::{
-    MessageBuilder, MessageType,
-    message_builder::MarshalledMessage,
-    params::{Base, Container, Param},
-    wire::{marshal::marshal, unmarshal},
-};
+use crate::deadline::Deadline;
+use crate::host::command::wait_for_input;
+use rustbus::message_builder::MarshalledMessage;
+use rustbus::params::{Base, Container, Param};
+use rustbus::wire::marshal::marshal;
+use rustbus::wire::unmarshal;
+use rustbus::{MessageBuilder, MessageType};
 use serde_json::Value;
-use std::{
-    io::{self, ErrorKind, Read, Write},
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::net::UnixStream,
-    },
-    path::Path,
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
 
 pub type Message = MarshalledMessage;
 
@@ -54,25 +51,18 @@ impl Bus {
         };
         let uid = nix::unistd::geteuid().to_string();
         let uid: String = uid.bytes().map(|digit| format!("{digit:02x}")).collect();
+        let greeting = format!("\0AUTH EXTERNAL {uid}\r\nBEGIN\r\n");
         // No call goes with this: systemd 247 would leave it unread until the next one came.
-        bus.send(
-            format!("\0AUTH EXTERNAL {uid}\r\nBEGIN\r\n").as_bytes(),
-            deadline,
-        )?;
-        loop {
-            match bus.received.iter().position(|byte| *byte == b'\n') {
-                None => bus.fill(deadline)?,
-                Some(_) if !bus.received.starts_with(b"OK ") => {
-                    return Err(ErrorKind::PermissionDenied.into());
-                }
-                Some(end) => {
-                    return Ok(Self {
-                        taken: end + 1,
-                        ..bus
-                    });
-                }
-            }
+        bus.send(greeting.as_bytes(), deadline)?;
+        while bus.taken == 0 {
+            bus.fill(deadline)?;
+            let end = bus.received.iter().position(|byte| *byte == b'\n');
+            bus.taken = end.map_or(0, |end| end + 1);
         }
+        if !bus.received.starts_with(b"OK ") {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        Ok(bus)
     }
 
     /// Sends `calls` in one write, and returns their replies. Signals go to `hear` meanwhile.
@@ -90,7 +80,7 @@ impl Bus {
             bytes.extend(header.iter().chain(call.get_buf()));
         }
         self.send(&bytes, deadline)?;
-        let mut replies = std::collections::BTreeMap::new();
+        let mut replies = BTreeMap::new();
         while replies.len() < calls.len() {
             let message = self.receive(deadline)?;
             match message.dynheader.response_serial {
@@ -114,8 +104,8 @@ impl Bus {
     }
 
     fn send(&mut self, bytes: &[u8], deadline: Deadline) -> io::Result<()> {
-        self.stream
-            .set_write_timeout(Some(deadline.remaining().max(Duration::from_millis(1))))?;
+        let timeout = deadline.remaining().max(Duration::from_millis(1));
+        self.stream.set_write_timeout(Some(timeout))?;
         self.stream.write_all(bytes)
     }
 
@@ -125,13 +115,12 @@ impl Bus {
             return Err(ErrorKind::TimedOut.into());
         }
         let mut buffer = [0; 16 << 10];
-        match self.stream.read(&mut buffer)? {
-            0 => Err(ErrorKind::ConnectionReset.into()),
-            length => {
-                self.received.extend(buffer.iter().take(length));
-                Ok(())
-            }
+        let length = self.stream.read(&mut buffer)?;
+        if length == 0 {
+            return Err(ErrorKind::ConnectionReset.into());
         }
+        self.received.extend(buffer.iter().take(length));
+        Ok(())
     }
 }
 
@@ -170,6 +159,18 @@ fn reply(message: &Message) -> Reply {
 pub fn body(message: &Message) -> Value {
     let mut parser = message.body.parser();
     std::iter::from_fn(|| parser.get_param().ok().map(|param| json(&param))).collect()
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn number(value: &Value) -> u32 {
+    value.as_u64().unwrap_or_default() as u32
+}
+
+pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
 }
 
 /// Only the types that bootunit reads. Any other is null.

@@ -1,18 +1,13 @@
 //! Gives systemd its jobs, and asks about its queue.
 
-use super::{
-    manager::{Systemd, call, call_with},
-    units::items,
-};
-use crate::{
-    host::command::Unfinished,
-    plan::{
-        queue::{Job, Queue},
-        services::JobOrder,
-    },
-    state::systemd::{Activity, Refusal, Verb},
-    unit::UnitName,
-};
+use super::manager::{Systemd, call, call_with};
+
+use super::bus::{items, number, text};
+use crate::host::command::Unfinished;
+use crate::plan::queue::{Job, Queue};
+use crate::plan::services::JobOrder;
+use crate::state::systemd::{Activity, Refusal, Verb};
+use crate::unit::UnitName;
 use anyhow::Result;
 use serde_json::Value;
 
@@ -50,13 +45,12 @@ impl Systemd {
         let mut answers = Vec::new();
         for (JobOrder { name, .. }, reply) in orders.iter().zip(replies) {
             answers.push(match reply {
-                Ok(results) => Ok(Ok((id(&results[0]), taken_down(&results[5])))),
+                Ok(results) => Ok(Ok((number(&results[0]), taken_down(&results[5])))),
                 Err(fault)
-                    if ["ShuttingDown", "TransactionIsDestructive"].contains(&&*fault.name) =>
+                    if matches!(&*fault.name, "ShuttingDown" | "TransactionIsDestructive") =>
                 {
-                    Err(Unfinished(format!(
-                        "systemd takes no job for {name} now: {fault}"
-                    )))
+                    let why = format!("systemd takes no job for {name} now: {fault}");
+                    Err(Unfinished(why))
                 }
                 // It says `NoSuchUnit` of a missing dependency too.
                 Err(fault)
@@ -76,11 +70,9 @@ impl Systemd {
 
     /// Queues one job, whose result doesn't matter. `method` is such as `StartUnit`.
     pub fn request(&mut self, method: &str, name: &str) -> Result<u32> {
-        Ok(self
-            .ask(call(method, &[name, "replace"]))?
-            .as_str()
-            .and_then(|path| path.rsplit('/').next()?.parse().ok())
-            .unwrap_or_default())
+        let path = self.ask(call(method, &[name, "replace"]))?;
+        let id = text(&path).rsplit('/').next().unwrap_or_default();
+        Ok(id.parse().unwrap_or_default())
     }
 
     /// Cancels jobs, and clears the failed state of units. One that is gone already is as good.
@@ -90,25 +82,22 @@ impl Systemd {
         failed: impl Iterator<Item = &'a UnitName>,
     ) -> Result<()> {
         let cancels = jobs.iter().map(|id| call_with("CancelJob", *id));
-        self.ask_all(cancels.chain(failed.map(|name| call("ResetFailedUnit", &[name.as_str()]))))
-            .map(drop)
+        let resets = failed.map(|name| call("ResetFailedUnit", &[name.as_str()]));
+        self.ask_all(cancels.chain(resets)).map(drop)
     }
 
     /// With `order`, also who waits for whom.
     pub fn queue(&mut self, order: bool) -> Result<Queue> {
         let rows = self.ask(call("ListJobs", &[]))?;
-        let unit = |row: &Value| row[1].as_str().unwrap_or_default().to_owned();
+        let unit = |row: &Value| text(&row[1]).to_owned();
         let ordered = items(&rows).filter(|_| order);
-        let mut earlier = self
-            .ask_all(ordered.map(|row| call_with("GetJobBefore", id(&row[0]))))?
-            .into_iter();
+        let calls = ordered.map(|row| call_with("GetJobBefore", number(&row[0])));
+        let mut earlier = self.ask_all(calls)?.into_iter();
         let jobs = items(&rows).map(|row| {
             let job = Job {
-                id: id(&row[0]),
+                id: number(&row[0]),
                 running: row[3] == "running",
-                waits_for: items(&earlier.next().unwrap_or_default())
-                    .map(unit)
-                    .collect(),
+                waits_for: Vec::from_iter(items(&earlier.next().unwrap_or_default()).map(unit)),
             };
             (unit(row), job)
         });
@@ -116,14 +105,9 @@ impl Systemd {
     }
 }
 
-fn id(value: &Value) -> u32 {
-    value.as_u64().unwrap_or_default() as u32
-}
-
 /// The units that the other jobs of a transaction stop or restart.
 fn taken_down(jobs: &Value) -> Vec<UnitName> {
     let stops = items(jobs).filter(|job| job[4] == "stop" || job[4] == "restart");
-    stops
-        .filter_map(|job| job[2].as_str()?.to_owned().try_into().ok())
-        .collect()
+    let name = |job: &Value| job[2].as_str()?.to_owned().try_into().ok();
+    stops.filter_map(name).collect()
 }

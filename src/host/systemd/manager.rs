@@ -1,24 +1,18 @@
 //! The connection to systemd's manager, on its private socket, which needs no bus daemon.
 
-use super::{
-    bus::{self, Bus, Message, Reply},
-    signals::{Signals, unit_path},
-};
-use crate::{
-    config::Layout,
-    deadline::Deadline,
-    host::command::Unfinished,
-    unit::{Scope, UnitName},
-};
+use super::bus::{self, Bus, Message, Reply};
+use super::signals::{Signals, unit_path};
+use crate::config::Layout;
+use crate::deadline::Deadline;
+use crate::host::command::Unfinished;
+use crate::unit::{Scope, UnitName};
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
-use std::{
-    collections::BTreeMap,
-    io::{self, ErrorKind},
-    os::fd::{AsFd, BorrowedFd},
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 pub const MANAGER: &str = "/org/freedesktop/systemd1";
@@ -57,18 +51,15 @@ pub fn call_with(member: &str, arguments: impl rustbus::Marshal) -> Message {
 /// A call for a property. `interface` is such as `Unit` or `Service`.
 pub fn property(path: &str, interface: &str, name: &str) -> Message {
     let mut call = bus::method(SYSTEMD, path, "org.freedesktop.DBus.Properties", "Get");
-    let _ = call
-        .body
-        .push_param2(format!("{SYSTEMD}.{interface}"), name);
+    let interface = format!("{SYSTEMD}.{interface}");
+    let _ = call.body.push_param2(interface, name);
     call
 }
 
 /// The first result of a call. Null if it failed, as it does for a unit that has just gone.
-pub fn first(reply: Reply) -> Value {
-    reply
-        .ok()
-        .and_then(|mut results| results.get_mut(0).map(Value::take))
-        .unwrap_or_default()
+fn first(reply: Reply) -> Value {
+    let mut results = reply.unwrap_or_default();
+    results.get_mut(0).map(Value::take).unwrap_or_default()
 }
 
 impl Systemd {
@@ -112,9 +103,8 @@ impl Systemd {
             }
             self.deadline.sleep(Duration::from_millis(20));
         }
-        bail!(Unfinished(format!(
-            "systemd did not answer {what} within the deadline"
-        )))
+        let why = format!("systemd did not answer {what} within the deadline");
+        bail!(Unfinished(why))
     }
 
     /// Makes one call, whose failure is an error, and returns its first result.
@@ -127,11 +117,8 @@ impl Systemd {
 
     /// The first result of each call.
     pub fn ask_all(&mut self, calls: impl IntoIterator<Item = Message>) -> Result<Vec<Value>> {
-        Ok(self
-            .call_all(&Vec::from_iter(calls))?
-            .into_iter()
-            .map(first)
-            .collect())
+        let replies = self.call_all(&Vec::from_iter(calls))?;
+        Ok(replies.into_iter().map(first).collect())
     }
 
     fn try_calls(&mut self, calls: &[Message]) -> io::Result<Vec<Reply>> {
@@ -147,16 +134,8 @@ impl Systemd {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 let mut bus = Bus::connect(Path::new(SYSTEM_BUS), self.deadline).or(Err(error))?;
                 let daemon = "org.freedesktop.DBus";
-                bus.call(
-                    &[bus::method(
-                        daemon,
-                        "/org/freedesktop/DBus",
-                        daemon,
-                        "Hello",
-                    )],
-                    self.deadline,
-                    drop,
-                )?;
+                let hello = bus::method(daemon, "/org/freedesktop/DBus", daemon, "Hello");
+                bus.call(&[hello], self.deadline, drop)?;
                 Ok(bus)
             }
             connected => connected,
@@ -201,15 +180,11 @@ impl Systemd {
     /// Whether a signal has told of a change to one of these units since this was last asked.
     pub fn has_news_of(&mut self, names: &[UnitName]) -> bool {
         let changed = std::mem::take(&mut self.signals.changed);
-        let true_names = names.iter().map(|name| {
-            self.aliases
-                .get(name.as_str())
-                .map_or(name.as_str(), String::as_str)
-        });
-        !changed.is_empty()
-            && true_names
-                .map(unit_path)
-                .any(|path| changed.contains(&path))
+        let has_changed = |name: &str| {
+            let true_name = self.aliases.get(name).map_or(name, String::as_str);
+            changed.contains(&unit_path(true_name))
+        };
+        !changed.is_empty() && names.iter().map(UnitName::as_str).any(has_changed)
     }
 
     /// The id of a unit's current run. systemd keeps it in a link for journald, so a service

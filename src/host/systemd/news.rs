@@ -1,13 +1,9 @@
 //! Finds out what has become of the systemd units that bootunit follows.
 
 use super::manager::Systemd;
-use crate::{
-    state::{
-        service::{Event, Service},
-        systemd::JobResult,
-    },
-    unit::UnitName,
-};
+use crate::state::service::{Event, Service};
+use crate::state::systemd::JobResult;
+use crate::unit::UnitName;
 use anyhow::Result;
 use std::collections::BTreeMap;
 
@@ -38,29 +34,21 @@ impl Systemd {
         for (name, result) in &mut results {
             if let JobResult::DependencyFailed(down) = result {
                 let needs = self.related(name.as_str(), &["Requires", "Requisite", "BindsTo"])?;
-                down.extend(
-                    needs
-                        .into_iter()
-                        .filter(|(_, need)| need.is_down())
-                        .map(|(name, _)| name),
-                );
+                let failed = needs.into_iter().filter(|(_, need)| need.is_down());
+                down.extend(failed.map(|(name, _)| name));
             }
         }
 
         // A job may have ended since its unit was described. All other results are of no more use.
-        let waiting: Vec<_> = open
-            .iter()
-            .filter_map(|(_, service)| service.job()?.id)
-            .collect();
+        let waiting = Vec::from_iter(open.iter().filter_map(|(_, service)| service.job()?.id));
         self.signals.results.retain(|id, _| waiting.contains(id));
-        let same = same
-            .into_iter()
-            .map(|(name, _)| (name.clone(), Event::Unchanged));
-        let open = open.into_iter().zip(units);
-        Ok(same
-            .chain(open.map(|((name, _), unit)| {
-                (name.clone(), Event::Observed(unit, results.remove(name)))
-            }))
-            .collect())
+        let mut news = Vec::new();
+        for (name, _) in same {
+            news.push((name.clone(), Event::Unchanged));
+        }
+        for ((name, _), unit) in open.into_iter().zip(units) {
+            news.push((name.clone(), Event::Observed(unit, results.remove(name))));
+        }
+        Ok(news)
     }
 }

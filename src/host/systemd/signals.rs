@@ -1,6 +1,6 @@
 //! What systemd's signals have told: how jobs ended, and which units changed.
 
-use super::bus::{self, Message};
+use super::bus::{self, Message, text};
 use crate::state::systemd::JobResult;
 use rustbus::wire::unmarshal::traits::Variant;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -24,13 +24,10 @@ impl Signals {
             }
             Some("JobRemoved") => {
                 let body = bus::body(&signal);
-                let path = Some(unit_path(body[2].as_str().unwrap_or_default()));
-                let mut changes = self
-                    .latest
-                    .iter()
-                    .flatten()
-                    .filter(|it| it.dynheader.object == path);
-                let result = match job_result(body[3].as_str().unwrap_or_default()) {
+                let path = Some(unit_path(text(&body[2])));
+                let latest = self.latest.iter().flatten();
+                let mut changes = latest.filter(|it| it.dynheader.object == path);
+                let result = match job_result(text(&body[3])) {
                     JobResult::Done if changes.any(shows_skip) => JobResult::Skipped,
                     result => result,
                 };
@@ -48,16 +45,10 @@ fn shows_skip(change: &Message) -> bool {
     let Ok((_, properties)) = change.body.parser().get2::<&str, HashMap<&str, Variant>>() else {
         return false;
     };
-    let failed = properties
-        .get("ConditionResult")
-        .is_some_and(|it| it.get() == Ok(false));
-    let tested = properties
-        .get("ConditionTimestampMonotonic")
-        .is_some_and(|it| it.get() != Ok(0_u64));
-    (failed && tested)
-        || properties
-            .get("Result")
-            .is_some_and(|it| it.get() == Ok("exec-condition"))
+    let get = |name| properties.get(name);
+    let failed = get("ConditionResult").is_some_and(|it| it.get() == Ok(false));
+    let tested = get("ConditionTimestampMonotonic").is_some_and(|it| it.get() != Ok(0_u64));
+    (failed && tested) || get("Result").is_some_and(|it| it.get() == Ok("exec-condition"))
 }
 
 pub fn job_result(word: &str) -> JobResult {
@@ -78,10 +69,8 @@ pub fn unit_path(name: &str) -> String {
         b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
         _ => format!("_{byte:02x}"),
     });
-    format!(
-        "/org/freedesktop/systemd1/unit/{}",
-        String::from_iter(escaped)
-    )
+    let label = String::from_iter(escaped);
+    format!("/org/freedesktop/systemd1/unit/{label}")
 }
 
 #[cfg(test)]

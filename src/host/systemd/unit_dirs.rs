@@ -1,11 +1,11 @@
 //! Lists systemd's unit directories.
 
-use crate::{
-    config::Layout,
-    plan::observed::System,
-    unit::{GATE_DROP_IN, Scope},
-};
-use std::{collections::BTreeSet, path::Path};
+use crate::config::Layout;
+use crate::host::files::tree::dir_entries;
+use crate::plan::observed::System;
+use crate::unit::{GATE_DROP_IN, Scope};
+use std::collections::BTreeSet;
+use std::path::Path;
 
 /// Started by whoever provisions the node, never by bootunit.
 const RUNTIMES: [&str; 5] = ["containerd", "docker", "crio", "cri-docker", "cri-dockerd"];
@@ -19,36 +19,31 @@ pub fn list_unit_dirs(system: &mut System, layout: &Layout) {
     for spelled in layout.systemd_dirs() {
         let dir = spelled.canonicalize().unwrap_or_else(|_| spelled.clone());
         let known = system.unit_dirs.iter().position(|(known, _)| *known == dir);
-        system
-            .unit_dir_ranks
-            .insert(spelled, known.unwrap_or(system.unit_dirs.len()));
-        system
-            .unit_dirs
-            .extend(known.is_none().then(|| (dir.clone(), names_in(&dir))));
+        let rank = known.unwrap_or(system.unit_dirs.len());
+        system.unit_dir_ranks.insert(spelled, rank);
+        if known.is_none() {
+            system.unit_dirs.push((dir.clone(), names_in(&dir)));
+        }
     }
     let generated = GENERATED.map(|name| layout.systemd_run_dir().with_file_name(name));
     system.generated = generated.iter().flat_map(|dir| names_in(dir)).collect();
     if layout.scope == Scope::System {
-        let gated = system.unit_dirs.iter().flat_map(|(dir, names)| {
-            let is_gated =
-                |name: &&String| name.ends_with(".d") && dir.join(name).join(GATE_DROP_IN).exists();
-            names
-                .iter()
-                .filter(is_gated)
-                .filter_map(|name| name.strip_suffix(".d"))
-        });
-        system.gated = gated
-            .chain(["kubelet.service"])
-            .map(str::to_owned)
-            .collect();
+        system.gated = BTreeSet::from(["kubelet.service".to_owned()]);
+        for (dir, names) in &system.unit_dirs {
+            for name in names {
+                if let Some(unit) = name.strip_suffix(".d")
+                    && dir.join(name).join(GATE_DROP_IN).exists()
+                {
+                    system.gated.insert(unit.to_owned());
+                }
+            }
+        }
         let runtimes = RUNTIMES.map(|stem| format!("{stem}.service"));
         system.protected = system.gated.iter().cloned().chain(runtimes).collect();
     }
 }
 
 fn names_in(dir: &Path) -> BTreeSet<String> {
-    let entries = dir.read_dir().into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect()
+    let names = dir_entries(dir).map(|entry| entry.file_name());
+    names.filter_map(|name| name.into_string().ok()).collect()
 }

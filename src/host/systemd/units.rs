@@ -1,24 +1,13 @@
 //! Asks systemd about its units.
 
-use super::{
-    manager::{MANAGER, Systemd, call, call_with, property},
-    signals::unit_path,
-};
-use crate::{
-    host::command::Unfinished,
-    state::systemd::{Activity, UnitProperties},
-    unit::UnitName,
-};
-use anyhow::{Result, ensure};
+use super::bus::{Message, items, number, text};
+use super::manager::{MANAGER, Systemd, call, call_with, property};
+use super::signals::unit_path;
+use crate::host::command::Unfinished;
+use crate::state::systemd::{Activity, UnitProperties};
+use crate::unit::UnitName;
+use anyhow::{Result, bail};
 use serde_json::Value;
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn items(value: &Value) -> impl Iterator<Item = &Value> + Clone {
-    value.as_array().into_iter().flatten()
-}
 
 impl Systemd {
     /// The properties of each unit. None is loaded for this: systemd would go on believing that
@@ -28,27 +17,20 @@ impl Systemd {
     pub fn describe(&mut self, names: &[&str]) -> Result<Vec<UnitProperties>> {
         let paths = self.ask_all(names.iter().map(|name| call("GetUnit", &[name])))?;
         let mut units = vec![UnitProperties::default(); names.len()];
-        let loaded = names
-            .iter()
-            .zip(&paths)
-            .zip(&mut units)
-            .filter_map(|((name, path), unit)| Some((*name, path.as_str()?, unit)));
-        let mut loaded: Vec<_> = loaded.collect();
+        let mut loaded = Vec::new();
+        for ((name, path), unit) in names.iter().zip(&paths).zip(&mut units) {
+            loaded.extend(path.as_str().map(|path| (*name, path, unit)));
+        }
         if !loaded.is_empty() {
             // The count comes first, so that a death between the two shows in the next one.
-            let counts = loaded
-                .iter()
-                .map(|(_, path, _)| property(path, "Service", "NRestarts"));
-            let list = call_with(
-                "ListUnitsByNames",
-                Vec::from_iter(loaded.iter().map(|(name, ..)| *name)),
-            );
-            let mut counts = self.ask_all(counts.chain([list]))?;
+            let paths = loaded.iter().map(|(_, path, _)| path);
+            let counts = paths.map(|path| property(path, "Service", "NRestarts"));
+            let names = Vec::from_iter(loaded.iter().map(|(name, ..)| *name));
+            let mut counts = self.ask_all(counts.chain([call_with("ListUnitsByNames", names)]))?;
             let rows = counts.pop().unwrap_or_default();
-            ensure!(
-                items(&rows).count() == loaded.len(),
-                "systemd did not list its units"
-            );
+            if items(&rows).count() != loaded.len() {
+                bail!("systemd did not list its units");
+            }
             for (((name, _, unit), row), count) in loaded.iter_mut().zip(items(&rows)).zip(counts) {
                 // An alias is listed by its unit's true name.
                 let id = text(&row[0]);
@@ -59,36 +41,22 @@ impl Systemd {
                     activity: activity(id, text(&row[3]), text(&row[4])),
                     job: row[7].as_u64().filter(|id| *id > 0).map(|id| id as u32),
                     invocation: self.invocation(id),
-                    restarts: count.as_u64().unwrap_or_default() as u32,
+                    restarts: number(&count),
                     ..UnitProperties::default()
                 };
             }
         }
         loaded.retain(|(.., unit)| !unit.is_active());
-        let details = loaded.iter().flat_map(|(name, path, _)| {
-            let kind = name.rsplit('.').next().unwrap_or_default();
-            let kind = kind.replacen(
-                |_| true,
-                &kind.get(..1).unwrap_or_default().to_uppercase(),
-                1,
-            );
-            [
-                (&*kind, "Result"),
-                ("Service", "ExecMainStatus"),
-                ("Unit", "InactiveExitTimestampMonotonic"),
-            ]
-            .map(|(interface, name)| property(path, interface, name))
-        });
+        let details = loaded
+            .iter()
+            .flat_map(|(name, path, _)| detail_calls(name, path));
         let state = (!names.is_empty()).then(|| property(MANAGER, "Manager", "SystemState"));
         let details = self.ask_all(details.chain(state))?;
-        let is_stopping = details.last().is_some_and(|state| state == "stopping");
-        ensure!(
-            !is_stopping,
-            Unfinished("systemd is shutting down".to_owned())
-        );
-        for ((.., unit), [result, status, started_at]) in
-            loaded.into_iter().zip(details.as_chunks().0)
-        {
+        if details.last().is_some_and(|state| state == "stopping") {
+            bail!(Unfinished("systemd is shutting down".to_owned()));
+        }
+        let (details, _) = details.as_chunks();
+        for ((.., unit), [result, status, started_at]) in loaded.into_iter().zip(details) {
             unit.started_at = started_at.as_u64().unwrap_or_default();
             unit.cause = match (text(result), status.as_i64()) {
                 ("exit-code", Some(status @ 1..)) => format!("exit-code {status}"),
@@ -100,11 +68,8 @@ impl Systemd {
 
     /// Some properties of a unit, which is loaded if it has to be.
     pub fn properties(&mut self, name: &str, properties: &[&str]) -> Result<Vec<Value>> {
-        self.ask_all(
-            properties
-                .iter()
-                .map(|it| property(&unit_path(name), "Unit", it)),
-        )
+        let path = unit_path(name);
+        self.ask_all(properties.iter().map(|it| property(&path, "Unit", it)))
     }
 
     /// The units that `name` has one of these kinds of dependency on, such as `Requires`.
@@ -120,17 +85,28 @@ impl Systemd {
         let mut list = call_with("ListUnitsByPatterns", Vec::<&str>::new());
         list.body.push_param(vec![template.pattern()])?;
         let rows = self.ask(list)?;
-        let names =
-            items(&rows).filter_map(|row| UnitName::try_from(text(&row[0]).to_owned()).ok());
-        Ok(names
-            .filter(|name| name.template().as_ref() == Some(template))
-            .collect())
+        let names = items(&rows).flat_map(|row| UnitName::try_from(text(&row[0]).to_owned()));
+        let instances = names.filter(|name| name.template().as_ref() == Some(template));
+        Ok(instances.collect())
     }
 
     pub fn is_enabled(&mut self, name: &UnitName) -> Result<bool> {
         let state = self.properties(name.as_str(), &["UnitFileState"])?;
         Ok(state.iter().any(|state| text(state).starts_with("enabled")))
     }
+}
+
+/// The calls for how a unit's last run ended, and for when it began.
+fn detail_calls(name: &str, path: &str) -> [Message; 3] {
+    let mut interface = name.rsplit('.').next().unwrap_or_default().to_owned();
+    if let Some(initial) = interface.get_mut(..1) {
+        initial.make_ascii_uppercase();
+    }
+    [
+        property(path, &interface, "Result"),
+        property(path, "Service", "ExecMainStatus"),
+        property(path, "Unit", "InactiveExitTimestampMonotonic"),
+    ]
 }
 
 fn activity(name: &str, active: &str, sub: &str) -> Activity {
