@@ -47,7 +47,7 @@ pub fn preview(settings: &Settings, offline: bool, given: &Local) -> Result<Prev
     if !offline {
         runner.pull()?;
     }
-    let mut pass = Pass::open(settings, &mut runner.host, &runner.input, false)?;
+    let mut pass = Pass::open(settings, &mut runner.host, &runner.input)?;
     let (mut plan, now) = pass.observe_and_plan();
 
     let writes = || plan.files.iter().filter(|action| action.writes());
@@ -124,9 +124,8 @@ fn describe(action: &Action, ledger: &Ledger) -> Change {
 }
 
 fn text(version: &Version) -> Option<&str> {
-    str::from_utf8(version.content.as_deref().unwrap_or_default())
-        .ok()
-        .filter(|text| !text.contains('\0'))
+    let text = str::from_utf8(version.content.as_deref().unwrap_or_default());
+    text.ok().filter(|text| !text.contains('\0'))
 }
 
 fn summary(Shape { body, meta }: &Shape) -> String {

@@ -45,15 +45,15 @@ pub fn execute(
     };
     if !plan.files.is_empty() {
         let (boot, yielding) = (intended(state), state.attempts.overtaken < MAX_OVERTAKEN);
-        let transaction = Transaction::new(store, &mut state.ledger);
-        results.files_left = transaction.run(&plan.files, &boot, yielding, deadline)?;
+        let transaction = Transaction::new(store, &mut state.ledger, deadline);
+        results.files_left = transaction.run(&plan.files, &boot, yielding)?;
         for action in &plan.files {
             if matches!(action.work, Work::Lay { repair: true, .. }) {
                 results.repaired.push(action.path.clone());
             }
         }
     } else if !plan.kernel.modules.is_empty() {
-        load_modules(&plan.kernel.modules, deadline, &mut results);
+        load_modules(plan, deadline, &mut results);
     } else if !plan.kernel.sysctls.is_empty() {
         store.save_boot(&intended(state))?;
         for write in &plan.kernel.sysctls {
@@ -70,14 +70,10 @@ pub fn execute(
     Ok(results)
 }
 
-fn load_modules(
-    modules: &BTreeMap<String, Vec<String>>,
-    deadline: Deadline,
-    results: &mut Results,
-) {
-    let names = Vec::from_iter(modules.keys().map(String::as_str));
+fn load_modules(plan: &Plan, deadline: Deadline, results: &mut Results) {
+    let names = Vec::from_iter(plan.kernel.modules.keys().map(String::as_str));
     let any_failed = kernel::load_modules(&names, deadline).is_err();
-    for (module, owners) in modules {
+    for (module, owners) in &plan.kernel.modules {
         if any_failed && let Err(error) = kernel::load_modules(&[module], deadline) {
             blame(owners, &error, results);
         } else {
@@ -123,8 +119,7 @@ fn tell_systemd(plan: &ServicePlan, systemd: &mut Systemd, results: &mut Results
     for (word, names) in by_word {
         log::info!("{word} {}", names.join(" "));
     }
-    let failed = plan.forget.iter().filter(|(_, is_ours)| *is_ours);
-    systemd.clear(&plan.cancel, failed.map(|(name, _)| name))?;
+    systemd.clear(plan)?;
     let mut unknown = Ok(());
     for (job, answer) in plan.jobs.iter().zip(systemd.enqueue(&plan.jobs)?) {
         match answer {

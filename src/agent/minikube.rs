@@ -9,6 +9,7 @@ use super::control::WATCHER;
 use crate::bake;
 use crate::config::Layout;
 use crate::host::systemd::Systemd;
+use crate::state::systemd::UnitProperties;
 use anyhow::{Context, Result};
 use std::path::Path;
 use std::time::Duration;
@@ -24,10 +25,9 @@ pub fn take_over(layout: &Layout, deadline: Duration) -> Result<()> {
     })?;
 
     let units = systemd.describe(&[REPLAY, DOCKER, "containerd.service", "crio.service"])?;
+    let is_starting = |unit: &UnitProperties| unit.job.is_some() && !unit.has_started();
     if let [replay, runtimes @ ..] = &units[..]
-        && runtimes
-            .iter()
-            .any(|runtime| runtime.job.is_some() && !runtime.has_started())
+        && runtimes.iter().any(is_starting)
         && runtimes.first().is_some_and(|docker| !docker.has_started())
     {
         // The runtime's start is waiting for this process, and will wait for the replay too. A

@@ -22,10 +22,8 @@ pub fn begin(
     state: &mut NodeState,
 ) -> Observed {
     let (tree, root) = (Tree::new(&host.layout), Path::new("/"));
-    let own_paths = store.settings.own_paths();
-    let own_paths = own_paths
-        .iter()
-        .filter_map(|own| own.strip_prefix(tree.outer(root)).ok());
+    let (own_paths, outer_root) = (store.settings.own_paths(), tree.outer(root));
+    let own_paths = own_paths.iter().flat_map(|it| it.strip_prefix(&outer_root));
     let mut observed = Observed {
         may_chown: host.systemd.is_some() || tree.owner.uid == 0,
         own_paths: own_paths.map(|own| root.join(own)).collect(),
@@ -39,7 +37,7 @@ pub fn begin(
             ..System::default()
         });
         list_unit_dirs(system, &host.layout);
-        match systemd.news(&state.boot.services) {
+        match systemd.news(&state.boot) {
             Ok(news) => {
                 for (name, event) in &news {
                     if matches!(event, Event::Observed(unit, _) if unit.job.is_some()) {

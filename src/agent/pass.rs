@@ -6,7 +6,7 @@ use super::{observe, required};
 use crate::config::Settings;
 use crate::host::files::frozen::is_in_memory;
 use crate::host::{Host, facts};
-use crate::plan::desired::Desired;
+use crate::plan::desired::{Desired, Trigger};
 use crate::plan::observed::Observed;
 use crate::plan::planner::{Plan, plan};
 use crate::plan::status::outcome;
@@ -25,7 +25,7 @@ const MAX_ROUNDS: usize = 40;
 
 /// Takes the result of [`crate::store::node::lock`], and lets go of it at the end.
 pub fn run(settings: &Settings, host: &mut Host, input: &Input, _lock: File) -> Result<Done> {
-    let mut pass = Pass::open(settings, host, input, true)?;
+    let mut pass = Pass::open(settings, host, input)?;
     for _ in 0..MAX_ROUNDS {
         let (plan, now) = pass.observe_and_plan();
         let (store, state) = (&mut pass.store, &mut pass.state);
@@ -38,7 +38,7 @@ pub fn run(settings: &Settings, host: &mut Host, input: &Input, _lock: File) -> 
         pass.has_written |= !plan.files.is_empty();
         pass.state.hear(&input.feedback);
         if plan.is_empty() && !pass.judge() {
-            return pass.finish(plan);
+            return pass.finish(plan, input);
         }
     }
     pass.store.save_boot(&pass.state.boot)?;
@@ -47,7 +47,6 @@ pub fn run(settings: &Settings, host: &mut Host, input: &Input, _lock: File) -> 
 
 pub struct Pass<'a> {
     host: &'a mut Host,
-    input: &'a Input<'a>,
     store: NodeStore<'a>,
     pub state: NodeState,
     desired: Desired,
@@ -66,12 +65,8 @@ pub struct Done {
 
 impl<'a> Pass<'a> {
     /// Reads the state and the sources, and takes in what has become of the earlier passes' work.
-    pub fn open(
-        settings: &'a Settings,
-        host: &'a mut Host,
-        input: &'a Input,
-        writable: bool,
-    ) -> Result<Self> {
+    pub fn open(settings: &'a Settings, host: &'a mut Host, input: &Input) -> Result<Self> {
+        let writable = input.trigger != Trigger::DryRun;
         host.systemd(input.deadline);
         let mut store = NodeStore::new(settings);
         let mut state = store.load(host, writable)?;
@@ -81,12 +76,11 @@ impl<'a> Pass<'a> {
         }
         state.ledger = store.load_ledger();
         if writable {
-            Transaction::new(&mut store, &mut state.ledger).recover();
+            Transaction::new(&mut store, &mut state.ledger, input.deadline).recover();
         }
         let observed = observe::begin(host, &store, &desired, &mut state);
         let mut pass = Self {
             host,
-            input,
             store,
             state,
             desired,
@@ -124,7 +118,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Saves the state, and says what kubelet has to wait for.
-    fn finish(self, last: Plan) -> Result<Done> {
+    fn finish(self, last: Plan, input: &Input) -> Result<Done> {
         let (mut store, mut state) = (self.store, self.state);
         let settings = store.settings;
         store.ledger.save(&state.ledger, true)?;
@@ -135,7 +129,7 @@ impl<'a> Pass<'a> {
             summary.errors.push(format!("{error:#}"));
         }
         summary.warnings = store.take_warnings();
-        summary.warnings.extend(self.input.feedback.error.clone());
+        summary.warnings.extend(input.feedback.error.clone());
         if self.host.systemd.is_some()
             && settings.has_cluster()
             && !store.disk.uses_fallback()

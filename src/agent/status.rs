@@ -43,7 +43,7 @@ fn look(host: &mut Host, store: &mut NodeStore) -> Result<Status> {
     }
     let mut journals = Vec::new();
     if let Some(systemd) = host.systemd(Deadline::after(settings.deadline)) {
-        state.observe(systemd.news(&state.boot.services)?, facts::now());
+        state.observe(systemd.news(&state.boot)?, facts::now());
         state.reassess();
         journals = failed_journals(&state.boot, systemd);
     }

@@ -25,8 +25,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -59,15 +58,11 @@ struct Watcher {
 
 pub fn watch(settings: Settings) -> Result<()> {
     let hangup = Arc::new(AtomicBool::new(false));
-    let terminate = Arc::new(AtomicBool::new(false));
+    let stop = Arc::new(AtomicBool::new(false));
     let handle_signals = || -> io::Result<_> {
         let (ring, hear) = UnixStream::pair()?;
         ring.set_nonblocking(true).and(hear.set_nonblocking(true))?;
-        for signal in [SIGHUP, SIGINT, SIGTERM] {
-            let flag = match signal {
-                SIGHUP => &hangup,
-                _ => &terminate,
-            };
+        for (signal, flag) in [(SIGHUP, &hangup), (SIGINT, &stop), (SIGTERM, &stop)] {
             signal_hook::flag::register(signal, flag.clone())?;
             signal_hook::low_level::pipe::register(signal, ring.try_clone()?)?;
         }
@@ -86,8 +81,8 @@ pub fn watch(settings: Settings) -> Result<()> {
         outputs: Stamp::default(),
         followed: Vec::new(),
     };
-    while !terminate.load(SeqCst) {
-        let passed = watcher.pass(hangup.swap(false, SeqCst));
+    while !stop.load(Ordering::SeqCst) {
+        let passed = watcher.pass(hangup.swap(false, Ordering::SeqCst));
         let pause = passed.unwrap_or_else(|error| {
             log::error!("{error:#}");
             watcher.followed.clear();

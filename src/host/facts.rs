@@ -114,8 +114,8 @@ pub fn hosts_api_server(layout: &Layout) -> bool {
 pub fn own_service() -> Option<String> {
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
     // The hierarchy that systemd doesn't use may be listed too, with this process at its root.
-    let is_systemds = |line: &&str| line.starts_with("0::") || line.contains(":name=systemd:");
-    let ours = groups.lines().filter(is_systemds);
+    let is_ours = |line: &&str| line.starts_with("0::") || line.contains(":name=systemd:");
+    let ours = groups.lines().filter(is_ours);
     let mut parts = ours.flat_map(|line| line.rsplit('/'));
     Some(parts.find(|part| part.ends_with(".service"))?.to_owned())
 }

@@ -46,19 +46,17 @@ pub fn is_in_fallback(state_dir: &StateDir, name: &str) -> bool {
     state_dir.is_in_fallback(&Path::new(ORIGINALS).join(name))
 }
 
-pub fn read<'a>(
-    state_dirs: impl Iterator<Item = &'a StateDir>,
-    name: &str,
-) -> Result<Backup, Lost> {
+pub fn read(state_dirs: [&StateDir; 2], name: &str) -> Result<Backup, Lost> {
     let mut problem = anyhow!("its copy {ORIGINALS}/{name} is missing");
-    for place in state_dirs.flat_map(StateDir::places) {
+    for place in state_dirs.into_iter().flat_map(StateDir::places) {
         match open(&place.join(ORIGINALS).join(name)) {
             Ok((Label { xattrs, .. }, content)) => return Ok(Backup { content, xattrs }),
             Err(error) if matches!(error.downcast_ref(), Some(Unreadable::Missing)) => {}
             Err(error) => problem = error,
         }
     }
-    let for_good = !problem.downcast_ref().is_some_and(Unreadable::may_be_sound);
+    let unreadable = problem.downcast_ref();
+    let for_good = !unreadable.is_some_and(Unreadable::may_be_sound);
     let message = format!("{problem:#}");
     Err(Lost { message, for_good })
 }
@@ -133,9 +131,8 @@ fn discard(state_dir: &StateDir, name: &str, path: &Path) {
             let aside = envelope::with_suffix(path, ".damaged");
             if fs::rename(path, &aside).is_ok() {
                 let aside = aside.display();
-                state_dir.warn(format!(
-                    "what is left of a damaged original is kept as {aside}"
-                ));
+                let warning = format!("what is left of a damaged original is kept as {aside}");
+                state_dir.warn(warning);
             }
         }
         _ => state_dir.discard(path),

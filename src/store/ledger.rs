@@ -24,7 +24,7 @@ struct Stored {
     detached: bool,
 }
 
-struct Part {
+pub struct Part {
     state_dir: Rc<StateDir>,
     lifetime: Lifetime,
     /// What the directory holds; `None` if it has to be written in any case.
@@ -86,47 +86,12 @@ impl LedgerStore {
         }
     }
 
-    /// Keeps a copy of an original, and returns its name.
-    pub fn keep_original(
-        &mut self,
-        path: &Path,
-        version: &Version,
-        lifetime: Lifetime,
-    ) -> Result<String> {
-        let label = Label {
-            path: path.to_owned(),
-            original: Some(version.shape.clone()),
-            xattrs: version.xattrs.clone().filter(|xattrs| !xattrs.is_empty()),
-        };
-        let content = version.content.as_deref().unwrap_or_default();
-        self.keep(&label, content, lifetime)
-    }
-
-    /// Keeps the record of what was put into a shared file, and returns its name.
-    pub fn keep_trace(&mut self, path: &Path, trace: &[u8], lifetime: Lifetime) -> Result<String> {
-        let label = Label {
-            path: path.to_owned(),
-            original: None,
-            xattrs: None,
-        };
-        self.keep(&label, trace, lifetime)
-    }
-
-    fn part(&mut self, lifetime: Lifetime) -> &mut Part {
+    pub fn part(&mut self, lifetime: Lifetime) -> &mut Part {
         let [disk, run] = &mut self.parts;
         match lifetime {
             Lifetime::Disk => disk,
             Lifetime::Boot => run,
         }
-    }
-
-    fn keep(&mut self, label: &Label, content: &[u8], lifetime: Lifetime) -> Result<String> {
-        let part = self.part(lifetime);
-        // The ledger comes first, so that copies without one always mean that it was lost.
-        if !part.exists {
-            part.save(Ledger::default(), false)?;
-        }
-        backups::keep(&part.state_dir, label, content)
     }
 
     /// Whether the saved `entry` of a file on a disk, or a copy that it needs, had to go to the fallback.
@@ -138,7 +103,7 @@ impl LedgerStore {
     }
 
     pub fn read(&self, name: &str) -> Result<Backup, Lost> {
-        backups::read(self.parts.iter().map(|part| &*part.state_dir), name)
+        backups::read(self.parts.each_ref().map(|part| &*part.state_dir), name)
     }
 
     /// Deletes the copies that `ledger`, which is saved, doesn't need.
@@ -158,6 +123,34 @@ impl LedgerStore {
 }
 
 impl Part {
+    /// Keeps a copy of an original, and returns its name.
+    pub fn keep_original(&mut self, path: &Path, version: &Version) -> Result<String> {
+        let label = Label {
+            path: path.to_owned(),
+            original: Some(version.shape.clone()),
+            xattrs: version.xattrs.clone().filter(|xattrs| !xattrs.is_empty()),
+        };
+        self.keep(&label, version.content.as_deref().unwrap_or_default())
+    }
+
+    /// Keeps the record of what was put into a shared file, and returns its name.
+    pub fn keep_trace(&mut self, path: &Path, trace: &[u8]) -> Result<String> {
+        let label = Label {
+            path: path.to_owned(),
+            original: None,
+            xattrs: None,
+        };
+        self.keep(&label, trace)
+    }
+
+    fn keep(&mut self, label: &Label, content: &[u8]) -> Result<String> {
+        // The ledger comes first, so that copies without one always mean that it was lost.
+        if !self.exists {
+            self.save(Ledger::default(), false)?;
+        }
+        backups::keep(&self.state_dir, label, content)
+    }
+
     fn load(&mut self) -> Ledger {
         let (own, fallback) = self.state_dir.load_both::<Stored>(LEDGER);
         self.exists = own.value.is_some() || fallback.is_some();

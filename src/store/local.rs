@@ -52,15 +52,7 @@ impl Local {
 
     /// Reads the Unit files in `dir`, which need not exist. `open` maps an entry to the file to read.
     pub fn read_dir(&mut self, dir: &Path, open: &dyn Fn(&Path) -> PathBuf) {
-        let files = unit_files(dir).and_then(|files| {
-            // Sizes come first, so that too much is refused before any of it is in memory.
-            let found = files.iter().flat_map(|file| fs::metadata(open(file)));
-            let sizes = found.map(|meta| meta.len());
-            let total: u64 = sizes.filter(|size| *size <= MAX_FILE_BYTES).sum();
-            check_limits(0, self.bytes + total)?;
-            Ok(files)
-        });
-        let files = match files {
+        let files = match self.list(dir, open) {
             Ok(files) => files,
             Err(error) => return self.refuse(dir, &format!("{error:#}")),
         };
@@ -77,6 +69,16 @@ impl Local {
                 return;
             }
         }
+    }
+
+    /// Sizes come first, so that too much is refused before any of it is in memory.
+    fn list(&self, dir: &Path, open: &dyn Fn(&Path) -> PathBuf) -> Result<Vec<PathBuf>> {
+        let files = unit_files(dir)?;
+        let found = files.iter().flat_map(|file| fs::metadata(open(file)));
+        let sizes = found.map(|meta| meta.len());
+        let total: u64 = sizes.filter(|size| *size <= MAX_FILE_BYTES).sum();
+        check_limits(0, self.bytes + total)?;
+        Ok(files)
     }
 
     /// Reads what a user named: a file, a directory, or `-` for standard input.

@@ -2,8 +2,6 @@
 
 #[cfg(target_os = "linux")]
 mod backups;
-#[cfg(target_os = "linux")]
-mod entries;
 pub mod envelope;
 #[cfg(target_os = "linux")]
 mod ledger;

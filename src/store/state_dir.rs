@@ -175,10 +175,9 @@ impl StateDir {
             return Err(error);
         };
         if !self.fell_back.replace(true) {
-            self.warn(format!(
-                "{error:#}; working from {}, which is lost at the next boot",
-                fallback.display()
-            ));
+            let dir = fallback.display();
+            let warning = format!("{error:#}; working from {dir}, which is lost at the next boot");
+            self.warn(warning);
         }
         let fell_back = make_private_dir(fallback).and_then(|()| attempt(fallback));
         fell_back.with_context(|| format!("{error:#}"))?;

@@ -1,7 +1,6 @@
 //! Executes a plan's file actions. At any moment the ledger covers what may be on the disk, and the
 //! boot's record covers the restarts that are pending, so a killed pass is finished by the next.
 
-use super::entries;
 use super::node::NodeStore;
 use crate::deadline::Deadline;
 use crate::host::files::frozen::is_in_memory;
@@ -9,7 +8,7 @@ use crate::host::files::tree::split;
 use crate::host::files::write::Writer;
 use crate::plan::action::{Action, Work};
 use crate::state::boot::Boot;
-use crate::state::ledger::{Body, Entry, Ledger, Lifetime};
+use crate::state::ledger::{Body, Entry, Ledger, Lifetime, Version};
 use crate::state::node::FilesLeft;
 use crate::unit::Strategy;
 use anyhow::{Result, ensure};
@@ -26,14 +25,16 @@ const MOST_LOGGED: usize = 20;
 pub struct Transaction<'a, 'b> {
     store: &'a mut NodeStore<'b>,
     ledger: &'a mut Ledger,
+    deadline: Deadline,
     left: FilesLeft,
 }
 
 impl<'a, 'b> Transaction<'a, 'b> {
-    pub fn new(store: &'a mut NodeStore<'b>, ledger: &'a mut Ledger) -> Self {
+    pub fn new(store: &'a mut NodeStore<'b>, ledger: &'a mut Ledger, deadline: Deadline) -> Self {
         Self {
             store,
             ledger,
+            deadline,
             left: FilesLeft::default(),
         }
     }
@@ -48,20 +49,14 @@ impl<'a, 'b> Transaction<'a, 'b> {
 
     /// Returns `None` once all the files are in place. `boot` is the record as it is to be then.
     /// With `yielding`, no file changes if someone has written one since it was observed.
-    pub fn run(
-        mut self,
-        all: &[Action],
-        boot: &Boot,
-        yielding: bool,
-        deadline: Deadline,
-    ) -> Result<Option<FilesLeft>> {
+    pub fn run(mut self, all: &[Action], boot: &Boot, yielding: bool) -> Result<Option<FilesLeft>> {
         let clearing = all.iter().any(|action| action.clears_way);
         let mut actions = Vec::from_iter(all.iter().filter(|it| it.clears_way == clearing));
         let entry = |action: &Action| self.ledger.files.get(&action.path).cloned();
         let earlier = Vec::from_iter(actions.iter().map(|action| (*action, entry(action))));
         let former = all.iter().map(|it| (it.path.clone(), it.former.clone()));
         self.left.former = former.collect();
-        let ready = self.make_ready(&mut actions, boot, deadline);
+        let ready = self.make_ready(&mut actions, boot);
         self.left.overtaken =
             yielding && self.left.failed.is_empty() && self.is_overtaken(&actions);
         if ready.is_err() || self.left.overtaken || !self.left.failed.is_empty() {
@@ -80,28 +75,24 @@ impl<'a, 'b> Transaction<'a, 'b> {
     }
 
     /// Does all that changes no path yet. The actions that there is no time for are dropped.
-    fn make_ready(
-        &mut self,
-        actions: &mut Vec<&Action>,
-        boot: &Boot,
-        deadline: Deadline,
-    ) -> Result<()> {
+    fn make_ready(&mut self, actions: &mut Vec<&Action>, boot: &Boot) -> Result<()> {
         let (writer, is_many) = (self.store.writer(), actions.len() >= SYNC_ALL_FROM);
-        self.each_until(actions, deadline.remaining() / 4, |this, action| {
-            entries::prepare(action, this.ledger, &mut this.store.ledger, &writer)
+        self.each_until(actions, self.deadline.remaining() / 4, |this, action| {
+            this.prepare(action, &writer)
         });
         if !self.left.failed.is_empty() {
             return Ok(());
         }
         self.store.ledger.save(self.ledger, false)?;
-        self.each_until(actions, deadline.remaining() / 3, |this, action| {
+        self.each_until(actions, self.deadline.remaining() / 3, |this, action| {
             // Half a file that filled the disk would fail the other Units too.
             this.stage(action, &writer, is_many)
                 .inspect_err(|_| writer.discard(&action.path))
         });
         let mut durable = actions.clone();
         durable.retain(|action| is_many && self.is_durable(action));
-        if !sync_filesystems(&writer, &durable) {
+        let paths = durable.iter().map(|action| &action.path);
+        if writer.sync_filesystems(paths).is_err() {
             for action in durable {
                 self.note(action, writer.sync_staged(&action.path));
             }
@@ -145,6 +136,55 @@ impl<'a, 'b> Transaction<'a, 'b> {
     fn is_durable(&self, action: &Action) -> bool {
         let entry = self.ledger.files.get(&action.path);
         action.writes() && entry.is_some_and(|entry| entry.lifetime == Lifetime::Disk)
+    }
+
+    /// Enters an action in the ledger before its file is touched, and keeps what it would lose.
+    fn prepare(&mut self, action: &Action, writer: &Writer) -> Result<()> {
+        let (path, store) = (&action.path, &mut self.store.ledger);
+        let earlier = self.ledger.files.get_mut(path);
+        if let Some(earlier) = &earlier
+            && action.displaces()
+            && !earlier.adopted
+        {
+            store.keep_superseded(earlier)?;
+        }
+        let Work::Lay { step, .. } = &action.work else {
+            // What another writer made of the file is the original now, but needs no copy: it is in place.
+            earlier.into_iter().for_each(|entry| entry.settled = false);
+            return Ok(());
+        };
+        let (here, mut missing) = writer.prospect(path)?;
+        let new = || Entry::new(action.found.shape.clone(), here);
+        let mut entry = earlier.cloned().unwrap_or_else(new);
+        let mut moved = None;
+        // The copy of a file that is on a disk now has to be on one too.
+        if entry.lifetime == Lifetime::Boot && here == Lifetime::Disk {
+            entry.lifetime = here;
+            let backup = entry.copy.as_ref().and_then(|copy| store.read(copy).ok());
+            moved = backup.map(|backup| Version {
+                shape: entry.original.clone(),
+                content: Some(backup.content),
+                xattrs: backup.xattrs,
+            });
+        }
+        let part = store.part(entry.lifetime);
+        let adopted = step.adopted.as_ref().map(|adopted| &adopted.version);
+        if let Some(version) = adopted.or(moved.as_ref()) {
+            let keep = || part.keep_original(path, version);
+            entry.copy = version.shape.body.needs_copy().then(keep).transpose()?;
+        }
+        let trace = match &step.trace {
+            Some(trace) => Some(part.keep_trace(path, trace)?),
+            None => None,
+        };
+        if step.target.shape.body == Body::Directory && action.found.shape.body == Body::Absent {
+            missing.push(path);
+        }
+        for dir in missing {
+            self.ledger.directories.insert(dir.to_owned(), here);
+        }
+        action.begin(entry, trace, self.ledger);
+        Ok(())
     }
 
     fn stage(&self, action: &Action, writer: &Writer, sync_later: bool) -> Result<()> {
@@ -220,7 +260,8 @@ impl<'a, 'b> Transaction<'a, 'b> {
         self.left.replaced.extend(replaced);
         written.retain(|action| self.is_durable(action));
         let writer = self.store.writer();
-        if written.len() >= SYNC_ALL_FROM && sync_filesystems(&writer, &written) {
+        let paths = written.iter().map(|action| &action.path);
+        if written.len() >= SYNC_ALL_FROM && writer.sync_filesystems(paths).is_ok() {
             return;
         }
         let sync = |dir: &&Path| writer.sync_directory(dir).map_err(|it| format!("{it:#}"));
@@ -232,10 +273,9 @@ impl<'a, 'b> Transaction<'a, 'b> {
     }
 
     fn settle(&mut self, actions: &[&Action]) {
-        let level = if actions.len() > MOST_LOGGED {
-            log::Level::Debug
-        } else {
-            log::Level::Info
+        let level = match actions.len() {
+            ..=MOST_LOGGED => log::Level::Info,
+            _ => log::Level::Debug,
         };
         for action in actions {
             action.settle(self.ledger);
@@ -263,11 +303,4 @@ impl<'a, 'b> Transaction<'a, 'b> {
             self.ledger.directories.remove(dir);
         }
     }
-}
-
-/// Syncs each filesystem that `actions` write to once, and says whether that worked for all.
-fn sync_filesystems(writer: &Writer, actions: &[&Action]) -> bool {
-    let mut synced = BTreeSet::new();
-    let mut paths = actions.iter().map(|action| &action.path);
-    paths.all(|path| writer.sync_filesystem(path, &mut synced).is_ok())
 }

@@ -53,8 +53,8 @@ impl Probe {
 
     /// Fails if the filesystem that `dir` is on, or would be made on, is frozen.
     pub fn check(&self, dir: &Path) -> Result<()> {
-        let with_device = |above| Some((above, Path::metadata(above).ok()?.dev()));
-        let nearest = dir.ancestors().find_map(with_device);
+        let mut ancestors = dir.ancestors();
+        let nearest = ancestors.find_map(|above| Some((above, above.metadata().ok()?.dev())));
         let Some(((dir, device), run_dir)) = nearest.zip(self.run_dir.as_ref()) else {
             return Ok(());
         };

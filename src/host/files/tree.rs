@@ -89,9 +89,10 @@ impl Tree {
 
     /// What stands at a resolved path.
     pub fn observe(&self, path: &Path) -> Result<Version, Unreadable> {
-        let other = |error| Unreadable::Other(format!("{error:#}"));
-        let typed = |error: anyhow::Error| error.downcast().unwrap_or_else(other);
-        self.read(path).map_err(typed)
+        self.read(path).map_err(|error| match error.downcast() {
+            Ok(unreadable) => unreadable,
+            Err(other) => Unreadable::Other(format!("{other:#}")),
+        })
     }
 
     fn read(&self, path: &Path) -> Result<Version> {
@@ -102,7 +103,7 @@ impl Tree {
         }
         let stat = match fstatat(&*fd, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
             Err(Errno::ENOENT) => return Ok(Version::absent(self.owner)),
-            stat => stat.map_err(std::io::Error::from)?,
+            stat => os(stat)?,
         };
         let meta = Meta {
             mode: stat.st_mode & 0o7777,
@@ -132,13 +133,22 @@ pub fn dir_entries(dir: &Path) -> impl Iterator<Item = DirEntry> + use<> {
     dir.read_dir().into_iter().flatten().flatten()
 }
 
+pub fn open_to_read(dir: &OwnedFd, name: &OsStr) -> Result<File> {
+    let flags = OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    Ok(os(openat(dir, name, flags, Mode::empty()))?.into())
+}
+
+/// Words an error as the standard library does.
+pub fn os<T>(result: nix::Result<T>) -> Result<T> {
+    Ok(result.map_err(std::io::Error::from)?)
+}
+
 fn read_file(dir: &OwnedFd, name: &OsStr, size: u64, meta: Meta) -> Result<Version> {
     ensure!(
         size <= MAX_TOTAL_BYTES,
         "it is over 256 MiB, too large to keep a copy of"
     );
-    let flags = OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-    let file = File::from(openat(dir, name, flags, Mode::empty()).map_err(std::io::Error::from)?);
+    let file = open_to_read(dir, name)?;
     let mut content = Vec::with_capacity(size as usize + 1);
     let mut limited = (&file).take(2 * MAX_TOTAL_BYTES);
     limited.read_to_end(&mut content)?;

@@ -1,7 +1,7 @@
 //! The node's files, for writing: each is staged beside its place, and then renamed into it.
 
 use super::frozen::{IN_MEMORY, Probe};
-use super::tree::{DIRECTORY, Tree, split};
+use super::tree::{DIRECTORY, Tree, open_to_read, os, split};
 use super::{in_place, overlay, xattrs};
 use crate::config::Layout;
 use crate::state::ledger::{Body, Lifetime, Meta, Version, Xattrs};
@@ -42,11 +42,11 @@ impl<'a> Writer<'a> {
 
     /// How long a file at `path` lasts, and the directories that are missing above it.
     pub fn prospect<'p>(&self, path: &'p Path) -> Result<(Lifetime, Vec<&'p Path>)> {
-        let (dir, _) = split(path);
+        let (dir, name) = split(path);
         let (fd, reached) = self.tree.open_nearest(dir)?;
         // The file may be mounted from another filesystem than its directory's.
         let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        let file = (reached == dir).then(|| openat(&*fd, split(path).1, flags, Mode::empty()));
+        let file = (reached == dir).then(|| openat(&*fd, name, flags, Mode::empty()));
         let file = file.and_then(Result::ok).map(File::from);
         let file = file.filter(|file| file.metadata().is_ok_and(|meta| meta.is_file()));
         let fd = file.map_or(fd, |file| Rc::new(file.into()));
@@ -147,7 +147,7 @@ impl<'a> Writer<'a> {
             },
             Body::Directory => {
                 make_dir(&dir, name, 0o700)?;
-                self.set_meta(&open_for_sync(&dir, name)?, target.shape.meta, None)
+                self.set_meta(&open_to_read(&dir, name)?, target.shape.meta, None)
             }
             Body::File(_) | Body::Symlink(_) => {
                 os(renameat(&*dir, &*staged_name(name), &*dir, name))
@@ -174,12 +174,15 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// Waits until the disk has all that was written to the filesystem of `path`, which is cheaper
-    /// than to sync many files one by one. `done` has the devices that need no more.
-    pub fn sync_filesystem(&self, path: &Path, done: &mut BTreeSet<u64>) -> Result<()> {
-        let (dir, _) = self.tree.open_nearest(split(path).0)?;
-        if done.insert(os(fstat(&*dir))?.st_dev) {
-            os(syncfs(open_for_sync(&dir, ".".as_ref())?))?;
+    /// Waits until the disk has all that was written to the filesystems of `paths`, which is cheaper
+    /// than to sync many files one by one.
+    pub fn sync_filesystems<'p>(&self, paths: impl Iterator<Item = &'p PathBuf>) -> Result<()> {
+        let mut synced = BTreeSet::new();
+        for path in paths {
+            let (dir, _) = self.tree.open_nearest(split(path).0)?;
+            if synced.insert(os(fstat(&*dir))?.st_dev) {
+                os(syncfs(open_to_read(&dir, ".".as_ref())?))?;
+            }
         }
         Ok(())
     }
@@ -187,7 +190,7 @@ impl<'a> Writer<'a> {
     /// Waits until the disk has the content that is staged for `path`.
     pub fn sync_staged(&self, path: &Path) -> Result<()> {
         let (dir, name) = split(path);
-        let staged = open_for_sync(&self.tree.open_nearest(dir)?.0, staged_name(name).as_ref());
+        let staged = open_to_read(&self.tree.open_nearest(dir)?.0, staged_name(name).as_ref());
         // What isn't a file has no content, and doesn't open.
         staged.map_or(Ok(()), |file| {
             file.sync_all().context("cannot sync it to its disk")
@@ -196,7 +199,7 @@ impl<'a> Writer<'a> {
 
     /// Waits until the disk has the renames in `dir`.
     pub fn sync_directory(&self, dir: &Path) -> Result<()> {
-        let opened = open_for_sync(&self.tree.open_nearest(dir)?.0, ".".as_ref())?;
+        let opened = open_to_read(&self.tree.open_nearest(dir)?.0, ".".as_ref())?;
         opened.sync_all().context("cannot sync it to its disk")
     }
 
@@ -223,11 +226,6 @@ fn staged_name(name: &OsStr) -> String {
     format!(".bootunit-{:.16}", digest(&[name.as_bytes()]))
 }
 
-fn open_for_sync(dir: &OwnedFd, name: &OsStr) -> Result<File> {
-    let flags = OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-    Ok(os(openat(dir, name, flags, Mode::empty()))?.into())
-}
-
 fn is_read_only(fd: &OwnedFd) -> Result<bool> {
     Ok(os(fstatvfs(fd))?.flags().contains(FsFlags::ST_RDONLY))
 }
@@ -238,9 +236,4 @@ fn make_dir(dir: &OwnedFd, name: &OsStr, mode: u32) -> Result<()> {
         Err(Errno::EEXIST) => Ok(()),
         made => os(made),
     }
-}
-
-/// Words an error as the standard library does.
-fn os<T>(result: nix::Result<T>) -> Result<T> {
-    Ok(result.map_err(io::Error::from)?)
 }

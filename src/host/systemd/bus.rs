@@ -54,15 +54,14 @@ impl Bus {
         let greeting = format!("\0AUTH EXTERNAL {uid}\r\nBEGIN\r\n");
         // No call goes with this: systemd 247 would leave it unread until the next one came.
         bus.send(greeting.as_bytes(), deadline)?;
-        while bus.taken == 0 {
+        loop {
             bus.fill(deadline)?;
-            let end = bus.received.iter().position(|byte| *byte == b'\n');
-            bus.taken = end.map_or(0, |end| end + 1);
+            if let Some(end) = bus.received.iter().position(|byte| *byte == b'\n') {
+                bus.taken = end + 1;
+                let accepted = bus.received.starts_with(b"OK ").then_some(bus);
+                return accepted.ok_or(ErrorKind::PermissionDenied.into());
+            }
         }
-        if !bus.received.starts_with(b"OK ") {
-            return Err(ErrorKind::PermissionDenied.into());
-        }
-        Ok(bus)
     }
 
     /// Sends `calls` in one write, and returns their replies. Signals go to `hear` meanwhile.

@@ -1,11 +1,10 @@
 //! Gives systemd its jobs, and asks about its queue.
 
-use super::manager::{Systemd, call, call_with};
-
 use super::bus::{items, number, text};
+use super::manager::{Systemd, call, call_with};
 use crate::host::command::Unfinished;
 use crate::plan::queue::{Job, Queue};
-use crate::plan::services::JobOrder;
+use crate::plan::services::{JobOrder, ServicePlan};
 use crate::state::systemd::{Activity, Refusal, Verb};
 use crate::unit::UnitName;
 use anyhow::Result;
@@ -76,13 +75,10 @@ impl Systemd {
     }
 
     /// Cancels jobs, and clears the failed state of units. One that is gone already is as good.
-    pub fn clear<'a>(
-        &mut self,
-        jobs: &[u32],
-        failed: impl Iterator<Item = &'a UnitName>,
-    ) -> Result<()> {
-        let cancels = jobs.iter().map(|id| call_with("CancelJob", *id));
-        let resets = failed.map(|name| call("ResetFailedUnit", &[name.as_str()]));
+    pub fn clear(&mut self, plan: &ServicePlan) -> Result<()> {
+        let cancels = plan.cancel.iter().map(|id| call_with("CancelJob", *id));
+        let failed = plan.forget.iter().filter(|(_, is_ours)| *is_ours);
+        let resets = failed.map(|(name, _)| call("ResetFailedUnit", &[name.as_str()]));
         self.ask_all(cancels.chain(resets)).map(drop)
     }
 

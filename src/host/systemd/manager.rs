@@ -97,9 +97,9 @@ impl Systemd {
                 _ => true,
             };
             if !is_restarting {
-                return Err(error).with_context(|| {
-                    format!("cannot talk to systemd at {}", self.socket().display())
-                });
+                let socket = self.socket();
+                return Err(error)
+                    .context(format!("cannot talk to systemd at {}", socket.display()));
             }
             self.deadline.sleep(Duration::from_millis(20));
         }

@@ -1,7 +1,8 @@
 //! Finds out what has become of the systemd units that bootunit follows.
 
 use super::manager::Systemd;
-use crate::state::service::{Event, Service};
+use crate::state::boot::Boot;
+use crate::state::service::Event;
 use crate::state::systemd::JobResult;
 use crate::unit::UnitName;
 use anyhow::Result;
@@ -9,12 +10,9 @@ use std::collections::BTreeMap;
 
 impl Systemd {
     /// An event for each service. It makes no call while all is as it was.
-    pub fn news(
-        &mut self,
-        services: &BTreeMap<UnitName, Service>,
-    ) -> Result<Vec<(UnitName, Event)>> {
+    pub fn news(&mut self, boot: &Boot) -> Result<Vec<(UnitName, Event)>> {
         self.signals.changed.clear();
-        let services = services.iter().filter(|(name, _)| !name.is_template());
+        let services = boot.services.iter().filter(|(name, _)| !name.is_template());
         let (same, open): (Vec<_>, Vec<_>) = services
             .partition(|(name, service)| service.is_unchanged(|| self.invocation(name.as_str())));
         let units = self.describe(&Vec::from_iter(open.iter().map(|(name, _)| name.as_str())))?;
