@@ -62,10 +62,9 @@ pub struct Layer {
 
 /// Parses and checks a config file's content, leaving its paths as they are written.
 pub fn check(bytes: &[u8]) -> Result<Layer> {
-    ensure!(
-        bytes.len() as u64 <= MAX_CONFIG_BYTES,
-        "over the limit of 1 MiB for a config file"
-    );
+    if bytes.len() as u64 > MAX_CONFIG_BYTES {
+        bail!("over the limit of 1 MiB for a config file");
+    }
     let layer: Layer = match yaml::parse(bytes)? {
         Value::Null => Layer::default(),
         Value::Array(_) => bail!("a list, where settings are expected, such as `server: ...`"),
@@ -226,15 +225,13 @@ fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<S
 pub fn parse_server(server: &str) -> Result<String> {
     let address = server.strip_prefix("https://").unwrap_or(server);
     let address = address.trim_end_matches('/');
-    ensure!(
-        !address.contains("://"),
-        "server: {server} must be an https:// address"
-    );
+    if address.contains("://") {
+        bail!("server: {server} must be an https:// address");
+    }
     let url = format!("https://{address}");
-    ensure!(
-        url.parse().is_ok_and(|uri| is_address(&uri)),
-        "server: {server:?} is no address, such as https://HOST:6443"
-    );
+    if !url.parse().is_ok_and(|uri| is_address(&uri)) {
+        bail!("server: {server:?} is no address, such as https://HOST:6443");
+    }
     Ok(url)
 }
 
@@ -249,8 +246,7 @@ fn is_address(uri: &ureq::http::Uri) -> bool {
 /// `10s`, `500ms`, `1h30m`, or a bare number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     let seconds = text.parse().ok().map(Duration::from_secs);
-    seconds
-        .or(humantime::parse_duration(text).ok())
-        .filter(|span| !span.is_zero())
-        .with_context(|| format!("{text:?} is no span of time, such as 10s"))
+    let span = seconds.or(humantime::parse_duration(text).ok());
+    let span = span.filter(|span| !span.is_zero());
+    span.with_context(|| format!("{text:?} is no span of time, such as 10s"))
 }

@@ -100,10 +100,8 @@ impl Layout {
     pub fn config_fragments(&self) -> Vec<PathBuf> {
         let entries = std::fs::read_dir(self.inside(self.data.join("bootunit/config.d")));
         let entries = entries.into_iter().flatten().flatten();
-        let mut fragments: Vec<_> = entries
-            .filter(|entry| is_unit_file_name(&entry.file_name().to_string_lossy()))
-            .map(|entry| entry.path())
-            .collect();
+        let entries = entries.filter(|it| is_unit_file_name(&it.file_name().to_string_lossy()));
+        let mut fragments = Vec::from_iter(entries.map(|entry| entry.path()));
         fragments.sort();
         fragments
     }

@@ -11,10 +11,8 @@ pub use receipt::{RECEIPT, Receipt};
 
 use crate::unit::{Labels, Scope};
 use anyhow::{Result, ensure};
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// Every path in here is one that this process opens as it is: `--root` is already applied.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,10 +63,9 @@ impl Settings {
         let given = (config.map(Path::to_owned), flags.clone());
         let layer = merged.under(flags);
         layer.check_values()?;
-        let verifiable =
-            layer.ca_file.is_some() || !layer.ca_cert_hash.is_empty() || layer.kubeconfig.is_some();
+        let has_ca = layer.ca_file.is_some() || !layer.ca_cert_hash.is_empty();
         ensure!(
-            layer.server.is_none() || verifiable,
+            layer.server.is_none() || has_ca || layer.kubeconfig.is_some(),
             "a server is set, but nothing to verify it by: set caFile (--ca-file) or caCertHash (--ca-cert-hash)"
         );
         let state_dir = layer.state_dir.unwrap_or(layout.default_state_dir());
@@ -76,11 +73,10 @@ impl Settings {
         own_paths.extend([layout.run_dir(), layout.config_dir()]);
         own_paths.extend([state_dir.clone(), config_file.clone()]);
         let pins = layer.ca_cert_hash.iter();
+        let default_token = || find_token(&layout, &config_file);
         Ok(Self {
             server: layer.server.as_deref().map(parse_server).transpose()?,
-            token_file: layer
-                .token_file
-                .or_else(|| find_token(&layout, &config_file)),
+            token_file: layer.token_file.or_else(default_token),
             ca_file: layer.ca_file,
             ca_cert_hashes: pins.map(|pin| pin.to_ascii_lowercase()).collect(),
             kubeconfig: layer.kubeconfig,

@@ -1,11 +1,8 @@
 //! Reads a file that must be a regular one, since a FIFO or a device might never end.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
-};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::{os::unix::fs::OpenOptionsExt, path::Path};
 
 pub fn open(path: &Path) -> io::Result<File> {
     // The check comes first because merely opening a device can act on it, as on a watchdog.
@@ -22,6 +19,11 @@ pub fn open(path: &Path) -> io::Result<File> {
 
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     head(path, u64::MAX)
+}
+
+/// The file's text, if it can be read and is UTF-8.
+pub fn text(path: &Path) -> Option<String> {
+    String::from_utf8(read(path).ok()?).ok()
 }
 
 /// At most the first `length` bytes.

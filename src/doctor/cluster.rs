@@ -5,7 +5,8 @@ use crate::agent::identity::identify;
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::host::{Host, facts};
-use crate::kube::{self, Client, Error, Kind, paths};
+use crate::kube::{self, Client, Error, Kind, Result, paths};
+use crate::state::exchange::Identity;
 use crate::store::node::NodeStore;
 use crate::unit::Labels;
 use serde::Deserialize;
@@ -52,7 +53,7 @@ fn remedy(error: &Error, settings: &Settings) -> (&'static str, &'static str) {
     }
 }
 
-fn follow(diagnosis: &mut Diagnosis, settings: &Settings, deadline: Deadline) -> kube::Result<()> {
+fn follow(diagnosis: &mut Diagnosis, settings: &Settings, deadline: Deadline) -> Result<()> {
     let client = Client::for_node(settings, deadline)?;
     let mut answers = Vec::new();
     for (name, alone) in client.each_credential() {
@@ -76,22 +77,18 @@ fn follow(diagnosis: &mut Diagnosis, settings: &Settings, deadline: Deadline) ->
         }
     }
     let accepted: Vec<_> = answers.into_iter().flatten().collect();
-    if covered
-        && check_crds(diagnosis, &client, deadline)?
-        && rights::check(diagnosis, &accepted, deadline)?
-    {
-        let labels = check_name(diagnosis, settings, &client, deadline)?;
+    let served = covered && check_crds(diagnosis, &client, deadline)?;
+    if served && rights::check(diagnosis, &accepted, deadline)? {
+        let identity = identity(settings)?;
+        let node = client.find(&paths::object(paths::NODES, &identity.name), deadline)?;
+        let labels = check_name(diagnosis, identity, node);
         rights::check_jobs(diagnosis, &client, settings.layout.scope, &labels, deadline)?;
     }
     Ok(())
 }
 
 /// Asks discovery, since a request for the objects is a 403 where the rights are missing as well.
-fn check_crds(
-    diagnosis: &mut Diagnosis,
-    client: &Client,
-    deadline: Deadline,
-) -> kube::Result<bool> {
+fn check_crds(diagnosis: &mut Diagnosis, client: &Client, deadline: Deadline) -> Result<bool> {
     let mut missing = Vec::new();
     for (group, version, plural) in [
         (rights::UNITS, "v1", "units"),
@@ -116,48 +113,35 @@ fn check_crds(
     Ok(missing.is_empty())
 }
 
+fn identity(settings: &Settings) -> Result<Identity> {
+    match NodeStore::new(settings).load(&Host::new(&settings.layout), false) {
+        Ok(mut state) => Ok(identify(settings, &mut state)),
+        Err(error) => Err(Error::new(Kind::Config, format!("{error:#}"))),
+    }
+}
+
 /// Returns the labels by which Units select this node.
-fn check_name(
-    diagnosis: &mut Diagnosis,
-    settings: &Settings,
-    client: &Client,
-    deadline: Deadline,
-) -> kube::Result<Labels> {
-    let identity = match NodeStore::new(settings).load(&Host::new(&settings.layout), false) {
-        Ok(mut state) => identify(settings, &mut state),
-        Err(error) => return Err(Error::new(Kind::Config, format!("{error:#}"))),
-    };
+fn check_name(diagnosis: &mut Diagnosis, identity: Identity, node: Option<Value>) -> Labels {
     let name = &identity.name;
-    let node: Option<Value> = client.find(&paths::object(paths::NODES, name), deadline)?;
-    let theirs = node
-        .as_ref()
-        .and_then(|node| node["status"]["nodeInfo"]["systemUUID"].as_str());
+    let info = node.as_ref().map(|node| &node["status"]["nodeInfo"]);
+    let theirs = info.and_then(|info| info["systemUUID"].as_str());
     if matches!(name.as_str(), "localhost" | "localhost.localdomain") {
-        diagnosis.fail(
-            "name",
-            format!("this node is called {name}, so it does not report"),
-            "set its hostname, or nodeName",
-        );
+        let message = format!("this node is called {name}, so it does not report");
+        diagnosis.fail("name", message, "set its hostname, or nodeName");
     } else if theirs.is_some_and(|theirs| identity.is_other_machine(theirs)) {
         let message =
             format!("two hosts have the name {name}: its Node has another machine's systemUUID");
-        diagnosis.fail(
-            "name",
-            message,
-            "rename one, or delete the Node if that machine is gone",
-        );
+        let fix = "rename one, or delete the Node if that machine is gone";
+        diagnosis.fail("name", message, fix);
     } else if node.is_none() {
         let message = format!(
             "there is no Node {name}, so Units select this node by its last known or default labels"
         );
-        diagnosis.warn(
-            "name",
-            message,
-            "none if kubelet has yet to join; if it uses another name, set nodeName to that",
-        );
+        let fix = "none if kubelet has yet to join; if it uses another name, set nodeName to that";
+        diagnosis.warn("name", message, fix);
     } else {
-        diagnosis.ok("name", name.as_str());
+        diagnosis.ok("name", name);
     }
     let labels = node.and_then(|node| Labels::deserialize(&node["metadata"]["labels"]).ok());
-    Ok(labels.unwrap_or(identity.fallback_labels))
+    labels.unwrap_or(identity.fallback_labels)
 }

@@ -32,40 +32,33 @@ pub enum Verdict {
 
 impl Diagnosis {
     pub fn failed(&self) -> bool {
-        self.checks
-            .iter()
-            .any(|finding| finding.result == Verdict::Failed)
+        self.checks.iter().any(|it| it.result == Verdict::Failed)
     }
 
-    pub fn add(
-        &mut self,
-        check: &'static str,
-        result: Verdict,
-        message: impl ToString,
-        fix: impl ToString,
-    ) {
+    fn add(&mut self, check: &'static str, result: Verdict, message: String, fix: String) {
         self.checks.push(Finding {
             check,
             result,
-            message: message.to_string(),
-            fix: fix.to_string(),
+            message,
+            fix,
         });
     }
 
     pub fn ok(&mut self, check: &'static str, message: impl ToString) {
-        self.add(check, Verdict::Ok, message, "");
+        self.add(check, Verdict::Ok, message.to_string(), String::new());
     }
 
     pub fn warn(&mut self, check: &'static str, message: impl ToString, fix: impl ToString) {
+        let (message, fix) = (message.to_string(), fix.to_string());
         self.add(check, Verdict::Warning, message, fix);
     }
 
     pub fn fail(&mut self, check: &'static str, message: impl ToString, fix: impl ToString) {
-        self.add(check, Verdict::Failed, message, fix);
+        self.add(check, Verdict::Failed, message.to_string(), fix.to_string());
     }
 
     pub fn skip(&mut self, check: &'static str, why: impl ToString) {
-        self.add(check, Verdict::Skipped, why, "");
+        self.add(check, Verdict::Skipped, why.to_string(), String::new());
     }
 
     pub fn has(&self, check: &str) -> bool {

@@ -8,6 +8,7 @@ mod state;
 
 use crate::config::Settings;
 use crate::host::facts;
+use crate::store::local::Local;
 use diagnosis::SET_THE_CLOCK;
 pub use diagnosis::{Diagnosis, Verdict};
 use std::time::{Duration, UNIX_EPOCH};
@@ -30,54 +31,36 @@ pub fn diagnose(settings: &Settings) -> Diagnosis {
 }
 
 fn check_config(diagnosis: &mut Diagnosis, settings: &Settings) {
-    let local = crate::store::local::Local::of_node(&settings.layout, None);
+    let local = Local::of_node(&settings.layout, None);
     let file = settings.config_file.display();
     let make_one =
         "run `bootunit install --out DIR` on a workstation, then `bootunit bake --node-config DIR`";
     if settings.off {
-        diagnosis.fail(
-            "config",
-            "bootunit.off is on the kernel command line",
-            "boot without it",
-        );
+        let message = "bootunit.off is on the kernel command line";
+        diagnosis.fail("config", message, "boot without it");
     } else if settings.has_cluster() && settings.config_file.exists() {
         diagnosis.ok("config", file);
     } else if settings.has_cluster() {
-        diagnosis.ok(
-            "config",
-            "from the image's defaults, the kernel command line or flags",
-        );
+        let message = "from the image's defaults, the kernel command line or flags";
+        diagnosis.ok("config", message);
     } else if !local.units.is_empty() {
-        diagnosis.ok(
-            "config",
-            "no server and no kubeconfig is set, so there are only local Units",
-        );
-    } else if settings.config_file.exists() {
-        let message =
-            format!("{file} sets no server and no kubeconfig, and there are no local Units");
-        diagnosis.fail("config", message, make_one);
+        let message = "no server and no kubeconfig is set, so there are only local Units";
+        diagnosis.ok("config", message);
     } else {
-        diagnosis.fail(
-            "config",
-            format!("no config: {file} is missing, and there are no local Units"),
-            make_one,
-        );
+        let lack = match settings.config_file.exists() {
+            true => format!("{file} sets no server and no kubeconfig"),
+            false => format!("no config: {file} is missing"),
+        };
+        diagnosis.fail("config", lack + ", and there are no local Units", make_one);
     }
-    let invalid = local.units.values().filter_map(|unit| {
-        let error = unit.manifest.spec.parse().err()?;
-        Some(format!("{}: {error:#}", unit.place()))
-    });
-    for mistake in local
-        .broken
-        .iter()
-        .map(|(_, error)| error.clone())
-        .chain(invalid)
-    {
-        diagnosis.fail(
-            "local Units",
-            mistake,
-            "mend the file; `bootunit check FILE` tries it",
-        );
+    let mend = "mend the file; `bootunit check FILE` tries it";
+    for (_, error) in &local.broken {
+        diagnosis.fail("local Units", error, mend);
+    }
+    for unit in local.units.values() {
+        if let Err(error) = unit.manifest.spec.parse() {
+            diagnosis.fail("local Units", format!("{}: {error:#}", unit.place()), mend);
+        }
     }
 }
 
@@ -85,16 +68,11 @@ fn check_config(diagnosis: &mut Diagnosis, settings: &Settings) {
 fn check_clock_alone(diagnosis: &mut Diagnosis, now: u64) {
     if now < EARLIEST_CLOCK {
         let date = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(now));
-        diagnosis.fail(
-            "clock",
-            format!("this machine's clock says {date}, which is long past"),
-            SET_THE_CLOCK,
-        );
+        let message = format!("this machine's clock says {date}, which is long past");
+        diagnosis.fail("clock", message, SET_THE_CLOCK);
     } else {
-        diagnosis.skip(
-            "clock",
-            "it is plausible, but no server's certificate was there to try it on",
-        );
+        let why = "it is plausible, but no server's certificate was there to try it on";
+        diagnosis.skip("clock", why);
     }
 }
 

@@ -4,13 +4,14 @@ use super::Diagnosis;
 use crate::config::{Layout, Settings, regular_file};
 use crate::deadline::Deadline;
 use crate::host::systemd::Systemd;
+use crate::kube::items;
 use crate::unit::{GATE_DROP_IN, Scope};
 use anyhow::Result;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 const CHECK: &str = "ordering";
 const GATE: &str = "bootunit.service";
-const SERVICES: [&str; 2] = ["bootunit-replay.service", "bootunit-watch.service"];
+const OWN: [&str; 3] = [GATE, "bootunit-replay.service", "bootunit-watch.service"];
 const BAKE: &str = "`bootunit bake` adds it to an image";
 
 /// The services that are, or contain, a kubelet.
@@ -46,93 +47,59 @@ pub fn check(diagnosis: &mut Diagnosis, settings: &Settings) {
         };
         names.iter().copied().map(one).collect()
     };
-    match look(&KUBELETS).and_then(|kubelets| Ok((kubelets, look(&[GATE])?, look(&SERVICES)?))) {
-        Ok((kubelets, gate, services)) => judge(diagnosis, layout, &kubelets, &gate, &services),
-        Err(error) => diagnosis.fail(
-            CHECK,
-            format!("cannot ask systemd: {error:#}"),
-            "run this on the node, or give --root",
-        ),
+    match look(&KUBELETS).and_then(|kubelets| Ok((kubelets, look(&OWN)?))) {
+        Ok((kubelets, own)) => judge(diagnosis, layout, &kubelets, &own),
+        Err(error) => {
+            let message = format!("cannot ask systemd: {error:#}");
+            diagnosis.fail(CHECK, message, "run this on the node, or give --root");
+        }
     }
 }
 
-fn judge(
-    diagnosis: &mut Diagnosis,
-    layout: &Layout,
-    kubelets: &[Facts],
-    gate: &[Facts],
-    services: &[Facts],
-) {
-    let own = gate.iter().chain(services);
-    if layout.root.is_some() && !own.clone().chain(kubelets).any(|unit| unit.installed) {
-        return diagnosis.skip(
-            CHECK,
-            "this tree has neither kubelet's nor bootunit's systemd units",
-        );
+fn judge(diagnosis: &mut Diagnosis, layout: &Layout, kubelets: &[Facts], own: &[Facts]) {
+    if layout.root.is_some() && !own.iter().chain(kubelets).any(|unit| unit.installed) {
+        let why = "this tree has neither kubelet's nor bootunit's systemd units";
+        return diagnosis.skip(CHECK, why);
     }
     for Facts { name, gated, .. } in kubelets.iter().filter(|unit| unit.installed) {
         let message = format!(
             "{name} is not ordered after bootunit, so it may start before the Units are applied"
         );
-        match (gated, has_drop_in(layout, name)) {
-            (true, _) => diagnosis.ok(CHECK, format!("{name} starts after {GATE}")),
-            (false, true) => {
-                let fix = format!(
-                    "run `systemctl daemon-reload`, and see with `systemctl cat {name}` that nothing overrides {GATE_DROP_IN}"
-                );
-                diagnosis.fail(CHECK, message, fix);
-            }
-            (false, false) => diagnosis.fail(
-                CHECK,
-                message,
-                format!("bake the image with `bootunit bake --before {name}`"),
-            ),
+        if *gated {
+            diagnosis.ok(CHECK, format!("{name} starts after {GATE}"));
+        } else if drop_in(layout, name).is_some() {
+            let fix = format!(
+                "run `systemctl daemon-reload`, and see with `systemctl cat {name}` that nothing overrides {GATE_DROP_IN}"
+            );
+            diagnosis.fail(CHECK, message, fix);
+        } else {
+            let fix = format!("bake the image with `bootunit bake --before {name}`");
+            diagnosis.fail(CHECK, message, fix);
         }
     }
     if !diagnosis.has(CHECK) {
-        match KUBELETS.iter().find(|name| has_drop_in(layout, name)) {
-            Some(name) => diagnosis.ok(
-                CHECK,
-                format!("{name} is not installed yet, and will start after {GATE}"),
-            ),
-            None => diagnosis.fail(
-                CHECK,
-                format!("kubelet will not be ordered after bootunit: it has no {GATE_DROP_IN}"),
-                BAKE,
-            ),
+        if let Some(name) = KUBELETS.iter().find(|name| drop_in(layout, name).is_some()) {
+            let message = format!("{name} is not installed yet, and will start after {GATE}");
+            diagnosis.ok(CHECK, message);
+        } else {
+            let message =
+                format!("kubelet will not be ordered after bootunit: it has no {GATE_DROP_IN}");
+            diagnosis.fail(CHECK, message, BAKE);
         }
     }
-    let missing: Vec<_> = own
-        .filter(|unit| !unit.installed)
-        .map(|unit| unit.name)
-        .collect();
+    let missing = Vec::from_iter(own.iter().filter(|it| !it.installed).map(|it| it.name));
     if !missing.is_empty() {
-        let fix = format!("unmask it if it is masked; {BAKE}");
-        diagnosis.fail(
-            CHECK,
-            format!("missing or masked: {}", missing.join(", ")),
-            fix,
-        );
+        let message = format!("missing or masked: {}", missing.join(", "));
+        diagnosis.fail(CHECK, message, format!("unmask it if it is masked; {BAKE}"));
     }
-    for Facts {
-        name,
-        enabled,
-        active,
-        ..
-    } in services.iter().filter(|unit| unit.installed)
-    {
-        if !enabled {
-            diagnosis.fail(
-                CHECK,
-                format!("{name} is not enabled"),
-                format!("run `systemctl enable --now {name}`"),
-            );
-        } else if *active == Some(false) {
-            diagnosis.warn(
-                CHECK,
-                format!("{name} is not active"),
-                format!("see `journalctl -b -u {name}`, then start it"),
-            );
+    for unit in own.iter().filter(|it| it.installed && it.name != GATE) {
+        let name = unit.name;
+        if !unit.enabled {
+            let fix = format!("run `systemctl enable --now {name}`");
+            diagnosis.fail(CHECK, format!("{name} is not enabled"), fix);
+        } else if unit.active == Some(false) {
+            let fix = format!("see `journalctl -b -u {name}`, then start it");
+            diagnosis.warn(CHECK, format!("{name} is not active"), fix);
         }
     }
 }
@@ -146,17 +113,10 @@ fn from_systemd(systemd: &mut Systemd, name: &'static str) -> Result<Facts> {
         "Requires",
         "WantedBy",
     ];
-    let values: BTreeMap<_, _> = keys
-        .into_iter()
-        .zip(systemd.properties(name, &keys)?)
-        .collect();
+    let values = BTreeMap::from_iter(keys.into_iter().zip(systemd.properties(name, &keys)?));
     let lists = |key: &str, word: &str| {
-        values.get(key).is_some_and(|value| {
-            value == word
-                || value
-                    .as_array()
-                    .is_some_and(|words| words.iter().any(|it| it == word))
-        })
+        let value = values.get(key);
+        value.is_some_and(|value| value == word || items(value).iter().any(|it| it == word))
     };
     Ok(Facts {
         name,
@@ -170,10 +130,7 @@ fn from_systemd(systemd: &mut Systemd, name: &'static str) -> Result<Facts> {
 
 fn from_files(layout: &Layout, name: &'static str) -> Facts {
     let unit = find(layout, name);
-    let texts = [
-        unit.clone(),
-        find(layout, &format!("{name}.d/{GATE_DROP_IN}")),
-    ];
+    let texts = [unit.clone(), drop_in(layout, name)];
     Facts {
         name,
         installed: unit.is_some(),
@@ -185,19 +142,15 @@ fn from_files(layout: &Layout, name: &'static str) -> Facts {
     }
 }
 
-fn has_drop_in(layout: &Layout, name: &str) -> bool {
-    find(layout, &format!("{name}.d/{GATE_DROP_IN}")).is_some()
+fn drop_in(layout: &Layout, name: &str) -> Option<String> {
+    find(layout, &format!("{name}.d/{GATE_DROP_IN}"))
 }
 
 /// The text of the first such file in systemd's directories, unless that one masks the others.
 fn find(layout: &Layout, name: &str) -> Option<String> {
-    let dirs = layout.systemd_dirs();
-    let dir = dirs
-        .iter()
-        .find(|dir| layout.inside(dir).join(name).symlink_metadata().is_ok())?;
-    String::from_utf8(regular_file::read(&layout.inside(dir.join(name))).ok()?)
-        .ok()
-        .filter(|text| !text.is_empty())
+    let has_it = |dir: &PathBuf| layout.inside(dir).join(name).symlink_metadata().is_ok();
+    let dir = layout.systemd_dirs().into_iter().find(has_it)?;
+    regular_file::text(&layout.inside(dir.join(name))).filter(|text| !text.is_empty())
 }
 
 fn is_gated(lists: impl Fn(&str, &str) -> bool) -> bool {
@@ -206,8 +159,7 @@ fn is_gated(lists: impl Fn(&str, &str) -> bool) -> bool {
 
 /// Whether a `key=` line of a unit file has `word`.
 fn lists(text: &str, key: &str, word: &str) -> bool {
-    let settings = text.lines().filter_map(|line| line.split_once('='));
+    let mut settings = text.lines().filter_map(|line| line.split_once('='));
     settings
-        .filter(|(name, _)| name.trim() == key)
-        .any(|(_, value)| value.split_whitespace().any(|it| it == word))
+        .any(|(name, value)| name.trim() == key && value.split_whitespace().any(|it| it == word))
 }

@@ -1,6 +1,6 @@
 //! What the API server says that this node's credentials may do.
 
-use super::{Diagnosis, Verdict};
+use super::Diagnosis;
 use crate::deadline::Deadline;
 use crate::kube::{Client, Result, paths};
 use crate::unit::{JobRef, Labels, Manifest, NAMESPACE, Scope};
@@ -55,21 +55,19 @@ pub fn check(
     accepted: &[(String, Client)],
     deadline: Deadline,
 ) -> Result<bool> {
-    let lacks = accepted
-        .iter()
-        .map(|(name, client)| Ok((name, missing(client, deadline)?)));
-    let lacks = lacks.collect::<Result<Vec<_>>>()?;
+    let mut lacks = Vec::new();
+    for (name, client) in accepted {
+        lacks.push((name, missing(client, deadline)?.join(", ")));
+    }
     let covered = lacks.iter().any(|(_, missing)| missing.is_empty());
+    let fix = format!(
+        "{INSTALL}: it grants them, and makes a token in the group system:bootstrappers:bootunit"
+    );
     for (name, missing) in lacks {
-        if missing.is_empty() {
-            diagnosis.ok("rights", format!("{name} has all that a node needs"));
-        } else {
-            diagnosis.add(
-                "rights",
-                if covered { Verdict::Warning } else { Verdict::Failed },
-                format!("{name} may not {}", missing.join(", ")),
-                format!("{INSTALL}: it grants them, and makes a token in the group system:bootstrappers:bootunit"),
-            );
+        match missing.as_str() {
+            "" => diagnosis.ok("rights", format!("{name} has all that a node needs")),
+            _ if covered => diagnosis.warn("rights", format!("{name} may not {missing}"), &fix),
+            _ => diagnosis.fail("rights", format!("{name} may not {missing}"), &fix),
         }
     }
     Ok(covered)

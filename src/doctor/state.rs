@@ -5,21 +5,17 @@ use crate::config::Settings;
 use crate::host::files::frozen::is_in_memory;
 use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
 use nix::unistd::{AccessFlags, access};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::{os::unix::fs::MetadataExt, path::Path};
 
 const CHECK: &str = "state";
 const MOVE_IT: &str = "set stateDir in the config to a directory on a disk that is mounted before bootunit-replay.service";
 
 pub fn check(diagnosis: &mut Diagnosis, settings: &Settings) {
-    let dir =
-        std::path::absolute(&settings.state_dir).unwrap_or_else(|_| settings.state_dir.clone());
+    let dir = std::path::absolute(&settings.state_dir).unwrap_or(settings.state_dir.clone());
     let shown = dir.display();
     // The first pass makes the directory, on the filesystem of its nearest parent.
-    let nearest = dir
-        .ancestors()
-        .find(|above| above.exists())
-        .unwrap_or(Path::new("/"));
+    let nearest = dir.ancestors().find(|above| above.exists());
+    let nearest = nearest.unwrap_or(Path::new("/"));
     let usable = match nearest.is_dir() {
         true => access(nearest, AccessFlags::W_OK).and_then(|()| statfs(nearest)),
         false => Err(nix::Error::ENOTDIR),
@@ -27,28 +23,21 @@ pub fn check(diagnosis: &mut Diagnosis, settings: &Settings) {
     let filesystem = match usable {
         Ok(filesystem) => filesystem,
         Err(errno) => {
-            let message = format!(
-                "the state directory {shown} cannot be written: {}",
-                errno.desc()
-            );
+            let why = errno.desc();
+            let message = format!("the state directory {shown} cannot be written: {why}");
             return diagnosis.fail(CHECK, message, MOVE_IT);
         }
     };
     let kind = filesystem.filesystem_type();
-    let open_to_others = dir
-        .metadata()
-        .is_ok_and(|meta| meta.permissions().mode() & 0o077 != 0);
+    let open_to_others = dir.metadata().is_ok_and(|meta| meta.mode() & 0o077 != 0);
     if is_in_memory(&dir) || dir.starts_with(settings.layout.inside("/run")) {
         let message = format!(
             "the state directory {shown} is on tmpfs and will not persist: a boot with the API server down has no Units to replay"
         );
         diagnosis.fail(CHECK, message, MOVE_IT);
     } else if filesystem.blocks() > 0 && filesystem.blocks_free() == 0 {
-        diagnosis.fail(
-            CHECK,
-            format!("the disk of the state directory {shown} is full"),
-            "make room on it",
-        );
+        let message = format!("the disk of the state directory {shown} is full");
+        diagnosis.fail(CHECK, message, "make room on it");
     } else if open_to_others {
         let message = format!("other users can look into {shown}, which holds the Units' Secrets");
         diagnosis.warn(CHECK, message, format!("chmod 700 {shown}"));
