@@ -41,11 +41,9 @@ pub fn confine(client: &Client, job: &JobRef, source: &Value) -> Result<Value> {
     let frozen = frozen_policy(job, source)?;
     let binding = bind(client, job, FOLLOWING)?;
     let faithful = without_identity(source["spec"].clone());
-    let admitted = poll(CACHE_LAG, || {
-        Ok(match try_copy(client, job, &faithful) {
-            Some(refusal) if refusal.contains(FOLLOWING) => Progress::Waiting(refusal),
-            _ => Progress::Done(()),
-        })
+    let admitted = poll(CACHE_LAG, || match try_copy(client, job, &faithful) {
+        Some(refusal) if refusal.contains(FOLLOWING) => Ok(Progress::Waiting(refusal)),
+        _ => Ok(Progress::Done(())),
     })?;
     if let Progress::Done(()) = admitted {
         client.delete(&manifests::path(&frozen)?, soon())?;
@@ -85,12 +83,10 @@ fn bind(client: &Client, job: &JobRef, policy: &str) -> Result<Value> {
     let container = json!({"name": "bootunit-probe", "image": "bootunit.invalid/probe"});
     let false_copy =
         json!({"template": {"spec": {"restartPolicy": "Never", "containers": [container]}}});
-    await_server(|| {
-        let unenforced = format!("the API server does not enforce the policy {policy}");
-        Ok(match try_copy(client, job, &false_copy) {
-            Some(why) if why.contains(&format!("{POLICY} '{policy}'")) => Progress::Done(()),
-            other => Progress::Waiting(other.unwrap_or(unenforced)),
-        })
+    let unenforced = format!("the API server does not enforce the policy {policy}");
+    await_server(|| match try_copy(client, job, &false_copy) {
+        Some(why) if why.contains(&format!("{POLICY} '{policy}'")) => Ok(Progress::Done(())),
+        other => Ok(Progress::Waiting(other.unwrap_or(unenforced.clone()))),
     })?;
     Ok(binding)
 }

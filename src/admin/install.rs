@@ -1,13 +1,12 @@
 //! `bootunit install`: the manifests, a token, and the files that a node needs.
 
 use super::manifests::{self, ADMISSION, RBAC};
-use super::{NodeConfig, Progress, await_server, jobs, probe, refusal, soon, token};
+use super::{NodeConfig, Progress, await_server, jobs, probe, refusal, soon};
 use crate::kube::{Client, Kind, paths};
-use crate::unit::{API_VERSION, JobRef, Manifest, NAMESPACE};
+use crate::unit::{API_VERSION, JobRef, Manifest, NAMESPACE, check_object_name};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
-use std::collections::BTreeSet;
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 const OLD_CONTROLLER: &str =
     "/apis/apps/v1/namespaces/kube-systemd-system/daemonsets/kube-systemd-controller-manager";
@@ -40,13 +39,8 @@ pub fn install(
         }
     }
     summary += &match config {
-        Some(config) => {
-            let (token, expiry) = token::ensure(client, config.token(), ttl)?;
-            config.write(client, &token, expiry)?
-        }
-        None => {
-            "next: `kubectl apply -f FILE` with a Unit, and then `bootunit wait NAME`\n".to_owned()
-        }
+        Some(config) => config.write(client, ttl)?,
+        None => "next: `kubectl apply -f FILE` with a Unit, and then `bootunit wait NAME`\n".into(),
     };
     if client.get::<Value>(OLD_CONTROLLER, soon()).is_ok() {
         log::warn!(
@@ -67,15 +61,10 @@ fn check_cluster(client: &Client) -> Result<()> {
         ),
         other => other.context("cannot install")?,
     };
-    await_server(|| {
-        let namespace: Option<Value> =
-            client.find(&paths::object("/api/v1/namespaces", NAMESPACE), soon())?;
-        Ok(match namespace {
-            Some(found) if found["status"]["phase"] == "Terminating" => {
-                Progress::Waiting(format!("the namespace {NAMESPACE} is still being deleted"))
-            }
-            _ => Progress::Done(()),
-        })
+    let terminating = format!("the namespace {NAMESPACE} is still being deleted");
+    await_server(|| match manifests::is_terminating(client)? {
+        true => Ok(Progress::Waiting(terminating.clone())),
+        false => Ok(Progress::Done(())),
     })
 }
 
@@ -120,19 +109,16 @@ fn clear_foreign_error(client: &Client, unit: &Value) -> Result<()> {
     };
     let (reporter, _) = error.split_once(": ").unwrap_or_default();
     let report = paths::object(paths::REPORTS, reporter);
-    if crate::unit::check_object_name(reporter).is_ok()
-        && client.find::<Value>(&report, soon())?.is_some()
-    {
+    if check_object_name(reporter).is_ok() && client.find::<Value>(&report, soon())?.is_some() {
         return Ok(());
     }
     let version = &unit["metadata"]["resourceVersion"];
     let patch = json!({"metadata": {"resourceVersion": version}, "status": {"error": null}});
     let status = paths::object(paths::UNITS, manifests::name(unit)) + "/status";
+    // An older server refuses any write to a Unit whose spec breaks the CRD's rules.
+    let harmless = [Kind::Conflict, Kind::NotFound, Kind::Invalid];
     match client.merge_patch(&status, &patch, soon()) {
-        // An older server refuses any write to a Unit whose spec breaks the CRD's rules.
-        Err(error) if matches!(error.kind, Kind::Conflict | Kind::NotFound | Kind::Invalid) => {
-            Ok(())
-        }
+        Err(error) if harmless.contains(&error.kind) => Ok(()),
         other => Ok(other.map(drop)?),
     }
 }

@@ -5,7 +5,7 @@ use super::manifests::{self, ADMISSION, RBAC};
 use super::soon;
 use crate::kube::{Client, Kind, label_value, paths};
 use crate::unit::JobRef;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 pub fn find(client: &Client, job: &JobRef) -> Result<Option<Value>> {
@@ -22,10 +22,9 @@ pub fn allow_job(client: &Client, job: &JobRef) -> Result<String> {
     let subjects = installed_subjects(client)?;
     let missing = || format!("there is no Job {job}; create it first");
     let source = find(client, job)?.with_context(missing)?;
-    ensure!(
-        label_value(name) == *name,
-        "the Job {job} needs a name of at most 63 characters"
-    );
+    if label_value(name) != *name {
+        bail!("the Job {job} needs a name of at most 63 characters");
+    }
     let binding = confinement::confine(client, job, &source).context("granted nothing")?;
 
     let role = role_name(job);
@@ -53,7 +52,8 @@ fn installed_subjects(client: &Client) -> Result<Value> {
     let mut subjects = Value::Null;
     for object in manifests::all()? {
         let confines = manifests::name(&object).starts_with("bootunit-job");
-        if confines && manifests::find(client, &object)?.is_none() {
+        let path = manifests::path(&object)?;
+        if confines && client.find::<Value>(&path, soon())?.is_none() {
             let policy = manifests::describe(&object);
             bail!("the {policy} is missing; run `bootunit install` first");
         }

@@ -1,7 +1,7 @@
 //! The manifests of `deploy/`, and where the API keeps each.
 
 use crate::kube::{Client, paths};
-use crate::unit::yaml;
+use crate::unit::{NAMESPACE, yaml};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
@@ -58,9 +58,11 @@ pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }
 
-/// The object as the server has it, if it exists.
-pub fn find(client: &Client, object: &Value) -> Result<Option<Value>> {
-    Ok(client.find(&path(object)?, super::soon())?)
+/// Whether bootunit's namespace is being deleted.
+pub fn is_terminating(client: &Client) -> Result<bool> {
+    let path = paths::object("/api/v1/namespaces", NAMESPACE);
+    let found = client.find::<Value>(&path, super::soon())?;
+    Ok(found.is_some_and(|found| found["status"]["phase"] == "Terminating"))
 }
 
 pub fn apply(client: &Client, object: &Value) -> Result<Value> {

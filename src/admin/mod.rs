@@ -78,9 +78,8 @@ fn await_server(look: impl FnMut() -> Result<Progress<()>>) -> Result<()> {
 /// The first few of `items`, and how many more there are.
 fn some_of(items: &[String]) -> String {
     const SHOWN: usize = 5;
-    let shown: Vec<_> = items.iter().take(SHOWN).map(String::as_str).collect();
-    match items.len() - shown.len() {
-        0 => shown.join("; "),
-        more => format!("{}; and {more} more", shown.join("; ")),
+    match items.split_at_checked(SHOWN) {
+        None | Some((_, [])) => items.join("; "),
+        Some((shown, rest)) => format!("{}; and {} more", shown.join("; "), rest.len()),
     }
 }

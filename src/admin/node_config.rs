@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 use std::fs::{DirBuilder, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::net::IpAddr;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::{net::IpAddr, time::Duration};
 
 pub struct NodeConfig {
     dir: PathBuf,
@@ -44,19 +44,10 @@ impl NodeConfig {
         made.with_context(|| format!("cannot make {}", self.dir.display()))
     }
 
-    fn text(&self, name: &str) -> Option<String> {
-        String::from_utf8(regular_file::read(&self.dir.join(name)).ok()?).ok()
-    }
-
-    /// The token of an earlier run.
-    pub(super) fn token(&self) -> Option<BootstrapToken> {
-        BootstrapToken::parse(&self.text("token")?).ok()
-    }
-
     /// The server in `config.yaml`, if the user chose it and the cluster is still the same.
     fn users_server(&self, client: &Client) -> Option<&str> {
         let server = self.earlier.get("server")?.as_str()?;
-        let ca = self.text("ca.crt")?;
+        let ca = regular_file::text(&self.dir.join("ca.crt"))?;
         let from_kubeconfig = match Receipt::read(&self.dir) {
             Some(receipt) => receipt.server_from_kubeconfig.as_deref() == Some(server),
             // An earlier version left no receipt, and nobody chooses a loopback address for nodes.
@@ -65,13 +56,11 @@ impl NodeConfig {
         (ca == client.ca_pem() && !from_kubeconfig).then_some(server)
     }
 
-    /// Writes the files, and returns what to tell the user.
-    pub(super) fn write(
-        &self,
-        client: &Client,
-        token: &BootstrapToken,
-        expiry: Option<String>,
-    ) -> Result<String> {
+    /// Makes a token or keeps that of an earlier run, writes the files, and returns what to tell the user.
+    pub(super) fn write(&self, client: &Client, ttl: Option<Duration>) -> Result<String> {
+        let earlier = regular_file::text(&self.dir.join("token"));
+        let earlier = earlier.and_then(|text| BootstrapToken::parse(&text).ok());
+        let (token, expiry) = super::token::ensure(client, earlier, ttl)?;
         let chosen = self.server.as_deref().or(self.users_server(client));
         let server = chosen.unwrap_or(client.server());
         let receipt = Receipt {

@@ -33,10 +33,10 @@ impl Overview {
 
 pub fn status(client: &Client) -> Result<Overview> {
     let members = fleet::members(client)?;
-    let units = client.list(paths::UNITS, soon())?.items.into_iter();
-    let units = units
-        .map(|unit| Desired::resolve(client, unit))
-        .collect::<Result<Vec<_>>>()?;
+    let mut units = Vec::new();
+    for unit in client.list(paths::UNITS, soon())?.items {
+        units.push(Desired::resolve(client, unit)?);
+    }
     let nodes = members.iter().map(|it| overview(it, &units)).collect();
     let selects_none = |unit: &&Desired| members.iter().all(|it| it.state(unit).is_none());
     let unselected = units.iter().filter(selects_none);

@@ -57,13 +57,11 @@ pub fn ensure(
     let secret = earlier.as_ref().map(|token| valid_secret(client, token));
     let earlier = earlier.zip(secret.transpose()?.flatten());
     let is_new = earlier.is_none();
+    if let (Some((_, secret)), None) = (&earlier, ttl) {
+        expiry = secret.expiry().zip(expiry).map(|(old, new)| old.max(new));
+    }
     let token = match earlier {
-        Some((token, secret)) => {
-            if ttl.is_none() {
-                expiry = secret.expiry().zip(expiry).map(|(old, new)| old.max(new));
-            }
-            token
-        }
+        Some((token, _)) => token,
         None => BootstrapToken::generate()?,
     };
     let expiry = expiry.map(|time| humantime::format_rfc3339_seconds(time).to_string());

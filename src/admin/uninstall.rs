@@ -2,14 +2,11 @@
 
 use super::confinement::{BINDING, POLICY, SOURCE};
 use super::manifests::{self, ADMISSION, RBAC};
-use super::wait::is_transient;
-use super::{Progress, poll, some_of, soon, token};
-use crate::kube::report::UnitReport;
-use crate::kube::{Client, Kind, items, paths};
+use super::{Progress, poll, some_of, soon, token, wait::is_transient};
+use crate::kube::{Client, Kind, items, paths, report::UnitReport};
 use crate::unit::NAMESPACE;
 use anyhow::{Context, Result, bail};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::time::Duration;
 
@@ -20,11 +17,8 @@ const SWEEP: Duration = Duration::from_secs(20);
 pub fn uninstall(client: &Client, timeout: Duration, force: bool) -> Result<String> {
     let mut deleted = 0;
     let restored = poll(timeout, || {
-        let look = delete_units(client).and_then(|count| {
-            deleted += count;
-            restoration(client)
-        });
-        match look {
+        let look = delete_units(client).inspect(|count| deleted += count);
+        match look.and_then(|_| restoration(client)) {
             Err(error) if deleted > 0 && is_transient(&error) => {
                 Ok(Progress::Waiting(format!("{error:#}")))
             }
@@ -60,17 +54,15 @@ fn delete_units(client: &Client) -> Result<usize> {
 
 /// A node's report lists a Unit until that node has restored its files.
 fn restoration(client: &Client) -> Result<Progress<()>> {
-    let reports = list::<UnitReport>(client, paths::REPORTS)?.into_iter();
-    let behind =
-        reports.filter(|report| report.status.units.iter().any(|unit| !unit.uid.is_empty()));
-    let behind: Vec<_> = behind.map(|report| report.metadata.name).collect();
-    Ok(match behind.is_empty() {
-        true => Progress::Done(()),
-        false => Progress::Waiting(format!(
-            "these nodes have not restored their files: {}",
-            some_of(&behind)
-        )),
-    })
+    let mut reports = list::<UnitReport>(client, paths::REPORTS)?;
+    reports.retain(|report| report.status.units.iter().any(|unit| !unit.uid.is_empty()));
+    if reports.is_empty() {
+        return Ok(Progress::Done(()));
+    }
+    let behind = Vec::from_iter(reports.into_iter().map(|report| report.metadata.name));
+    let behind = some_of(&behind);
+    let why = format!("these nodes have not restored their files: {behind}");
+    Ok(Progress::Waiting(why))
 }
 
 /// Rights go before the policies that confine them.
@@ -105,10 +97,7 @@ fn remove_the_rest(client: &Client) -> Result<()> {
     let mut going = Vec::new();
     for object in manifests::all()?.iter().rev() {
         let path = manifests::path(object)?;
-        let is_terminating = |found: Value| found["status"]["phase"] == "Terminating";
-        if object["kind"] == "Namespace"
-            && manifests::find(client, object)?.is_some_and(is_terminating)
-        {
+        if object["kind"] == "Namespace" && manifests::is_terminating(client)? {
             continue;
         }
         delete(client, &path)?;
@@ -116,9 +105,8 @@ fn remove_the_rest(client: &Client) -> Result<()> {
     }
     let swept = poll(SWEEP, || {
         going.retain(|(_, path)| !matches!(client.find::<Value>(path, soon()), Ok(None)));
-        Ok(going.first().map_or(Progress::Done(()), |(what, _)| {
-            Progress::Waiting(what.clone())
-        }))
+        let first = going.first().map(|(what, _)| what.clone());
+        Ok(first.map_or(Progress::Done(()), Progress::Waiting))
     })?;
     if let Progress::Waiting(what) = swept {
         log::warn!(

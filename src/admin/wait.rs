@@ -45,21 +45,21 @@ fn look(client: &Client, name: &str) -> Result<Progress<String>> {
     let unit = client.find(&paths::object(paths::UNITS, name), soon())?;
     let unit = unit.with_context(|| format!("there is no Unit {name}"))?;
     let desired = Desired::resolve(client, unit)?;
-    let states = members
-        .iter()
-        .map(|it| Some((&it.name, it.state(&desired)?)));
-    let states: Vec<_> = states.flatten().collect();
-    let those = |test: fn(&UnitOnNode) -> bool| -> Vec<String> {
-        let found = states.iter().filter(|(_, state)| test(state));
-        found.map(|(node, state)| describe(node, state)).collect()
-    };
-    let failed = those(|state| state.phase.is_failure());
+    let (mut good, mut failed, mut disabled, mut behind) = (0, vec![], vec![], vec![]);
+    for member in &members {
+        let Some(state) = member.state(&desired) else {
+            continue;
+        };
+        match state.phase {
+            _ if state.good => good += 1,
+            phase if phase.is_failure() => failed.push(describe(&member.name, &state)),
+            Phase::Disabled => disabled.push(describe(&member.name, &state)),
+            _ => behind.push(describe(&member.name, &state)),
+        }
+    }
     if !failed.is_empty() {
         bail!("Unit {name} failed on {}", some_of(&failed));
     }
-    let good = those(|state| state.good).len();
-    let disabled = those(|state| state.phase == Phase::Disabled);
-    let behind = those(|state| !state.good && state.phase != Phase::Disabled);
     Ok(if !behind.is_empty() {
         let (all, behind) = (good + behind.len(), some_of(&behind));
         Progress::Waiting(format!("good on {good} of {all} nodes; {behind}"))

@@ -5,7 +5,7 @@ use crate::admin::{self, NodeConfig, Overview};
 use crate::config::parse_duration;
 use crate::kube::{Client, Workstation};
 use crate::unit::{JobRef, check_object_name};
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, bail, ensure};
 use std::{path::PathBuf, time::Duration};
 
 #[derive(clap::Subcommand)]
@@ -77,9 +77,9 @@ impl Cluster {
             ("--ca-cert-hash", !flags.ca_cert_hash.is_empty()),
         ];
         if let Some((flag, _)) = for_nodes.iter().find(|(_, given)| *given) {
-            return Err(Usage(anyhow!(
-                "{flag} is for a node; this command takes --kubeconfig and --context"
-            )));
+            let mistake =
+                format!("{flag} is for a node; this command takes --kubeconfig and --context");
+            return Err(Usage::of(mistake));
         }
         let options = Workstation {
             kubeconfig: flags.kubeconfig.clone(),
@@ -93,10 +93,11 @@ impl Cluster {
 
 pub fn run(command: Command, global: &Global) -> Result<bool> {
     let server = global.settings.server.as_ref();
+    let connect = |cluster: Cluster| cluster.connect(global, server);
     let summary = match command {
         Command::Install { no_token: true, .. } if server.is_some() => {
             let mistake = "--server goes into the nodes' config, and --no-token writes none";
-            return Err(Usage(anyhow!(mistake)).into());
+            bail!(Usage::of(mistake));
         }
         Command::Install {
             out,
@@ -108,19 +109,17 @@ pub fn run(command: Command, global: &Global) -> Result<bool> {
             let config = config.transpose().map_err(Usage)?;
             admin::install(&cluster.connect(global, None)?, config, token_ttl)
         }
-        Command::AllowJob { job, cluster } => {
-            admin::allow_job(&cluster.connect(global, server)?, &job)
-        }
+        Command::AllowJob { job, cluster } => admin::allow_job(&connect(cluster)?, &job),
         Command::Wait {
             name,
             timeout,
             cluster,
-        } => admin::wait(&cluster.connect(global, server)?, &name, timeout),
+        } => admin::wait(&connect(cluster)?, &name, timeout),
         Command::Uninstall {
             timeout,
             force,
             cluster,
-        } => admin::uninstall(&cluster.connect(global, server)?, timeout, force),
+        } => admin::uninstall(&connect(cluster)?, timeout, force),
     }?;
     output::print(&summary)?;
     Ok(true)
@@ -165,10 +164,9 @@ fn span(text: &str) -> Result<Duration> {
 
 fn job(text: &str) -> Result<JobRef> {
     let (namespace, name) = text.split_once('/').unwrap_or_default();
-    ensure!(
-        check_object_name(namespace).is_ok() && check_object_name(name).is_ok(),
-        "expected NAMESPACE/NAME, such as default/binfmt-register"
-    );
+    if check_object_name(namespace).is_err() || check_object_name(name).is_err() {
+        bail!("expected NAMESPACE/NAME, such as default/binfmt-register");
+    }
     let (namespace, name) = (namespace.into(), name.into());
     Ok(JobRef { namespace, name })
 }

@@ -3,7 +3,7 @@
 use super::{Global, Usage, output};
 use crate::bake::{self, Contents, Image};
 use crate::config::Layer;
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -47,11 +47,9 @@ pub struct Bake {
 pub fn run(bake: Bake, global: &Global) -> Result<bool> {
     let paths = global.config.is_some() || global.root.is_some();
     if paths || global.user || global.settings != Layer::default() {
-        return Err(Usage(anyhow!(
-            "bake takes no settings as flags, and they would not reach the image; \
-             put them in a config.yaml and name its directory with --node-config"
-        ))
-        .into());
+        let mistake = "bake takes no settings as flags, and they would not reach the image; \
+             put them in a config.yaml and name its directory with --node-config";
+        bail!(Usage::of(mistake));
     }
     let image = match (bake.iso, bake.initrd, bake.dir, bake.out) {
         (Some(input), _, _, Some(output)) => Image::Iso {
@@ -65,7 +63,7 @@ pub fn run(bake: Bake, global: &Global) -> Result<bool> {
             return Ok(true);
         }
         (_, _, Some(dir), _) => Image::Dir(dir),
-        _ => return Err(Usage(anyhow!("give --dir, or --out with --iso or --initrd")).into()),
+        _ => bail!(Usage::of("give --dir, or --out with --iso or --initrd")),
     };
     let contents = Contents {
         binary: bake.binary,
@@ -75,7 +73,6 @@ pub fn run(bake: Bake, global: &Global) -> Result<bool> {
         minikube: bake.minikube,
     };
     // Exit status 1 means that a Unit failed on a node, which no bake can say.
-    let summary = bake::bake(&image, &contents).map_err(Usage)?;
-    output::print(&summary)?;
+    output::print(&bake::bake(&image, &contents).map_err(Usage)?)?;
     Ok(true)
 }

@@ -8,6 +8,12 @@ use std::path::PathBuf;
 #[error("{0:#}")]
 pub struct Usage(pub anyhow::Error);
 
+impl Usage {
+    pub fn of(mistake: impl Into<String>) -> Self {
+        Self(anyhow::Error::msg(mistake.into()))
+    }
+}
+
 /// The flags that may stand before or after the command.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Settings")]

@@ -58,7 +58,7 @@ enum Command {
 /// Runs the command in this process's arguments, and returns its exit status.
 pub fn run() -> ExitCode {
     crate::kube::avoid_nss_modules();
-    let arguments = parse_arguments();
+    let arguments = parse_arguments().unwrap_or_else(|error| output::exit_with(&error));
     output::init_logger();
     match dispatch(arguments.global, arguments.command) {
         Ok(true) => ExitCode::SUCCESS,
@@ -74,10 +74,8 @@ fn command() -> clap::Command {
     Arguments::command().mut_args(|flag| flag.global(true))
 }
 
-fn parse_arguments() -> Arguments {
-    let matches = command().try_get_matches();
-    let arguments = matches.and_then(|matches| Arguments::from_arg_matches(&matches));
-    arguments.unwrap_or_else(|error| output::exit_with(&error))
+fn parse_arguments() -> Result<Arguments, clap::Error> {
+    Arguments::from_arg_matches(&command().try_get_matches()?)
 }
 
 /// `Ok(false)` is a failure that has been reported already.
@@ -94,16 +92,13 @@ fn dispatch(global: Global, chosen: Command) -> Result<bool> {
         #[cfg(target_os = "linux")]
         Command::Status { format, .. } => node::status(&global, format),
         #[cfg(not(target_os = "linux"))]
-        Command::Status { .. } => {
-            Err(Usage(anyhow::anyhow!("this is no node; use `status --cluster`")).into())
-        }
+        Command::Status { .. } => Err(Usage::of("this is no node; use `status --cluster`").into()),
         Command::Check { paths } => check::run(&paths),
         Command::Bake(bake) => bake::run(bake, &global),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command(), "bootunit", &mut script);
-            output::print(&String::from_utf8_lossy(&script))?;
-            Ok(true)
+            output::print(&String::from_utf8_lossy(&script)).map(|()| true)
         }
     }
 }

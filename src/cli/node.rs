@@ -1,40 +1,21 @@
 //! The commands that run on a node.
 
 use super::{Format, Global, Usage, output};
-use crate::{
-    agent::{apply, control, dry_run, minikube, required, status, watch},
-    config::Settings,
-    host::files::frozen,
-    plan::desired::Trigger,
-    store::local::Local,
-    unit::{Origin, Report, check_object_name},
-};
-use anyhow::{Result, anyhow};
+use crate::agent::{apply, control, dry_run, minikube, required, status, watch};
+use crate::config::Settings;
+use crate::host::files::frozen;
+use crate::plan::desired::Trigger;
+use crate::store::local::Local;
+use crate::unit::{Origin, Report, check_object_name};
+use anyhow::{Result, bail};
 use nix::sys::stat::{Mode, umask};
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Run one pass: pull the Units, lay their files, and start their systemd units
-    Apply {
-        /// Add the Units in a file or directory until the next boot; - is standard input
-        #[arg(short, long = "filename", value_name = "PATH")]
-        filename: Vec<PathBuf>,
-        /// Use the cache, and don't ask the API server
-        #[arg(long)]
-        offline: bool,
-        /// Print the plan, with diffs, and change nothing
-        #[arg(long)]
-        dry_run: bool,
-        /// For bootunit's own systemd units: the boot waits for this pass
-        #[arg(long, hide = true)]
-        gate: bool,
-        #[command(flatten)]
-        format: Format,
-    },
+    Apply(Apply),
     /// Follow the cluster, the local Units, and the health of their services
     Watch,
     /// Take a Unit off this node until `enable`
@@ -68,6 +49,24 @@ pub enum Command {
     Unpack { from: PathBuf, into: PathBuf },
 }
 
+#[derive(clap::Args)]
+pub struct Apply {
+    /// Add the Units in a file or directory until the next boot; - is standard input
+    #[arg(short, long = "filename", value_name = "PATH")]
+    filename: Vec<PathBuf>,
+    /// Use the cache, and don't ask the API server
+    #[arg(long)]
+    offline: bool,
+    /// Print the plan, with diffs, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// For bootunit's own systemd units: the boot waits for this pass
+    #[arg(long, hide = true)]
+    gate: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
 fn unit_name(text: &str) -> Result<String> {
     check_object_name(text).map(|()| text.to_owned())
 }
@@ -77,21 +76,7 @@ pub fn run(command: Command, global: &Global) -> Result<bool> {
     umask(Mode::from_bits_truncate(0o022));
     let settings = || global.node_settings();
     match command {
-        Command::Apply {
-            filename,
-            offline,
-            dry_run,
-            gate,
-            format,
-        } => {
-            let trigger = match (gate, offline) {
-                _ if dry_run => Trigger::DryRun,
-                (true, true) => Trigger::Replay,
-                (true, false) => Trigger::Gate,
-                (false, _) => Trigger::Command,
-            };
-            run_apply(&settings()?, &filename, trigger, offline, format)
-        }
+        Command::Apply(flags) => run_apply(&settings()?, &flags),
         Command::Watch => match settings()? {
             settings if is_off(&settings) => Ok(true),
             settings => watch::watch(settings).map(|()| true),
@@ -124,32 +109,31 @@ fn is_off(settings: &Settings) -> bool {
     settings.off
 }
 
-fn run_apply(
-    settings: &Settings,
-    paths: &[PathBuf],
-    trigger: Trigger,
-    offline: bool,
-    format: Format,
-) -> Result<bool> {
+fn run_apply(settings: &Settings, flags: &Apply) -> Result<bool> {
     let mut given = Local::default();
-    for path in paths {
+    for path in &flags.filename {
         if path != Path::new("-") && !path.exists() {
-            return Err(Usage(anyhow!("-f: {} does not exist", path.display())).into());
+            bail!(Usage::of(format!("-f: {} does not exist", path.display())));
         }
         given.read_argument(path);
     }
     given.notes.iter().for_each(|note| log::info!("{note}"));
-    if trigger == Trigger::DryRun {
-        let plan = dry_run::preview(settings, offline, &given)?;
-        format.print(&plan, plan_text)?;
+    if flags.dry_run {
+        let plan = dry_run::preview(settings, flags.offline, &given)?;
+        flags.format.print(&plan, plan_text)?;
         return Ok(complain(&plan.report));
     }
+    let trigger = match (flags.gate, flags.offline) {
+        (true, true) => Trigger::Replay,
+        (true, false) => Trigger::Gate,
+        (false, _) => Trigger::Command,
+    };
     let report = if is_off(settings) {
         Report::default()
     } else {
-        apply::apply(settings, trigger, offline, given)?
+        apply::apply(settings, trigger, flags.offline, given)?
     };
-    format.print(&report, text)?;
+    flags.format.print(&report, text)?;
     Ok(complain(&report))
 }
 
@@ -157,18 +141,14 @@ pub fn status(global: &Global, format: Format) -> Result<bool> {
     let settings = global.node_settings()?;
     let status = status::status(&settings)?;
     format.print(&status.report, |report| {
-        let held = required::missing(&settings)
-            .into_iter()
-            .map(|line| format!("kubelet waits for {line}\n"));
-        let journals = status
-            .journals
-            .iter()
-            .map(|(unit, lines)| format!("\nThe journal of {unit}:\n{lines}"));
-        [text(report)]
-            .into_iter()
-            .chain(held)
-            .chain(journals)
-            .collect()
+        let mut text = text(report);
+        for line in required::missing(&settings) {
+            text += &format!("kubelet waits for {line}\n");
+        }
+        for (unit, lines) in &status.journals {
+            text += &format!("\nThe journal of {unit}:\n{lines}");
+        }
+        text
     })?;
     Ok(complain(&status.report))
 }
@@ -181,24 +161,20 @@ fn conclude(report: &Report) -> Result<bool> {
 /// Logs what is wrong, and says whether nothing has failed.
 fn complain(report: &Report) -> bool {
     if let Some(error) = &report.source_error {
-        log::log!(
-            report.source_error_level(),
-            "the API server was not used: {error}"
-        );
+        let level = report.source_error_level();
+        log::log!(level, "the API server was not used: {error}");
     }
-    report
-        .warnings
-        .iter()
-        .for_each(|warning| log::warn!("{warning}"));
-    report
-        .errors
-        .iter()
-        .for_each(|error| log::error!("{error}"));
-    let failed = report
-        .units
-        .iter()
-        .filter(|unit| unit.phase.is_failure() && !report.errors.contains(&unit.message));
-    failed.for_each(|unit| log::error!("Unit {}: {}", unit.name, unit.message));
+    for warning in &report.warnings {
+        log::warn!("{warning}");
+    }
+    for error in &report.errors {
+        log::error!("{error}");
+    }
+    for unit in &report.units {
+        if unit.phase.is_failure() && !report.errors.contains(&unit.message) {
+            log::error!("Unit {}: {}", unit.name, unit.message);
+        }
+    }
     !report.failed()
 }
 
@@ -209,46 +185,30 @@ fn text(report: &Report) -> String {
         (Origin::Cache, None) => "from the cache".to_owned(),
         (Origin::Local, _) => "local only".to_owned(),
     };
-    let plural = if report.units.len() == 1 { "" } else { "s" };
-    format!(
-        "node {}: {} Unit{plural}, {source}\n{}",
-        report.node,
-        report.units.len(),
-        units_text(report)
-    )
+    let (node, count) = (&report.node, report.units.len());
+    let plural = if count == 1 { "" } else { "s" };
+    format!("node {node}: {count} Unit{plural}, {source}\n") + &units_text(report)
 }
 
 fn units_text(report: &Report) -> String {
     if report.units.is_empty() {
         return String::new();
     }
-    let rows = report.units.iter().map(|unit| {
-        [
-            unit.name.clone(),
-            format!("{:?}", unit.phase),
-            unit.message.clone(),
-        ]
-    });
-    output::table(&Vec::from_iter(
-        [["UNIT", "PHASE", "MESSAGE"].map(str::to_owned)]
-            .into_iter()
-            .chain(rows),
-    ))
+    let mut rows = vec![["UNIT", "PHASE", "MESSAGE"].map(str::to_owned)];
+    for unit in &report.units {
+        let phase = format!("{:?}", unit.phase);
+        rows.push([unit.name.clone(), phase, unit.message.clone()]);
+    }
+    output::table(&rows)
 }
 
 fn plan_text(plan: &dry_run::Preview) -> String {
-    let changes = plan
-        .changes
-        .iter()
-        .map(|change| format!("{} {}\n{}", change.action, change.target, change.diff));
-    let changes: String = changes.collect();
-    format!(
-        "{}\n{}",
-        if changes.is_empty() {
-            "nothing to change\n"
-        } else {
-            &changes
-        },
-        text(&plan.report)
-    )
+    let mut changes = String::new();
+    for change in &plan.changes {
+        changes += &format!("{} {}\n{}", change.action, change.target, change.diff);
+    }
+    if changes.is_empty() {
+        changes += "nothing to change\n";
+    }
+    format!("{changes}\n{}", text(&plan.report))
 }

@@ -4,6 +4,7 @@
 
 use crate::unit::escape;
 use anyhow::{Context, Result};
+use serde::Serialize;
 use std::io::{ErrorKind, Write};
 
 /// The control characters that lay text out, and do nothing else.
@@ -24,11 +25,7 @@ enum Kind {
 
 impl Format {
     /// Prints `value` as JSON, or else what `text` makes of it.
-    pub fn print<T: serde::Serialize>(
-        self,
-        value: &T,
-        text: impl FnOnce(&T) -> String,
-    ) -> Result<()> {
+    pub fn print<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         match self.output {
             Kind::Text => print(&text(value)),
             Kind::Json => print(&(escape::json(&serde_json::to_string(value)?) + "\n")),
@@ -57,12 +54,12 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
         }
     }
     let line = |row: &[String; N]| {
-        // `format!` panics on a width past 65,535.
-        let padded = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.chars().count() + 2)));
-        padded.collect::<String>().trim_end().to_owned() + "\n"
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(widths) {
+            // `format!` panics on a width past 65,535.
+            line += &format!("{cell}{}", " ".repeat(width - cell.chars().count() + 2));
+        }
+        line.trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
 }
