@@ -1,12 +1,8 @@
 //! `watch`'s use of the cluster: one thread that reads, and one that writes.
 
-use super::reflector::Reflector;
-use super::round::Mode;
-use super::shared::Shared;
-use super::store::View;
-use super::stream::spawn;
-use super::writer::Writer;
+use super::shared::{Shared, Wake};
 use super::{Feedback, Identity, NoView, Outcome};
+use super::{reflector::Reflector, round::Mode, store::View, stream::spawn, writer::Writer};
 use crate::config::Settings;
 use crate::unit::Origin;
 use anyhow::{Context, Result};
@@ -21,11 +17,7 @@ pub struct Informer(Arc<Shared>);
 
 impl Informer {
     /// `wake` is called whenever [`Self::view`] or [`Self::feedback`] has changed, and not for a mere status change.
-    pub fn start(
-        settings: Settings,
-        identity: Identity,
-        wake: Arc<dyn Fn() + Send + Sync>,
-    ) -> Result<Self> {
+    pub fn start(settings: Settings, identity: Identity, wake: Wake) -> Result<Self> {
         let (outbox, inbox) = sync_channel(32);
         let shared = Arc::new(Shared::new(identity, wake, outbox));
         let informer = Self(shared.clone());

@@ -1,7 +1,6 @@
 //! Makes one node's copy of a Job. Nothing here touches the cluster.
 
-use super::job_placement::TERMS;
-use super::{Identity, JobRequest};
+use super::{Identity, JobRequest, job_placement::TERMS};
 use crate::kube::{items, label_value, short_hash};
 use crate::unit::API_VERSION;
 use serde_json::{Map, Value, json};

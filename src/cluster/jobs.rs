@@ -2,16 +2,13 @@
 
 use super::job_copy::{self, ATTEMPT, RUN};
 use super::job_placement::{Placement, placement};
-use super::pace::Timer;
-use super::round::Round;
-use super::{JobRequest, JobState};
+use super::{JobRequest, JobState, pace::Timer, round::Round};
 use crate::deadline::{Deadline, backoff};
 use crate::kube::{Error, Kind, Metadata, Result, items, paths};
-use crate::unit::{JobRef, Labels, Phase};
+use crate::unit::{Labels, Phase};
 use serde::Deserialize;
 use serde_json::Value;
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 /// The pause before a failed Job is tried again doubles from the one to the other.
 const FIRST_RETRY: Duration = Duration::from_secs(10);
@@ -25,7 +22,7 @@ struct Run {
     id: String,
     unit: String,
     node: String,
-    job: JobRef,
+    request: JobRequest,
     state: Option<JobState>,
     /// The name and the attempt of the latest copy.
     copy: Option<(String, u32)>,
@@ -76,7 +73,7 @@ impl Jobs {
                 id: job_copy::run_id(round.identity, unit, request),
                 unit: unit.clone(),
                 node: round.identity.name.clone(),
-                job: request.job.clone(),
+                request: request.clone(),
                 state: request.known.clone(),
                 copy: None,
                 retry: None,
@@ -86,7 +83,7 @@ impl Jobs {
             if request.known == Some(JobState::Complete) {
                 run.state = Some(JobState::Complete);
             }
-            run.step(round, request);
+            run.step(round);
             if let Some(state) = &run.state {
                 let answer = (request.job.clone(), state.clone());
                 round.feedback.jobs.insert(unit.clone(), answer);
@@ -96,14 +93,14 @@ impl Jobs {
 }
 
 impl Run {
-    fn step(&mut self, round: &mut Round, request: &JobRequest) {
+    fn step(&mut self, round: &mut Round) {
         let labels = &round.contact.node_labels;
         let ruled_out = self.ruled_out_by.as_ref() == Some(labels);
         if self.state == Some(JobState::Complete) || ruled_out || !round.is_due(&self.timer) {
             return;
         }
         self.ruled_out_by = None;
-        match self.advance(round, request) {
+        match self.advance(round) {
             Ok(()) if self.ruled_out_by.is_some() => {}
             Ok(()) => {
                 match self.retry {
@@ -124,7 +121,7 @@ impl Run {
 
     /// Explains an error that is the Job's, as opposed to the connection's.
     fn refusal(&self, error: &Error) -> Option<String> {
-        let job = &self.job;
+        let job = &self.request.job;
         match error.kind {
             Kind::NotFound => Some(format!("the Job {job} does not exist")),
             Kind::Forbidden | Kind::Invalid => Some(format!(
@@ -134,7 +131,7 @@ impl Run {
         }
     }
 
-    fn advance(&mut self, round: &Round, request: &JobRequest) -> Result<()> {
+    fn advance(&mut self, round: &Round) -> Result<()> {
         let mut known = None;
         if let Some((name, _)) = &self.copy {
             known = round.find(&self.collection(), name)?;
@@ -146,13 +143,10 @@ impl Run {
         let retry = self.retry.is_some_and(Deadline::expired);
         let copy = match known {
             Some(copy) if retry && copy.condition("Failed").is_some() => {
-                self.start(round, request, copy.attempt().saturating_add(1))?
+                self.start(round, copy.attempt().saturating_add(1))?
             }
             Some(copy) => Some(copy),
-            None => {
-                let attempt = self.copy.as_ref().map_or(0, |(_, attempt)| *attempt);
-                self.start(round, request, attempt)?
-            }
+            None => self.start(round, self.copy.as_ref().map_or(0, |(_, attempt)| *attempt))?,
         };
         let Some(copy) = copy else { return Ok(()) };
         let latest = Some((copy.metadata.name.clone(), copy.attempt()));
@@ -172,7 +166,7 @@ impl Run {
     }
 
     fn update_state(&mut self, copy: &JobCopy) {
-        let job = format!("{}/{}", self.job.namespace, copy.metadata.name);
+        let job = format!("{}/{}", self.request.job.namespace, copy.metadata.name);
         self.state = Some(if copy.condition("Complete").is_some() {
             JobState::Complete
         } else if let Some(failure) = copy.condition("Failed") {
@@ -190,7 +184,7 @@ impl Run {
 
     /// Says why not, if `source` can't run on this node as it is labelled now.
     fn rule_out(&self, source: &Value, labels: Option<&Labels>) -> Option<JobState> {
-        let job = &self.job;
+        let job = &self.request.job;
         match placement(&source["spec"]["template"]["spec"], &self.node, labels) {
             Placement::Here => None,
             Placement::Elsewhere(field) => Some(JobState::Skipped(format!(
@@ -203,20 +197,15 @@ impl Run {
     }
 
     /// Makes a copy, unless the Job is not for this node.
-    fn start(
-        &mut self,
-        round: &Round,
-        request: &JobRequest,
-        attempt: u32,
-    ) -> Result<Option<JobCopy>> {
+    fn start(&mut self, round: &Round, attempt: u32) -> Result<Option<JobCopy>> {
         let (client, deadline, jobs) = (round.client, round.deadline, self.collection());
-        let source: Value = client.get(&paths::object(&jobs, &self.job.name), deadline)?;
+        let source: Value = client.get(&paths::object(&jobs, &self.request.job.name), deadline)?;
         let labels = &round.contact.node_labels;
         if let Some(state) = self.rule_out(&source, labels.as_ref()) {
             (self.state, self.ruled_out_by) = (Some(state), Some(labels.clone()));
             return Ok(None);
         }
-        let copy = job_copy::copy(&source, round.identity, &self.unit, request, attempt);
+        let copy = job_copy::copy(&source, round.identity, &self.unit, &self.request, attempt);
         let name = copy["metadata"]["name"].as_str().unwrap_or_default();
         let made = match client.create(&jobs, &copy, deadline) {
             // Another process on this node was first.
@@ -255,6 +244,6 @@ impl Run {
     }
 
     fn collection(&self) -> String {
-        paths::jobs(&self.job.namespace)
+        paths::jobs(&self.request.job.namespace)
     }
 }

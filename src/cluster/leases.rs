@@ -2,17 +2,13 @@
 //!
 //! A Lease never expires. Waiting nodes poll, since a watch would tell every node of every handover.
 
-use super::objects;
-use super::pace::Timer;
-use super::round::Round;
-use super::{LeaseNeed, LeaseRequest};
+use super::{LeaseNeed, LeaseRequest, objects, pace::Timer, round::Round};
 use crate::kube::{Kind, Metadata, Result, label_value, paths};
 use crate::unit::API_VERSION;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 const UNIT: &str = "bootunit.dev/unit";
 /// Names the edit that a Lease was taken for.
@@ -126,26 +122,13 @@ impl Leases {
             result = result.and(returned.map(|()| drop(self.held.remove(&unit))));
         }
         for (unit, request) in self.pending.clone() {
-            let leases = of(&unit);
-            result = result.and(self.fulfil(round, unit, request, &leases));
+            let holding = fulfil(round, &unit, &request, &of(&unit));
+            result = result.and(holding.map(|holding| self.record(unit, request, holding)));
         }
         result
     }
 
-    fn fulfil(
-        &mut self,
-        round: &Round,
-        unit: String,
-        request: LeaseRequest,
-        leases: &[&Lease],
-    ) -> Result<()> {
-        let is_held = |lease: &&Lease| lease.is_ours(round) && lease.is_held_for(&request);
-        let holding = leases.iter().any(is_held);
-        let holding = match request.need {
-            LeaseNeed::Take => holding || acquire(round, &unit, &request, leases)?,
-            LeaseNeed::Keep => holding,
-            LeaseNeed::Return => release(round, leases).map(|()| false)?,
-        };
+    fn record(&mut self, unit: String, request: LeaseRequest, holding: bool) {
         if holding {
             self.held.insert(unit.clone(), request.clone());
         } else if request.need == LeaseNeed::Return {
@@ -155,7 +138,16 @@ impl Leases {
             self.pending.remove(&unit);
             self.fulfilled.insert(unit, request);
         }
-        Ok(())
+    }
+}
+
+/// Returns whether this node holds a Lease for the edit afterwards.
+fn fulfil(round: &Round, unit: &str, request: &LeaseRequest, leases: &[&Lease]) -> Result<bool> {
+    let is_held = |lease: &&Lease| lease.is_ours(round) && lease.is_held_for(request);
+    match request.need {
+        LeaseNeed::Take => Ok(leases.iter().any(is_held) || acquire(round, unit, request, leases)?),
+        LeaseNeed::Keep => Ok(leases.iter().any(is_held)),
+        LeaseNeed::Return => release(round, leases).map(|()| false),
     }
 }
 
@@ -172,9 +164,8 @@ fn acquire(round: &Round, unit: &str, request: &LeaseRequest, leases: &[&Lease])
     // A name that was cut at a dot would be no valid name.
     let stem = label_value(unit).replace(".-", "--");
     let slots = (0..request.max_parallel.min(MOST_SLOTS)).map(|slot| format!("{stem}-{slot}"));
-    let mut free: Vec<_> = slots
-        .filter(|name| by_name.get(name).is_none_or(|it| !it.is_held_for(request)))
-        .collect();
+    let mut free = Vec::from_iter(slots);
+    free.retain(|name| by_name.get(name).is_none_or(|it| !it.is_held_for(request)));
     if free.is_empty() || !is_latest(round, unit, request)? {
         return Ok(false);
     }

@@ -85,13 +85,12 @@ pub fn unit(text: &str) -> Result<(UnitObject, RemoteStatus)> {
     }
 
     let time = |text: &str| humantime::parse_rfc3339_weak(text).ok();
-    let managers = metadata.managed_fields.iter();
-    let edits = managers.filter(|it| it.fields.as_ref().is_some_and(|it| it.spec.is_some()));
-    let times = edits
-        .map(|it| &it.time)
-        .chain([&metadata.creation_timestamp]);
+    let mut edits = metadata.managed_fields;
+    edits.retain(|it| it.fields.as_ref().is_some_and(|it| it.spec.is_some()));
+    let times = edits.into_iter().map(|it| it.time);
+    let times = times.chain([metadata.creation_timestamp]).flatten();
     let remote = RemoteStatus {
-        edited: times.flatten().filter_map(|text| time(text)).max(),
+        edited: times.filter_map(|text| time(&text)).max(),
         stamp: status["execTimestamp"].as_str().and_then(time),
         error: status["error"].as_str().unwrap_or_default().to_owned(),
         uid: metadata.uid,

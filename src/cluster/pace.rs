@@ -13,10 +13,6 @@ pub struct Timer {
 }
 
 impl Timer {
-    pub fn ready(&self) -> bool {
-        self.due.is_none_or(Deadline::expired)
-    }
-
     pub fn due(&self) -> Deadline {
         self.due.unwrap_or_else(|| Deadline::after(Duration::ZERO))
     }

@@ -1,17 +1,14 @@
 //! The thread that keeps a view current: it connects, lists, takes events in, and starts over on any fault.
 
-use super::NoView;
 use super::pace::{after_failure, spread};
-use super::shared::Shared;
 use super::store::{Feed, Store};
 use super::stream::{Message, News, Stream};
+use super::{NoView, shared::Shared};
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::kube::{Client, Kind, Result};
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
+use std::{collections::BTreeMap, sync::Arc, sync::mpsc::Receiver};
 
 /// A watch from a version in the future, as after a restore of etcd, is silent. Only a list ends that.
 const RELIST: Duration = Duration::from_secs(20 * 60);

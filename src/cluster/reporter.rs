@@ -1,8 +1,6 @@
 //! Keeps this node's `UnitReport` current, and writes only when it differs.
 
-use super::Identity;
-use super::pace::Timer;
-use super::round::Round;
+use super::{Identity, pace::Timer, round::Round};
 use crate::kube::report::{ReportEntry, ReportStatus, UnitReport};
 use crate::kube::{Result, label_value, paths};
 use crate::unit::{Phase, Report};
@@ -35,6 +33,7 @@ struct Stored {
 }
 
 impl Reporter {
+    /// Forgets what the server is thought to hold of the report.
     pub fn recheck(&mut self) {
         self.stored = None;
     }

@@ -1,8 +1,6 @@
 //! One round of writes to the cluster, which the Leases, the Jobs, the report and the statuses share.
 
-use super::pace::Timer;
-use super::store::Contact;
-use super::{Feedback, Identity, Outcome};
+use super::{Feedback, Identity, Outcome, pace::Timer, store::Contact};
 use crate::deadline::Deadline;
 use crate::kube::{Client, Error, Kind, Metadata, Result, paths};
 use serde::de::DeserializeOwned;
@@ -61,7 +59,7 @@ impl Round<'_> {
 
     /// Whether `timer` has run out. If not, another round is asked for when it has.
     pub fn is_due(&mut self, timer: &Timer) -> bool {
-        let due = timer.ready() && !self.deadline.expired();
+        let due = timer.due().expired() && !self.deadline.expired();
         if !due {
             self.come_back(timer.due());
         }

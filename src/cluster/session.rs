@@ -1,12 +1,10 @@
 //! `apply`'s use of the cluster: one view, and the writes that follow from one pass.
 
-use super::round::Mode;
 use super::store::{Contact, Store, View};
-use super::writer::Writer;
-use super::{Feedback, Identity, Outcome};
+use super::{Feedback, Identity, Outcome, round::Mode, writer::Writer};
 use crate::config::Settings;
 use crate::deadline::{Deadline, backoff};
-use crate::kube::{self, Client, Kind};
+use crate::kube::{Client, Kind, Result};
 use std::time::Duration;
 
 /// One `apply`'s connection to the cluster.
@@ -23,24 +21,29 @@ impl Session {
         identity: &Identity,
         patient: bool,
         deadline: Deadline,
-    ) -> kube::Result<(Self, View)> {
+    ) -> Result<(Self, View)> {
         let mut failures = 0;
-        let view = loop {
-            let error = match take_view(settings, identity, deadline) {
-                Ok(view) => break view,
-                Err(error) => error,
+        loop {
+            let error = match Self::pull_once(settings, identity, deadline) {
+                Err(error) if patient => error,
+                result => return result,
             };
             failures += 1;
             let pause = backoff(failures, Duration::from_millis(200), Duration::from_secs(1));
             let transient = [Kind::Unreachable, Kind::BadReply, Kind::Server].contains(&error.kind);
             // An attempt with no time to finish would hide the cause behind a timeout.
-            if !patient || !transient || deadline.remaining() < pause + Duration::from_millis(250) {
+            if !transient || deadline.remaining() < pause + Duration::from_millis(250) {
                 return Err(error);
             }
             deadline.sleep(pause);
-        };
-        let (contact, writer) = (view.contact(), Writer::new(settings, Mode::Once));
-        Ok((Self { contact, writer }, view.view()))
+        }
+    }
+
+    fn pull_once(settings: &Settings, identity: &Identity, by: Deadline) -> Result<(Self, View)> {
+        let mut store = Store::new(Client::for_node(settings, by)?, identity.clone());
+        store.complete(by)?;
+        let (contact, writer) = (store.contact(), Writer::new(settings, Mode::Once));
+        Ok((Self { contact, writer }, store.view()))
     }
 
     /// Starts Jobs, takes and returns Leases, and reports. `apply` runs another pass and calls
@@ -48,10 +51,4 @@ impl Session {
     pub fn push(&mut self, outcome: &Outcome, deadline: Deadline) -> Feedback {
         self.writer.step(&self.contact, outcome, deadline).feedback
     }
-}
-
-fn take_view(settings: &Settings, identity: &Identity, deadline: Deadline) -> kube::Result<Store> {
-    let mut view = Store::new(Client::for_node(settings, deadline)?, identity.clone());
-    view.complete(deadline)?;
-    Ok(view)
 }

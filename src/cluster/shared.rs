@@ -1,19 +1,20 @@
 //! The state that the informer, its reflector and its writer share.
 
 use super::store::{Contact, Store, View};
-use super::stream::Message;
-use super::writer::Writer;
-use super::{Feedback, Identity, NoView, Outcome};
+use super::{Feedback, Identity, NoView, Outcome, stream::Message, writer::Writer};
 use crate::deadline::Deadline;
 use crate::kube::Error;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc::SyncSender};
 use std::time::Duration;
 
+/// Tells the owner of the informer that there is something new to look at.
+pub type Wake = Arc<dyn Fn() + Send + Sync>;
+
 pub struct Shared {
     state: Mutex<State>,
     /// Signals `State::unwritten`.
     work: Condvar,
-    wake: Arc<dyn Fn() + Send + Sync>,
+    wake: Wake,
     /// Reaches the reflector.
     pub outbox: SyncSender<Message>,
 }
@@ -34,11 +35,7 @@ pub struct State {
 }
 
 impl Shared {
-    pub fn new(
-        identity: Identity,
-        wake: Arc<dyn Fn() + Send + Sync>,
-        outbox: SyncSender<Message>,
-    ) -> Self {
+    pub fn new(identity: Identity, wake: Wake, outbox: SyncSender<Message>) -> Self {
         let state = Mutex::new(State {
             identity,
             stopped: false,
@@ -121,16 +118,15 @@ impl Shared {
                 continue;
             };
             if std::mem::take(&mut state.recheck) {
-                writer.recheck();
+                writer.reporter.recheck();
             }
             drop(state);
 
             let round = writer.step(&contact, &outcome, Deadline::after(patience));
             next = round.next;
             let mut state = self.lock();
-            let current = state.contact.as_ref();
-            if round.rejection.is_some() && current.is_some_and(|it| it.client.is(&contact.client))
-            {
+            let is_current = |known: &Contact| known.client.is(&contact.client);
+            if round.rejection.is_some() && state.contact.as_ref().is_some_and(is_current) {
                 state.rejection = round.rejection;
                 self.notify_reflector();
             }

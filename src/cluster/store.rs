@@ -110,10 +110,9 @@ impl Store {
 
         let (identity, units) = (&self.identity, self.units.objects.values());
         let labels = self.labels.as_ref().unwrap_or(&identity.fallback_labels);
-        let wanted: BTreeSet<_> = units
-            .filter(|unit| !unit.refs.is_empty() && unit.manifest.selects(identity.scope, labels))
-            .flat_map(|unit| unit.refs.iter().cloned())
-            .collect();
+        let selected =
+            units.filter(|it| !it.refs.is_empty() && it.manifest.selects(identity.scope, labels));
+        let wanted = BTreeSet::from_iter(selected.flat_map(|unit| unit.refs.iter().cloned()));
         for new in wanted.difference(&self.wanted) {
             self.listed.remove(&Feed::Values(new.kind));
         }
@@ -214,8 +213,8 @@ impl Store {
                 let in_object = |key: &ValueRef| key.kind == kind && key.name == name;
                 self.values.retain(|key, _| !in_object(key));
                 if !deleted {
-                    self.values
-                        .extend(objects::values(text, kind, &self.wanted)?);
+                    let values = objects::values(text, kind, &self.wanted)?;
+                    self.values.extend(values);
                 }
                 within_limits(0, self.units.bytes + size(&self.values))?;
                 Ok(self.wanted.iter().any(in_object))
@@ -224,26 +223,19 @@ impl Store {
     }
 
     pub fn view(&self) -> View {
-        let (listed_at, updated_at) = (self.listed_at, facts::now());
-        let (snapshot, age) = (
-            Arc::new(self.snapshot()),
-            ViewAge {
-                listed_at,
-                updated_at,
-            },
-        );
-        View { snapshot, age }
-    }
-
-    fn snapshot(&self) -> Snapshot {
+        let age = ViewAge {
+            listed_at: self.listed_at,
+            updated_at: facts::now(),
+        };
         let (units, values) = (self.units.objects.values(), self.values.iter());
-        Snapshot {
+        let snapshot = Arc::new(Snapshot {
             ca_pins: self.client.ca_pins(),
             node: self.identity.name.clone(),
             labels: self.own_node().map(|node| node.labels.clone()),
             units: units.map(|unit| unit.manifest.clone()).collect(),
             values: values.map(|(key, it)| (key.id(), it.clone())).collect(),
-        }
+        });
+        View { snapshot, age }
     }
 
     pub fn contact(&self) -> Contact {
@@ -258,9 +250,8 @@ impl Store {
     }
 
     fn own_node(&self) -> Option<&NodeObject> {
-        self.node
-            .as_ref()
-            .filter(|_| self.name_conflict().is_none())
+        let node = self.node.as_ref();
+        node.filter(|_| self.name_conflict().is_none())
     }
 
     fn placeholder_name(&self) -> Option<String> {

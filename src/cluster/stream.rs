@@ -1,14 +1,12 @@
 //! A thread that keeps one feed's watch open, and passes its events on.
 
-use super::objects;
-use super::pace::spread;
 use super::store::{Feed, Store};
+use super::{objects, pace::spread};
 use crate::deadline::backoff;
 use crate::kube::{Client, Error, Event, Kind, Result};
-use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Weak};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{sync::mpsc::SyncSender, thread};
 
 /// A watch lasts for this many `deadline`s, and up to half as long again. That is how long a dead
 /// connection can go unnoticed, and with the default it is below any load balancer's idle limit.

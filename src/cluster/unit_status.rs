@@ -3,13 +3,10 @@
 //! Every write is sent on to every node, so a node waits a random moment first, and writes only
 //! if no other has done the job by then.
 
-use super::objects::RemoteStatus;
-use super::pace::Timer;
-use super::reporter::shortened;
 use super::round::{Mode, Round};
+use super::{objects::RemoteStatus, pace::Timer, reporter::shortened};
 use crate::deadline::{Deadline, backoff};
-use crate::kube::report::UnitReport;
-use crate::kube::{Kind, Result, paths};
+use crate::kube::{Kind, Result, paths, report::UnitReport};
 use crate::unit::{Phase, UnitStatus, check_object_name};
 use serde::de::IgnoredAny;
 use serde_json::{Map, json};
@@ -24,6 +21,7 @@ const FRESH: Duration = Duration::from_secs(60);
 /// Leases, Jobs and the report get a turn after this much of a long run of writes.
 const SLICE: Duration = Duration::from_millis(250);
 
+#[derive(Default)]
 pub struct UnitStatuses {
     /// When the Units of the first outcome were applied, at the earliest.
     booted: Option<SystemTime>,
@@ -44,10 +42,11 @@ struct Tracked {
     written: Option<(String, Option<RemoteStatus>)>,
 }
 
+#[derive(Default)]
 struct Blamed {
     gone: bool,
     checks: u32,
-    next: Deadline,
+    next: Option<Deadline>,
     seen: bool,
 }
 
@@ -55,9 +54,7 @@ impl UnitStatuses {
     pub fn new(booted: SystemTime) -> Self {
         Self {
             booted: Some(booted),
-            units: BTreeMap::new(),
-            blamed: BTreeMap::new(),
-            timer: Timer::default(),
+            ..Self::default()
         }
     }
 
@@ -86,8 +83,7 @@ impl UnitStatuses {
             }
             self.units.insert(remote.uid.clone(), tracked);
         }
-        self.blamed
-            .retain(|_, blamed| std::mem::take(&mut blamed.seen));
+        self.blamed.retain(|_, it| std::mem::take(&mut it.seen));
     }
 
     fn sync(
@@ -107,9 +103,7 @@ impl UnitStatuses {
             // We lost, and the winner's write is still on its way here.
             Some((_, None)) => return Ok(()),
         };
-        tracked
-            .unstamped
-            .take_if(|applied_at| !needs_stamp(&remote, *applied_at));
+        tracked.unstamped.take_if(|at| !needs_stamp(&remote, *at));
         let abandoned = self.is_abandoned(round, &remote.error)?;
         let mut status = Map::new();
         if let Some(error) = new_error(&remote.error, &round.identity.reporter(), here, abandoned) {
@@ -145,25 +139,19 @@ impl UnitStatuses {
 
     /// Whether `error` is that of another node, which has been deleted. Asked less and less often.
     fn is_abandoned(&mut self, round: &mut Round, error: &str) -> Result<bool> {
-        let Some(author) = author(error).filter(|author| *author != round.identity.reporter())
-        else {
+        let Some(author) = author(error).filter(|it| *it != round.identity.reporter()) else {
             return Ok(false);
         };
-        let first = || Blamed {
-            gone: false,
-            checks: 0,
-            next: jitter(round.mode),
-            seen: true,
-        };
-        let blamed = self.blamed.entry(author.to_owned()).or_insert_with(first);
+        let blamed = self.blamed.entry(author.to_owned()).or_default();
         blamed.seen = true;
-        if blamed.next.expired() {
+        let next = blamed.next.get_or_insert_with(|| jitter(round.mode));
+        if next.expired() {
             blamed.checks += 1;
             let [first, longest] = [20, 1200].map(Duration::from_secs);
-            blamed.next = Deadline::after(backoff(blamed.checks, first, longest));
+            *next = Deadline::after(backoff(blamed.checks, first, longest));
             blamed.gone = is_deleted(round, author)?;
         }
-        round.come_back(blamed.next);
+        round.come_back(*next);
         Ok(blamed.gone)
     }
 }
@@ -211,11 +199,9 @@ fn new_error(
         return None;
     }
     let wanted = match here {
-        Some(unit) if unit.phase.is_failure() => {
-            Some(format!("{me}: {}", shortened(&unit.message)))
-        }
+        Some(it) if it.phase.is_failure() => Some(format!("{me}: {}", shortened(&it.message))),
         // Another attempt is under way, and may well fail again.
-        Some(unit) if unit.phase == Phase::Pending && own => return None,
+        Some(it) if it.phase == Phase::Pending && own => return None,
         _ => None,
     };
     (wanted.as_deref().unwrap_or_default() != current).then_some(wanted)

@@ -1,12 +1,8 @@
 //! Brings the cluster into line with a pass's outcome: Leases, Jobs, the report and `Unit.status`.
 
-use super::Outcome;
-use super::jobs::Jobs;
-use super::leases::Leases;
-use super::reporter::Reporter;
 use super::round::{Mode, Round};
-use super::store::Contact;
 use super::unit_status::UnitStatuses;
+use super::{Outcome, jobs::Jobs, leases::Leases, reporter::Reporter, store::Contact};
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use std::time::SystemTime;
@@ -15,7 +11,7 @@ pub struct Writer {
     mode: Mode,
     leases: Leases,
     jobs: Jobs,
-    reporter: Reporter,
+    pub reporter: Reporter,
     statuses: UnitStatuses,
 }
 
@@ -28,11 +24,6 @@ impl Writer {
             reporter: Reporter::default(),
             statuses: UnitStatuses::new(boot_time(settings)),
         }
-    }
-
-    /// Forgets what the server is thought to hold of the report.
-    pub fn recheck(&mut self) {
-        self.reporter.recheck();
     }
 
     pub fn step<'a>(
