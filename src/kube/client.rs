@@ -1,22 +1,15 @@
 //! The API's verbs, over whichever of its credentials the server accepts.
 
-use std::io::Read;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::{io::Read, sync::Arc, time::Duration};
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
-use ureq::BodyReader;
-use ureq::http::Method;
+use ureq::{BodyReader, http::Method};
 
-use super::credential::Credential;
-use super::session::{Call, Server, Session};
-use super::tls::Tls;
-use super::trust::Authority;
+use super::{Authority, Call, Credential, Server, Session, Tls};
 use super::{BootstrapToken, Error, Kind, Result, paths};
-use crate::deadline::Deadline;
-use crate::unit::escape;
+use crate::{deadline::Deadline, unit::escape};
 
 /// The most that one object may take as JSON. etcd stores 1.5 MB by default, and escapes can sextuple that.
 pub(super) const OBJECT_LIMIT: u64 = 16 << 20;
@@ -27,54 +20,51 @@ const APPLY: &str = "application/apply-patch+yaml";
 
 /// A connection to one cluster. Clones share their connections.
 #[derive(Clone)]
-pub struct Client(Arc<Inner>);
-
-struct Inner {
-    server: Server,
-    authority: Authority,
+pub struct Client {
+    server: Arc<Server>,
+    authority: Arc<Authority>,
     /// In order of preference.
-    sessions: Vec<Session>,
+    sessions: Arc<[Session]>,
     /// The one that last worked.
-    current: AtomicUsize,
+    current: Arc<AtomicUsize>,
 }
 
 impl Client {
     pub(super) fn new(server: Server, ca: Authority, credentials: Vec<Credential>) -> Result<Self> {
         let mut sessions = Vec::new();
         for credential in credentials {
-            let tls = Tls::verified(&server.tls_name, &ca, credential.certificate.clone())?;
+            let tls = Tls::verified(&server.tls_name, &ca, &credential)?;
             sessions.push(Session::new(server.clone(), tls, credential));
         }
-        Ok(Self(Arc::new(Inner {
-            server,
-            authority: ca,
-            sessions,
-            current: AtomicUsize::new(0),
-        })))
+        Ok(Self {
+            sessions: sessions.into(),
+            server: Arc::new(server),
+            authority: Arc::new(ca),
+            current: Arc::default(),
+        })
     }
 
     fn with_sessions(&self, sessions: Vec<Session>, current: usize) -> Self {
-        Self(Arc::new(Inner {
-            server: self.0.server.clone(),
-            authority: self.0.authority.clone(),
-            sessions,
-            current: AtomicUsize::new(current),
-        }))
+        Self {
+            sessions: sessions.into(),
+            current: Arc::new(current.into()),
+            ..self.clone()
+        }
     }
 
     /// The server's URL.
     pub fn server(&self) -> &str {
-        &self.0.server.url
+        &self.server.url
     }
 
     /// The CA that the server is verified against.
     pub fn ca_pem(&self) -> String {
-        self.0.authority.to_pem()
+        self.authority.to_pem()
     }
 
     /// The `sha256:<hex>` pin of each certificate in that CA.
     pub fn ca_pins(&self) -> Vec<String> {
-        self.0.authority.pins()
+        self.authority.pins()
     }
 
     /// A client for each credential alone, with the credential's name.
@@ -83,33 +73,34 @@ impl Client {
             let client = self.with_sessions(vec![session.clone()], 0);
             (session.credential.name.clone(), client)
         };
-        self.0.sessions.iter().map(alone).collect()
+        self.sessions.iter().map(alone).collect()
     }
 
     /// A client of the same server that has only `token`.
     pub fn with_token(&self, token: &BootstrapToken) -> Result<Self> {
-        let (server, authority) = (self.0.server.clone(), self.0.authority.clone());
-        Self::new(server, authority, vec![Credential::of_token(token)?])
+        let server = Server::clone(&self.server);
+        let ca = Authority::clone(&self.authority);
+        Self::new(server, ca, vec![Credential::of_token(token)?])
     }
 
     /// The same client with connections of its own, which [`Self::hang_up`] ends alone.
     pub fn detached(&self) -> Self {
-        let sessions = self.0.sessions.iter().map(Session::detached).collect();
-        self.with_sessions(sessions, self.0.current.load(Ordering::Relaxed))
+        let sessions = self.sessions.iter().map(Session::detached).collect();
+        self.with_sessions(sessions, self.current.load(Ordering::Relaxed))
     }
 
     /// Whether one is a clone of the other.
     pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.current, &other.current)
     }
 
     pub(super) fn credentials(&self) -> impl Iterator<Item = &Credential> {
-        self.0.sessions.iter().map(|session| &session.credential)
+        self.sessions.iter().map(|session| &session.credential)
     }
 
     /// Fails the calls in flight on any thread, and all later ones.
     pub fn hang_up(&self) {
-        self.0.sessions.iter().for_each(Session::hang_up);
+        self.sessions.iter().for_each(Session::hang_up);
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &str, deadline: Deadline) -> Result<T> {
@@ -173,17 +164,14 @@ impl Client {
     /// Sends `call`, and again after each pause that the server asks for and the deadline allows.
     pub(super) fn open(&self, call: &Call, deadline: Deadline) -> Result<BodyReader<'static>> {
         loop {
-            let error = match self.open_once(call, deadline) {
-                Ok(body) => return Ok(body),
-                Err(error) => error,
-            };
-            let Kind::Busy(pause) = error.kind else {
-                return Err(error);
+            let reply = self.open_once(call, deadline);
+            let Err(Kind::Busy(pause)) = reply.as_ref().map_err(|error| error.kind) else {
+                return reply;
             };
             // Clients that were turned away together must not come back together.
             let pause = pause.mul_f64(1.0 + fastrand::f64() / 2.0);
             if pause + Duration::from_millis(100) >= deadline.remaining() {
-                return Err(error);
+                return reply;
             }
             std::thread::sleep(pause);
         }
@@ -191,11 +179,10 @@ impl Client {
 
     /// Tries the credential that last worked, and the others after a 401 or a 403.
     pub(super) fn open_once(&self, call: &Call, deadline: Deadline) -> Result<BodyReader<'static>> {
-        let (sessions, current) = (&self.0.sessions, &self.0.current);
         let (mut kind, mut refusals) = (Kind::Unauthorized, Vec::new());
-        let first = current.load(Ordering::Relaxed);
-        let in_turn = sessions.iter().enumerate().cycle().skip(first);
-        for (index, session) in in_turn.take(sessions.len()) {
+        let first = self.current.load(Ordering::Relaxed);
+        let in_turn = self.sessions.iter().enumerate().cycle().skip(first);
+        for (index, session) in in_turn.take(self.sessions.len()) {
             match session.send(call, deadline) {
                 Err(error) if matches!(error.kind, Kind::Unauthorized | Kind::Forbidden) => {
                     if error.kind == Kind::Forbidden {
@@ -204,7 +191,7 @@ impl Client {
                     refusals.push(error.to_string());
                 }
                 other => {
-                    current.store(index, Ordering::Relaxed);
+                    self.current.store(index, Ordering::Relaxed);
                     return other;
                 }
             }
@@ -216,9 +203,8 @@ impl Client {
 /// Reads a reply that holds one object.
 pub(super) fn read_object(server: &str, body: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    body.take(OBJECT_LIMIT + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|error| Error::transport(server, error.into()))?;
+    let read = body.take(OBJECT_LIMIT + 1).read_to_end(&mut bytes);
+    read.map_err(|error| Error::transport(server, error.into()))?;
     if bytes.len() as u64 > OBJECT_LIMIT {
         return Err(too_large(server));
     }

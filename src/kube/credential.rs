@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::CertifiedKey;
-use rustls::{InconsistentKeys, RootCertStore};
+use rustls::{InconsistentKeys, RootCertStore, pki_types::pem::PemObject, sign::CertifiedKey};
 use ureq::http::HeaderValue;
 
 use super::{BootstrapToken, Error, Result};
@@ -52,10 +50,8 @@ impl Credential {
     }
 
     pub fn with_header(mut self, header: &'static str, value: &str) -> Result<Self> {
-        let fault = format!(
-            "{} has a line break or a control character in it",
-            self.name
-        );
+        let name = &self.name;
+        let fault = format!("{name} has a line break or a control character in it");
         let mut value = HeaderValue::from_str(value).map_err(|_| Error::config(fault))?;
         value.set_sensitive(true);
         self.headers.push((header, value));
@@ -64,11 +60,11 @@ impl Credential {
 
     pub fn with_certificate(mut self, certificate_pem: &[u8], key_pem: &[u8]) -> Result<Self> {
         let broken = |why: &str| Error::config(format!("cannot use {}: {why}", self.name));
-        let chain = CertificateDer::pem_slice_iter(certificate_pem)
-            .collect::<std::result::Result<Vec<_>, _>>()
-            .ok()
-            .filter(|chain| !chain.is_empty())
-            .ok_or_else(|| broken("there is no whole certificate in PEM form"))?;
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(certificate_pem).collect();
+        let chain = chain.unwrap_or_default();
+        if chain.is_empty() {
+            return Err(broken("there is no whole certificate in PEM form"));
+        }
         let key = PrivateKeyDer::from_pem_slice(key_pem)
             .map_err(|_| broken("there is no unencrypted private key in PEM form"))?;
         let key = rustls::crypto::ring::sign::any_supported_type(&key).map_err(|_| {

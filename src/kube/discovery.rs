@@ -3,12 +3,7 @@
 use serde_json::Value;
 
 use super::client::read_object;
-use super::credential::Credential;
-use super::kubeconfig::Kubeconfig;
-use super::session::{Call, Server, Session};
-use super::tls::Tls;
-use super::trust::Authority;
-use super::{Error, Kind, Result};
+use super::{Authority, Call, Credential, Error, Kind, Kubeconfig, Result, Server, Session, Tls};
 use crate::deadline::Deadline;
 
 const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";

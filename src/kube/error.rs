@@ -1,12 +1,12 @@
 //! What can go wrong with a call, sorted into the kinds that callers act on.
 
 use std::io::{self, ErrorKind};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use rustls::pki_types::UnixTime;
 use serde::Deserialize;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failed call. Its message names the cause and, where there is one, the fix.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -68,6 +68,18 @@ struct Details {
     retry_after_seconds: Option<u64>,
 }
 
+impl Status {
+    /// Reads an error reply, which is plain text if it comes from a proxy.
+    pub fn of_reply(code: u16, body: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(body);
+        let status = serde_json::from_slice(body).unwrap_or_else(|_| Self {
+            message: text.trim().chars().take(200).collect(),
+            ..Self::default()
+        });
+        Self { code, ..status }
+    }
+}
+
 /// The longest `Retry-After` that is honoured, in seconds.
 const LONGEST_PAUSE: u64 = 300;
 
@@ -104,10 +116,9 @@ impl Error {
     }
 
     pub(super) fn silent(server: &str) -> Self {
-        Self::new(
-            Kind::Silent,
-            format!("timed out: the API server at {server} did not answer within the deadline"),
-        )
+        let message =
+            format!("timed out: the API server at {server} did not answer within the deadline");
+        Self::new(Kind::Silent, message)
     }
 
     /// Explains a failure below HTTP.
@@ -177,21 +188,6 @@ impl Error {
     }
 
     /// Explains an error reply. `who` names the credential that was sent.
-    pub(super) fn refusal(
-        code: u16,
-        pause: Option<u64>,
-        body: &[u8],
-        path: &str,
-        who: &str,
-    ) -> Self {
-        let text = String::from_utf8_lossy(body);
-        let status = serde_json::from_slice(body).unwrap_or_else(|_| Status {
-            message: text.trim().chars().take(200).collect(),
-            ..Status::default()
-        });
-        Self::status(Status { code, ..status }, pause, path, who)
-    }
-
     pub(super) fn status(status: Status, retry_after: Option<u64>, path: &str, who: &str) -> Self {
         let (code, message) = (status.code, status.message);
         let path = path.split('?').next().unwrap_or(path);
@@ -227,7 +223,7 @@ impl Error {
 
 fn date(time: &UnixTime) -> String {
     // humantime refuses to print a year past 9999.
-    let time: SystemTime = UNIX_EPOCH + Duration::from_secs(time.as_secs().min(253_402_300_799));
+    let time = UNIX_EPOCH + Duration::from_secs(time.as_secs().min(253_402_300_799));
     humantime::format_rfc3339_seconds(time).to_string()
 }
 
@@ -261,8 +257,9 @@ mod tests {
             (302, None, "", Kind::BadReply),
         ];
         for (code, retry_after, body, kind) in cases {
+            let status = Status::of_reply(code, body.as_bytes());
             assert_eq!(
-                Error::refusal(code, retry_after, body.as_bytes(), "/x", "me").kind,
+                Error::status(status, retry_after, "/x", "me").kind,
                 kind,
                 "{code} {body}"
             );

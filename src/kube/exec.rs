@@ -3,17 +3,12 @@
 use std::io::IsTerminal;
 use std::process::{Command, Stdio};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::credential::Credential;
 use super::kubeconfig::{Entry, text};
-use super::meta::items;
-use super::session::Server;
-use super::trust::Authority;
-use super::{Error, Result};
+use super::{Authority, Credential, Error, Result, Server, items};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,26 +28,23 @@ struct Variable {
     value: String,
 }
 
-/// The plugin may ask its user to log in, so no deadline applies.
-pub(super) fn run(
-    exec: &Value,
-    user: &Entry,
-    cluster: &Entry,
-    server: &Server,
-    authority: &Authority,
-) -> Result<Credential> {
+/// Runs the plugin of `user`. It may ask its user to log in, so no deadline applies.
+pub fn run(user: &Entry, cluster: &Entry, server: &Server, ca: &Authority) -> Result<Credential> {
+    let exec = &user.fields["exec"];
+    if exec.is_null() {
+        return Err(user.mistake("the user has no certificate, token or exec plugin"));
+    }
     let plugin = Plugin::deserialize(exec)
         .map_err(|why| user.mistake(&format!("exec is malformed: {why}")))?;
     let name = format!("the exec plugin `{}`", plugin.command);
-    let interactive =
-        plugin.interactive_mode.as_deref() != Some("Never") && std::io::stdin().is_terminal();
-    if !interactive && plugin.interactive_mode.as_deref() == Some("Always") {
-        return Err(Error::config(format!(
-            "{name} needs a terminal on standard input"
-        )));
+    let fault = |what: &str| Error::config(format!("{name} {what}"));
+    let mode = plugin.interactive_mode.as_deref();
+    let interactive = mode != Some("Never") && std::io::stdin().is_terminal();
+    if !interactive && mode == Some("Always") {
+        return Err(fault("needs a terminal on standard input"));
     }
     let wants_cluster = plugin.provide_cluster_info == Some(true);
-    let about_cluster = wants_cluster.then(|| describe(cluster, server, authority));
+    let about_cluster = wants_cluster.then(|| describe(cluster, server, ca));
     let request = json!({
         "apiVersion": plugin.api_version,
         "kind": "ExecCredential",
@@ -79,23 +71,21 @@ pub(super) fn run(
         Error::config(format!("cannot run {name}: {why}{hint}"))
     })?;
     if !output.status.success() {
-        return Err(Error::config(format!("{name} failed: {}", output.status)));
+        return Err(fault(&format!("failed: {}", output.status)));
     }
 
     let reply: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
     let field = |key| text(&reply["status"], key);
     let mut credential = Credential::new(format!("the credential from {name}"), "log in again");
-    if let (Some(certificate), Some(key)) = (field("clientCertificateData"), field("clientKeyData"))
-    {
+    if let Some((certificate, key)) = field("clientCertificateData").zip(field("clientKeyData")) {
         credential = credential.with_certificate(certificate.as_bytes(), key.as_bytes())?;
     }
     if let Some(token) = field("token") {
         credential = credential.with_token(token)?;
     }
     if credential.is_empty() {
-        return Err(Error::config(format!(
-            "{name} printed no ExecCredential with a token or a certificate"
-        )));
+        let what = "printed no ExecCredential with a token or a certificate";
+        return Err(fault(what));
     }
     Ok(credential)
 }

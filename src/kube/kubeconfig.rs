@@ -4,12 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::credential::Credential;
-use super::files::Files;
-use super::meta::items;
-use super::session::Server;
-use super::trust::Authority;
-use super::{Error, Result};
+use super::{Authority, Credential, Error, Files, Result, Server, items};
 use crate::unit::{Bytes, yaml};
 
 /// One or more files. The first to define a name, or the current context, wins.
@@ -30,9 +25,9 @@ impl<'a> Kubeconfig<'a> {
     pub fn load(files: Files<'a>, paths: &[PathBuf]) -> Result<Self> {
         let mut documents = Vec::new();
         for path in paths {
+            let shown = path.display();
             let document = yaml::parse(&files.read("the kubeconfig", path)?).map_err(|why| {
-                let path = path.display();
-                Error::config(format!("cannot read the kubeconfig {path}: {why:#}"))
+                Error::config(format!("cannot read the kubeconfig {shown}: {why:#}"))
             })?;
             documents.push((path.clone(), document));
         }
@@ -134,14 +129,12 @@ impl<'a> Entry<'a> {
     /// A user's certificate and token. An `exec` plugin is not run.
     pub fn credential(&self) -> Result<Credential> {
         let name = format!("the credential in {}", self.file.display());
-        let mut credential = Credential::new(name, "it has expired, or is another cluster's");
-        match (self.bytes("client-certificate")?, self.bytes("client-key")?) {
-            (Some(certificate), Some(key)) => {
-                credential = credential.with_certificate(&certificate, &key)?
-            }
-            (None, None) => {}
+        let credential = Credential::new(name, "it has expired, or is another cluster's");
+        let credential = match (self.bytes("client-certificate")?, self.bytes("client-key")?) {
+            (Some(certificate), Some(key)) => credential.with_certificate(&certificate, &key)?,
+            (None, None) => credential,
             _ => return Err(self.mistake("client-certificate and client-key must come together")),
-        }
+        };
         let provided = self.fields["auth-provider"]["config"]["id-token"].as_str();
         match (self.file("tokenFile")?, self.text("token").or(provided)) {
             (Some(bytes), _) => credential.with_token(&String::from_utf8_lossy(&bytes)),
@@ -157,10 +150,8 @@ impl<'a> Entry<'a> {
                 credential = credential.with_header(header, value)?;
             }
         }
-        for group in items(&self.fields["as-groups"])
-            .iter()
-            .filter_map(Value::as_str)
-        {
+        let groups = items(&self.fields["as-groups"]);
+        for group in groups.iter().filter_map(Value::as_str) {
             credential = credential.with_header("impersonate-group", group)?;
         }
         Ok(credential)

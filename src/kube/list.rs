@@ -1,19 +1,15 @@
 //! Lists, page by page and object by object, so that memory holds only what the caller keeps.
 
-use std::cell::Cell;
-use std::fmt;
 use std::io::{self, BufReader, Read};
+use std::{cell::Cell, fmt};
 
-use serde::Deserialize;
-use serde::de::{
-    self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor,
-};
-use serde_json::de::{IoRead, SliceRead};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::de::{IoRead, Read as JsonRead, SliceRead};
 use serde_json::value::RawValue;
 
 use super::client::{OBJECT_LIMIT, too_large};
-use super::session::Call;
-use super::{Client, Error, Kind, Result, paths};
+use super::{Call, Client, Error, Kind, Result, paths};
 use crate::deadline::Deadline;
 
 const PAGE: &str = "500";
@@ -29,12 +25,8 @@ pub struct List<C> {
 
 impl Client {
     /// Every object at `path`, which may carry selectors.
-    pub fn list<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        deadline: Deadline,
-    ) -> Result<List<Vec<T>>> {
-        self.list_into(path, deadline, |items: &mut Vec<T>, json| {
+    pub fn list<T: DeserializeOwned>(&self, path: &str, by: Deadline) -> Result<List<Vec<T>>> {
+        self.list_into(path, by, |items: &mut Vec<T>, json| {
             let item = serde_json::from_str(json);
             items.push(item.map_err(|why| Error::bad_reply(self.server(), why))?);
             Ok(())
@@ -91,9 +83,8 @@ fn read_page(server: &str, body: &mut dyn Read, add: Add) -> Result<ListMeta> {
         refusal: None,
     };
     let mut head = Vec::new();
-    body.take(SMALL)
-        .read_to_end(&mut head)
-        .map_err(|why| Error::transport(server, why.into()))?;
+    let read = body.take(SMALL).read_to_end(&mut head);
+    read.map_err(|why| Error::transport(server, why.into()))?;
     let read = if (head.len() as u64) < SMALL {
         page.parse(SliceRead::new(&head))
     } else {
@@ -118,9 +109,9 @@ struct Limited<'a> {
 
 impl Read for Limited<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let amount = self.body.take(self.allowance.get()).read(buffer)?;
-        self.allowance
-            .set(self.allowance.get().saturating_sub(amount as u64));
+        let left = self.allowance.get();
+        let amount = self.body.take(left).read(buffer)?;
+        self.allowance.set(left.saturating_sub(amount as u64));
         Ok(amount)
     }
 }
@@ -132,12 +123,9 @@ struct Page<'a> {
 }
 
 impl Page<'_> {
-    fn parse<'de>(
-        &mut self,
-        input: impl serde_json::de::Read<'de>,
-    ) -> serde_json::Result<ListMeta> {
+    fn parse<'de>(&mut self, input: impl JsonRead<'de>) -> serde_json::Result<ListMeta> {
         let mut json = serde_json::Deserializer::new(input);
-        let meta = de::Deserializer::deserialize_map(&mut json, self)?;
+        let meta = json.deserialize_map(self)?;
         // Reading on to the end lets the connection be used again.
         json.end().map(|()| meta)
     }
@@ -150,13 +138,13 @@ impl<'de> Visitor<'de> for &mut Page<'_> {
         f.write_str("a list")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> std::result::Result<ListMeta, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ListMeta, A::Error> {
         let (mut meta, mut items) = (None, None);
         while let Some(key) = map.next_key::<String>()? {
             match key.as_str() {
                 "metadata" => meta = Some(map.next_value()?),
                 "items" => items = Some(map.next_value_seed(Items(self))?),
-                _ => drop(map.next_value::<IgnoredAny>()?),
+                _ => drop(map.next_value::<de::IgnoredAny>()?),
             }
         }
         // Some other JSON, taken for an empty list, would remove every Unit from the node.
@@ -170,7 +158,7 @@ struct Items<'a, 'b>(&'a mut Page<'b>);
 impl<'de> DeserializeSeed<'de> for Items<'_, '_> {
     type Value = ();
 
-    fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> std::result::Result<(), D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
         json.deserialize_seq(self)
     }
 }
@@ -182,7 +170,7 @@ impl<'de> Visitor<'de> for Items<'_, '_> {
         f.write_str("a list of objects")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<(), A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         while let Some(item) = items.next_element::<Box<RawValue>>()? {
             self.0.allowance.set(OBJECT_LIMIT);
             if let Err(refusal) = (self.0.add)(item.get()) {

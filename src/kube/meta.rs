@@ -63,7 +63,7 @@ pub fn label_value(name: &str) -> String {
 
 /// The first 16 hex digits of the SHA-256 of `text`.
 pub fn short_hash(text: &str) -> String {
-    sha256_hex(text.as_bytes()).chars().take(16).collect()
+    format!("{:.16}", sha256_hex(text.as_bytes()))
 }
 
 pub(super) fn sha256_hex(bytes: &[u8]) -> String {

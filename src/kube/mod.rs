@@ -23,6 +23,13 @@ mod values;
 mod watch;
 mod workstation;
 
+use credential::Credential;
+use files::Files;
+use kubeconfig::Kubeconfig;
+use session::{Call, Server, Session};
+use tls::Tls;
+use trust::Authority;
+
 pub use client::Client;
 pub use error::{Error, Kind, Result};
 pub use meta::{Metadata, Node, items, label_value, short_hash};

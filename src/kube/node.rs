@@ -2,35 +2,19 @@
 
 use std::path::Path;
 
-use super::credential::Credential;
-use super::discovery::discover;
-use super::files::Files;
-use super::kubeconfig::Kubeconfig;
-use super::session::Server;
-use super::trust::Authority;
+use super::{Authority, Credential, Files, Kubeconfig, Server, discovery::discover};
 use super::{BootstrapToken, Client, Error, Result};
-use crate::config::Settings;
-use crate::deadline::Deadline;
-use crate::unit::yaml;
+use crate::{config::Settings, deadline::Deadline, unit::yaml};
 
 /// Holds the certificate and its key. kubelet points this link at a new file when it rotates them.
 const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
-/// The same, under k0s.
-const K0S_CERTIFICATE: &str = "/var/lib/k0s/kubelet/pki/kubelet-client-current.pem";
-
-/// Where each distribution keeps kubelet's certificate and its key.
-const KUBELET_CREDENTIALS: [(&str, &str); 4] = [
-    (KUBELET_CERTIFICATE, KUBELET_CERTIFICATE),
-    (K0S_CERTIFICATE, K0S_CERTIFICATE),
-    (
-        "/var/lib/rancher/k3s/agent/client-kubelet.crt",
-        "/var/lib/rancher/k3s/agent/client-kubelet.key",
-    ),
-    (
-        "/var/lib/rancher/rke2/agent/client-kubelet.crt",
-        "/var/lib/rancher/rke2/agent/client-kubelet.key",
-    ),
+/// Where each distribution keeps kubelet's certificate. A `.crt` has its key beside it in a `.key`.
+const KUBELET_CERTIFICATES: [&str; 4] = [
+    KUBELET_CERTIFICATE,
+    "/var/lib/k0s/kubelet/pki/kubelet-client-current.pem",
+    "/var/lib/rancher/k3s/agent/client-kubelet.crt",
+    "/var/lib/rancher/rke2/agent/client-kubelet.crt",
 ];
 
 impl Client {
@@ -93,12 +77,14 @@ impl Inherited {
         };
         let kubeconfig = Kubeconfig::load(files, std::slice::from_ref(file))?;
         let (cluster, user) = kubeconfig.select(None)?;
-        let credential =
-            user.map(|user| match user.credential()? {
-                credential if credential.is_empty() => Err(user
-                    .mistake("the user has no certificate or token; a node runs no exec plugin")),
-                credential => user.impersonate(credential),
-            });
+        let credential = user.map(|user| {
+            let credential = user.credential()?;
+            if credential.is_empty() {
+                let what = "the user has no certificate or token; a node runs no exec plugin";
+                return Err(user.mistake(what));
+            }
+            user.impersonate(credential)
+        });
         Ok(Self {
             server: Some(cluster.server(settings.server.as_deref(), settings.proxy.as_deref())?),
             authority: cluster.authority().transpose(),
@@ -128,13 +114,12 @@ fn local_authority(settings: &Settings, inherited: &Result<Inherited>) -> Result
 
 /// Those that can be read, the best first.
 fn credentials(settings: &Settings, inherited: &Result<Inherited>) -> Result<Vec<Credential>> {
-    let from_kubeconfig = inherited
-        .as_ref()
-        .map_or_else(|error| Some(Err(error.clone())), |it| it.credential.clone());
-    let found = from_kubeconfig
-        .into_iter()
-        .chain(kubelet_certificates(settings))
-        .chain(settings.token_file.as_deref().map(token));
+    let mut found = match inherited {
+        Ok(inherited) => Vec::from_iter(inherited.credential.clone()),
+        Err(error) => vec![Err(error.clone())],
+    };
+    found.extend(kubelet_certificates(settings));
+    found.extend(settings.token_file.as_deref().map(token));
     let (mut usable, mut faults) = (Vec::new(), Vec::new());
     for credential in found {
         match credential {
@@ -165,20 +150,22 @@ fn credentials(settings: &Settings, inherited: &Result<Inherited>) -> Result<Vec
 }
 
 fn kubelet_certificates(settings: &Settings) -> impl Iterator<Item = Result<Credential>> {
-    let inside = |path| settings.layout.inside(path);
-    let paths = KUBELET_CREDENTIALS.map(|(certificate, key)| (inside(certificate), inside(key)));
-    let present = paths.into_iter().filter(|(path, _)| path.exists());
-    present.map(|(certificate, key)| {
-        let name = "kubelet's certificate";
-        let credential = Credential::new(name, "it has expired, or is another cluster's");
-        let pem = Files::Node.read(name, &certificate)?;
+    let exists = |path: &&str| settings.layout.inside(path).exists();
+    let present = KUBELET_CERTIFICATES.into_iter().filter(exists);
+    present.map(|path| kubelet_credential(settings, path))
+}
+
+fn kubelet_credential(settings: &Settings, path: &str) -> Result<Credential> {
+    let read = |what, path: &str| Files::Node.read(what, &settings.layout.inside(path));
+    let name = "kubelet's certificate";
+    let certificate = read(name, path)?;
+    let key = match path.strip_suffix(".crt") {
+        Some(stem) => read("kubelet's key", &format!("{stem}.key"))?,
         // A second read of the same file might come after a rotation.
-        if key == certificate {
-            credential.with_certificate(&pem, &pem)
-        } else {
-            credential.with_certificate(&pem, &Files::Node.read("kubelet's key", &key)?)
-        }
-    })
+        None => certificate.clone(),
+    };
+    let credential = Credential::new(name, "it has expired, or is another cluster's");
+    credential.with_certificate(&certificate, &key)
 }
 
 fn token(path: &Path) -> Result<Credential> {

@@ -2,10 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use ureq::config::Config;
-use ureq::http::Uri;
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
-use ureq::unversioned::transport::NextTimeout;
+use ureq::{config::Config, http::Uri, unversioned::transport::NextTimeout};
 
 use crate::deadline::Deadline;
 
@@ -29,9 +27,8 @@ pub fn avoid_nss_modules() {
 
 /// The host, without the brackets of an IPv6 address.
 pub(super) fn bare_host(uri: &Uri) -> Option<&str> {
-    uri.host()
-        .map(|host| host.trim_matches(['[', ']']))
-        .filter(|host| !host.is_empty())
+    let host = uri.host()?.trim_matches(['[', ']']);
+    (!host.is_empty()).then_some(host)
 }
 
 /// Takes an address as it is. A name goes to `/etc/hosts` and DNS, and then to the machine's modules.
@@ -76,9 +73,8 @@ fn ask_getent(host: &str, deadline: Deadline) -> Vec<IpAddr> {
     let output = crate::host::command::run(getent.args(["ahosts", "--", host]), "getent", deadline);
     let listing = output.map(|output| output.stdout).unwrap_or_default();
     let streams = listing.lines().filter(|line| line.contains(" STREAM"));
-    streams
-        .filter_map(|line| line.split(' ').next()?.parse().ok())
-        .collect()
+    let addresses = streams.filter_map(|line| line.split(' ').next()?.parse().ok());
+    addresses.collect()
 }
 
 #[cfg(not(target_os = "linux"))]

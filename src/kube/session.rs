@@ -2,17 +2,13 @@
 
 use std::io::Read;
 
-use ureq::config::Config;
 use ureq::http::{Method, Request, Uri};
 use ureq::unversioned::transport::{ConnectProxyConnector, Connector, TcpConnector};
-use ureq::{Agent, BodyReader, Proxy, ProxyProtocol};
+use ureq::{Agent, BodyReader, Proxy, ProxyProtocol, config::Config};
 
-use super::credential::Credential;
 use super::resolve::{Addresses, bare_host};
-use super::tls::Tls;
-use super::{Error, Result};
-use crate::config::parse_server;
-use crate::deadline::Deadline;
+use super::{Credential, Error, Result, Tls, error::Status};
+use crate::{config::parse_server, deadline::Deadline};
 
 /// One TLS record. ureq's default is eight times this, twice over for each connection.
 const BUFFER: usize = 16 << 10;
@@ -33,12 +29,9 @@ impl Server {
         let url = parse_server(address).map_err(|why| Error::config(why.to_string()))?;
         let uri: Uri = url.parse().unwrap_or_default();
         let host = bare_host(&uri).unwrap_or_default();
-        let proxy = proxy.map(|proxy| {
-            Proxy::new(proxy)
-                .ok()
-                .filter(|proxy| proxy.protocol() == ProxyProtocol::Http)
-                .ok_or_else(|| Error::config("the proxy is not of the form http://host:port"))
-        });
+        let is_http = |proxy: &Proxy| proxy.protocol() == ProxyProtocol::Http;
+        let not_http = || Error::config("the proxy is not of the form http://host:port");
+        let proxy = proxy.map(|url| Proxy::new(url).ok().filter(is_http).ok_or_else(not_http));
         Ok(Self {
             tls_name: tls_name.unwrap_or(host).to_owned(),
             url,
@@ -113,12 +106,11 @@ impl Session {
     /// Returns the body of a successful reply. The deadline covers reading it too.
     pub fn send(&self, call: &Call, deadline: Deadline) -> Result<BodyReader<'static>> {
         let server = &self.server.url;
-        if deadline.remaining().is_zero() {
+        if deadline.expired() {
             return Err(Error::silent(server));
         }
-        let mut request = Request::builder()
-            .method(&call.method)
-            .uri(format!("{server}{}", call.path));
+        let url = format!("{server}{}", call.path);
+        let mut request = Request::builder().method(&call.method).uri(url);
         for (name, value) in &self.credential.headers {
             request = request.header(*name, value);
         }
@@ -140,15 +132,15 @@ impl Session {
         let pause = head.headers.get("retry-after");
         let pause = pause.and_then(|value| value.to_str().ok()?.parse().ok());
         let who = format!("{}: {}", self.credential.name, self.credential.fix);
-        let code = head.status.as_u16();
-        Err(Error::refusal(code, pause, &text, call.path, &who))
+        let status = Status::of_reply(head.status.as_u16(), &text);
+        Err(Error::status(status, pause, call.path, &who))
     }
 
     fn run(
         &self,
         request: ureq::http::Result<Request<impl ureq::AsSendBody>>,
         deadline: Deadline,
-    ) -> std::result::Result<ureq::http::Response<ureq::Body>, ureq::Error> {
+    ) -> Result<ureq::http::Response<ureq::Body>, ureq::Error> {
         let request = self.agent.configure_request(request?);
         let request = request.timeout_global(Some(deadline.remaining()));
         self.agent.run(request.build())

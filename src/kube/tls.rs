@@ -1,13 +1,12 @@
 //! TLS under ureq with our own rustls configuration, since ureq's panics on a mismatched key.
 
 use std::io::{Read, Write};
-use std::sync::Arc;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, SignatureScheme, StreamOwned};
 use ureq::unversioned::transport::time::Instant;
 use ureq::unversioned::transport::{
@@ -15,10 +14,9 @@ use ureq::unversioned::transport::{
     TransportAdapter,
 };
 
-use super::trust::Authority;
-use super::{Error, Result};
+use super::{Authority, Credential, Error, Result};
 
-type Io<T> = std::result::Result<T, ureq::Error>;
+type Io<T> = Result<T, ureq::Error>;
 
 /// Wraps each connection to the API server.
 #[derive(Clone, Debug)]
@@ -28,14 +26,10 @@ pub(super) struct Tls {
 }
 
 impl Tls {
-    /// Verifies the server against `authority`, and shows it `certificate`.
-    pub fn verified(
-        name: &str,
-        authority: &Authority,
-        certificate: Option<Arc<CertifiedKey>>,
-    ) -> Result<Self> {
+    /// Verifies the server against `authority`, and shows it the credential's certificate.
+    pub fn verified(name: &str, authority: &Authority, credential: &Credential) -> Result<Self> {
         let builder = builder()?.with_root_certificates(authority.roots()?);
-        let config = match certificate {
+        let config = match credential.certificate.clone() {
             Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
             None => builder.with_no_client_auth(),
         };
@@ -45,9 +39,8 @@ impl Tls {
     /// Only for fetching the CA that a pin then vouches for. No credential may go over this.
     pub fn for_discovery(name: &str) -> Result<Self> {
         let verifier = AnyServer(provider().signature_verification_algorithms);
-        let builder = builder()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
+        let builder = builder()?.dangerous();
+        let builder = builder.with_custom_certificate_verifier(Arc::new(verifier));
         Self::new(name, builder.with_no_client_auth())
     }
 
@@ -126,8 +119,8 @@ impl Transport for Stream {
 
     fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Io<()> {
         self.stream.sock.set_timeout(timeout);
-        self.stream
-            .write_all(self.buffers.output().get(..amount).unwrap_or_default())?;
+        let output = self.buffers.output().get(..amount).unwrap_or_default();
+        self.stream.write_all(output)?;
         // rustls keeps a failed write to itself until the next call.
         Ok(self.stream.flush()?)
     }
@@ -151,7 +144,7 @@ impl Transport for Stream {
 #[derive(Debug)]
 struct AnyServer(WebPkiSupportedAlgorithms);
 
-type Verdict<T> = std::result::Result<T, rustls::Error>;
+type Verdict<T> = Result<T, rustls::Error>;
 
 impl ServerCertVerifier for AnyServer {
     fn verify_server_cert(

@@ -31,10 +31,9 @@ impl BootstrapToken {
     }
 
     pub fn generate() -> Result<Self> {
-        Ok(Self {
-            id: random_text(6)?,
-            secret: random_text(16)?,
-        })
+        let id = random_text(6)?;
+        let secret = random_text(16)?;
+        Ok(Self { id, secret })
     }
 
     /// The public half: the token authenticates as `system:bootstrap:<id>`.
@@ -56,9 +55,8 @@ fn random_text(length: usize) -> Result<String> {
     let mut text = String::new();
     while text.len() < length {
         let mut byte = [0];
-        SystemRandom::new()
-            .fill(&mut byte)
-            .map_err(|_| Error::config("the system gave no random bytes"))?;
+        let filled = SystemRandom::new().fill(&mut byte);
+        filled.map_err(|_| Error::config("the system gave no random bytes"))?;
         // Dropping the values past 35, where a remainder would fold them, keeps the choice uniform.
         text.extend(char::from_digit(u32::from(byte[0] & 63), 36));
     }

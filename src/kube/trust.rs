@@ -2,16 +2,11 @@
 
 use std::path::Path;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use rustls::RootCertStore;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::server::ParsedCertificate;
+use rustls::{RootCertStore, pki_types::CertificateDer, pki_types::pem::PemObject};
 
-use super::files::Files;
-use super::meta::sha256_hex;
-use super::{Error, Result};
+use super::{Error, Files, Result, meta::sha256_hex};
 
 /// One or more CA certificates.
 #[derive(Clone)]
@@ -24,7 +19,7 @@ impl Authority {
     }
 
     pub fn from_pem(pem: &[u8], origin: &str) -> Result<Self> {
-        let found: std::result::Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+        let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
         Err(Error::config(match found {
             Ok(certificates) if !certificates.is_empty() => return Ok(Self(certificates)),
             Ok(_) => format!("{origin} holds no CA certificate in PEM form"),
@@ -56,9 +51,8 @@ impl Authority {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.0.iter().cloned());
         if roots.is_empty() {
-            return Err(Error::config(
-                "the CA certificate is not a valid X.509 certificate",
-            ));
+            let why = "the CA certificate is not a valid X.509 certificate";
+            return Err(Error::config(why));
         }
         Ok(roots)
     }

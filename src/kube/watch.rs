@@ -8,8 +8,7 @@ use serde_json::value::RawValue;
 use ureq::BodyReader;
 
 use super::client::{OBJECT_LIMIT, too_large};
-use super::session::Call;
-use super::{Client, Error, Result, paths};
+use super::{Call, Client, Error, Result, paths};
 use crate::deadline::Deadline;
 
 /// A change to a collection, with the object's JSON.
@@ -29,20 +28,14 @@ pub struct Watch {
 }
 
 impl Client {
-    /// Watches `path` from `version`. The server is asked to end the watch after `lasting`. It sends
-    /// no heartbeat, so a watch still open `grace` after that is the sign of a dead connection.
-    pub fn watch(
-        &self,
-        path: &str,
-        version: &str,
-        lasting: Duration,
-        grace: Duration,
-    ) -> Result<Watch> {
-        let seconds = lasting.as_secs().max(1);
+    /// Watches `path` from the version `since`. The server is asked to end the watch after `span`.
+    /// It sends no heartbeat, so a watch still open `grace` after that is the sign of a dead connection.
+    pub fn watch(&self, path: &str, since: &str, span: Duration, grace: Duration) -> Result<Watch> {
+        let seconds = span.as_secs().max(1);
         let query = [
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
-            ("resourceVersion", version),
+            ("resourceVersion", since),
             ("timeoutSeconds", &seconds.to_string()),
         ];
         let deadline = Deadline::after(Duration::from_secs(seconds) + grace);
@@ -69,7 +62,8 @@ impl Watch {
         self.line.clear();
         // The memory that one large object took is given back.
         self.line.shrink_to(16 << 10);
-        let (server, mut body) = (&self.server, (&mut self.body).take(OBJECT_LIMIT));
+        let server = &self.server;
+        let mut body = self.body.by_ref().take(OBJECT_LIMIT);
         let read = body.read_until(b'\n', &mut self.line);
         match read.map_err(|error| Error::transport(server, error.into()))? as u64 {
             0 => return Ok(None),

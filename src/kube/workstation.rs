@@ -1,13 +1,8 @@
 //! An operator's access to the cluster: the same one that kubectl would use.
 
-use std::env;
-use std::path::PathBuf;
+use std::{env, path::PathBuf};
 
-use super::credential::Credential;
-use super::files::Files;
-use super::kubeconfig::Kubeconfig;
-use super::trust::Authority;
-use super::{Client, Error, Result, exec};
+use super::{Authority, Client, Credential, Error, Files, Kubeconfig, Result, exec};
 
 /// Where Debian, Fedora, SUSE and macOS keep the public CAs, for a cluster that names none.
 const SYSTEM_BUNDLES: [&str; 4] = [
@@ -32,21 +27,15 @@ impl Client {
         let kubeconfig = Kubeconfig::load(Files::Workstation, &files(options)?)?;
         let (cluster, user) = kubeconfig.select(options.context.as_deref())?;
         let server = cluster.server(options.server.as_deref(), options.proxy.as_deref())?;
-        let authority = match cluster.authority()? {
-            Some(authority) => authority,
-            None => system_authority()
-                .ok_or_else(|| cluster.mistake("the cluster has no certificate-authority"))?,
+        let Some(authority) = cluster.authority()?.or_else(system_authority) else {
+            return Err(cluster.mistake("the cluster has no certificate-authority"));
         };
         let fix = "give the kubeconfig's context a user";
         let mut credential = Credential::new("an anonymous request", fix);
         if let Some(user) = user {
             credential = user.credential()?;
             if credential.is_empty() {
-                let plugin = user.fields.get("exec").filter(|exec| !exec.is_null());
-                let plugin = plugin.ok_or_else(|| {
-                    user.mistake("the user has no certificate, token or exec plugin")
-                })?;
-                credential = exec::run(plugin, &user, &cluster, &server, &authority)?;
+                credential = exec::run(&user, &cluster, &server, &authority)?;
             }
             credential = user.impersonate(credential)?;
         }
