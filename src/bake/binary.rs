@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use elf::endian::AnyEndian;
-use elf::{ElfBytes, abi};
+use anyhow::{Context, Result, anyhow, bail};
+use elf::{ElfBytes, abi, endian::AnyEndian};
 
-use super::arch::Arch;
-use super::input;
+use super::{Arch, input};
+use crate::unit::Bytes;
 
 /// Where a node has the program.
 pub const PROGRAM: &str = "usr/bin/bootunit";
@@ -16,7 +15,7 @@ pub const PROGRAM: &str = "usr/bin/bootunit";
 /// A static Linux executable.
 pub struct Binary {
     path: PathBuf,
-    bytes: Vec<u8>,
+    pub bytes: Bytes,
     pub arch: Arch,
 }
 
@@ -29,7 +28,7 @@ impl Binary {
                 .and_then(fs::canonicalize)
                 .context("cannot find the running bootunit; name it with --binary")?,
         };
-        let bytes = input::read(&path)?;
+        let bytes = Bytes::from(input::read(&path)?);
         let arch = inspect(&bytes).map_err(|fault| {
             let arch = Arch::of_elf(&bytes).map_or(env::consts::ARCH.to_owned(), |a| a.to_string());
             anyhow!("{} {fault}.\n{}", path.display(), how_to_get(&arch))
@@ -37,19 +36,13 @@ impl Binary {
         Ok(Binary { path, bytes, arch })
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
     /// Fails unless this runs where `what`, a program for `arch`, does.
     pub fn must_match(&self, arch: Arch, what: &str) -> Result<()> {
-        ensure!(
-            arch == self.arch,
-            "{} is for {}, but {what} is for {arch}.\n{}",
-            self.path.display(),
-            self.arch,
-            how_to_get(&arch.to_string())
-        );
+        if arch != self.arch {
+            let (path, own) = (self.path.display(), self.arch);
+            let advice = how_to_get(&arch.to_string());
+            bail!("{path} is for {own}, but {what} is for {arch}.\n{advice}");
+        }
         Ok(())
     }
 }

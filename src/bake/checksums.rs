@@ -10,8 +10,7 @@ use log::warn;
 use md5::{Digest, Md5};
 use ring::digest::{Context as Hasher, SHA1_FOR_LEGACY_USE_ONLY, SHA256, SHA384, SHA512};
 
-use super::disc::Disc;
-use super::{input, tool};
+use super::{disc::Disc, input, tool};
 use crate::unit::hex;
 
 /// Whether a file's name is that of a list of checksums, such as `md5sum.txt` or `SHA256SUMS`.

@@ -8,21 +8,19 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::binary::{Binary, PROGRAM};
 use super::manifest::{BAKED, INSTALLED, Manifest};
 use super::services::{SYSTEM, TAKE_OVER};
-use super::tree::{Entry, Tree};
-use super::{dir, input};
-use crate::unit::digest;
+use super::{Binary, Entry, PROGRAM, Tree, dir, input};
+use crate::unit::{Bytes, digest};
 
 const UNIT: &str =
     include_str!("../../initramfs/minikube-files/usr/lib/systemd/system/bootunit-minikube.service");
 
 /// Adds the program, and the service that installs it.
-pub fn add<'a>(tree: &mut Tree<'a>, binary: &'a Binary) {
-    let hash = digest(&[binary.bytes()]);
+pub fn add(tree: &mut Tree, binary: &Binary) {
+    let hash = digest(&[&binary.bytes]);
     let path = format!("usr/lib/bootunit/bootunit-{hash:.16}");
-    tree.file(&path, 0o755, binary.bytes());
+    tree.file(&path, 0o755, binary.bytes.clone());
     let unit = UNIT.replace("@PROGRAM@", &format!("/{path}"));
     tree.text(&format!("{SYSTEM}/{TAKE_OVER}"), &unit);
 }
@@ -31,10 +29,9 @@ pub fn add<'a>(tree: &mut Tree<'a>, binary: &'a Binary) {
 /// If the bake is new to this node, `announce` is called before that is recorded.
 pub fn take_over(root: &Path, announce: impl FnOnce() -> Result<()>) -> Result<()> {
     let own = std::env::current_exe().context("cannot find this program's own file")?;
-    let program = input::read(&own)?;
+    let bytes = Bytes::from(input::read(&own)?);
     let mut current = Manifest::read(&dir::locate(root, BAKED)?)?;
-    current.add(PROGRAM, &program);
-    let bytes = program.into();
+    current.add(PROGRAM, &bytes);
     let program = Entry::File { mode: 0o755, bytes };
     dir::write(&dir::locate(root, PROGRAM)?, &program)?;
 

@@ -2,17 +2,15 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use log::warn;
 
-use super::arch::Arch;
-use super::binary::Binary;
-use super::input;
+use super::input::{self, cannot};
 use super::manifest::{BAKED, INSTALLED, Manifest};
-use super::tree::{Entry, Tree};
+use super::{Arch, Binary, Entry, Tree};
 use crate::config::resolve_in;
 
 /// Fails unless `binary` runs where the tree's systemd does.
@@ -25,10 +23,11 @@ pub fn check_arch(root: &Path, binary: &Binary) -> Result<()> {
 }
 
 pub fn bake(root: &Path, tree: &Tree) -> Result<()> {
-    let (list, manifest) = (locate(root, BAKED)?, Manifest::of(tree));
+    let list = locate(root, BAKED)?;
+    let manifest = Manifest::of(tree);
     let earlier = Manifest::read(&list)?;
     let mut writes = Vec::new();
-    for (path, entry) in tree.entries() {
+    for (path, entry) in &tree.entries {
         writes.push((locate(root, path)?, entry));
     }
     // The old list goes once nothing on it is left, and the new one comes before its files,
@@ -41,19 +40,17 @@ pub fn bake(root: &Path, tree: &Tree) -> Result<()> {
 /// Takes out all that was baked into `root`, and returns what that was.
 pub fn unbake(root: &Path) -> Result<Manifest> {
     let lists = [locate(root, INSTALLED)?, locate(root, BAKED)?];
-    ensure!(
-        lists.iter().any(|list| list.exists()),
-        "nothing is baked into {}: it has no {BAKED}",
-        root.display()
-    );
+    if !lists.iter().any(|list| list.exists()) {
+        let root = root.display();
+        bail!("nothing is baked into {root}: it has no {BAKED}");
+    }
     let mut all = Manifest::default();
     for list in &lists {
         all.0.extend(Manifest::read(list)?.0);
     }
     remove_listed(root, &all)?;
     for list in lists.iter().filter(|list| list.exists()) {
-        remove_with_parents(root, list)
-            .with_context(|| format!("cannot remove {}", list.display()))?;
+        remove_with_parents(root, list).with_context(|| cannot("remove", list))?;
     }
     Ok(all)
 }
@@ -61,8 +58,7 @@ pub fn unbake(root: &Path) -> Result<Manifest> {
 pub fn remove_listed(root: &Path, listed: &Manifest) -> Result<()> {
     for (path, checksum) in &listed.0 {
         let path = locate(root, path)?;
-        remove(root, &path, *checksum)
-            .with_context(|| format!("cannot remove {}", path.display()))?;
+        remove(root, &path, *checksum).with_context(|| cannot("remove", &path))?;
     }
     Ok(())
 }
@@ -84,12 +80,10 @@ pub fn locate(root: &Path, path: &str) -> Result<PathBuf> {
 
 /// Follows links as the booted image will, so that an absolute one stays inside `root`.
 fn resolve(root: &Path, path: &Path) -> Result<PathBuf> {
-    let (found, whole) = (resolve_in(root, path), root.join(path));
-    ensure!(
-        found.links_left > 0,
-        "{} is a loop of links",
-        whole.display()
-    );
+    let found = resolve_in(root, path);
+    if found.links_left == 0 {
+        bail!("{} is a loop of links", root.join(path).display());
+    }
     Ok(found.path)
 }
 
@@ -118,7 +112,7 @@ fn remove_with_parents(root: &Path, path: &Path) -> io::Result<()> {
 }
 
 pub fn write(path: &Path, entry: &Entry) -> Result<()> {
-    replace(path, entry).with_context(|| format!("cannot write {}", path.display()))
+    replace(path, entry).with_context(|| cannot("write", path))
 }
 
 fn replace(path: &Path, entry: &Entry) -> io::Result<()> {
@@ -131,8 +125,8 @@ fn replace(path: &Path, entry: &Entry) -> io::Result<()> {
         Entry::File { mode, bytes } => {
             let mut file = temporary.tempfile_in(parent)?;
             file.write_all(bytes)?;
-            file.as_file()
-                .set_permissions(Permissions::from_mode(*mode))?;
+            let mode = Permissions::from_mode(*mode);
+            file.as_file().set_permissions(mode)?;
             file.persist(path)?;
         }
         Entry::Link { target } => temporary
@@ -143,9 +137,8 @@ fn replace(path: &Path, entry: &Entry) -> io::Result<()> {
 }
 
 fn is_in_place(path: &Path, mode: u32, bytes: &[u8]) -> bool {
-    let alike =
-        |found: fs::Metadata| found.is_file() && found.permissions().mode() & 0o7777 == mode;
-    fs::symlink_metadata(path).is_ok_and(alike) && fs::read(path).is_ok_and(|found| found == bytes)
+    let is_alike = |found: fs::Metadata| found.is_file() && found.mode() & 0o7777 == mode;
+    fs::symlink_metadata(path).is_ok_and(is_alike) && fs::read(path).is_ok_and(|it| it == bytes)
 }
 
 /// Makes what is missing of `path`, with a mode that the workstation's umask has no say in.

@@ -4,15 +4,11 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use log::{info, warn};
 
-use super::arch::Arch;
-use super::binary::Binary;
-use super::live::Boot;
-use super::output::Output;
 use super::xorriso::{Iso, IsoFile, SECTOR};
-use super::{initrd, input};
+use super::{Arch, Binary, Output, initrd, input, live::Boot};
 use crate::unit::digest;
 
 const INITRD_NAMES: &[&str] = &["initrd", "initramfs", "rootfs.cpio"];
@@ -69,11 +65,8 @@ impl<'a> Disc<'a> {
         if let Some(given) = given {
             let wanted = format!("/{}", given.trim_start_matches('/'));
             let missing = || format!("it has no file {given}, which --iso-initrd names");
-            let path = self
-                .paths()
-                .find(|it| *it == wanted)
-                .with_context(missing)?;
-            return Ok(vec![self.open_initrd(path)?]);
+            let path = self.paths().find(|it| *it == wanted);
+            return Ok(vec![self.open_initrd(path.with_context(missing)?)?]);
         }
         let found = Vec::from_iter(self.paths().filter(|file| is_named(file, INITRD_NAMES)));
         match found[..] {
@@ -89,12 +82,10 @@ impl<'a> Disc<'a> {
                 Err(error) => passed_over.push(format!("{error:#}")),
             }
         }
-        ensure!(
-            !live.is_empty(),
-            "it has several initrds ({}); pick one with --iso-initrd\n{}",
-            found.join(", "),
-            passed_over.join("\n")
-        );
+        if live.is_empty() {
+            let (found, reasons) = (found.join(", "), passed_over.join("\n"));
+            bail!("it has several initrds ({found}); pick one with --iso-initrd\n{reasons}");
+        }
         passed_over.iter().for_each(|why| info!("not baked: {why}"));
         Ok(live)
     }
@@ -125,17 +116,13 @@ impl<'a> Disc<'a> {
 
 /// The largest file that is a squashfs, erofs or ext filesystem.
 fn find_root_image<'a>(iso: &File, files: &'a [IsoFile]) -> Option<&'a str> {
-    let marks: [(u64, &[u8]); 3] = [
-        (0, b"hsqs"),
-        (1024, b"\xe2\xe1\xf5\xe0"),
-        (1080, b"\x53\xef"),
-    ];
     let is_filesystem = |file: &&IsoFile| {
-        marks.iter().any(|(at, mark)| {
+        let has = |at: u64, mark: &[u8]| {
             let mut found = vec![0; mark.len()];
             let read = iso.read_exact_at(&mut found, file.sector * SECTOR as u64 + at);
-            file.size > *at && read.is_ok() && found == *mark
-        })
+            file.size > at && read.is_ok() && found == mark
+        };
+        has(0, b"hsqs") || has(1024, b"\xe2\xe1\xf5\xe0") || has(1080, b"\x53\xef")
     };
     // Two bytes alone would match one file in 65,536 by chance.
     let aligned = files.iter().filter(|file| file.size % 1024 == 0);

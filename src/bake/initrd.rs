@@ -3,19 +3,14 @@
 //! The kernel unpacks each archive of an initrd in turn, so the original's compression
 //! doesn't matter and its bytes stay as they are.
 
-use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::{fs::File, ops::Range, os::unix::fs::FileExt, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use cpio::newc::{self, Builder, ModeFileType, Reader};
 
-use super::input;
 use super::listing::{CPIO, Listing, decompressor};
-use super::live::Boot;
-use super::tree::{Entry, Tree};
+use super::{Entry, Tree, input::cannot, live::Boot};
 use crate::config::regular_file;
 
 /// Our archive starts on a block, which makes it quick to find.
@@ -30,7 +25,7 @@ const MTIME: u32 = 1;
 
 /// Writes `input` with `tree` added to the new file `output`.
 pub fn bake(input: &Path, output: &Path, tree: &Tree) -> Result<()> {
-    let mut source = regular_file::open(input).with_context(|| input::failed(input))?;
+    let mut source = regular_file::open(input).with_context(|| cannot("read", input))?;
     let shown = input.display();
     let found = inspect(&source, None).with_context(|| format!("cannot bake into {shown}"))?;
     let mut write = || {
@@ -52,7 +47,8 @@ pub struct Inspected {
 
 pub fn inspect(file: &File, root_image: Option<&str>) -> Result<Inspected> {
     check(file)?;
-    let (length, earlier) = (file.metadata()?.len(), find_earlier(file)?);
+    let length = file.metadata()?.len();
+    let earlier = find_earlier(file)?;
     let own = earlier.as_ref().map_or(length, |earlier| earlier.start);
     let mut listing = Listing::read(file, own)?;
     // Someone else's archive may follow an earlier bake.
@@ -121,7 +117,7 @@ pub fn append(mut file: &File, found: &Inspected, tree: &Tree) -> io::Result<()>
     for path in tree.directories() {
         write(path, 0o755, ModeFileType::Directory, &[])?;
     }
-    for (path, entry) in tree.entries() {
+    for (path, entry) in &tree.entries {
         match entry {
             Entry::File { mode, bytes } => write(path, *mode, ModeFileType::Regular, bytes)?,
             Entry::Link { .. } => write(path, 0o777, ModeFileType::Symlink, entry.bytes())?,
@@ -133,6 +129,7 @@ pub fn append(mut file: &File, found: &Inspected, tree: &Tree) -> io::Result<()>
 /// The bytes that an earlier bake added, with the gap before its archive.
 fn find_earlier(mut file: &File) -> io::Result<Option<Range<u64>>> {
     let signature = format!("070701{MARK:08x}");
+    let damaged = |why| format!("its earlier bake is damaged ({why}); bake the original image");
     let blocks = file.metadata()?.len() / BLOCK;
     file.rewind()?;
     let mut reader = BufReader::with_capacity(1 << 20, file);
@@ -149,16 +146,12 @@ fn find_earlier(mut file: &File) -> io::Result<Option<Range<u64>>> {
             continue;
         }
         let start = reader.seek(SeekFrom::Start(number * BLOCK))?;
+        let gap = u64::from(first.entry().dev_minor());
         loop {
-            let entry = Reader::new(&mut reader).map_err(|cause| {
-                io::Error::other(format!(
-                    "its earlier bake is damaged ({cause}); bake the original image"
-                ))
-            })?;
+            let entry = Reader::new(&mut reader).map_err(|why| io::Error::other(damaged(why)))?;
             let last = entry.entry().is_trailer();
             entry.finish()?;
             if last {
-                let gap = u64::from(first.entry().dev_minor());
                 return Ok(Some(start.saturating_sub(gap)..reader.stream_position()?));
             }
         }

@@ -12,9 +12,10 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 
 /// At most the first `length` bytes.
 pub fn head(path: &Path, length: u64) -> Result<Vec<u8>> {
-    regular_file::head(path, length).with_context(|| failed(path))
+    regular_file::head(path, length).with_context(|| cannot("read", path))
 }
 
-pub fn failed(path: &Path) -> String {
-    format!("cannot read {}", path.display())
+/// The context of an error, such as "cannot write /a".
+pub fn cannot(verb: &str, path: &Path) -> String {
+    format!("cannot {verb} {}", path.display())
 }

@@ -3,15 +3,12 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::binary::Binary;
 use super::checksums::{self, Change};
 use super::disc::{Disc, Initrd};
-use super::output::Output;
-use super::tree::Tree;
 use super::xorriso::{Iso, SECTOR};
-use super::{initrd, input};
+use super::{Binary, Output, Tree, initrd, input};
 
 pub fn bake(
     input: &Path,
@@ -50,17 +47,14 @@ pub fn bake(
 
 /// xorriso takes any other file for a blank disc, and reads a cut-off one as far as it goes.
 fn check_volume(head: &[u8], length: u64) -> Result<()> {
-    let sectors = head
-        .chunks(SECTOR)
-        .skip(16)
-        .find(|sector| sector.starts_with(b"\x01CD001"))
-        .and_then(|primary| primary.get(80..)?.first_chunk())
-        .context("it is not an ISO 9660 image; for an initrd use --initrd")?;
+    let mut descriptors = head.chunks(SECTOR).skip(16);
+    let primary = descriptors.find(|sector| sector.starts_with(b"\x01CD001"));
+    let sectors = primary.and_then(|primary| primary.get(80..)?.first_chunk());
+    let sectors = sectors.context("it is not an ISO 9660 image; for an initrd use --initrd")?;
     let expected = u64::from(u32::from_le_bytes(*sectors)) * SECTOR as u64;
-    ensure!(
-        length >= expected,
-        "it is cut short, at {length} of {expected} bytes; download it again"
-    );
+    if length < expected {
+        bail!("it is cut short, at {length} of {expected} bytes; download it again");
+    }
     Ok(())
 }
 

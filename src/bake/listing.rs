@@ -1,10 +1,8 @@
 //! Lists what is in an initrd, through the workstation's own decompressors.
 
-use std::collections::BTreeSet;
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::process::{Command, Stdio};
-use std::thread;
+use std::{collections::BTreeSet, fs::File, thread};
 
 use cpio::newc::Reader;
 
@@ -58,7 +56,7 @@ impl Listing {
         let mut rest = BufReader::new(file.take(left));
         let head = rest.fill_buf()?;
         listing.complete = match decompressor(head) {
-            Some(program) => listing.add_compressed(program, rest)?,
+            Some(program) => listing.unpack(program, rest)?,
             None => head.is_empty(),
         };
         Ok(listing)
@@ -68,12 +66,8 @@ impl Listing {
         self.paths.contains(path) || self.paths.contains(&format!("usr/{path}"))
     }
 
-    /// Returns whether all of `input` was read.
-    fn add_compressed(
-        &mut self,
-        program: &'static str,
-        mut input: impl Read + Send,
-    ) -> io::Result<bool> {
+    /// Adds the archives that `program` unpacks from `input`. Returns whether all of it was read.
+    fn unpack(&mut self, program: &'static str, mut input: impl Read + Send) -> io::Result<bool> {
         let mut command = Command::new(program);
         command.arg("-dc").stdin(Stdio::piped());
         let mut child = match command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn() {

@@ -3,16 +3,12 @@
 //! The baked files wait in a directory of the initrd. A hook runs the baked program from there
 //! just before the switch, and that calls [`unpack`] on the root, which a live system can write to.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use anyhow::{Context, Result, bail};
 
-use super::binary::PROGRAM;
 use super::listing::{LAST_STEPS, Listing};
-use super::tree::Tree;
-use super::{dir, input};
+use super::{PROGRAM, Tree, dir, input};
 
 const STAGING_DIR: &str = "bootunit-live";
 
@@ -36,21 +32,18 @@ impl Boot {
     pub fn of(listing: &Listing, root_image: Option<&str>) -> Result<Self> {
         let has_any = |paths: &[&str]| paths.iter().any(|path| listing.has(path));
         let mut directories = listing.directories.iter();
-        if listing.has("conf/initramfs.conf") && has_any(&["scripts/live", "scripts/casper"]) {
+        let is_initramfs_tools = listing.has("conf/initramfs.conf");
+        if is_initramfs_tools && has_any(&["scripts/live", "scripts/casper"]) {
             return Ok(Self::InitramfsTools(listing.last_steps.clone()));
         }
-        if listing.has("sbin/dmsquash-live-root") || listing.has("bin/dmsquash-live-root") {
-            // Its place has moved between versions, and the other one is a link.
-            if let Some(hooks) = directories.find(|dir| dir.ends_with("lib/dracut/hooks")) {
-                return Ok(Self::Dracut(hooks.clone()));
-            }
+        // The hooks' place has moved between versions, and the other one is a link.
+        if has_any(&["sbin/dmsquash-live-root", "bin/dmsquash-live-root"])
+            && let Some(hooks) = directories.find(|dir| dir.ends_with("lib/dracut/hooks"))
+        {
+            return Ok(Self::Dracut(hooks.clone()));
         }
         // The marks of initramfs-tools, of dracut and systemd's initrds, and of mkinitcpio.
-        if has_any(&[
-            "conf/initramfs.conf",
-            "etc/initrd-release",
-            "init_functions",
-        ]) {
+        if is_initramfs_tools || has_any(&["etc/initrd-release", "init_functions"]) {
             bail!(
                 "it only mounts another root, and by neither live-boot, casper nor dracut-live, so \
                  baked files would be lost with it; {WHAT_TO_DO}"
@@ -60,11 +53,9 @@ impl Boot {
             return Ok(Self::Itself);
         }
         match (root_image, listing.missing) {
-            (Some(image), Some(program)) => {
-                bail!(
-                    "{program} is not on PATH, and is needed to see how it mounts {image}; install it"
-                )
-            }
+            (Some(image), Some(program)) => bail!(
+                "{program} is not on PATH, and is needed to see how it mounts {image}; install it"
+            ),
             (Some(image), None) => bail!(
                 "it has no systemd, so the root must be {image}, which it mounts in a way that \
                  bake doesn't know; {WHAT_TO_DO}"
@@ -83,15 +74,15 @@ impl Boot {
     }
 
     /// What to add to such an initrd, so that the root gets `tree`.
-    pub fn addition<'a>(&self, tree: &Tree<'a>) -> Tree<'a> {
+    pub fn addition(&self, tree: &Tree) -> Tree {
         let unpack =
             |root: &str| format!("/{STAGING_DIR}/{PROGRAM} unpack /{STAGING_DIR} \"${root}\"\n");
         let (hook, text) = match self {
             Self::Itself => return tree.clone(),
-            Self::InitramfsTools(earlier) => (
-                LAST_STEPS.to_owned(),
-                [earlier, &b"\n"[..], unpack("rootmnt").as_bytes()].concat(),
-            ),
+            Self::InitramfsTools(earlier) => {
+                let text = [earlier, &b"\n"[..], unpack("rootmnt").as_bytes()].concat();
+                (LAST_STEPS.to_owned(), text)
+            }
             // Without `rw` on the kernel command line, a snapshot is still read-only at this point.
             Self::Dracut(hooks) => {
                 let remount = "[ -w \"$NEWROOT\" ] || mount -o remount,rw \"$NEWROOT\"";
@@ -111,7 +102,7 @@ pub fn unpack(from: &Path, root: &Path) -> Result<()> {
     let mut open = vec![from.to_owned()];
     while let Some(path) = open.pop() {
         let name = path.strip_prefix(from)?.to_string_lossy();
-        let found = fs::symlink_metadata(&path).with_context(|| input::failed(&path))?;
+        let found = fs::symlink_metadata(&path).with_context(|| input::cannot("read", &path))?;
         if found.is_symlink() {
             tree.link(&name, fs::read_link(&path)?.to_string_lossy().into_owned());
         } else if found.is_file() {

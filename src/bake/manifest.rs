@@ -1,12 +1,10 @@
 //! The list of the files that a bake wrote into a tree: on each line a CRC-32, a space and a path.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::Result;
 
-use super::input;
-use super::tree::{Entry, Tree};
+use super::{Entry, Tree, input};
 
 /// Where a tree has the list of its last bake.
 pub const BAKED: &str = "usr/lib/bootunit/baked";
@@ -21,7 +19,7 @@ pub struct Manifest(pub BTreeMap<String, u32>);
 impl Manifest {
     pub fn of(tree: &Tree) -> Self {
         let mut manifest = Self::default();
-        for (path, entry) in tree.entries() {
+        for (path, entry) in &tree.entries {
             manifest.add(path, entry.bytes());
         }
         manifest
@@ -51,7 +49,7 @@ impl Manifest {
         self
     }
 
-    pub fn to_entry(&self) -> Entry<'static> {
+    pub fn to_entry(&self) -> Entry {
         let line = |(path, checksum)| format!("{checksum:08x} {path}\n");
         let text: String = self.0.iter().map(line).collect();
         let bytes = text.into_bytes().into();

@@ -25,10 +25,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use log::warn;
 
+use arch::Arch;
 use binary::{Binary, PROGRAM};
 use output::Output;
 use services::Start;
-use tree::Tree;
+use tree::{Entry, Tree};
 
 pub use delivery::take_over;
 pub use live::unpack;
@@ -76,10 +77,10 @@ pub fn bake(image: &Image, contents: &Contents) -> Result<String> {
     };
     units::add(&mut tree, &contents.units)?;
     match start {
-        Start::ByLinks => tree.file(PROGRAM, 0o755, binary.bytes()),
+        Start::ByLinks => tree.file(PROGRAM, 0o755, binary.bytes.clone()),
         Start::ByDropIns => delivery::add(&mut tree, &binary),
     }
-    let private = tree.credentials().next().is_some();
+    let private = !tree.credentials.is_empty();
 
     let written = match image {
         Image::Dir(root) => {
@@ -105,7 +106,7 @@ pub fn bake(image: &Image, contents: &Contents) -> Result<String> {
         }
     };
     let written = written.display();
-    for (path, kind) in tree.credentials() {
+    for (path, kind) in &tree.credentials {
         warn!(
             "{written} holds {kind} (/{path}): whoever gets a copy can read every Unit and the \
              Secrets in bootunit-system, so keep it private"

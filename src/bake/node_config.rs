@@ -7,8 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use log::{info, warn};
 
-use super::tree::Tree;
-use super::{input, services};
+use super::{Tree, input, services};
 use crate::config::{self, Receipt};
 use crate::kube::{BootstrapToken, items};
 use crate::unit::yaml;
@@ -67,19 +66,15 @@ fn token_life(dir: &Path, token: &[u8]) -> Option<String> {
     }
 }
 
-struct Files<'a, 'b> {
-    tree: &'a mut Tree<'b>,
+struct Files<'a> {
+    tree: &'a mut Tree,
     dir: &'a Path,
 }
 
-impl Files<'_, '_> {
+impl Files<'_> {
     /// Adds the file that `setting` names and returns its bytes, unless it is the node's own.
-    fn add(
-        &mut self,
-        setting: &str,
-        path: &Path,
-        credential: Option<&'static str>,
-    ) -> Result<Option<Vec<u8>>> {
+    /// `kind` is given for a credential.
+    fn add(&mut self, setting: &str, path: &Path, kind: Option<&str>) -> Result<Option<Vec<u8>>> {
         let relative = match path.strip_prefix(ON_NODE) {
             Ok(below) if self.dir.join(below).exists() => below,
             _ if path.is_relative() => path,
@@ -96,7 +91,7 @@ impl Files<'_, '_> {
             bail!("{setting}: {} is empty", source.display());
         }
         let target = format!("etc/bootunit/{name}");
-        match credential {
+        match kind {
             Some(kind) => self.tree.credential(&target, kind, bytes.clone()),
             None => self.tree.file(&target, 0o644, bytes.clone()),
         }

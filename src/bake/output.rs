@@ -7,17 +7,17 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
-use super::input;
+use super::input::cannot;
 
 pub struct Output {
-    /// Beside the destination, so that a rename reaches it; /tmp may be too small for an ISO.
+    /// Beside the target, so that a rename reaches it; /tmp may be too small for an ISO.
     scratch: TempDir,
-    destination: PathBuf,
+    target: PathBuf,
 }
 
 impl Output {
     pub fn stage(input: &Path, output: &Path) -> Result<Output> {
-        let source = fs::metadata(input).with_context(|| input::failed(input))?;
+        let source = fs::metadata(input).with_context(|| cannot("read", input))?;
         if let Ok(existing) = fs::metadata(output) {
             let output = output.display();
             if (existing.dev(), existing.ino()) == (source.dev(), source.ino()) {
@@ -26,16 +26,13 @@ impl Output {
                 bail!("--out {output} is not a regular file; name the file to write");
             }
         }
-        let destination = path::absolute(output).with_context(|| failed(output))?;
+        let target = path::absolute(output).with_context(|| cannot("write", output))?;
         let scratch = tempfile::Builder::new()
             .prefix(".bootunit-bake-")
             .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(destination.parent().unwrap_or(&destination))
-            .with_context(|| failed(output))?;
-        Ok(Output {
-            scratch,
-            destination,
-        })
+            .tempdir_in(target.parent().unwrap_or(&target))
+            .with_context(|| cannot("write", output))?;
+        Ok(Output { scratch, target })
     }
 
     /// Where to write the result.
@@ -56,12 +53,8 @@ impl Output {
                 file.set_permissions(Permissions::from_mode(0o600))?;
             }
             file.sync_all()?;
-            fs::rename(self.path(), &self.destination)
+            fs::rename(self.path(), &self.target)
         };
-        publish().with_context(|| failed(&self.destination))
+        publish().with_context(|| cannot("write", &self.target))
     }
-}
-
-fn failed(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }

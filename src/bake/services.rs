@@ -2,9 +2,9 @@
 
 use std::path::{Component, Path};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::tree::Tree;
+use super::Tree;
 use crate::unit::{GATE_DROP_IN, OWN_SERVICES, UnitName};
 
 /// Pairs each path in the image with the text of that file below a directory of the checkout.
@@ -69,10 +69,9 @@ pub fn add(tree: &mut Tree, start: Start, before: &[String], minikube: bool) -> 
                 ("docker.service", TAKE_OVER),
                 ("bootunit.service", WATCH),
             ] {
-                tree.text(
-                    &format!("{SYSTEM}/{unit}.d/start-bootunit.conf"),
-                    &format!("# In place of a link in {unit}.wants.\n[Unit]\nWants={wanted}\n"),
-                );
+                let text =
+                    format!("# In place of a link in {unit}.wants.\n[Unit]\nWants={wanted}\n");
+                tree.text(&format!("{SYSTEM}/{unit}.d/start-bootunit.conf"), &text);
             }
         }
     }
@@ -91,11 +90,9 @@ pub fn await_state_dir(tree: &mut Tree, state_dir: &Path) {
 fn mount_units(path: &Path) -> Vec<String> {
     let mut units = Vec::new();
     let mut name = String::new();
-    for component in path.components() {
-        let Component::Normal(component) = component else {
-            continue;
-        };
-        for &byte in component.as_encoded_bytes() {
+    let is_name = |part: &Component| matches!(part, Component::Normal(_));
+    for component in path.components().filter(is_name) {
+        for &byte in component.as_os_str().as_encoded_bytes() {
             let dot = byte == b'.' && !name.is_empty();
             if byte.is_ascii_alphanumeric() || b":_".contains(&byte) || dot {
                 name.push(char::from(byte));
@@ -112,15 +109,13 @@ fn mount_units(path: &Path) -> Vec<String> {
 /// The full name of the unit that `--before` gives; as for `systemctl`, `.service` is implied.
 fn gated_unit(given: &str) -> Result<String> {
     const TYPES: &str = "service socket target timer path mount automount swap device slice scope";
-    let (stem, kind) = given
-        .rsplit_once('.')
-        .filter(|(_, kind)| TYPES.split(' ').any(|known| known == *kind))
-        .unwrap_or((given, "service"));
+    let is_typed = |(_, kind): &(&str, &str)| TYPES.split(' ').any(|known| known == *kind);
+    let typed = given.rsplit_once('.').filter(is_typed);
+    let (stem, kind) = typed.unwrap_or((given, "service"));
     let unit = format!("{stem}.{kind}");
-    ensure!(
-        UnitName::try_from(format!("{stem}.service")).is_ok() && unit.len() <= 253,
-        "--before {given:?} is no systemd unit's name; give one such as k3s.service"
-    );
+    if UnitName::try_from(format!("{stem}.service")).is_err() || unit.len() > 253 {
+        bail!("--before {given:?} is no systemd unit's name; give one such as k3s.service");
+    }
     // Sockets, mounts and the like come before basic.target, and bootunit's services after it.
     let mut early = "basic sysinit local-fs sockets network network-pre".split(' ');
     ensure!(

@@ -1,9 +1,8 @@
 //! Runs the workstation's own programs.
 
-use std::io::ErrorKind;
-use std::process::Command;
+use std::{io::ErrorKind, process::Command};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 /// Returns what `command` prints. `if_missing` is the error where its program isn't installed.
 pub fn run(command: &mut Command, if_missing: &str) -> Result<String> {
@@ -12,11 +11,10 @@ pub fn run(command: &mut Command, if_missing: &str) -> Result<String> {
         Err(error) if error.kind() == ErrorKind::NotFound => bail!("{if_missing}"),
         other => other.with_context(|| format!("cannot run {program}"))?,
     };
-    let (status, complaint) = (output.status, String::from_utf8_lossy(&output.stderr));
-    ensure!(
-        status.success(),
-        "{program} failed ({status}):\n{}",
-        complaint.trim()
-    );
+    let status = output.status;
+    if !status.success() {
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        bail!("{program} failed ({status}):\n{}", complaint.trim());
+    }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -1,36 +1,38 @@
 //! The files that a bake adds, held in memory until the image is written.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::unit::Bytes;
+
 #[derive(Clone)]
-pub enum Entry<'a> {
-    File { mode: u32, bytes: Cow<'a, [u8]> },
+pub enum Entry {
+    File { mode: u32, bytes: Bytes },
     Link { target: String },
 }
 
 /// Entries by their path below the image's root, with no leading slash.
 #[derive(Clone, Default)]
-pub struct Tree<'a> {
-    entries: BTreeMap<String, Entry<'a>>,
-    credentials: BTreeMap<String, &'static str>,
+pub struct Tree {
+    pub entries: BTreeMap<String, Entry>,
+    /// What each file that holds a credential is called in a warning: "a token".
+    pub credentials: BTreeMap<String, String>,
 }
 
-impl<'a> Tree<'a> {
-    pub fn file(&mut self, path: &str, mode: u32, bytes: impl Into<Cow<'a, [u8]>>) {
+impl Tree {
+    pub fn file(&mut self, path: &str, mode: u32, bytes: impl Into<Bytes>) {
         let bytes = bytes.into();
-        self.entries
-            .insert(path.to_owned(), Entry::File { mode, bytes });
+        let entry = Entry::File { mode, bytes };
+        self.entries.insert(path.to_owned(), entry);
     }
 
     pub fn text(&mut self, path: &str, text: &str) {
-        self.file(path, 0o644, text.as_bytes().to_vec());
+        self.file(path, 0o644, text);
     }
 
     /// Adds a file that only root may read. `kind` names it in a warning: "a token".
-    pub fn credential(&mut self, path: &str, kind: &'static str, bytes: Vec<u8>) {
+    pub fn credential(&mut self, path: &str, kind: &str, bytes: Vec<u8>) {
         self.file(path, 0o600, bytes);
-        self.credentials.insert(path.to_owned(), kind);
+        self.credentials.insert(path.to_owned(), kind.to_owned());
     }
 
     pub fn link(&mut self, path: &str, target: String) {
@@ -39,31 +41,22 @@ impl<'a> Tree<'a> {
 
     /// The same entries, inside the directory `dir`.
     pub fn below(&self, dir: &str) -> Self {
-        let moved = |(path, entry): (&str, &Entry<'a>)| (format!("{dir}/{path}"), entry.clone());
-        Self {
-            entries: self.entries().map(moved).collect(),
-            credentials: BTreeMap::new(),
+        let mut moved = Self::default();
+        for (path, entry) in &self.entries {
+            moved.entries.insert(format!("{dir}/{path}"), entry.clone());
         }
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = (&str, &Entry<'a>)> {
-        self.entries.iter().map(|(path, entry)| (&**path, entry))
-    }
-
-    pub fn credentials(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.credentials.iter().map(|(path, kind)| (&**path, *kind))
+        moved
     }
 
     /// Every directory above an entry, parents first.
     pub fn directories(&self) -> BTreeSet<&str> {
-        self.entries
-            .keys()
-            .flat_map(|path| path.match_indices('/').filter_map(|(at, _)| path.get(..at)))
-            .collect()
+        let paths = self.entries.keys();
+        let parents = paths.flat_map(|path| path.match_indices('/').map(|(at, _)| path.get(..at)));
+        parents.flatten().collect()
     }
 }
 
-impl Entry<'_> {
+impl Entry {
     /// A file's content, or a link's target.
     pub fn bytes(&self) -> &[u8] {
         match self {

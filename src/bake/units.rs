@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use log::{info, warn};
 
-use super::input;
-use super::tree::Tree;
+use super::{Tree, input};
 use crate::store::local::unit_files;
 use crate::unit::{MAX_FILE_BYTES, Scope, check_limits, digest, is_unit_file_name, parse_file};
 
@@ -22,7 +21,11 @@ pub fn add(tree: &mut Tree, paths: &[PathBuf]) -> Result<()> {
     let mut total = 0;
     for path in paths {
         let mut holds_a_unit = false;
-        for file in files_of(path)? {
+        let files = match path.is_dir() {
+            true => unit_files(path).with_context(|| path.display().to_string())?,
+            false => vec![path.clone()],
+        };
+        for file in files {
             let bytes = input::head(&file, MAX_FILE_BYTES + 1)?;
             let names = check(&file, &bytes).with_context(|| file.display().to_string())?;
             holds_a_unit |= !names.is_empty();
@@ -45,14 +48,6 @@ pub fn add(tree: &mut Tree, paths: &[PathBuf]) -> Result<()> {
         ensure!(holds_a_unit, "--units {} holds no Unit", path.display());
     }
     Ok(())
-}
-
-fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
-    if path.is_dir() {
-        unit_files(path).with_context(|| path.display().to_string())
-    } else {
-        Ok(vec![path.to_owned()])
-    }
 }
 
 /// The names of the file's Units, all of which are valid.

@@ -60,9 +60,9 @@ impl Iso {
 
     /// Each El Torito entry: its number, platform, whether it boots, and its emulation.
     pub fn boot_records(&self) -> Vec<Vec<&str>> {
-        self.fields("El Torito boot img")
-            .map(|entry| entry.split_whitespace().take(4).collect())
-            .collect()
+        let entries = self.fields("El Torito boot img");
+        let records = entries.map(|entry| entry.split_whitespace().take(4).collect());
+        records.collect()
     }
 
     pub fn extract(&self, file: &str, to: &Path) -> Result<()> {
