@@ -1,5 +1,6 @@
 //! File contents and their digests.
 
+use anyhow::Context;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use std::{fmt, ops::Deref, sync::Arc};
@@ -12,11 +13,9 @@ impl Bytes {
     /// Decodes base64, which may be wrapped over several lines.
     pub fn from_base64(text: &str) -> anyhow::Result<Self> {
         let packed: String = text.split_ascii_whitespace().collect();
-        match STANDARD.decode(packed) {
-            Ok(bytes) => Ok(bytes.into()),
-            // The decoder's own message quotes the input.
-            Err(_) => anyhow::bail!("not valid base64"),
-        }
+        // The decoder's own message quotes the input.
+        let bytes = STANDARD.decode(packed).ok().context("not valid base64")?;
+        Ok(bytes.into())
     }
 }
 

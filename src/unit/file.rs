@@ -82,11 +82,8 @@ impl File {
 }
 
 #[derive(Deserialize)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "a file with a path"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[serde(expecting = "a file with a path")]
 struct Written {
     path: HostPath,
     content: Option<String>,
@@ -163,10 +160,9 @@ fn check_source(file: &File) -> Result<()> {
         }
         Source::Symlink(target) => {
             ensure!(file.mode.is_none(), "a symlink has no mode");
-            ensure!(
-                (1..4096).contains(&target.len()) && !target.contains('\0'),
-                "symlink: the target is no path"
-            );
+            if !(1..4096).contains(&target.len()) || target.contains('\0') {
+                bail!("symlink: the target is no path");
+            }
         }
         Source::Content(_) | Source::Directory => {}
     }
@@ -196,11 +192,10 @@ fn parse_mode(mode: &Value) -> Result<u32> {
 }
 
 fn parse_account(field: &str, account: Value) -> Result<String> {
+    let is_id = |id: u64| id < u32::MAX.into();
     match account {
         Value::String(name) if !name.is_empty() && !name.contains([':', '\n']) => Ok(name),
-        Value::Number(id) if id.as_u64().is_some_and(|id| id < u32::MAX.into()) => {
-            Ok(id.to_string())
-        }
+        Value::Number(id) if id.as_u64().is_some_and(is_id) => Ok(id.to_string()),
         other => bail!("{field}: {other} is neither a name nor an id"),
     }
 }

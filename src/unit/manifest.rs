@@ -4,10 +4,8 @@ use super::{Bytes, Labels, Scope, Selector, Spec, check_object_name, digest};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, OnceLock},
-};
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 /// JSON text with sorted keys, so that equal specs are equal text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,9 +72,8 @@ impl Manifest {
         spec.sort_all_objects();
         let metadata = &object["metadata"];
         let text = |key: &str| metadata[key].as_str().unwrap_or_default().to_owned();
-        let name = metadata["name"]
-            .as_str()
-            .context("metadata.name: is missing, or is no string")?;
+        let name = metadata["name"].as_str();
+        let name = name.context("metadata.name: is missing, or is no string")?;
         check_object_name(name).context("metadata.name")?;
         Ok(Self {
             name: name.to_owned(),
@@ -111,10 +108,8 @@ impl Manifest {
         let mut values = BTreeMap::new();
         for wanted in spec.value_refs() {
             let value = available.get(&wanted.id()).cloned();
-            values.insert(
-                wanted.id(),
-                value.with_context(|| format!("{wanted} is missing"))?,
-            );
+            let value = value.with_context(|| format!("{wanted} is missing"))?;
+            values.insert(wanted.id(), value);
         }
         let mut parts = vec![self.spec.json().as_bytes()];
         parts.extend(values.values().map(|value| &**value));

@@ -51,9 +51,8 @@ pub const MAX_FILE_BYTES: u64 = 64 << 20;
 /// Refuses a set of Units that is past the limits.
 pub fn check_limits(units: usize, bytes: u64) -> anyhow::Result<()> {
     anyhow::ensure!(units <= MAX_UNITS, "over the limit of 10,000 Units");
-    anyhow::ensure!(
-        bytes <= MAX_TOTAL_BYTES,
-        "over the limit of 256 MiB for all Units"
-    );
+    if bytes > MAX_TOTAL_BYTES {
+        anyhow::bail!("over the limit of 256 MiB for all Units");
+    }
     Ok(())
 }

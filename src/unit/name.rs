@@ -1,24 +1,12 @@
 //! Names of systemd units, sysctls and Kubernetes objects.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::fmt;
+use std::path::{Path, PathBuf};
 
-const UNIT_TYPES: [&str; 9] = [
-    "service",
-    "socket",
-    "timer",
-    "mount",
-    "automount",
-    "path",
-    "target",
-    "slice",
-    "swap",
-];
+const UNIT_TYPES: &str = "service socket timer mount automount path target slice swap";
 
 /// The whole name of one systemd unit: no glob, and nothing that `systemctl` would complete.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,21 +17,18 @@ impl TryFrom<String> for UnitName {
     type Error = anyhow::Error;
 
     fn try_from(name: String) -> Result<Self> {
-        ensure!(
-            name.len() < 256,
-            "a systemd unit's name is at most 255 bytes long"
-        );
+        if name.len() > 255 {
+            bail!("a systemd unit's name is at most 255 bytes long");
+        }
         let (stem, suffix) = name.rsplit_once('.').unwrap_or_default();
-        ensure!(
-            UNIT_TYPES.contains(&suffix),
-            "{name:?} is no systemd unit's name: it must end in .{}",
-            UNIT_TYPES.join(", .")
-        );
+        if !UNIT_TYPES.split(' ').any(|known| known == suffix) {
+            let types = UNIT_TYPES.replace(' ', ", .");
+            bail!("{name:?} is no systemd unit's name: it must end in .{types}");
+        }
         let allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c);
-        ensure!(
-            !stem.is_empty() && !stem.starts_with('@') && stem.chars().all(allowed),
-            "{name:?} is no systemd unit's name: use letters, digits and :-_.\\@"
-        );
+        if stem.is_empty() || stem.starts_with('@') || !stem.chars().all(allowed) {
+            bail!("{name:?} is no systemd unit's name: use letters, digits and :-_.\\@");
+        }
         Ok(Self(name))
     }
 }
@@ -71,11 +56,8 @@ impl UnitName {
 
     /// `/mnt/a-b` for `mnt-a\x2db.mount`.
     pub fn mount_point(&self) -> Option<PathBuf> {
-        let encoded = self
-            .0
-            .strip_suffix(".mount")?
-            .replace('-', "/")
-            .replace("\\x", "%");
+        let stem = self.0.strip_suffix(".mount")?;
+        let encoded = stem.replace('-', "/").replace("\\x", "%");
         Some(Path::new("/").join(&*percent_decode_str(&encoded).decode_utf8().ok()?))
     }
 
@@ -112,10 +94,9 @@ impl SysctlKey {
         let path: String = key.chars().map(swap).collect();
         let allowed = |c: char| c.is_ascii_graphic() && !"*?[=".contains(c);
         let sound = |part: &str| !matches!(part, "" | "." | "..") && part.chars().all(allowed);
-        ensure!(
-            path.contains('/') && path.split('/').all(sound),
-            "{key:?} is no sysctl's name, such as net.ipv4.ip_forward"
-        );
+        if !path.contains('/') || !path.split('/').all(sound) {
+            bail!("{key:?} is no sysctl's name, such as net.ipv4.ip_forward");
+        }
         Ok(Self(path))
     }
 
@@ -127,16 +108,13 @@ impl SysctlKey {
 /// Checks a name as Kubernetes does: a DNS subdomain.
 pub fn check_object_name(name: &str) -> Result<()> {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let label = |part: &str| {
-        part.starts_with(plain)
-            && part.ends_with(plain)
-            && part.chars().all(|c| plain(c) || c == '-')
-    };
+    let allowed = |c: char| plain(c) || c == '-';
+    let label =
+        |part: &str| part.starts_with(plain) && part.ends_with(plain) && part.chars().all(allowed);
     ensure!(name.len() <= 253, "a name is at most 253 characters long");
-    ensure!(
-        name.split('.').all(label),
-        "{name:?} is no valid name: use lower-case letters, digits, `-` and `.`"
-    );
+    if !name.split('.').all(label) {
+        bail!("{name:?} is no valid name: use lower-case letters, digits, `-` and `.`");
+    }
     Ok(())
 }
 

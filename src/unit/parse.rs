@@ -1,7 +1,7 @@
 //! Finds the Units in a file, as people save them.
 
 use super::{API_VERSION, MAX_FILE_BYTES, Manifest, check_limits, yaml};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 /// Messages are kept for this many documents of a file.
@@ -26,10 +26,9 @@ pub fn is_unit_file_name(name: &str) -> bool {
 
 /// Fails only where the whole file is refused: for its encoding, or for a limit.
 pub fn parse_file(bytes: &[u8]) -> Result<Parsed> {
-    ensure!(
-        bytes.len() as u64 <= MAX_FILE_BYTES,
-        "over the limit of 64 MiB for one Unit file"
-    );
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        bail!("over the limit of 64 MiB for one Unit file");
+    }
     let text = yaml::decode(bytes)?;
     let mut parsed = Parsed::default();
     for (line, document) in yaml::documents(&text) {

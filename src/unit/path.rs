@@ -29,15 +29,13 @@ impl TryFrom<String> for HostPath {
     fn try_from(text: String) -> Result<Self> {
         ensure!(text.len() < 4096, "a path is at most 4095 bytes long");
         ensure!(text.starts_with('/'), "{text:?} is not an absolute path");
-        ensure!(
-            !text.contains(char::is_control),
-            "{text:?} has a control character"
-        );
+        if text.contains(char::is_control) {
+            bail!("{text:?} has a control character");
+        }
         for part in text.split('/') {
-            ensure!(
-                part != "." && part != "..",
-                "{text} has a `{part}` component"
-            );
+            if part == "." || part == ".." {
+                bail!("{text} has a `{part}` component");
+            }
             ensure!(part.len() < 256, "{text} has a component of over 255 bytes");
         }
         let path: PathBuf = Path::new(&text).components().collect();

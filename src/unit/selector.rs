@@ -83,10 +83,8 @@ fn check_key(key: &str) -> Result<()> {
 }
 
 fn check_value(value: &str) -> Result<()> {
-    ensure!(
-        value.is_empty() || is_label_word(value),
-        "{value:?} is no valid label value"
-    );
+    let is_valid = value.is_empty() || is_label_word(value);
+    ensure!(is_valid, "{value:?} is no valid label value");
     Ok(())
 }
 

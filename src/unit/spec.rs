@@ -1,9 +1,7 @@
 //! A Unit's `spec`, parsed into types that can't be wrong.
 
-use super::{
-    File, HostPath, OWN_SERVICES, Selector, Source, Strategy, SysctlKey, UnitName, ValueRef,
-    check_object_name, is_unit_directory, warnings, yaml,
-};
+use super::{File, HostPath, Selector, Source, Strategy, SysctlKey, UnitName, ValueRef};
+use super::{OWN_SERVICES, check_object_name, is_unit_directory, warnings, yaml};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -63,11 +61,8 @@ impl std::fmt::Display for JobRef {
 }
 
 #[derive(Deserialize)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "a Unit's spec"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[serde(expecting = "a Unit's spec")]
 struct Written {
     unit: Option<WrittenUnit>,
     job: Option<WrittenJob>,
@@ -82,11 +77,8 @@ struct Written {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "a unit with a path"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[serde(expecting = "a unit with a path")]
 struct WrittenUnit {
     path: Option<String>,
     definition: Option<String>,
@@ -97,27 +89,21 @@ struct WrittenUnit {
 
 /// An `ObjectReference`, as kube-systemd has it; only the kind, namespace and name matter.
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a Job's namespace and name")]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[serde(expecting = "a Job's namespace and name")]
 struct WrittenJob {
     kind: Option<String>,
     namespace: Option<String>,
     name: Option<String>,
-    #[serde(rename = "apiVersion")]
     _api_version: Option<String>,
-    #[serde(rename = "uid")]
     _uid: Option<String>,
-    #[serde(rename = "resourceVersion")]
     _resource_version: Option<String>,
-    #[serde(rename = "fieldPath")]
     _field_path: Option<String>,
 }
 
 #[derive(Deserialize)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "maxParallel"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[serde(expecting = "maxParallel")]
 struct Rollout {
     max_parallel: u32,
 }
@@ -164,18 +150,15 @@ impl Spec {
 
     fn validate(&self) -> Result<()> {
         let kernel = self.changes_kernel();
-        ensure!(
-            kernel || self.unit.is_some() || self.job.is_some() || !self.files.is_empty(),
-            "spec: a Unit needs at least one of unit, files, kernelModules, sysctl and job"
-        );
-        ensure!(
-            self.scope == Scope::System || !kernel,
-            "spec.scope: kernelModules and sysctl need scope System"
-        );
-        ensure!(
-            self.max_parallel != Some(0),
-            "spec.rollout.maxParallel: must be at least 1"
-        );
+        if !kernel && self.unit.is_none() && self.job.is_none() && self.files.is_empty() {
+            bail!("spec: a Unit needs at least one of unit, files, kernelModules, sysctl and job");
+        }
+        if kernel && self.scope != Scope::System {
+            bail!("spec.scope: kernelModules and sysctl need scope System");
+        }
+        if self.max_parallel == Some(0) {
+            bail!("spec.rollout.maxParallel: must be at least 1");
+        }
 
         for name in self.restart.iter().map(UnitName::as_str) {
             ensure!(
@@ -186,19 +169,16 @@ impl Spec {
         }
         for module in &self.kernel_modules {
             let allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-            ensure!(
-                module.starts_with(char::is_alphanumeric) && module.chars().all(allowed),
-                "spec.kernelModules: {module:?} is no module's name"
-            );
+            if !module.starts_with(char::is_alphanumeric) || !module.chars().all(allowed) {
+                bail!("spec.kernelModules: {module:?} is no module's name");
+            }
         }
         let mut seen = BTreeMap::new();
         for File { path, strategy, .. } in &self.files {
             let earlier = seen.insert(path, *strategy);
-            ensure!(
-                earlier.is_none_or(|earlier| earlier == *strategy && earlier != Strategy::Replace),
-                "spec.files: {} is given twice",
-                path.display()
-            );
+            if earlier.is_some_and(|earlier| earlier != *strategy || earlier == Strategy::Replace) {
+                bail!("spec.files: {} is given twice", path.display());
+            }
         }
         self.selector.validate().context("spec.nodeLabelSelector")
     }
@@ -215,19 +195,16 @@ fn parse_unit(unit: WrittenUnit, scope: Scope) -> Result<(Option<SystemdUnit>, V
     let mask = unit.mask.unwrap_or_default();
     // kube-systemd's controller writes `unit: {}` into the Units that have only a Job.
     let Some(path) = unit.path.filter(|path| !path.is_empty()) else {
-        let empty = files.is_empty() && definition.is_none() && !mask && unit.on_change.is_none();
-        ensure!(
-            empty,
-            "spec.unit.path: is missing; it names the systemd unit"
-        );
+        if !files.is_empty() || definition.is_some() || mask || unit.on_change.is_some() {
+            bail!("spec.unit.path: is missing; it names the systemd unit");
+        }
         return Ok((None, files));
     };
     let (path, name) = parse_unit_path(path, scope).context("spec.unit.path")?;
     let defined = definition.is_some();
-    ensure!(
-        !(mask && defined),
-        "spec.unit: a masked unit can't have a definition"
-    );
+    if mask && defined {
+        bail!("spec.unit: a masked unit can't have a definition");
+    }
     files.extend(definition.map(|text| content(path, text)));
     let unit = SystemdUnit {
         name,
@@ -261,8 +238,8 @@ fn parse_unit_path(path: String, scope: Scope) -> Result<(HostPath, UnitName)> {
 }
 
 fn parse_job(job: WrittenJob) -> Result<Option<JobRef>> {
-    let [kind, namespace, name] =
-        [job.kind, job.namespace, job.name].map(|field| field.filter(|text| !text.is_empty()));
+    let given = |field: Option<String>| field.filter(|text| !text.is_empty());
+    let [kind, namespace, name] = [job.kind, job.namespace, job.name].map(given);
     let Some(name) = name else {
         ensure!(kind.is_none() && namespace.is_none(), "name is missing");
         return Ok(None);

@@ -30,11 +30,10 @@ struct Node {
 
 impl Node {
     fn new(value: Value, cost: usize) -> Self {
-        let height = usize::from(value.is_array() || value.is_object());
         Self {
+            height: usize::from(value.is_array() || value.is_object()),
             value,
             cost,
-            height,
         }
     }
 }
@@ -111,18 +110,16 @@ impl<'a> Tree<'a> {
 
     fn spend_on_copy(&mut self, cost: usize) -> Result<()> {
         *self.copied += cost;
-        ensure!(
-            *self.copied <= MAX_COPIED,
-            "aliases expand past the limit of 8 MiB for one file"
-        );
+        if *self.copied > MAX_COPIED {
+            bail!("aliases expand past the limit of 8 MiB for one file");
+        }
         self.spend(cost)
     }
 
     fn check_depth(&self, height: usize) -> Result<()> {
-        ensure!(
-            self.open.len() + height <= MAX_DEPTH,
-            "nested past the limit of {MAX_DEPTH} levels"
-        );
+        if self.open.len() + height > MAX_DEPTH {
+            bail!("nested past the limit of {MAX_DEPTH} levels");
+        }
         Ok(())
     }
 
@@ -180,18 +177,14 @@ impl<'a> Tree<'a> {
 /// What an unquoted scalar is in YAML 1.1, if it is no string. No field takes a fraction, so
 /// those stay as written.
 fn plain_scalar(text: &str) -> Option<Value> {
-    let (digits, radix) = match text {
-        "" | "~" | "null" | "Null" | "NULL" => return Some(Value::Null),
-        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => {
-            return Some(true.into());
-        }
-        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
-            return Some(false.into());
-        }
-        _ if text.starts_with("0x") => (text.get(2..)?, 16),
-        _ if text.starts_with("0o") => (text.get(2..)?, 8),
-        _ if text.starts_with('0') => (text, 8),
-        _ => (text, 10),
-    };
-    i64::from_str_radix(digits, radix).ok().map(Value::from)
+    let integer = |digits, radix| i64::from_str_radix(digits, radix).ok().map(Value::from);
+    Some(match text {
+        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => true.into(),
+        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => false.into(),
+        _ if text.starts_with("0x") => integer(text.get(2..)?, 16)?,
+        _ if text.starts_with("0o") => integer(text.get(2..)?, 8)?,
+        _ if text.starts_with('0') => integer(text, 8)?,
+        _ => integer(text, 10)?,
+    })
 }

@@ -1,9 +1,7 @@
 //! YAML and JSON text to values, read as Kubernetes reads them and within a memory budget.
 
-use super::{
-    json,
-    tree::{TOO_BIG, Tree},
-};
+use super::json;
+use super::tree::{TOO_BIG, Tree};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use saphyr_parser::Parser;
 use serde::de::DeserializeOwned;
@@ -21,10 +19,8 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = bytes.as_chunks();
         let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-        text.ok()
-            .filter(|_| odd.is_empty())
-            .map(Cow::Owned)
-            .context("not valid UTF-16")
+        let text = text.ok().filter(|_| odd.is_empty());
+        text.map(Cow::Owned).context("not valid UTF-16")
     };
     match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
@@ -126,10 +122,8 @@ fn parse_chunk(text: &str, line: usize, copied: &mut usize) -> Result<Vec<Value>
 fn parse_yaml(text: &str, first_line: usize, copied: &mut usize) -> Result<Vec<Value>> {
     let (read_to, queued, cut) = (Cell::new(0), Cell::new(0), Cell::new(false));
     let mut line_begins = true;
-    let chars = text
-        .chars()
-        .filter(move |c| !(std::mem::replace(&mut line_begins, *c == '\n') && *c == BOM));
-    let chars = chars.take_while(|c| {
+    let is_kept = move |c: &char| !(std::mem::replace(&mut line_begins, *c == '\n') && *c == BOM);
+    let chars = text.chars().filter(is_kept).take_while(|c| {
         queued.set(queued.get() + usize::from(",[{".contains(*c)));
         if queued.get() == MAX_QUEUED {
             queued.set(MAX_QUEUED + 1);
@@ -145,9 +139,8 @@ fn parse_yaml(text: &str, first_line: usize, copied: &mut usize) -> Result<Vec<V
         ensure!(!cut.get(), "line {first_line}: {TOO_BIG}");
         let place = |line: usize| format!("line {}", (first_line + line).saturating_sub(1));
         let (event, span) = next.map_err(|error| {
-            let line = error.marker().line();
-            let (line, cause) =
-                invisible_cause(text, line, error.info()).unwrap_or((line, error.info()));
+            let (line, complaint) = (error.marker().line(), error.info());
+            let (line, cause) = invisible_cause(text, line, complaint).unwrap_or((line, complaint));
             anyhow!("{}: {cause}", place(line))
         })?;
         read_to.set(span.end.index());
