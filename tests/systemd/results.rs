@@ -251,7 +251,8 @@ fn a_status_that_a_pass_overtakes_blames_no_dependency(systemd: Systemd) {
         until("/run/finish")
     );
     node.put("once", &defines("once.service", &oneshot("once", &waits)));
-    let mut apply = node.spawn("bootunit apply");
+    // The shell stays in between, because nsenter would stop itself along with its child.
+    let mut apply = node.spawn("bootunit apply; exit $?");
     wait_for("the record of the job", || {
         node.status().unit("once")["message"] == "once.service is starting"
     });
