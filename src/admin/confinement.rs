@@ -2,7 +2,7 @@
 
 use super::manifests::{self, ADMISSION, PART_OF, RBAC};
 use super::{Progress, await_server, poll, soon};
-use crate::kube::{Client, paths};
+use crate::kube::{Client, meta::without_identity, paths};
 use crate::unit::JobRef;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -98,20 +98,6 @@ fn try_copy(client: &Client, job: &JobRef, spec: &Value) -> Option<String> {
         "metadata": {"generateName": "probe-", "labels": {SOURCE: job.name}},
     });
     super::refusal(client, &paths::jobs(&job.namespace), &copy)
-}
-
-/// A Job's spec without what the server derives from its name and uid.
-fn without_identity(mut spec: Value) -> Value {
-    if let Some(fields) = spec.as_object_mut() {
-        fields.retain(|key, _| key != "selector" && key != "manualSelector");
-    }
-    if let Some(Value::Object(labels)) = spec.pointer_mut("/template/metadata/labels") {
-        labels.retain(|key, _| {
-            let key = key.trim_start_matches("batch.kubernetes.io/");
-            key != "controller-uid" && key != "job-name"
-        });
-    }
-    spec
 }
 
 /// The following policy, with the source's present spec in place of its parameter.

@@ -19,11 +19,7 @@ impl Desired {
     /// Looks up the values that the Unit refers to: they change its revision, and not its generation.
     pub fn resolve(client: &Client, unit: Value) -> anyhow::Result<Self> {
         let unit = Manifest::from_object(unit)?;
-        let spec = unit.spec.parse();
-        let refs = spec.map(|spec| Vec::from_iter(spec.value_refs().cloned()));
-        let values = client.values(&refs.unwrap_or_default(), soon())?;
-        let revision = unit.resolve(&values).map(|(revision, _)| revision.id);
-        let revision = revision.unwrap_or_default();
+        let revision = client.revision(&unit, soon())?.unwrap_or_default();
         Ok(Self { unit, revision })
     }
 

@@ -37,45 +37,49 @@ pub use live::unpack;
 /// The image to add bootunit to.
 pub enum Image {
     Dir(PathBuf),
-    Initrd {
-        input: PathBuf,
-        output: PathBuf,
-    },
-    Iso {
-        input: PathBuf,
-        output: PathBuf,
-        /// The initrd's path inside the ISO, where it can't be told by its name.
-        initrd: Option<String>,
-    },
+    Initrd { input: PathBuf, output: PathBuf },
+    Iso { input: PathBuf, output: PathBuf },
 }
 
-/// What goes into the image.
-pub struct Contents {
-    /// The running binary if absent.
-    pub binary: Option<PathBuf>,
+// What goes into the image. clap would take a doc comment for help text.
+#[derive(clap::Args)]
+pub struct Options {
+    /// The initrd's path inside the ISO, if it has several or an unusual name
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["dir", "initrd"])]
+    pub iso_initrd: Option<String>,
+    /// The node's config, as `install --out` wrote it
+    #[arg(long, value_name = "DIR")]
     pub node_config: Option<PathBuf>,
+    /// A Unit file, or a directory of them, for the image's local Units; may be repeated
+    #[arg(long, value_name = "PATH", num_args = 1..)]
     pub units: Vec<PathBuf>,
-    /// The systemd units that wait for bootunit, besides kubelet.
+    /// The static Linux bootunit to bake [default: this program]
+    #[arg(long, value_name = "FILE")]
+    pub binary: Option<PathBuf>,
+    /// A service that waits for bootunit as kubelet does, such as k3s.service; may be repeated
+    #[arg(long, value_name = "UNIT")]
     pub before: Vec<String>,
+    /// Keep state on minikube's disk, and reach the API server with kubelet's kubeconfig
+    #[arg(long)]
     pub minikube: bool,
 }
 
-/// Bakes `contents` into `image`, and returns what to tell the user.
+/// Bakes bootunit into `image`, and returns what to tell the user.
 ///
 /// Every input is checked before anything is written.
-pub fn bake(image: &Image, contents: &Contents) -> Result<String> {
-    let binary = Binary::load(contents.binary.as_deref())?;
+pub fn bake(image: &Image, options: &Options) -> Result<String> {
+    let binary = Binary::load(options.binary.as_deref())?;
     let start = match image {
-        Image::Dir(_) if contents.minikube => Start::ByDropIns,
+        Image::Dir(_) if options.minikube => Start::ByDropIns,
         _ => Start::ByLinks,
     };
     let mut tree = Tree::default();
-    services::add(&mut tree, start, &contents.before, contents.minikube)?;
-    let token_life = match &contents.node_config {
+    services::add(&mut tree, start, &options.before, options.minikube)?;
+    let token_life = match &options.node_config {
         Some(dir) => node_config::add(&mut tree, dir)?,
         None => None,
     };
-    units::add(&mut tree, &contents.units)?;
+    units::add(&mut tree, &options.units)?;
     match start {
         Start::ByLinks => tree.file(PROGRAM, 0o755, binary.bytes.clone()),
         Start::ByDropIns => delivery::add(&mut tree, &binary),
@@ -94,13 +98,15 @@ pub fn bake(image: &Image, contents: &Contents) -> Result<String> {
             staged.publish(private)?;
             output
         }
-        Image::Iso {
-            input,
-            output,
-            initrd,
-        } => {
+        Image::Iso { input, output } => {
             let staged = Output::stage(input, output)?;
-            iso::bake(input, initrd.as_deref(), &staged, &tree, &binary)?;
+            iso::bake(
+                input,
+                options.iso_initrd.as_deref(),
+                &staged,
+                &tree,
+                &binary,
+            )?;
             staged.publish(private)?;
             output
         }
@@ -115,8 +121,8 @@ pub fn bake(image: &Image, contents: &Contents) -> Result<String> {
     let mut summary = format!("baked bootunit for {} into {written}\n", binary.arch);
     summary.extend(token_life.map(|life| life + "\n"));
     let start = match image {
-        Image::Dir(_) if contents.minikube => "minikube start".to_owned(),
-        Image::Iso { output, .. } if contents.minikube => {
+        Image::Dir(_) if options.minikube => "minikube start".to_owned(),
+        Image::Iso { output, .. } if options.minikube => {
             let iso = std::path::absolute(output)?;
             format!("minikube start --iso-url=\"file://{}\"", iso.display())
         }

@@ -3,7 +3,7 @@
 use super::{Format, Global, Usage, output};
 use crate::admin::{self, NodeConfig, Overview};
 use crate::config::parse_duration;
-use crate::kube::{Client, Workstation};
+use crate::kube::Client;
 use crate::unit::{JobRef, check_object_name};
 use anyhow::{Result, bail, ensure};
 use std::{path::PathBuf, time::Duration};
@@ -66,7 +66,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    fn connect(self, global: &Global, server: Option<&String>) -> Result<Client, Usage> {
+    fn connect(self, global: &Global) -> Result<Client, Usage> {
         let flags = &global.settings;
         // Ignoring one of these would act on a cluster that the user did not mean.
         let for_nodes = [
@@ -81,21 +81,14 @@ impl Cluster {
                 format!("{flag} is for a node; this command takes --kubeconfig and --context");
             return Err(Usage::of(mistake));
         }
-        let options = Workstation {
-            kubeconfig: flags.kubeconfig.clone(),
-            context: self.context,
-            server: server.cloned(),
-            proxy: flags.proxy.clone(),
-        };
-        Client::for_workstation(&options).map_err(|error| Usage(error.into()))
+        let client = Client::for_workstation(flags, self.context.as_deref());
+        client.map_err(|error| Usage(error.into()))
     }
 }
 
-pub fn run(command: Command, global: &Global) -> Result<bool> {
-    let server = global.settings.server.as_ref();
-    let connect = |cluster: Cluster| cluster.connect(global, server);
+pub fn run(command: Command, mut global: Global) -> Result<bool> {
     let summary = match command {
-        Command::Install { no_token: true, .. } if server.is_some() => {
+        Command::Install { no_token: true, .. } if global.settings.server.is_some() => {
             let mistake = "--server goes into the nodes' config, and --no-token writes none";
             bail!(Usage::of(mistake));
         }
@@ -105,28 +98,30 @@ pub fn run(command: Command, global: &Global) -> Result<bool> {
             no_token,
             cluster,
         } => {
-            let config = (!no_token).then(|| NodeConfig::open(&out, server.map(String::as_str)));
+            // This address is for the nodes, and not the way to the cluster from here.
+            let server = global.settings.server.take();
+            let config = (!no_token).then(|| NodeConfig::open(&out, server.as_deref()));
             let config = config.transpose().map_err(Usage)?;
-            admin::install(&cluster.connect(global, None)?, config, token_ttl)
+            admin::install(&cluster.connect(&global)?, config, token_ttl)
         }
-        Command::AllowJob { job, cluster } => admin::allow_job(&connect(cluster)?, &job),
+        Command::AllowJob { job, cluster } => admin::allow_job(&cluster.connect(&global)?, &job),
         Command::Wait {
             name,
             timeout,
             cluster,
-        } => admin::wait(&connect(cluster)?, &name, timeout),
+        } => admin::wait(&cluster.connect(&global)?, &name, timeout),
         Command::Uninstall {
             timeout,
             force,
             cluster,
-        } => admin::uninstall(&connect(cluster)?, timeout, force),
+        } => admin::uninstall(&cluster.connect(&global)?, timeout, force),
     }?;
     output::print(&summary)?;
     Ok(true)
 }
 
 pub fn status(global: &Global, cluster: Cluster, format: Format) -> Result<bool> {
-    let overview = admin::status(&cluster.connect(global, global.settings.server.as_ref())?)?;
+    let overview = admin::status(&cluster.connect(global)?)?;
     format.print(&overview, table)?;
     Ok(!overview.failed())
 }

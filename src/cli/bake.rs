@@ -1,7 +1,7 @@
 //! `bootunit bake`'s arguments.
 
 use super::{Global, Usage, output};
-use crate::bake::{self, Contents, Image};
+use crate::bake::{self, Image, Options};
 use crate::config::Layer;
 use anyhow::{Result, bail};
 use std::path::PathBuf;
@@ -21,24 +21,8 @@ pub struct Bake {
     /// The ISO or initrd to write
     #[arg(long, value_name = "OUT", conflicts_with = "dir")]
     out: Option<PathBuf>,
-    /// The initrd's path inside the ISO, if it has several or an unusual name
-    #[arg(long, value_name = "PATH", conflicts_with_all = ["dir", "initrd"])]
-    iso_initrd: Option<String>,
-    /// The node's config, as `install --out` wrote it
-    #[arg(long, value_name = "DIR")]
-    node_config: Option<PathBuf>,
-    /// A Unit file, or a directory of them, for the image's local Units; may be repeated
-    #[arg(long, value_name = "PATH", num_args = 1..)]
-    units: Vec<PathBuf>,
-    /// The static Linux bootunit to bake [default: this program]
-    #[arg(long, value_name = "FILE")]
-    binary: Option<PathBuf>,
-    /// A service that waits for bootunit as kubelet does, such as k3s.service; may be repeated
-    #[arg(long, value_name = "UNIT")]
-    before: Vec<String>,
-    /// Keep state on minikube's disk, and reach the API server with kubelet's kubeconfig
-    #[arg(long)]
-    minikube: bool,
+    #[command(flatten)]
+    options: Options,
     /// Take the baked files out of --dir again
     #[arg(long, conflicts_with_all = ["iso", "initrd", "node_config", "units", "binary", "before"])]
     remove: bool,
@@ -52,11 +36,7 @@ pub fn run(bake: Bake, global: &Global) -> Result<bool> {
         bail!(Usage::of(mistake));
     }
     let image = match (bake.iso, bake.initrd, bake.dir, bake.out) {
-        (Some(input), _, _, Some(output)) => Image::Iso {
-            input,
-            output,
-            initrd: bake.iso_initrd,
-        },
+        (Some(input), _, _, Some(output)) => Image::Iso { input, output },
         (_, Some(input), _, Some(output)) => Image::Initrd { input, output },
         (_, _, Some(dir), _) if bake.remove => {
             output::print(&bake::remove(&dir).map_err(Usage)?)?;
@@ -65,14 +45,7 @@ pub fn run(bake: Bake, global: &Global) -> Result<bool> {
         (_, _, Some(dir), _) => Image::Dir(dir),
         _ => bail!(Usage::of("give --dir, or --out with --iso or --initrd")),
     };
-    let contents = Contents {
-        binary: bake.binary,
-        node_config: bake.node_config,
-        units: bake.units,
-        before: bake.before,
-        minikube: bake.minikube,
-    };
     // Exit status 1 means that a Unit failed on a node, which no bake can say.
-    output::print(&bake::bake(&image, &contents).map_err(Usage)?)?;
+    output::print(&bake::bake(&image, &bake.options).map_err(Usage)?)?;
     Ok(true)
 }

@@ -83,7 +83,7 @@ fn dispatch(global: Global, chosen: Command) -> Result<bool> {
     match chosen {
         #[cfg(target_os = "linux")]
         Command::Node(command) => node::run(command, &global),
-        Command::Admin(command) => admin::run(command, &global),
+        Command::Admin(command) => admin::run(command, global),
         Command::Status {
             cluster: true,
             context,

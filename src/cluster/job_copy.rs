@@ -1,29 +1,12 @@
 //! Makes one node's copy of a Job. Nothing here touches the cluster.
 
 use super::{Identity, JobRequest, job_placement::TERMS};
-use crate::kube::{items, label_value, short_hash};
+use crate::kube::meta::{items, label_value, remove_keys, short_hash, without_identity};
 use crate::unit::API_VERSION;
 use serde_json::{Map, Value, json};
 
 pub const RUN: &str = "bootunit.dev/run";
 pub const ATTEMPT: &str = "bootunit.dev/attempt";
-
-/// Fields of the source's spec that a copy leaves out. With a time to live, a finished copy could
-/// vanish before the node has seen it, and be run again.
-const OWN_FIELDS: [&str; 4] = [
-    "selector",
-    "manualSelector",
-    "suspend",
-    "ttlSecondsAfterFinished",
-];
-
-/// These labels tie a Job to its Pods, so each Job needs its own.
-const OWN_LABELS: [&str; 4] = [
-    "controller-uid",
-    "job-name",
-    "batch.kubernetes.io/controller-uid",
-    "batch.kubernetes.io/job-name",
-];
 
 /// Names one Unit's Job on one node in one boot, across its attempts.
 pub fn run_id(identity: &Identity, unit: &str, request: &JobRequest) -> String {
@@ -55,10 +38,9 @@ pub fn copy(
     let (node, run) = (&identity.name, run_id(identity, unit, request));
     let owner =
         json!({"apiVersion": API_VERSION, "kind": "Unit", "name": unit, "uid": request.unit_uid});
-    let mut spec = source["spec"].clone();
-    without(&mut spec, &OWN_FIELDS);
-    let labels = at(&mut spec, &["template", "metadata", "labels"]);
-    without(labels, &OWN_LABELS);
+    let mut spec = without_identity(source["spec"].clone());
+    // With a time to live, a finished copy could vanish before the node has seen it, and be run again.
+    remove_keys(&mut spec, &["suspend", "ttlSecondsAfterFinished"]);
     pin(at(&mut spec, &["template", "spec"]), node);
     json!({
         "apiVersion": "batch/v1",
@@ -80,7 +62,7 @@ pub fn copy(
 /// Pins a Pod to `node` by affinity, since `nodeName` would skip the scheduler.
 /// Terms are alternatives, so each gets the pin.
 fn pin(pod: &mut Value, node: &str) {
-    without(pod, &["nodeName"]);
+    remove_keys(pod, &["nodeName"]);
     let place = at(pod, &TERMS);
     let mut terms = items(place).to_vec();
     if terms.is_empty() {
@@ -102,12 +84,6 @@ fn at<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
         }
         &mut value[*key]
     })
-}
-
-fn without(object: &mut Value, keys: &[&str]) {
-    if let Some(object) = object.as_object_mut() {
-        object.retain(|key, _| !keys.contains(&key.as_str()));
-    }
 }
 
 #[cfg(test)]

@@ -210,8 +210,7 @@ fn is_latest(round: &Round, unit: &str, request: &LeaseRequest) -> Result<bool> 
         return Ok(false);
     };
     let (unit, remote) = objects::unit(text.get())?;
-    let values = round.client.values(&unit.refs, round.deadline)?;
-    let resolved = unit.manifest.resolve(&values);
-    let same_revision = resolved.is_ok_and(|(revision, _)| revision.id == request.revision);
+    let revision = round.client.revision(&unit.manifest, round.deadline)?;
+    let same_revision = revision.as_ref() == Some(&request.revision);
     Ok(same_revision && remote.uid == request.unit_uid && remote.generation == request.generation)
 }

@@ -1,7 +1,8 @@
-//! The API's Units, Nodes, Secrets and ConfigMaps, reduced to what a node keeps of them.
+//! The API's Units, Secrets and ConfigMaps, reduced to what a node keeps of them.
 
-use crate::kube::{Error, Kind, Node, Result, value_in};
-use crate::unit::{Bytes, Labels, Manifest, Spec, ValueKind, ValueRef};
+use crate::kube::meta::{malformed, metadata, parse};
+use crate::kube::{Result, value_in};
+use crate::unit::{Bytes, Manifest, Spec, ValueKind, ValueRef};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 use std::{collections::BTreeSet, time::SystemTime};
@@ -21,13 +22,6 @@ pub struct RemoteStatus {
     pub edited: Option<SystemTime>,
     pub stamp: Option<SystemTime>,
     pub error: String,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct NodeObject {
-    pub uid: String,
-    pub labels: Labels,
-    pub system_uuid: String,
 }
 
 #[derive(Deserialize)]
@@ -100,16 +94,6 @@ pub fn unit(text: &str) -> Result<(UnitObject, RemoteStatus)> {
     Ok((UnitObject { manifest, refs }, remote))
 }
 
-impl From<Node> for NodeObject {
-    fn from(node: Node) -> Self {
-        Self {
-            system_uuid: node.info("systemUUID").to_owned(),
-            uid: node.metadata.uid,
-            labels: node.metadata.labels,
-        }
-    }
-}
-
 /// Those of the `wanted` values that a Secret or a ConfigMap holds.
 pub fn values(
     text: &str,
@@ -125,33 +109,6 @@ pub fn values(
     let object: Value = parse(text, "Secret or ConfigMap")?;
     let value = |key: &ValueRef| Some((key.clone(), value_in(&object, key)?));
     Ok(wanted.into_iter().filter_map(value).collect())
-}
-
-/// Any object's name and resource version.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Head {
-    #[serde(default)]
-    pub name: String,
-    pub resource_version: String,
-}
-
-pub fn metadata(text: &str) -> Result<Head> {
-    #[derive(Deserialize)]
-    struct Object {
-        metadata: Head,
-    }
-    parse(text, "object").map(|Object { metadata }| metadata)
-}
-
-/// serde's own message is left out, since it quotes the input, which may be a Secret.
-pub fn parse<'a, T: Deserialize<'a>>(text: &'a str, kind: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|_| malformed(kind))
-}
-
-fn malformed(kind: &str) -> Error {
-    let message = format!("the API server sent a malformed {kind}");
-    Error::new(Kind::BadReply, message)
 }
 
 #[cfg(test)]

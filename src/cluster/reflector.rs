@@ -130,9 +130,7 @@ impl Reflector {
                     continue;
                 };
                 match news {
-                    News::Event { object, deleted } => {
-                        changed |= view.update(feed, &object, deleted)?
-                    }
+                    News::Event(event) => changed |= view.update(feed, event)?,
                     News::Renewed => renewed |= feed == Feed::Units,
                     News::Ended(error) if error.kind == Kind::Gone => {
                         view.forget(feed);

@@ -4,6 +4,7 @@ use super::{Feedback, Identity, Outcome, pace::Timer, store::Contact};
 use crate::deadline::Deadline;
 use crate::kube::{Client, Error, Kind, Metadata, Result, paths};
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,8 +49,8 @@ impl Round<'_> {
     /// Deletes an object, unless it has changed since it was read.
     pub fn delete_unchanged(&self, collection: &str, object: &Metadata) -> Result<bool> {
         let path = paths::object(collection, &object.name);
-        let version = &object.resource_version;
-        self.client.delete_version(&path, version, self.deadline)
+        let unchanged = json!({"resourceVersion": object.resource_version});
+        self.client.delete_if(&path, &unchanged, self.deadline)
     }
 
     /// Asks for another round by `at`.

@@ -1,10 +1,10 @@
 //! One node's view of the cluster, filled by lists and kept current by events.
 
 use super::Identity;
-use super::objects::{self, NodeObject, RemoteStatus, UnitObject};
+use super::objects::{self, RemoteStatus, UnitObject};
 use crate::deadline::Deadline;
 use crate::host::facts;
-use crate::kube::{Client, Error, Kind, Node, Result, paths};
+use crate::kube::{Client, Error, Event, Kind, Node, Result, meta, paths};
 use crate::state::{boot::ViewAge, time::Moment};
 use crate::unit::{Bytes, Labels, Snapshot, ValueKind, ValueRef, check_limits};
 use std::collections::{BTreeMap, BTreeSet};
@@ -67,7 +67,7 @@ pub struct Store {
     pub client: Client,
     pub identity: Identity,
     units: Units,
-    node: Option<NodeObject>,
+    node: Option<Node>,
     /// The keys that this node's Units refer to. No other is kept, even in memory.
     wanted: BTreeSet<ValueRef>,
     values: BTreeMap<ValueRef, Bytes>,
@@ -105,7 +105,7 @@ impl Store {
             }
         }
         if let Some(node) = self.own_node() {
-            self.labels = Some(node.labels.clone());
+            self.labels = Some(node.metadata.labels.clone());
         }
 
         let (identity, units) = (&self.identity, self.units.objects.values());
@@ -181,7 +181,7 @@ impl Store {
             }
             Feed::Node => {
                 let mut list = client.list::<Node>(&path, deadline)?;
-                self.node = list.items.pop().map(NodeObject::from);
+                self.node = list.items.pop();
                 list.version
             }
             Feed::Values(kind) => {
@@ -198,18 +198,18 @@ impl Store {
     }
 
     /// Takes in one event. Returns whether the snapshot may have changed.
-    pub fn update(&mut self, feed: Feed, text: &str, deleted: bool) -> Result<bool> {
+    pub fn update(&mut self, feed: Feed, event: Event) -> Result<bool> {
+        let (text, deleted) = (&event.object, event.deleted);
         match feed {
-            Feed::Units if deleted => {
-                Ok(self.units.remove(&objects::metadata(text)?.name).is_some())
-            }
+            Feed::Units if deleted => Ok(self.units.remove(&meta::metadata(text)?.name).is_some()),
             Feed::Units => self.units.put(text),
             Feed::Node => {
-                let node = (!deleted).then_some(objects::parse::<Node>(text, "Node")?.into());
-                Ok(std::mem::replace(&mut self.node, node) != self.node)
+                let node = (!deleted).then_some(meta::parse(text, "Node")?);
+                let old = std::mem::replace(&mut self.node, node);
+                Ok(old.as_ref().map(Node::identity) != self.node.as_ref().map(Node::identity))
             }
             Feed::Values(kind) => {
-                let name = objects::metadata(text)?.name;
+                let name = meta::metadata(text)?.name;
                 let in_object = |key: &ValueRef| key.kind == kind && key.name == name;
                 self.values.retain(|key, _| !in_object(key));
                 if !deleted {
@@ -231,7 +231,7 @@ impl Store {
         let snapshot = Arc::new(Snapshot {
             ca_pins: self.client.ca_pins(),
             node: self.identity.name.clone(),
-            labels: self.own_node().map(|node| node.labels.clone()),
+            labels: self.own_node().map(|node| node.metadata.labels.clone()),
             units: units.map(|unit| unit.manifest.clone()).collect(),
             values: values.map(|(key, it)| (key.id(), it.clone())).collect(),
         });
@@ -242,14 +242,14 @@ impl Store {
         Contact {
             client: self.client.clone(),
             identity: self.identity.clone(),
-            node_uid: self.own_node().map(|node| node.uid.clone()),
-            node_labels: self.own_node().map(|node| node.labels.clone()),
+            node_uid: self.own_node().map(|node| node.metadata.uid.clone()),
+            node_labels: self.own_node().map(|node| node.metadata.labels.clone()),
             refusal: self.placeholder_name().or_else(|| self.name_conflict()),
             statuses: self.units.statuses.clone(),
         }
     }
 
-    fn own_node(&self) -> Option<&NodeObject> {
+    fn own_node(&self) -> Option<&Node> {
         let node = self.node.as_ref();
         node.filter(|_| self.name_conflict().is_none())
     }
@@ -262,7 +262,7 @@ impl Store {
     }
 
     fn name_conflict(&self) -> Option<String> {
-        let theirs = self.node.as_ref()?.system_uuid.trim();
+        let theirs = self.node.as_ref()?.info("systemUUID").trim();
         let ours = self.identity.system_uuid.as_ref()?.trim();
         let name = &self.identity.name;
         self.identity.is_other_machine(theirs).then(|| {

@@ -1,7 +1,7 @@
 //! A thread that keeps one feed's watch open, and passes its events on.
 
+use super::pace::spread;
 use super::store::{Feed, Store};
-use super::{objects, pace::spread};
 use crate::deadline::backoff;
 use crate::kube::{Client, Error, Event, Kind, Result};
 use std::sync::{Arc, Weak};
@@ -20,10 +20,7 @@ pub enum Message {
 }
 
 pub enum News {
-    Event {
-        object: String,
-        deleted: bool,
-    },
+    Event(Event),
     /// One watch ran its course, and the next follows.
     Renewed,
     Ended(Error),
@@ -85,15 +82,8 @@ fn follow(
     let mut cut_short = 0;
     loop {
         let (started, lasting) = (Instant::now(), spread(patience * LIFETIME));
-        let mut watch = client.watch(path, &version, lasting, patience)?;
-        while let Some(event) = watch.next()? {
-            let (Event::Put(object) | Event::Deleted(object) | Event::Bookmark(object)) = event;
-            version = objects::metadata(object)?.resource_version;
-            if !matches!(event, Event::Bookmark(_)) {
-                let (object, deleted) = (object.to_owned(), matches!(event, Event::Deleted(_)));
-                tell(News::Event { object, deleted });
-            }
-        }
+        let pass_on = |event| tell(News::Event(event));
+        client.watch(path, &mut version, lasting, patience, pass_on)?;
         if started.elapsed().as_secs() + 1 < lasting.as_secs() {
             // A server that shuts down ends every node's watch at once.
             cut_short += 1;

@@ -139,15 +139,11 @@ impl Client {
 
     /// Deletes an object and, in the background, what it owns. Returns whether it was there.
     pub fn delete(&self, path: &str, deadline: Deadline) -> Result<bool> {
-        self.delete_with(path, &json!({}), deadline)
+        self.delete_if(path, &json!({}), deadline)
     }
 
-    /// Like [`Self::delete`], but a [`Kind::Conflict`] if the object is no longer at `version`.
-    pub fn delete_version(&self, path: &str, version: &str, deadline: Deadline) -> Result<bool> {
-        self.delete_with(path, &json!({"resourceVersion": version}), deadline)
-    }
-
-    fn delete_with(&self, path: &str, preconditions: &Value, deadline: Deadline) -> Result<bool> {
+    /// Like [`Self::delete`], but a [`Kind::Conflict`] if the object fails the `preconditions`.
+    pub fn delete_if(&self, path: &str, preconditions: &Value, deadline: Deadline) -> Result<bool> {
         let options = json!({"propagationPolicy": "Background", "preconditions": preconditions});
         let call = Call::new(Method::DELETE, path, JSON, &options);
         match self.call::<IgnoredAny>(&call, deadline) {

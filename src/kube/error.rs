@@ -105,11 +105,6 @@ impl Error {
         )
     }
 
-    /// Says what was being done, ahead of the cause.
-    pub fn while_doing(self, what: impl std::fmt::Display) -> Self {
-        Self::new(self.kind, format!("{what}: {}", self.message))
-    }
-
     pub(super) fn bad_reply(server: &str, why: impl std::fmt::Display) -> Self {
         let message = format!("the reply from {server} was cut off or is not the API's: {why}");
         Self::new(Kind::BadReply, message)

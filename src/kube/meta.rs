@@ -1,11 +1,12 @@
-//! Object metadata, Nodes, and names that fit the API's rules.
+//! Object metadata, Nodes, a Job's identity, and names that fit the API's rules.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::unit::{hex, is_label_word};
+use super::{Error, Kind, Result};
+use crate::unit::{Labels, hex, is_label_word};
 
 /// The parts of `metadata` that bootunit reads.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -39,9 +40,33 @@ struct NodeStatus {
 }
 
 impl Node {
+    /// What tells this Node from another, and what selects it. Kubelet keeps changing the rest.
+    pub fn identity(&self) -> (&str, &str, &Labels) {
+        let Metadata { uid, labels, .. } = &self.metadata;
+        (uid, self.info("systemUUID"), labels)
+    }
+
     /// A field of `status.nodeInfo`, such as `bootID`. Empty until kubelet has reported it.
     pub fn info(&self, field: &str) -> &str {
         self.status.info[field].as_str().unwrap_or_default()
+    }
+}
+
+/// A Job's spec without what the server derives from its name and uid, which ties it to its Pods.
+pub fn without_identity(mut spec: Value) -> Value {
+    remove_keys(&mut spec, &["selector", "manualSelector"]);
+    if let Some(Value::Object(labels)) = spec.pointer_mut("/template/metadata/labels") {
+        labels.retain(|key, _| {
+            let key = key.trim_start_matches("batch.kubernetes.io/");
+            key != "controller-uid" && key != "job-name"
+        });
+    }
+    spec
+}
+
+pub fn remove_keys(object: &mut Value, keys: &[&str]) {
+    if let Some(object) = object.as_object_mut() {
+        object.retain(|key, _| !keys.contains(&key.as_str()));
     }
 }
 
@@ -68,6 +93,33 @@ pub fn short_hash(text: &str) -> String {
 
 pub(super) fn sha256_hex(bytes: &[u8]) -> String {
     hex(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref())
+}
+
+/// Any object's name and resource version.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Head {
+    #[serde(default)]
+    pub name: String,
+    pub resource_version: String,
+}
+
+pub fn metadata(text: &str) -> Result<Head> {
+    #[derive(Deserialize)]
+    struct Object {
+        metadata: Head,
+    }
+    parse(text, "object").map(|Object { metadata }| metadata)
+}
+
+/// serde's own message is left out, since it quotes the input, which may be a Secret.
+pub fn parse<'a, T: Deserialize<'a>>(text: &'a str, kind: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|_| malformed(kind))
+}
+
+pub fn malformed(kind: &str) -> Error {
+    let message = format!("the API server sent a malformed {kind}");
+    Error::new(Kind::BadReply, message)
 }
 
 #[cfg(test)]

@@ -171,6 +171,6 @@ fn kubelet_credential(settings: &Settings, path: &str) -> Result<Credential> {
 fn token(path: &Path) -> Result<Credential> {
     let bytes = Files::Node.read("the token file", path)?;
     let token = BootstrapToken::parse(&yaml::decode(&bytes).unwrap_or_default())
-        .map_err(|error| error.while_doing(format_args!("the token file {}", path.display())))?;
+        .map_err(|error| Error::config(format!("the token file {}: {error}", path.display())))?;
     Credential::of_token(&token)
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Client, Result, paths};
 use crate::deadline::Deadline;
-use crate::unit::{Bytes, ValueKind, ValueRef};
+use crate::unit::{Bytes, Manifest, ValueKind, ValueRef};
 
 /// What `wanted` refers to, out of its Secret or ConfigMap.
 pub fn value_in(object: &Value, wanted: &ValueRef) -> Option<Bytes> {
@@ -18,10 +18,11 @@ pub fn value_in(object: &Value, wanted: &ValueRef) -> Option<Bytes> {
 }
 
 impl Client {
-    /// Those of the `wanted` values that exist, by [`ValueRef::id`].
-    pub fn values(&self, wanted: &[ValueRef], by: Deadline) -> Result<BTreeMap<String, Bytes>> {
+    /// The id of a Unit's revision, with the values that it refers to as they are now.
+    /// `None` where the spec is invalid or a value is missing.
+    pub fn revision(&self, unit: &Manifest, by: Deadline) -> Result<Option<String>> {
         let (mut objects, mut values) = (BTreeMap::new(), BTreeMap::new());
-        for key in wanted {
+        for key in unit.spec.parse().iter().flat_map(|spec| spec.value_refs()) {
             let path = paths::object(paths::values(key.kind), &key.name);
             if !objects.contains_key(&path) {
                 objects.insert(path.clone(), self.find(&path, by)?.unwrap_or_default());
@@ -29,6 +30,6 @@ impl Client {
             let value = objects.get(&path).and_then(|object| value_in(object, key));
             values.extend(value.map(|value| (key.id(), value)));
         }
-        Ok(values)
+        Ok(unit.resolve(&values).ok().map(|(revision, _)| revision.id))
     }
 }

@@ -3,6 +3,7 @@
 use std::{env, path::PathBuf};
 
 use super::{Authority, Client, Credential, Error, Files, Kubeconfig, Result, exec};
+use crate::config::Layer;
 
 /// Where Debian, Fedora, SUSE and macOS keep the public CAs, for a cluster that names none.
 const SYSTEM_BUNDLES: [&str; 4] = [
@@ -12,21 +13,13 @@ const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/cert.pem",
 ];
 
-/// What the command line says. Each part that is absent comes from kubectl's defaults.
-#[derive(Clone, Debug, Default)]
-pub struct Workstation {
-    pub kubeconfig: Option<PathBuf>,
-    pub context: Option<String>,
-    pub server: Option<String>,
-    pub proxy: Option<String>,
-}
-
 impl Client {
     /// Reads the kubeconfig, and runs its `exec` plugin if it has one. Nothing is sent yet.
-    pub fn for_workstation(options: &Workstation) -> Result<Self> {
-        let kubeconfig = Kubeconfig::load(Files::Workstation, &files(options)?)?;
-        let (cluster, user) = kubeconfig.select(options.context.as_deref())?;
-        let server = cluster.server(options.server.as_deref(), options.proxy.as_deref())?;
+    /// What the `flags` and the `context` leave out comes from kubectl's defaults.
+    pub fn for_workstation(flags: &Layer, context: Option<&str>) -> Result<Self> {
+        let kubeconfig = Kubeconfig::load(Files::Workstation, &files(flags)?)?;
+        let (cluster, user) = kubeconfig.select(context)?;
+        let server = cluster.server(flags.server.as_deref(), flags.proxy.as_deref())?;
         let Some(authority) = cluster.authority()?.or_else(system_authority) else {
             return Err(cluster.mistake("the cluster has no certificate-authority"));
         };
@@ -43,8 +36,8 @@ impl Client {
     }
 }
 
-fn files(options: &Workstation) -> Result<Vec<PathBuf>> {
-    if let Some(file) = &options.kubeconfig {
+fn files(flags: &Layer) -> Result<Vec<PathBuf>> {
+    if let Some(file) = &flags.kubeconfig {
         return Ok(vec![file.clone()]);
     }
     let wanted: Vec<PathBuf> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
