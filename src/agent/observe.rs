@@ -1,9 +1,10 @@
 //! Looks up what the planner needs to know. It decides nothing, and changes nothing on the node.
 
+use crate::host::accounts::{GROUPS, USERS, id};
 use crate::host::command::setback;
 use crate::host::files::tree::Tree;
 use crate::host::systemd::{Systemd, list_unit_dirs};
-use crate::host::{Host, accounts, facts, kernel};
+use crate::host::{Host, facts, kernel};
 use crate::plan::desired::Desired;
 use crate::plan::observed::{Observed, System};
 use crate::plan::planner::Plan;
@@ -25,10 +26,11 @@ pub fn begin(
     let (own_paths, outer_root) = (store.settings.own_paths(), tree.outer(root));
     let own_paths = own_paths.iter().flat_map(|it| it.strip_prefix(&outer_root));
     let mut observed = Observed {
+        new_file: tree.owner,
         may_chown: host.systemd.is_some() || tree.owner.uid == 0,
         own_paths: own_paths.map(|own| root.join(own)).collect(),
         mask_dir: host.layout.systemd_admin_dir(),
-        ..Observed::new(tree.owner)
+        ..Observed::default()
     };
     if let Some(systemd) = &mut host.systemd {
         let system = observed.system.insert(System {
@@ -49,19 +51,19 @@ pub fn begin(
             Err(error) => state.boot.summary.systemd_error = Some(setback(&error)),
         }
     }
-    // The planner would ask for these in any case.
+    // The planner would ask for these in any case, so they are asked for ahead of it.
     let units = desired.units.values();
     for spec in units.filter_map(|unit| unit.revision.as_ref().ok()?.spec.parse().ok()) {
         let paths = spec.files.iter().flat_map(|file| file.path.ancestors());
         for path in paths.filter(|path| *path != root) {
-            observed.files.ask(path);
+            observed.files.get(path);
         }
     }
     for (path, entry) in &state.ledger.files {
-        observed.files.ask(path);
+        observed.files.get(path);
         let is_shared = entry.laid.iter().any(|laid| laid.trace.is_some());
         if is_shared && let Some(copy) = &entry.copy {
-            observed.backups.ask(copy);
+            observed.backups.get(copy);
         }
     }
     answer(&mut observed, host, store, state);
@@ -79,8 +81,8 @@ pub fn answer(
     let mut any = observed.files.answer(|path| tree.observe(path))
         | observed.listings.answer(|dir| tree.list(dir))
         | observed.backups.answer(|name| store.ledger.read(name))
-        | observed.users.answer(|name| accounts::user(layout, name))
-        | observed.groups.answer(|name| accounts::group(layout, name));
+        | observed.users.answer(|name| id(layout, USERS, name))
+        | observed.groups.answer(|name| id(layout, GROUPS, name));
     if let Some((system, systemd)) = observed.system.as_mut().zip(host.systemd.as_mut()) {
         any |= system.sysctls.answer(|key| kernel::read_sysctl(key))
             | system.loaded_modules.answer(|name| kernel::is_loaded(name));

@@ -142,7 +142,7 @@ impl<'a> Pass<'a> {
         }
         required::publish(settings, &state.boot, self.reading.has_set)?;
         store.save_boot(&state.boot)?;
-        let mut outcome = outcome(&state, last.leases);
+        let mut outcome = outcome(&state, last.intent);
         outcome.report.synced_at = synced_at.or(outcome.report.synced_at);
         Ok(Done {
             outcome,

@@ -2,15 +2,10 @@
 
 use crate::config::{Layout, regular_file};
 
-pub fn user(layout: &Layout, name: &str) -> Option<u32> {
-    look_up(layout, "/etc/passwd", name)
-}
+pub const USERS: &str = "/etc/passwd";
+pub const GROUPS: &str = "/etc/group";
 
-pub fn group(layout: &Layout, name: &str) -> Option<u32> {
-    look_up(layout, "/etc/group", name)
-}
-
-fn look_up(layout: &Layout, table: &str, name: &str) -> Option<u32> {
+pub fn id(layout: &Layout, table: &str, name: &str) -> Option<u32> {
     if name == "root" {
         return Some(0);
     }

@@ -136,7 +136,7 @@ impl<'a> Planner<'a> {
     /// Whether `owner` is left as it is at `path`. Its files on a mount go before the mount does.
     fn keeps(&self, owner: &str, path: &Path) -> bool {
         let choice = self.choices.units.get(owner);
-        match choice.and_then(|choice| choice.obstacle.as_ref()) {
+        match choice.and_then(|choice| choice.assigned.obstacle.as_ref()) {
             Some(State::Stopping(name)) => {
                 name.mount_point().is_none_or(|it| !path.starts_with(it))
             }

@@ -25,6 +25,7 @@ pub struct Context<'a> {
     pub now: Moment,
 }
 
+#[derive(Default)]
 pub struct Observed {
     /// The mode and owner of a new file.
     pub new_file: Meta,
@@ -115,6 +116,7 @@ impl<K, V> Default for Facts<K, V> {
 }
 
 impl<K: Ord, V> Facts<K, V> {
+    /// The answer, if there is one. If not, the question is noted.
     pub fn get<Q>(&self, key: &Q) -> Option<&V>
     where
         K: Borrow<Q>,
@@ -125,15 +127,6 @@ impl<K: Ord, V> Facts<K, V> {
             self.asked.borrow_mut().insert(key.to_owned());
         }
         answer
-    }
-
-    /// Asks ahead of the planner.
-    pub fn ask<Q>(&self, key: &Q)
-    where
-        K: Borrow<Q>,
-        Q: Ord + ToOwned<Owned = K> + ?Sized,
-    {
-        self.get(key);
     }
 
     /// Answers the open questions one by one, and says whether there were any.
@@ -153,21 +146,6 @@ impl<K: Ord, V> Facts<K, V> {
 }
 
 impl Observed {
-    pub fn new(new_file: Meta) -> Self {
-        Self {
-            new_file,
-            may_chown: true,
-            own_paths: Vec::new(),
-            mask_dir: PathBuf::new(),
-            files: Facts::default(),
-            listings: Facts::default(),
-            backups: Facts::default(),
-            users: Facts::default(),
-            groups: Facts::default(),
-            system: None,
-        }
-    }
-
     pub fn file(&self, path: &Path) -> Result<Version, Unreadable> {
         let unknown = || Ok(Version::absent(self.new_file));
         self.files.get(path).cloned().unwrap_or_else(unknown)

@@ -1,25 +1,18 @@
 //! Keeps a hung start from holding kubelet.
 
-use super::desired::{Occasion, Overdue};
-use super::observed::System;
+use super::desired::Overdue;
+use super::observed::{Context, System};
 use super::services::ServicePlan;
-use crate::state::node::{Intent, NodeState};
+use crate::state::node::Intent;
 use crate::state::service::{Event, Job, Service};
-use crate::state::time::Moment;
 use crate::unit::UnitName;
 use std::collections::BTreeSet;
 
 const GATE: &str = "bootunit.service";
 
 /// Notes which jobs come after kubelet's, and cancels the overdue ones that hold it.
-pub fn free_kubelet(
-    plan: &mut ServicePlan,
-    intent: &Intent,
-    state: &NodeState,
-    system: &System,
-    occasion: Occasion,
-    now: Moment,
-) {
+pub fn free_kubelet(plan: &mut ServicePlan, intent: &Intent, system: &System, context: Context) {
+    let (state, occasion, now) = (context.state, context.occasion, context.now);
     let (overdue, patience) = (occasion.overdue, occasion.patience);
     let has_run_out = |job: &Job| {
         job.running_since
@@ -105,11 +98,13 @@ mod tests {
     use super::*;
     use crate::{
         plan::{
+            desired::Occasion,
+            observed::Observed,
             queue::{self, Queue},
             testing::name,
         },
         state::{
-            node::Assignment,
+            node::{Assignment, NodeState},
             systemd::{UnitProperties, Verb},
         },
     };
@@ -166,7 +161,13 @@ mod tests {
                     ..Occasion::default()
                 },
             );
-            free_kubelet(&mut plan, &intent, &state, &system, occasion, 1);
+            let context = Context {
+                occasion,
+                state: &state,
+                observed: &Observed::default(),
+                now: 1,
+            };
+            free_kubelet(&mut plan, &intent, &system, context);
             assert_eq!(plan.cancel, Vec::from_iter(cancelled.then_some(7)));
         }
     }

@@ -11,13 +11,12 @@ use super::reload::{needs_reload, note_unread};
 use super::select::{Choices, select};
 use super::services::{ServicePlan, plan_services};
 use super::status::assign;
-use crate::state::exchange::LeaseRequest;
 use crate::state::node::{Intent, NodeState};
 use crate::state::service;
 use crate::state::time::Moment;
 use crate::state::unit::State;
 use crate::unit::UnitName;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 /// All that is to be done, in the order of its stages. Only the first stage that has any work is
 /// executed, because what it does changes what the later ones find.
@@ -29,7 +28,6 @@ pub struct Plan {
     /// Empty until the stages before it are done. What is to come is in the intent.
     pub services: ServicePlan,
     pub intent: Intent,
-    pub leases: BTreeMap<String, LeaseRequest>,
 }
 
 impl Plan {
@@ -50,11 +48,6 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
     let (mut files, mut pending) = plan_changes(&mut choices, context);
     order(&mut files.actions, &choices, state);
     let mut plan = Plan::default();
-    for (name, choice) in &choices.units {
-        if let Some(lease) = &choice.lease {
-            plan.leases.insert(name.clone(), lease.clone());
-        }
-    }
     let (intent, system) = (&mut plan.intent, observed.system.as_ref());
     if let Some(system) = system {
         (plan.kernel, intent.sysctls) = plan_kernel(&choices, &files.claims, state, system);
@@ -75,7 +68,7 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
             Some(false) => {
                 intent.new_units.clear();
                 plan.services = plan_services(intent, system, context);
-                free_kubelet(&mut plan.services, intent, state, system, occasion, now);
+                free_kubelet(&mut plan.services, intent, system, context);
             }
             needed => plan.reload = needed.is_some(),
         }
@@ -147,7 +140,7 @@ fn is_yet_to_stop(name: &UnitName, state: &NodeState, system: &System) -> bool {
 fn order(actions: &mut [Action], choices: &Choices, state: &NodeState) {
     actions.sort_by_cached_key(|action| {
         let mut owners = action.units().filter_map(|owner| choices.units.get(owner));
-        let is_required = owners.any(|choice| choice.target.required);
+        let is_required = owners.any(|choice| choice.assigned.target.required);
         let has_failed = state.boot.write_failures.contains_key(&action.path);
         (!is_required, action.units().next().cloned(), !has_failed)
     });

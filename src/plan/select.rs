@@ -3,9 +3,9 @@
 use super::desired::{Desired, Outage, Selected, Trigger};
 use crate::state::exchange::{LeaseNeed, LeaseRequest};
 use crate::state::health::{Health, health};
-use crate::state::history::{History, Provenance};
-use crate::state::node::NodeState;
-use crate::state::unit::{State, Target, UnitRecord};
+use crate::state::history::History;
+use crate::state::node::{Assignment, NodeState};
+use crate::state::unit::{State, UnitRecord};
 use crate::unit::{Revision, Spec};
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -17,10 +17,9 @@ pub struct Choices {
 
 #[derive(Default)]
 pub struct Choice {
-    pub provenance: Option<Provenance>,
+    /// As much of it as is decided so far.
+    pub assigned: Assignment,
     pub created: String,
-    pub target: Target,
-    pub obstacle: Option<State>,
     /// The revisions to lay, best first: one that can't be laid leaves the one before it.
     pub candidates: Vec<Candidate>,
     /// Which of them the plan has taken.
@@ -29,13 +28,8 @@ pub struct Choice {
     pub withdrawn: bool,
     /// It is deleted or deselected.
     pub gone: bool,
-    pub lease: Option<LeaseRequest>,
-    pub leased: Option<String>,
-    /// The rejected revision gets its one try of this boot.
-    pub retries: bool,
     /// The revision of this Unit that is wholly in effect.
     in_effect: Option<String>,
-    pub notes: Vec<String>,
 }
 
 pub struct Candidate {
@@ -71,12 +65,12 @@ impl Choice {
 
     /// Adds a cause of failure to whatever stands in its way already.
     pub fn block(&mut self, cause: &str) {
-        let earlier = self.obstacle.as_ref().and_then(State::phase);
+        let earlier = self.assigned.obstacle.as_ref().and_then(State::phase);
         let cause = match earlier.filter(|(_, earlier)| earlier != cause) {
             Some((_, earlier)) => format!("{earlier}; {cause}"),
             None => cause.to_owned(),
         };
-        self.obstacle = Some(match self.gone {
+        self.assigned.obstacle = Some(match self.gone {
             true => State::Removing(cause),
             false => State::Blocked(cause),
         });
@@ -85,8 +79,9 @@ impl Choice {
     /// Leaves the Unit as it is for now.
     pub fn hold(&mut self, state: State) {
         self.candidates.clear();
-        (self.provenance, self.taken, self.obstacle) = (None, None, Some(state));
-        (self.withdrawn, self.gone, self.retries) = (false, false, false);
+        (self.taken, self.withdrawn, self.gone) = (None, false, false);
+        (self.assigned.provenance, self.assigned.retries) = (None, false);
+        self.assigned.obstacle = Some(state);
     }
 
     fn offer(&mut self, revision: Option<&Revision>) {
@@ -123,7 +118,7 @@ impl Choices {
             let mut choice = Choice::default();
             (choice.withdrawn, choice.gone) = (true, true);
             if let Some(record) = state.boot.units.get(name) {
-                choice.target.uid.clone_from(&record.target.uid);
+                choice.assigned.target.uid.clone_from(&record.target.uid);
             }
             choice
         })
@@ -144,10 +139,10 @@ pub fn select(desired: &Desired, state: &NodeState) -> Choices {
     for (name, choice) in &mut units {
         if desired.disabled.contains(name) {
             choice.candidates.clear();
-            choice.obstacle = Some(State::Disabled);
-            (choice.withdrawn, choice.retries) = (true, false);
+            choice.assigned.obstacle = Some(State::Disabled);
+            (choice.withdrawn, choice.assigned.retries) = (true, false);
             // It takes no Lease. Returning one that it has would hand a bad edit on to the next node.
-            if let Some(lease) = &mut choice.lease {
+            if let Some(lease) = &mut choice.assigned.lease {
                 lease.need = LeaseNeed::Keep;
             }
         } else if state.attempts.postponed.contains(name) {
@@ -174,7 +169,7 @@ fn keep(history: &History, record: Option<&UnitRecord>, outage: &Outage) -> Choi
     };
     match outage {
         Outage::File(error) => {
-            choice.target.required = history.required;
+            choice.assigned.target.required = history.required;
             choice.block(error);
             choice.offer(history.current.as_ref());
         }
@@ -195,15 +190,15 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
     let history = history.filter(|_| !is_new).unwrap_or(&no_history);
     let record = record.filter(|_| !is_new).unwrap_or(&no_record);
     let mut choice = Choice {
-        provenance: Some(unit.provenance.clone()),
         created: unit.provenance.created.clone(),
-        target: unit.target.clone(),
         withdrawn: is_new,
-        leased: record.leased.clone(),
         in_effect: record.in_effect(),
-        notes: Vec::from_iter(unit.note.clone()),
         ..Choice::default()
     };
+    choice.assigned.provenance = Some(unit.provenance.clone());
+    choice.assigned.target = unit.target.clone();
+    choice.assigned.leased = record.leased.clone();
+    choice.assigned.notes.extend(unit.note.clone());
     let (good, current) = (history.good(), history.current.as_ref());
     let rejected = history.rejected.as_ref().filter(|_| good.is_some());
     let revision = match &unit.revision {
@@ -217,14 +212,14 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
     };
     let id = &revision.id;
     let mut leases = record.leased.iter().chain(desired.leases.get(name));
-    choice.leased = leases.find(|leased| *leased == id).cloned();
+    choice.assigned.leased = leases.find(|leased| *leased == id).cloned();
     let rollout = revision.spec.parse().ok().and_then(|it| it.max_parallel);
     let rollout = rollout.filter(|_| unit.provenance.file.is_none());
     let nothing_safer = good.is_none() && (desired.occasion.booting || history.is_current(id));
     let admitted = rollout.is_none()
         || history.is_good(id)
         || record.revision == *id
-        || choice.leased.is_some()
+        || choice.assigned.leased.is_some()
         || nothing_safer;
 
     let rejected = rejected.filter(|it| it.revision == *id);
@@ -235,9 +230,9 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
         && matches!(trigger, Trigger::Watch { settled: true, .. })
         && !record.revision.is_empty()
         && matches!(health(boot, record), Health::Working { ready: true, .. });
-    choice.retries = retry_is_due && admitted;
-    let rejected = rejected.filter(|_| !(choice.retries || (tried && record.retrying)));
-    choice.lease = rollout.map(|max_parallel| LeaseRequest {
+    choice.assigned.retries = retry_is_due && admitted;
+    let rejected = rejected.filter(|_| !(choice.assigned.retries || (tried && record.retrying)));
+    choice.assigned.lease = rollout.map(|max_parallel| LeaseRequest {
         unit_uid: unit.target.uid.clone(),
         generation: unit.target.generation,
         revision: id.clone(),
@@ -248,12 +243,12 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
         },
     });
     if let Some(rejected) = rejected {
-        choice.obstacle = Some(State::RolledBack(rejected.message.clone()));
+        choice.assigned.obstacle = Some(State::RolledBack(rejected.message.clone()));
         choice.offer(good);
     } else if admitted {
         choice.offer(Some(revision));
     } else {
-        choice.obstacle = Some(State::AwaitingLease);
+        choice.assigned.obstacle = Some(State::AwaitingLease);
         choice.offer(good.filter(|_| record.revision.is_empty()));
     }
     choice.offer(current);

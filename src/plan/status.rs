@@ -4,12 +4,13 @@ use super::files::FilePlan;
 use super::kernel::stale_modules;
 use super::observed::{Context, System};
 use super::select::{Choice, Choices};
-use crate::state::exchange::{JobRequest, LeaseNeed, LeaseRequest, Outcome};
+use crate::state::exchange::{JobRequest, LeaseNeed, Outcome};
 use crate::state::health::{Health, health, report};
 use crate::state::node::{Assignment, Effect, Intent, NodeState};
 use crate::state::unit::State;
 use crate::unit::Spec;
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 
 const SHARED_KERNEL: &str = "this node is a container, so its modules, and its sysctls unless they \
     are namespaced, change the machine that runs it";
@@ -23,13 +24,14 @@ pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, conte
         }
     }
     for (owner, note) in &files.notes {
-        choices.of(owner, state).notes.push(note.clone());
+        choices.of(owner, state).assigned.notes.push(note.clone());
     }
-    let mut stale: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for action in &files.actions {
         let modules = system.map_or(BTreeSet::new(), |system| stale_modules(action, system));
         for owner in &action.owners {
-            stale.entry(owner).or_default().extend(modules.clone());
+            if let Some(choice) = choices.units.get_mut(owner) {
+                choice.assigned.stale_modules.extend(modules.clone());
+            }
         }
     }
     intent.errors.clone_from(&files.losses);
@@ -47,50 +49,37 @@ pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, conte
         if choice.gone {
             intent.removed.insert(name.clone());
         }
-        if !choice.gone || choice.obstacle.is_some() {
+        if !choice.gone || choice.assigned.obstacle.is_some() {
+            let mut unit = assignment(&name, choice, context);
             let mount = files.awaiting.get(&name).cloned();
-            choice.obstacle = choice.obstacle.or(mount.map(State::AwaitingMount));
-            let stale = stale.remove(&name).unwrap_or_default();
-            let assignment = assignment(&name, choice, stale, context);
-            intent.units.insert(name, assignment);
+            unit.obstacle = unit.obstacle.or(mount.map(State::AwaitingMount));
+            intent.units.insert(name, unit);
         }
     }
 }
 
-fn assignment(name: &str, choice: Choice, stale: BTreeSet<String>, context: Context) -> Assignment {
+fn assignment(name: &str, mut choice: Choice, context: Context) -> Assignment {
     let (state, system) = (context.state, context.observed.system.as_ref());
-    let mut stale_modules = stale;
-    let (record, mut notes) = (state.boot.units.get(name), choice.notes.clone());
-    let (effect, kernel_error) = match choice.taken() {
+    let (record, mut unit) = (state.boot.units.get(name), take(&mut choice.assigned));
+    match choice.taken() {
         Some(taken) => {
             if system.is_some_and(|system| system.is_container) && taken.spec.changes_kernel() {
-                notes.push(SHARED_KERNEL.to_owned());
+                unit.notes.push(SHARED_KERNEL.to_owned());
             }
             let (revision, fresh) = (taken.revision.clone(), choice.is_fresh());
-            let error = state.attempts.kernel_error(name, &revision.id);
-            (Effect::Lay { revision, fresh }, error)
+            unit.kernel_error = state.attempts.kernel_error(name, &revision.id).cloned();
+            unit.effect = Effect::Lay { revision, fresh };
         }
-        None if choice.withdrawn => (Effect::Withdraw, None),
-        None => (Effect::Keep, record.and_then(|it| it.kernel_error.as_ref())),
-    };
-    if let Some(record) = record.filter(|_| !matches!(effect, Effect::Withdraw)) {
-        stale_modules.extend(record.stale_modules.iter().cloned());
+        None if choice.withdrawn => unit.effect = Effect::Withdraw,
+        None => unit.kernel_error = record.and_then(|it| it.kernel_error.clone()),
     }
-    notes.extend(stale_modules.iter().map(|module| {
+    if let Some(record) = record.filter(|_| !matches!(unit.effect, Effect::Withdraw)) {
+        unit.stale_modules.extend(record.stale_modules.clone());
+    }
+    unit.notes.extend(unit.stale_modules.iter().map(|module| {
         format!("the module {module} was loaded already, so its options wait for the next boot")
     }));
-    Assignment {
-        provenance: choice.provenance,
-        target: choice.target,
-        obstacle: choice.obstacle,
-        effect,
-        follows: BTreeSet::new(),
-        leased: choice.leased,
-        retries: choice.retries,
-        kernel_error: kernel_error.cloned(),
-        notes,
-        stale_modules,
-    }
+    unit
 }
 
 /// Says so if systemd takes another file in place of the Unit's definition.
@@ -109,9 +98,11 @@ fn overridden(spec: &Spec, system: &System) -> Option<String> {
     Some(format!("{ours} is not in effect: {theirs} overrides it"))
 }
 
-/// `leases` are the last plan's.
-pub fn outcome(state: &NodeState, mut leases: BTreeMap<String, LeaseRequest>) -> Outcome {
+/// `last` is the intent of the pass's last plan.
+pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
     let (boot, mut jobs) = (&state.boot, BTreeMap::new());
+    let units = last.units.into_iter();
+    let mut leases = BTreeMap::from_iter(units.filter_map(|(name, it)| Some((name, it.lease?))));
     for (name, record) in &boot.units {
         // Within a Unit, the Job comes last.
         let is_working = || matches!(health(boot, record), Health::Working { .. });
@@ -164,7 +155,7 @@ mod tests {
         for (content, last) in [("two", LeaseNeed::Return), ("bad", LeaseNeed::Keep)] {
             let lease = |world: &mut World| {
                 let desired = world.begin(Trigger::Command);
-                outcome(&world.state, world.plan(&desired).leases).leases["a"].clone()
+                outcome(&world.state, world.plan(&desired).intent).leases["a"].clone()
             };
             let mut world = World::default();
             world.put("a", &service("a", "one")).settle();

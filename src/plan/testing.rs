@@ -184,7 +184,9 @@ impl World {
                 protected: ["kubelet.service".to_owned()].into(),
                 ..System::default()
             }),
-            ..Observed::new(ROOT_FILE)
+            new_file: ROOT_FILE,
+            may_chown: true,
+            ..Observed::default()
         };
         loop {
             let plan = plan(desired, &self.state, &observed, self.now);

@@ -86,7 +86,7 @@ pub enum Body {
     Directory,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Meta {
     pub mode: u32,
     pub uid: u32,

@@ -2,7 +2,7 @@
 
 use super::boot::{Boot, Sysctl, WriteFailure, Written};
 use super::cache::Cache;
-use super::exchange::Feedback;
+use super::exchange::{Feedback, LeaseRequest};
 use super::health::{Health, health};
 use super::history::Provenance;
 use super::ledger::{Ledger, Version};
@@ -70,6 +70,7 @@ pub struct Assignment {
     pub obstacle: Option<State>,
     pub effect: Effect,
     pub follows: BTreeSet<UnitName>,
+    pub lease: Option<LeaseRequest>,
     pub leased: Option<String>,
     /// The rejected revision gets its one try of this boot.
     pub retries: bool,

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-const LEDGER: &str = "ledger";
+pub const LEDGER: &str = "ledger";
 
 /// Stands for the owners of a file whose record was lost. No Unit can have this name.
 const UNKNOWN_OWNER: &str = "?";
@@ -25,7 +25,7 @@ struct Stored {
 }
 
 pub struct Part {
-    state_dir: Rc<StateDir>,
+    pub state_dir: Rc<StateDir>,
     lifetime: Lifetime,
     /// What the directory holds; `None` if it has to be written in any case.
     saved: Option<Ledger>,
@@ -35,7 +35,8 @@ pub struct Part {
 
 /// The part for the files that persist, and that for the others.
 pub struct LedgerStore {
-    parts: [Part; 2],
+    pub disk: Part,
+    pub run: Part,
 }
 
 impl From<Stored> for Ledger {
@@ -58,18 +59,15 @@ impl LedgerStore {
             detached: false,
         };
         Self {
-            parts: [part(disk, Lifetime::Disk), part(run, Lifetime::Boot)],
+            disk: part(disk, Lifetime::Disk),
+            run: part(run, Lifetime::Boot),
         }
-    }
-
-    pub fn load(&mut self) -> [Ledger; 2] {
-        self.parts.each_mut().map(Part::load)
     }
 
     /// Saves the parts that have changed. With `last`, no other save follows soon, so the previous
     /// generation is brought up to date too: it must never lead to a copy that is gone.
     pub fn save(&mut self, ledger: &Ledger, last: bool) -> Result<()> {
-        for part in &mut self.parts {
+        for part in [&mut self.disk, &mut self.run] {
             let ledger = ledger.part(part.lifetime);
             if part.saved.as_ref() != Some(&ledger) {
                 part.save(ledger, last)?;
@@ -78,80 +76,52 @@ impl LedgerStore {
         Ok(())
     }
 
-    /// Keeps an entry's original for a person, since another writer's version takes its place.
-    pub fn keep_superseded(&mut self, entry: &Entry) -> Result<()> {
-        match &entry.copy {
-            Some(copy) => backups::keep_superseded(&self.part(entry.lifetime).state_dir, copy),
-            None => Ok(()),
-        }
-    }
-
     pub fn part(&mut self, lifetime: Lifetime) -> &mut Part {
-        let [disk, run] = &mut self.parts;
         match lifetime {
-            Lifetime::Disk => disk,
-            Lifetime::Boot => run,
+            Lifetime::Disk => &mut self.disk,
+            Lifetime::Boot => &mut self.run,
         }
     }
 
     /// Whether the saved `entry` of a file on a disk, or a copy that it needs, had to go to the fallback.
     pub fn is_in_fallback(&self, entry: &Entry) -> bool {
-        let [Part { state_dir, .. }, _] = &self.parts;
+        let state_dir = &self.disk.state_dir;
         let holds_copy = |name: &String| backups::is_in_fallback(state_dir, name);
         state_dir.uses_fallback()
             && (state_dir.is_in_fallback(Path::new(LEDGER)) || entry.kept().any(holds_copy))
     }
 
     pub fn read(&self, name: &str) -> Result<Backup, Lost> {
-        backups::read(self.parts.each_ref().map(|part| &*part.state_dir), name)
+        backups::read([&self.disk.state_dir, &self.run.state_dir], name)
     }
 
     /// Deletes the copies that `ledger`, which is saved, doesn't need.
     pub fn tidy(&self, ledger: &Ledger) {
         let needed = ledger.kept().map(String::as_str).collect();
-        for part in &self.parts {
+        for part in [&self.disk, &self.run] {
             backups::tidy(&part.state_dir, &needed);
         }
-    }
-
-    /// Removes both parts, once they are empty.
-    pub fn remove(&self) -> Result<()> {
-        let [disk, run] = &self.parts;
-        disk.state_dir.remove(LEDGER)?;
-        run.state_dir.remove(LEDGER)
     }
 }
 
 impl Part {
-    /// Keeps a copy of an original, and returns its name.
-    pub fn keep_original(&mut self, path: &Path, version: &Version) -> Result<String> {
-        let label = Label {
-            path: path.to_owned(),
-            original: Some(version.shape.clone()),
-            xattrs: version.xattrs.clone().filter(|xattrs| !xattrs.is_empty()),
-        };
-        self.keep(&label, version.content.as_deref().unwrap_or_default())
-    }
-
-    /// Keeps the record of what was put into a shared file, and returns its name.
-    pub fn keep_trace(&mut self, path: &Path, trace: &[u8]) -> Result<String> {
-        let label = Label {
-            path: path.to_owned(),
-            original: None,
-            xattrs: None,
-        };
-        self.keep(&label, trace)
-    }
-
-    fn keep(&mut self, label: &Label, content: &[u8]) -> Result<String> {
+    /// Keeps the content of `original`, or with none the trace of what was put into a shared
+    /// file. Returns the copy's name.
+    pub fn keep(&mut self, path: &Path, original: Option<&Version>, data: &[u8]) -> Result<String> {
         // The ledger comes first, so that copies without one always mean that it was lost.
         if !self.exists {
             self.save(Ledger::default(), false)?;
         }
-        backups::keep(&self.state_dir, label, content)
+        let xattrs = original.and_then(|version| version.xattrs.clone());
+        let label = Label {
+            path: path.to_owned(),
+            original: original.map(|version| version.shape.clone()),
+            xattrs: xattrs.filter(|xattrs| !xattrs.is_empty()),
+        };
+        backups::keep(&self.state_dir, &label, data)
     }
 
-    fn load(&mut self) -> Ledger {
+    pub fn load(&mut self) -> Ledger {
         let (own, fallback) = self.state_dir.load_both::<Stored>(LEDGER);
         self.exists = own.value.is_some() || fallback.is_some();
         self.detached = own.value.is_none();

@@ -1,7 +1,7 @@
 //! Loads and saves a node's state.
 
 use super::backups;
-use super::ledger::LedgerStore;
+use super::ledger::{LEDGER, LedgerStore};
 use super::state_dir::{Loaded, StateDir};
 use crate::config::Settings;
 use crate::deadline::Deadline;
@@ -76,7 +76,7 @@ impl<'a> NodeStore<'a> {
     }
 
     pub fn load_ledger(&mut self) -> Ledger {
-        let [lasting, volatile] = self.ledger.load();
+        let (lasting, volatile) = (self.ledger.disk.load(), self.ledger.run.load());
         reconcile(lasting, volatile, &self.writer())
     }
 
@@ -150,7 +150,8 @@ impl<'a> NodeStore<'a> {
         self.disk.remove(CACHE)?;
         self.disk.remove(DISABLED)?;
         if state.ledger.files.is_empty() && state.ledger.parked.is_empty() {
-            self.ledger.remove()?;
+            self.disk.remove(LEDGER)?;
+            self.run.remove(LEDGER)?;
         }
         if state.ledger.files.is_empty() && state.boot.services.is_empty() {
             self.run.remove(BOOT)?;

@@ -1,6 +1,7 @@
 //! Executes a plan's file actions. At any moment the ledger covers what may be on the disk, and the
 //! boot's record covers the restarts that are pending, so a killed pass is finished by the next.
 
+use super::backups::keep_superseded;
 use super::node::NodeStore;
 use crate::deadline::Deadline;
 use crate::host::files::frozen::is_in_memory;
@@ -145,8 +146,9 @@ impl<'a, 'b> Transaction<'a, 'b> {
         if let Some(earlier) = &earlier
             && action.displaces()
             && !earlier.adopted
+            && let Some(copy) = &earlier.copy
         {
-            store.keep_superseded(earlier)?;
+            keep_superseded(&store.part(earlier.lifetime).state_dir, copy)?;
         }
         let Work::Lay { step, .. } = &action.work else {
             // What another writer made of the file is the original now, but needs no copy: it is in place.
@@ -170,11 +172,12 @@ impl<'a, 'b> Transaction<'a, 'b> {
         let part = store.part(entry.lifetime);
         let adopted = step.adopted.as_ref().map(|adopted| &adopted.version);
         if let Some(version) = adopted.or(moved.as_ref()) {
-            let keep = || part.keep_original(path, version);
+            let content = version.content.as_deref().unwrap_or_default();
+            let keep = || part.keep(path, Some(version), content);
             entry.copy = version.shape.body.needs_copy().then(keep).transpose()?;
         }
         let trace = match &step.trace {
-            Some(trace) => Some(part.keep_trace(path, trace)?),
+            Some(trace) => Some(part.keep(path, None, trace)?),
             None => None,
         };
         if step.target.shape.body == Body::Directory && action.found.shape.body == Body::Absent {

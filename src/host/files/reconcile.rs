@@ -53,7 +53,10 @@ fn follow_moves(ledger: &mut Ledger, tree: &Tree) {
 
 /// Follows the links among the directories of `path` as the planner does, and so no other user's.
 fn resolve(path: &Path, tree: &Tree) -> Option<PathBuf> {
-    let mut observed = Observed::new(tree.owner);
+    let mut observed = Observed {
+        new_file: tree.owner,
+        ..Observed::default()
+    };
     loop {
         let resolved = Resolver::new(&observed, &Links::new()).resolve(path, false);
         if !observed.files.answer(|path| tree.observe(path)) {
