@@ -31,6 +31,7 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Required, type: boolean, jsonPath: .spec.required, priority: 1}
         - {name: MaxParallel, type: integer, jsonPath: .spec.rollout.maxParallel, priority: 1}
+        - {name: Paused, type: boolean, jsonPath: .spec.paused, priority: 1}
         - {name: Selector, type: string, jsonPath: .spec.nodeLabelSelector, priority: 1}
       schema:
         openAPIV3Schema:
@@ -326,7 +327,92 @@ spec:
                       minimum: 1
                       description: >-
                         How many nodes may try a new revision at a time. A node that fails or falls silent
-                        keeps its turn, so a bad edit reaches at most this many.
+                        keeps its turn, so a bad edit reaches at most this many. Nodes remove the Unit
+                        in turns too.
+                validate:
+                  type: array
+                  minItems: 1
+                  maxItems: 1024
+                  items: {type: string}
+                  x-kubernetes-validations:
+                    - rule: "size(self) == 0 || self[0] != ''"
+                      message: needs a program, as in [sshd, -t]
+                  description: >-
+                    A command, which no shell reads. It runs once a new revision's files are laid, and
+                    before anything is started. If it fails, the files go back and no service is touched.
+                startupProbe:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  description: >-
+                    A test that a new revision has to pass once, after its services have started, or it
+                    is rolled back. It has the fields and defaults of a Pod's, and the host is 127.0.0.1.
+                  x-kubernetes-validations:
+                    - rule: "[has(self.exec), has(self.httpGet), has(self.tcpSocket)].exists_one(given, given)"
+                      message: needs exactly one of exec, httpGet and tcpSocket
+                  properties:
+                    exec:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      required: [command]
+                      description: Passes if a command exits with status 0.
+                      properties:
+                        command:
+                          type: array
+                          minItems: 1
+                          maxItems: 1024
+                          items: {type: string}
+                          x-kubernetes-validations:
+                            - rule: "size(self) == 0 || self[0] != ''"
+                              message: needs a program
+                          description: The program and its arguments, which no shell reads.
+                    httpGet:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      required: [port]
+                      description: Passes if a GET is answered with a status from 200 to 399.
+                      properties:
+                        port: {type: integer, minimum: 1, maximum: 65535, description: "The port on 127.0.0.1."}
+                        path: {type: string, pattern: '^[^\s]*$', description: "The default is /."}
+                        scheme: {type: string, enum: [HTTP, HTTPS], description: "HTTP by default. HTTPS verifies no certificate."}
+                        httpHeaders:
+                          type: array
+                          maxItems: 1024
+                          description: More headers for the request.
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            required: [name, value]
+                            properties:
+                              name: {type: string, pattern: '^[^\s:]+$', description: "The header's name."}
+                              value: {type: string, description: "Its value."}
+                    tcpSocket:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      required: [port]
+                      description: Passes if a connection is accepted.
+                      properties:
+                        port: {type: integer, minimum: 1, maximum: 65535, description: "The port on 127.0.0.1."}
+                    initialDelaySeconds: {type: integer, format: int32, minimum: 0, description: "The wait before the first try. The default is 0."}
+                    periodSeconds: {type: integer, format: int32, minimum: 1, description: "The time from one try to the next. The default is 10."}
+                    timeoutSeconds: {type: integer, format: int32, minimum: 1, description: "The longest that one try may take. The default is 1."}
+                    failureThreshold: {type: integer, format: int32, minimum: 1, description: "How many tries there are. The default is 3."}
+                minReadySeconds:
+                  type: integer
+                  format: int32
+                  minimum: 0
+                  description: >-
+                    How long each service that a new revision starts or restarts has to stay up before
+                    that revision is good. The default is 10.
+                reportLogs:
+                  type: boolean
+                  description: >-
+                    Puts the last lines of a failed revision's output into the node's UnitReport, with
+                    this Unit's Secret values blanked.
+                paused:
+                  type: boolean
+                  description: >-
+                    Nodes keep what they have, and report what the edit would change. It is no part of
+                    the revision. Deleting the Unit still takes effect.
                 scope:
                   type: string
                   enum: [System, User]

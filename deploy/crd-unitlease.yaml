@@ -27,7 +27,8 @@ spec:
           type: object
           description: >-
             One of a Unit's rollout.maxParallel turns, held by a node until the edit proves good
-            there. It never expires: a new edit frees it, and so does deleting it.
+            there. It never expires: a new edit frees it, and so does deleting it. A turn to
+            remove the Unit has a name that ends in -rN, and expires.
           properties:
             apiVersion: {type: string}
             kind: {type: string}

@@ -66,3 +66,13 @@ spec:
                       good:
                         type: boolean
                         description: Whether the revision has proved itself, so that the node would roll back to it.
+                      waiting: {type: boolean, description: "The revision has yet to be tried here, so the failure is an earlier one's."}
+                      logs: {type: string, description: "The failed revision's last output, if the Unit has reportLogs."}
+                      changes:
+                        type: array
+                        description: What the edit would do here, while the Unit is paused.
+                        items:
+                          type: object
+                          properties:
+                            action: {type: string, description: "Such as create, change or restart-if-running."}
+                            target: {type: string, description: "A path, a systemd unit, a module or a sysctl."}

@@ -20,11 +20,13 @@ spec:
     - {name: spec, expression: dyn(object.spec)}
     - {name: files, expression: "variables.spec.?files.orValue([])"}
     - {name: selector, expression: "variables.spec.?nodeLabelSelector.orValue({})"}
+    - {name: probe, expression: "variables.spec.?startupProbe.orValue({})"}
     # Each entry: a place in the spec, the objects there, and their known fields.
     - name: places
       expression: >-
         [[dyn("spec"), dyn([variables.spec]),
-        dyn(["unit", "job", "files", "restart", "kernelModules", "sysctl", "nodeLabelSelector", "required", "rollout", "scope"])],
+        dyn(["unit", "job", "files", "restart", "kernelModules", "sysctl", "nodeLabelSelector", "required", "rollout", "scope",
+        "validate", "startupProbe", "minReadySeconds", "reportLogs", "paused"])],
         [dyn("spec.unit"), dyn([variables.spec.?unit.orValue({})]),
         dyn(["path", "definition", "config", "onChange", "mask"])],
         [dyn("spec.job"), dyn([variables.spec.?job.orValue({})]),
@@ -40,7 +42,17 @@ spec:
         [dyn("spec.nodeLabelSelector.matchExpressions[]"), dyn(variables.selector.?matchExpressions.orValue([])),
         dyn(["key", "operator", "values"])],
         [dyn("spec.rollout"), dyn([variables.spec.?rollout.orValue({})]),
-        dyn(["maxParallel"])]]
+        dyn(["maxParallel"])],
+        [dyn("spec.startupProbe"), dyn([variables.probe]),
+        dyn(["exec", "httpGet", "tcpSocket", "initialDelaySeconds", "periodSeconds", "timeoutSeconds", "failureThreshold"])],
+        [dyn("spec.startupProbe.exec"), dyn([variables.probe.?exec.orValue({})]),
+        dyn(["command"])],
+        [dyn("spec.startupProbe.httpGet"), dyn([variables.probe.?httpGet.orValue({})]),
+        dyn(["port", "path", "scheme", "httpHeaders"])],
+        [dyn("spec.startupProbe.httpGet.httpHeaders[]"), dyn(variables.probe.?httpGet.?httpHeaders.orValue([])),
+        dyn(["name", "value"])],
+        [dyn("spec.startupProbe.tcpSocket"), dyn([variables.probe.?tcpSocket.orValue({})]),
+        dyn(["port"])]]
     - name: unknown
       expression: >-
         variables.places.map(p, p[1].map(o, o.filter(k, !(k in p[2])).map(k, string(p[0]) + "." + string(k)))

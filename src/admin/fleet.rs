@@ -3,7 +3,7 @@
 use super::soon;
 use crate::kube::report::{ReportEntry, UnitReport};
 use crate::kube::{Client, Node, Result, paths};
-use crate::unit::{Labels, Manifest, Phase, Scope};
+use crate::unit::{Change, Labels, Manifest, Phase, Scope};
 use serde::Serialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -23,6 +23,11 @@ impl Desired {
         Ok(Self { unit, revision })
     }
 
+    /// Whether it only lacks a Secret or a ConfigMap, which may be about to be made.
+    pub fn lacks_a_value(&self) -> bool {
+        self.revision.is_empty() && self.unit.spec.parse().is_ok()
+    }
+
     fn selects(&self, scope: Scope, labels: &Labels) -> bool {
         // A valid spec is parsed only once, however many nodes there are.
         match self.unit.spec.parse() {
@@ -40,6 +45,29 @@ pub struct UnitOnNode {
     pub message: String,
     /// Whether the current revision is in effect and has proved itself.
     pub good: bool,
+    /// The failed revision's last output, if the Unit has `reportLogs`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub logs: String,
+    /// What a paused edit would do there.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+    /// A failure there is an earlier revision's, since the current one has yet to be tried.
+    #[serde(skip)]
+    pub waiting: bool,
+}
+
+impl From<&ReportEntry> for UnitOnNode {
+    fn from(entry: &ReportEntry) -> Self {
+        Self {
+            name: entry.name.clone(),
+            phase: entry.phase,
+            message: entry.message.clone(),
+            good: entry.good && entry.phase == Phase::Applied,
+            logs: entry.logs.clone(),
+            changes: entry.changes.clone(),
+            waiting: entry.waiting,
+        }
+    }
 }
 
 /// One instance of bootunit, or a Node that should have one.
@@ -88,21 +116,23 @@ impl Member {
         if !selected {
             return None;
         }
-        let pending = |why| (Phase::Pending, why, false);
-        let (phase, message, good) = match current {
-            _ if self.report.is_none() => pending("no report; is bootunit-watch running there?"),
-            _ if self.has_rebooted() => pending("the report is of another boot"),
-            Some(entry) => (entry.phase, &*entry.message, entry.good),
-            None if self.node.is_none() => pending(
-                "has not reported this revision, and has no Node; if it is gone, delete its UnitReport",
-            ),
-            None => pending("has not reported this revision"),
+        let why = match current {
+            _ if self.report.is_none() => "no report; is bootunit-watch running there?",
+            _ if self.has_rebooted() => "the report is of another boot",
+            Some(entry) => return Some(entry.into()),
+            None if self.node.is_none() => {
+                "has not reported this revision, and has no Node; if it is gone, delete its UnitReport"
+            }
+            None => "has not reported this revision",
         };
         Some(UnitOnNode {
             name: unit.name.clone(),
-            phase,
-            message: message.to_owned(),
-            good: good && phase == Phase::Applied,
+            phase: Phase::Pending,
+            message: why.to_owned(),
+            good: false,
+            logs: String::new(),
+            changes: Vec::new(),
+            waiting: true,
         })
     }
 

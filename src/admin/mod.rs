@@ -15,7 +15,7 @@ pub use install::install;
 pub use jobs::allow_job;
 pub use node_config::NodeConfig;
 pub use status::{Overview, status};
-pub use uninstall::uninstall;
+pub use uninstall::{consequences, uninstall};
 pub use wait::wait;
 
 use crate::deadline::Deadline;

@@ -52,10 +52,8 @@ fn overview(member: &Member, desired: &[Desired]) -> NodeOverview {
             let is_local = entry.uid.is_empty();
             let note = if is_local { "local" } else { "to be removed" };
             units.push(UnitOnNode {
-                name: entry.name.clone(),
-                phase: entry.phase,
                 message: format!("({note}) {}", entry.message).trim_end().to_owned(),
-                good: entry.good,
+                ..entry.into()
             });
         }
     }

@@ -4,7 +4,7 @@ use super::confinement::{BINDING, POLICY, SOURCE};
 use super::manifests::{self, ADMISSION, RBAC};
 use super::{Progress, poll, some_of, soon, token, wait::is_transient};
 use crate::kube::{Client, Kind, items, paths, report::UnitReport};
-use crate::unit::NAMESPACE;
+use crate::unit::{Manifest, NAMESPACE, OnChange, Spec};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -12,6 +12,47 @@ use std::time::Duration;
 
 /// Deleting a namespace is the controller manager's work, and takes it at least five seconds.
 const SWEEP: Duration = Duration::from_secs(20);
+
+/// A line for each Unit, which says what deleting it does to the nodes' services.
+pub fn consequences(client: &Client) -> Result<String> {
+    let (reports, mut text) = (list::<UnitReport>(client, paths::REPORTS)?, String::new());
+    for unit in list::<Value>(client, paths::UNITS)? {
+        let unit = Manifest::from_object(unit)?;
+        let has_it = |it: &&UnitReport| it.status.units.iter().any(|entry| entry.uid == unit.uid);
+        let count = reports.iter().filter(has_it).count();
+        let plural = if count == 1 { "" } else { "s" };
+        let what = match unit.spec.parse() {
+            Ok(spec) => effect_of_removing(&spec),
+            Err(_) => "takes back whichever earlier revision is in effect".to_owned(),
+        };
+        text += &format!(
+            "deleting Unit {}, on {count} node{plural}, {what}\n",
+            unit.name
+        );
+    }
+    Ok(text)
+}
+
+fn effect_of_removing(spec: &Spec) -> String {
+    let has_files = !spec.files.is_empty();
+    let restarts = spec.restart.iter().filter(|_| has_files);
+    let mut effects = Vec::from_iter(restarts.map(|name| format!("restarts {name}")));
+    if let Some(unit) = &spec.unit {
+        let verb = match unit.on_change {
+            _ if unit.mask => Some("unmasks"),
+            _ if unit.defined => Some("stops"),
+            OnChange::Restart if has_files => Some("restarts"),
+            OnChange::Reload if has_files => Some("reloads"),
+            _ => None,
+        };
+        effects.extend(verb.map(|verb| format!("{verb} {}", unit.name)));
+    }
+    match (effects.is_empty(), spec.max_parallel) {
+        (true, _) => "restarts nothing".to_owned(),
+        (_, Some(count)) => format!("{}, {count} at a time", effects.join(" and ")),
+        (_, None) => format!("{}, on all at once", effects.join(" and ")),
+    }
+}
 
 /// Returns what to tell the user. With `force`, nodes that don't restore in time are left as they are.
 pub fn uninstall(client: &Client, timeout: Duration, force: bool) -> Result<String> {
@@ -30,7 +71,8 @@ pub fn uninstall(client: &Client, timeout: Duration, force: bool) -> Result<Stri
         Progress::Done(()) => {}
         Progress::Waiting(why) if force => log::warn!("{why}; run `bootunit reset` there"),
         Progress::Waiting(why) => bail!(
-            "{why}. The rest is still installed, so that they can: run this again once they are up, \
+            "{why}. The rest is still installed, so that they can: run this again once they are up \
+             or have had their turn, \
              or with --force to leave them as they are"
         ),
     }

@@ -45,6 +45,7 @@ fn look(client: &Client, name: &str) -> Result<Progress<String>> {
     let unit = client.find(&paths::object(paths::UNITS, name), soon())?;
     let unit = unit.with_context(|| format!("there is no Unit {name}"))?;
     let desired = Desired::resolve(client, unit)?;
+    let mut logs = None;
     let (mut good, mut failed, mut disabled, mut behind) = (0, vec![], vec![], vec![]);
     for member in &members {
         let Some(state) = member.state(&desired) else {
@@ -52,13 +53,21 @@ fn look(client: &Client, name: &str) -> Result<Progress<String>> {
         };
         match state.phase {
             _ if state.good => good += 1,
-            phase if phase.is_failure() => failed.push(describe(&member.name, &state)),
+            phase if phase.is_failure() && !state.waiting && !desired.lacks_a_value() => {
+                failed.push(describe(&member.name, &state));
+                let said = format!("\nOn {} it said:\n{}", member.name, state.logs.trim_end());
+                logs = logs.or((!state.logs.is_empty()).then_some(said));
+            }
             Phase::Disabled => disabled.push(describe(&member.name, &state)),
             _ => behind.push(describe(&member.name, &state)),
         }
     }
     if !failed.is_empty() {
-        bail!("Unit {name} failed on {}", some_of(&failed));
+        bail!(
+            "Unit {name} failed on {}{}",
+            some_of(&failed),
+            logs.unwrap_or_default()
+        );
     }
     Ok(if !behind.is_empty() {
         let (all, behind) = (good + behind.len(), some_of(&behind));

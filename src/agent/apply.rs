@@ -1,5 +1,6 @@
 //! `apply`: one pull, one pass, and the wait for its jobs, all within the deadline.
 
+use super::checks::Checker;
 use super::identity::identify;
 use super::pass::{self, Done};
 use super::sources::Input;
@@ -9,12 +10,14 @@ use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::host::{Host, facts};
 use crate::plan::desired::{Overdue, Trigger};
+use crate::state::trial::Check;
 use crate::store::envelope;
 use crate::store::local::Local;
 use crate::store::node::{NodeStore, lock};
 use crate::unit::{API_VERSION, Report, digest};
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// How long a gate tries the API server once the boot's one wait is spent.
@@ -94,6 +97,7 @@ pub(super) struct Runner<'a> {
     pub budget: Budget,
     pub host: Host,
     pub input: Input<'a>,
+    checker: Checker,
 }
 
 impl<'a> Runner<'a> {
@@ -105,6 +109,7 @@ impl<'a> Runner<'a> {
             budget,
             host: Host::new(&settings.layout),
             input: Input::offline(trigger, budget.work),
+            checker: Checker::new(Arc::new(|| ())),
         }
     }
 
@@ -141,8 +146,25 @@ impl<'a> Runner<'a> {
         Ok(session)
     }
 
-    /// Runs passes until the jobs that they queue have ended, or have had their time.
+    /// Runs passes until their jobs and checks have ended, or have had their time.
     pub fn settle(&mut self) -> Result<Done> {
+        let mut done = self.await_jobs()?;
+        // The passes that kubelet waits for leave the checks to `watch`.
+        while self.input.trigger == Trigger::Command {
+            let is_online = matches!(self.input.cluster, Some(Ok(_)));
+            let mut due = done.state.due_checks();
+            due.retain(|id| is_online || id.check != Check::Contact);
+            self.checker.run(due, &done.state, self.settings);
+            if !self.checker.wait(&self.input.checks, self.budget.wait) {
+                break;
+            }
+            self.input.checks = self.checker.results();
+            done = self.await_jobs()?;
+        }
+        Ok(done)
+    }
+
+    fn await_jobs(&mut self) -> Result<Done> {
         let (trigger, deadline) = (self.input.trigger, self.budget.wait);
         let mut done = self.pass()?;
         while !done.state.attempts.postponed.is_empty() && !deadline.expired() {

@@ -5,10 +5,8 @@ use crate::config::Settings;
 use crate::host::files::overlay;
 use crate::plan::desired::Trigger;
 use crate::store::node::{NodeStore, lock};
-use crate::unit::Report;
+use crate::unit::{Report, WATCHER};
 use anyhow::{Context, Result, ensure};
-
-pub(super) const WATCHER: &str = "bootunit-watch.service";
 
 /// Takes a Unit off this node, or lets it back on, and applies that at once.
 pub fn set_disabled(settings: &Settings, name: &str, disabled: bool) -> Result<Report> {
@@ -17,7 +15,7 @@ pub fn set_disabled(settings: &Settings, name: &str, disabled: bool) -> Result<R
         "{name} is disabled by bootunit.disable= on the kernel command line"
     );
     let mut runner = Runner::start(settings, Trigger::Command);
-    let store = NodeStore::new(settings);
+    let mut store = NodeStore::new(settings);
     let held = lock(settings, runner.budget.work)?;
     let mut names = store.disabled(true);
     let changed = match disabled {
@@ -27,6 +25,13 @@ pub fn set_disabled(settings: &Settings, name: &str, disabled: bool) -> Result<R
     if changed {
         store.save_disabled(&names)?;
     }
+    if !disabled {
+        let mut cache = store.load(&runner.host, true)?.cache;
+        let history = cache.units.get_mut(name);
+        if history.is_some_and(|it| it.rejected.take_if(|it| it.is_final).is_some()) {
+            store.save_cache(&cache)?;
+        }
+    }
     drop(held);
     if settings.off {
         log::warn!(
@@ -34,7 +39,13 @@ pub fn set_disabled(settings: &Settings, name: &str, disabled: bool) -> Result<R
         );
         return Ok(Report::default());
     }
+    if !disabled {
+        // The cache may still have the revision that the Unit was disabled for.
+        runner.pull()?;
+    }
     let mut report = runner.settle()?.outcome.report;
+    let error = report.source_error.as_ref().filter(|_| !disabled);
+    report.source_error = error.map(|error| format!("{error}; {name} is as it was last seen"));
     report.units.retain(|unit| unit.name == name);
     if report.units.is_empty() {
         log::warn!("this node has no Unit {name} now");

@@ -5,11 +5,11 @@
 //! restart of Docker would fail for want of containerd.
 
 use super::apply::Budget;
-use super::control::WATCHER;
 use crate::bake;
 use crate::config::Layout;
 use crate::host::systemd::Systemd;
 use crate::state::systemd::UnitProperties;
+use crate::unit::WATCHER;
 use anyhow::{Context, Result};
 use std::path::Path;
 use std::time::Duration;

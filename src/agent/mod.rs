@@ -1,6 +1,8 @@
 //! What runs on the node: the pass, the watch loop, and the commands around them.
 
 pub mod apply;
+mod boots;
+mod checks;
 pub mod control;
 pub mod dry_run;
 mod execute;

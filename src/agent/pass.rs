@@ -2,13 +2,14 @@
 
 use super::execute::execute;
 use super::sources::{self, Input, Reading};
-use super::{observe, required};
+use super::{boots, observe, required};
 use crate::config::Settings;
 use crate::host::files::frozen::is_in_memory;
 use crate::host::{Host, facts};
 use crate::plan::desired::{Desired, Trigger};
 use crate::plan::observed::Observed;
 use crate::plan::planner::{Plan, plan};
+use crate::plan::preview::outline;
 use crate::plan::status::outcome;
 use crate::state::exchange::Outcome;
 use crate::state::health::timestamp;
@@ -28,6 +29,7 @@ pub fn run(settings: &Settings, host: &mut Host, input: &Input, _lock: File) -> 
     let mut pass = Pass::open(settings, host, input)?;
     for _ in 0..MAX_ROUNDS {
         let (plan, now) = pass.observe_and_plan();
+        pass.count_boot(&plan, now);
         let (store, state) = (&mut pass.store, &mut pass.state);
         let results = execute(&plan, pass.host, store, state, now, input.deadline)?;
         observe::catch_up(&mut pass.observed, pass.host, &plan, &results);
@@ -70,6 +72,8 @@ impl<'a> Pass<'a> {
         host.systemd(input.deadline);
         let mut store = NodeStore::new(settings);
         let mut state = store.load(host, writable)?;
+        let (boot, cache) = (state.boot.token(), &mut state.cache);
+        cache.suspects.enter(&boot, &mut cache.units);
         let (desired, reading) = sources::read(input, &store, &mut state);
         if writable {
             required::hold_for_new(settings, &desired, &state.boot)?;
@@ -79,6 +83,7 @@ impl<'a> Pass<'a> {
             Transaction::new(&mut store, &mut state.ledger, input.deadline).recover();
         }
         let observed = observe::begin(host, &store, &desired, &mut state);
+        state.hear_checks(&input.checks);
         let mut pass = Self {
             host,
             store,
@@ -103,22 +108,71 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Saved before a new revision runs, in case the node doesn't survive that.
+    fn count_boot(&mut self, plan: &Plan, now: Moment) {
+        let at_boot = self.desired.occasion.is_boot();
+        if self.state.count_boot(&plan.intent, at_boot, now) {
+            // The pass saves it again at its end, and then reports an error.
+            let _ = self.store.save_cache(&self.state.cache);
+        }
+    }
+
     /// Says whether a revision is to be rolled back.
     fn judge(&mut self) -> bool {
         let transitions = self.state.judge();
         log(&transitions);
         let mut any = false;
         for Transition { unit, to, .. } in transitions {
-            if let State::RolledBack(cause) = to {
+            if let State::RolledBack(cause) = &to {
                 log::warn!("Unit {unit}: {cause}; rolling back");
                 any = true;
             }
+            self.keep_logs(&unit, &to);
         }
+        let timeout = self.desired.occasion.confirm_timeout;
+        self.state.await_contact(timeout, facts::now());
         any
     }
 
+    /// Reads the output of a revision that has just failed, before a restart buries it.
+    fn keep_logs(&mut self, name: &str, to: &State) {
+        let NodeState { boot, cache, .. } = &mut self.state;
+        if let Some((record, history)) = boot.units.get(name).zip(cache.units.get_mut(name))
+            && let Some(systemd) = &self.host.systemd
+            && (matches!(to, State::RolledBack(_))
+                || (matches!(to, State::Failed(_)) && record.target.report_logs))
+        {
+            let failed = boot
+                .followed(record)
+                .filter(|(_, it)| it.failure().is_some());
+            let output = failed.flat_map(|(name, _)| systemd.own_lines(name, record.trial.began));
+            history.keep_logs(&String::from_iter(output.take(3)));
+        }
+    }
+
+    /// Works out what each paused Unit's edit would do here.
+    fn preview_paused(&mut self) {
+        let occasion = self.desired.occasion;
+        self.desired.occasion.trigger = Trigger::DryRun;
+        for name in Vec::from_iter(self.state.boot.units.keys().cloned()) {
+            let record = self.state.boot.units.get(&name);
+            let mut changes = Vec::new();
+            if record.is_some_and(|record| *record.state() == State::Paused) {
+                self.desired.previewed = Some(name.clone());
+                changes = outline(&self.observe_and_plan().0, &self.state);
+            }
+            self.state.boot.units.entry(name).or_default().changes = changes;
+        }
+        (self.desired.occasion, self.desired.previewed) = (occasion, None);
+    }
+
     /// Saves the state, and says what kubelet has to wait for.
-    fn finish(self, last: Plan, input: &Input) -> Result<Done> {
+    fn finish(mut self, last: Plan, input: &Input) -> Result<Done> {
+        self.preview_paused();
+        self.state.boot.follow_removals(facts::now());
+        if !self.desired.occasion.is_boot() {
+            boots::clear_counts(self.host, &mut self.state.cache);
+        }
         let (mut store, mut state) = (self.store, self.state);
         let settings = store.settings;
         store.ledger.save(&state.ledger, true)?;

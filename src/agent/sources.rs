@@ -8,9 +8,11 @@ use crate::plan::desired::{Desired, Occasion, Overdue, Sources, Trigger};
 use crate::state::boot::Summary;
 use crate::state::exchange::{Feedback, Identity};
 use crate::state::node::NodeState;
+use crate::state::trial::CheckResults;
 use crate::store::local::Local;
 use crate::store::node::NodeStore;
 use crate::unit::Origin;
+use std::time::Duration;
 
 /// `syncedAt` is stored anew at these ages, in seconds, so that a pass with no change writes nothing.
 const SYNC_NOTED_IN_RUN: u64 = 600;
@@ -22,6 +24,7 @@ pub struct Input<'a> {
     /// The cluster's current view, or why there is none. `None` where it wasn't asked.
     pub cluster: Option<Result<View, NoView>>,
     pub feedback: Feedback,
+    pub checks: CheckResults,
     /// Units that are in no directory: those of `-f` that weren't stored.
     pub extra: Option<&'a Local>,
     pub deadline: Deadline,
@@ -47,6 +50,7 @@ impl Input<'_> {
             trigger,
             cluster: None,
             feedback: Feedback::default(),
+            checks: CheckResults::new(),
             extra: None,
             deadline,
             overdue: Overdue::ByAge,
@@ -80,14 +84,16 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
     let source = state.boot.summary.source;
     reading.has_set |= source != Origin::Local;
 
-    let patience = u64::try_from(settings.deadline.as_micros());
+    let micros = |span: Duration| span.as_micros().min(u128::from(u64::MAX / 4)) as u64;
     let mut desired = Desired {
         occasion: Occasion {
             trigger: input.trigger,
             overdue: input.overdue,
             booting: input.booting,
             began: facts::now(),
-            patience: patience.unwrap_or(u64::MAX / 2),
+            patience: micros(settings.deadline),
+            confirm_timeout: micros(settings.confirm_timeout),
+            has_server: settings.has_cluster(),
         },
         complete: true,
         ..Desired::default()
@@ -107,6 +113,7 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
         desired.disabled = store.disabled(input.trigger != Trigger::DryRun);
         desired.disabled.extend(settings.disabled.iter().cloned());
         desired.leases.clone_from(&input.feedback.leases);
+        desired.holders.clone_from(&input.feedback.holders);
         let no_cluster = !settings.has_cluster() && state.cache.cluster.is_none();
         desired.complete = local.broken.is_empty() && (no_cluster || source == Origin::Api);
     }

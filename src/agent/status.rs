@@ -47,7 +47,7 @@ fn look(host: &mut Host, store: &mut NodeStore) -> Result<Status> {
         state.reassess();
         journals = failed_journals(&state.boot, systemd);
     }
-    let mut report = report(&state.boot);
+    let mut report = report(&state.boot, &state.cache);
     note_drift(&mut report, &store.load_ledger(), &Tree::new(&host.layout));
     if store.is_unreadable() {
         let warning = "the files were not checked, since the state can't be read; run this as root";
@@ -84,7 +84,12 @@ fn failed_journals(boot: &Boot, systemd: &Systemd) -> Vec<(String, String)> {
     let failed = followed.filter(|(_, service)| service.failure().is_some());
     let names: BTreeSet<_> = failed.map(|(name, _)| name).collect();
     let journal = |name| {
-        let lines = systemd.last_lines(name, 8).ok()?;
+        // A loop of restarts pushes the service's own complaint out of its last lines.
+        let own = systemd
+            .own_lines(name, 0)
+            .ok()
+            .filter(|it| !it.trim().is_empty());
+        let lines = own.or_else(|| systemd.last_lines(name, 8).ok())?;
         (!lines.trim().is_empty()).then(|| (name.to_string(), lines))
     };
     names.into_iter().take(5).filter_map(journal).collect()

@@ -3,6 +3,8 @@
 //! systemd's signals tell of the services. Files are polled, by `stat` alone: that needs no inotify
 //! watch for each directory, and it sees what inotify misses, such as mounts and files under an overlay.
 
+use super::boots;
+use super::checks::Checker;
 use super::pass::{self, Done};
 use super::sources::Input;
 use crate::cluster::Informer;
@@ -45,6 +47,11 @@ struct Watcher {
     /// A byte that is written to the first ends the wait on the second.
     alarm: (Arc<UnixStream>, UnixStream),
     informer: Option<Informer>,
+    checker: Checker,
+    /// The last pass left a count of boots that a clean shutdown clears.
+    has_suspects: bool,
+    /// The last pass left the node out of touch with the API server.
+    was_lost: bool,
     retrial: Deadline,
     /// Passes in a row that ended with something failed.
     failures: u32,
@@ -68,10 +75,14 @@ pub fn watch(settings: Settings) -> Result<()> {
         }
         Ok((Arc::new(ring), hear))
     };
+    let alarm = handle_signals().context("cannot handle signals")?;
     let mut watcher = Watcher {
         host: Host::new(&settings.layout),
         settings,
-        alarm: handle_signals().context("cannot handle signals")?,
+        checker: Checker::new(waker(&alarm.0)),
+        has_suspects: true,
+        was_lost: false,
+        alarm,
         informer: None,
         retrial: Deadline::after(RETRIAL_AFTER),
         failures: 0,
@@ -90,7 +101,17 @@ pub fn watch(settings: Settings) -> Result<()> {
         });
         watcher.wait(Deadline::after(pause));
     }
+    if watcher.has_suspects && watcher.host.systemd.is_some() {
+        let noted = boots::note_end(&watcher.settings, &mut watcher.host);
+        noted.unwrap_or_else(|error| log::warn!("{error:#}"));
+    }
     Ok(())
+}
+
+/// What other threads call to end the wait for the next pass.
+fn waker(ring: &Arc<UnixStream>) -> Arc<dyn Fn() + Send + Sync> {
+    let ring = ring.clone();
+    Arc::new(move || drop((&*ring).write(b"!")))
 }
 
 impl Watcher {
@@ -109,6 +130,7 @@ impl Watcher {
         let input = Input {
             cluster: informer.and_then(Informer::view),
             feedback: informer.map(Informer::feedback).unwrap_or_default(),
+            checks: self.checker.results(),
             ..Input::offline(trigger, Deadline::after(self.settings.deadline))
         };
         let done = pass::run(&self.settings, &mut self.host, &input, held)?;
@@ -119,16 +141,22 @@ impl Watcher {
         let record = self.host.layout.run_dir().join(BOOT);
         self.outputs = Stamp::of(laid.chain([record]).collect());
         self.followed = done.state.boot.services.keys().cloned().collect();
+        self.has_suspects = !done.state.cache.suspects.is_empty();
+        self.checker
+            .run(done.state.due_checks(), &done.state, &self.settings);
         self.say(&done.outcome.report, &done.reading.notes);
         let pause = self.pause(&done);
         if done.reading.is_behind {
             log::info!("listing again: another pass has seen the cluster more recently");
         }
+        let is_lost = done.state.boot.contact.is_lost();
+        if std::mem::replace(&mut self.was_lost, is_lost) && !is_lost {
+            // The old connections may be minutes from noticing that the way is free again.
+            self.informer = None;
+        }
         // A new informer lists anew, on a new connection.
         if (self.informer.is_none() || done.reading.is_behind) && self.settings.has_cluster() {
-            let ring = self.alarm.0.clone();
-            let wake = Arc::new(move || drop((&*ring).write(b"!")));
-            let identity = done.reading.identity.clone();
+            let (identity, wake) = (done.reading.identity.clone(), waker(&self.alarm.0));
             self.informer = Some(Informer::start(self.settings.clone(), identity, wake)?);
         }
         if let Some(informer) = &self.informer {
@@ -187,6 +215,10 @@ impl Watcher {
                 _ => None,
             });
         }
+        let boot = &done.state.boot;
+        pauses.extend(boot.removals.values().map(|it| until(it.until)));
+        // No signal says that the boot has lasted.
+        pauses.extend(self.has_suspects.then_some(2 * SECOND));
         pauses.extend((!done.state.attempts.postponed.is_empty()).then_some(SECOND / 20));
         // A change made between the pass and the stamp would otherwise go unseen.
         pauses.extend(done.has_written.then_some(SECOND));

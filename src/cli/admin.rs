@@ -4,8 +4,9 @@ use super::{Format, Global, Usage, output};
 use crate::admin::{self, NodeConfig, Overview};
 use crate::config::parse_duration;
 use crate::kube::Client;
-use crate::unit::{JobRef, check_object_name};
+use crate::unit::{Change, JobRef, check_object_name};
 use anyhow::{Result, bail, ensure};
+use std::collections::BTreeMap;
 use std::{path::PathBuf, time::Duration};
 
 #[derive(clap::Subcommand)]
@@ -53,6 +54,9 @@ pub enum Command {
         /// Go on after the timeout; nodes that are behind keep their files
         #[arg(long)]
         force: bool,
+        /// Say what would be deleted and restarted, and change nothing
+        #[arg(long)]
+        dry_run: bool,
         #[command(flatten)]
         cluster: Cluster,
     },
@@ -113,8 +117,16 @@ pub fn run(command: Command, mut global: Global) -> Result<bool> {
         Command::Uninstall {
             timeout,
             force,
+            dry_run,
             cluster,
-        } => admin::uninstall(&cluster.connect(&global)?, timeout, force),
+        } => {
+            let client = cluster.connect(&global)?;
+            output::print(&admin::consequences(&client)?)?;
+            match dry_run {
+                true => Ok("nothing was changed\n".to_owned()),
+                false => admin::uninstall(&client, timeout, force),
+            }
+        }
     }?;
     output::print(&summary)?;
     Ok(true)
@@ -144,7 +156,36 @@ fn table(overview: &Overview) -> String {
     for unit in &overview.unselected {
         add(["-", unit, "-", "selects no node"]);
     }
-    output::table(&rows)
+    output::table(&rows) + &details(overview)
+}
+
+/// What the paused edits would do, and each different output of a failed revision.
+fn details(overview: &Overview) -> String {
+    let (mut paused, mut logs) = (BTreeMap::new(), BTreeMap::new());
+    for node in &overview.nodes {
+        for unit in &node.units {
+            for Change { action, target, .. } in &unit.changes {
+                let changes: &mut BTreeMap<_, usize> = paused.entry(&unit.name).or_default();
+                *changes.entry((target, action)).or_default() += 1;
+            }
+            if !unit.logs.is_empty() {
+                logs.entry((&unit.name, &unit.logs)).or_insert(&node.node);
+            }
+        }
+    }
+    let mut text = String::new();
+    for (unit, changes) in paused {
+        text += &format!("\nThe paused edit of {unit} would:\n");
+        for ((target, action), count) in changes {
+            let plural = if count == 1 { "" } else { "s" };
+            text += &output::indented(&format!("{action} {target} on {count} node{plural}"));
+        }
+    }
+    for ((unit, logs), node) in logs.into_iter().take(5) {
+        text += &format!("\nThe failed revision of {unit} said on {node}:\n");
+        text += &output::indented(logs);
+    }
+    text
 }
 
 fn span(text: &str) -> Result<Duration> {

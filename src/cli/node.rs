@@ -23,7 +23,7 @@ pub enum Command {
         #[arg(value_parser = unit_name)]
         name: String,
     },
-    /// Let a disabled Unit back on to this node
+    /// Let a disabled or quarantined Unit back on to this node
     Enable {
         #[arg(value_parser = unit_name)]
         name: String,
@@ -187,7 +187,25 @@ fn text(report: &Report) -> String {
     };
     let (node, count) = (&report.node, report.units.len());
     let plural = if count == 1 { "" } else { "s" };
-    format!("node {node}: {count} Unit{plural}, {source}\n") + &units_text(report)
+    let mut text = format!("node {node}: {count} Unit{plural}, {source}\n") + &units_text(report);
+    for unit in &report.units {
+        if !unit.logs.is_empty() {
+            text += &format!(
+                "\nThe failed revision of {} said:\n{}",
+                unit.name,
+                output::indented(&unit.logs)
+            );
+        }
+        if !unit.changes.is_empty() {
+            text += &format!("\nThe paused edit of {} would:\n", unit.name);
+            text.extend(
+                unit.changes
+                    .iter()
+                    .map(|it| format!("  {} {}\n", it.action, it.target)),
+            );
+        }
+    }
+    text
 }
 
 fn units_text(report: &Report) -> String {

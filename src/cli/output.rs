@@ -43,6 +43,11 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+/// Sets another program's lines off, so that none can pass for one of ours.
+pub fn indented(text: &str) -> String {
+    text.lines().map(|line| format!("  {line}\n")).collect()
+}
+
 /// Aligns `rows`. Each is one line, whatever its cells hold.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
     let as_text = |row: &[String; N]| row.each_ref().map(|cell| escape::text(cell, &[]));

@@ -1,9 +1,12 @@
 //! Rollout Leases: a Unit has `maxParallel` slots, and a node holds one while it tries an edit.
 //!
-//! A Lease never expires. Waiting nodes poll, since a watch would tell every node of every handover.
+//! An edit's Lease never expires. A removal's does, and has no owner, since the garbage collector
+//! would take it. Waiting nodes poll, since a watch would tell every node of every handover.
 
 use super::{LeaseNeed, LeaseRequest, objects, pace::Timer, round::Round};
+use crate::host::facts;
 use crate::kube::{Kind, Metadata, Result, label_value, paths};
+use crate::state::{exchange::Holders, time::Moment};
 use crate::unit::API_VERSION;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
@@ -15,6 +18,8 @@ const UNIT: &str = "bootunit.dev/unit";
 const EDIT: &str = "bootunit.dev/revision";
 /// Tells a node's `--user` instances apart, which share its `holderIdentity`.
 const AGENT: &str = "bootunit.dev/agent";
+/// Is `true` once the edit has failed on the holder.
+const FAILED: &str = "bootunit.dev/failed";
 
 /// More slots than any cluster has nodes.
 const MOST_SLOTS: u32 = 1 << 14;
@@ -26,6 +31,10 @@ pub struct Leases {
     /// The requests that the timer is running for.
     pending: BTreeMap<String, LeaseRequest>,
     held: BTreeMap<String, LeaseRequest>,
+    /// Who has the Leases that this node waits for.
+    holders: BTreeMap<String, Holders>,
+    /// When each version of a Lease was first seen. No two nodes' clocks have to agree.
+    seen: BTreeMap<String, Moment>,
     timer: Timer,
     last_error: String,
 }
@@ -49,7 +58,15 @@ impl Lease {
     }
 
     fn is_held_for(&self, request: &LeaseRequest) -> bool {
-        !self.holder().is_empty() && self.metadata.annotations.get(EDIT) == Some(&edit(request))
+        let named = self.metadata.annotations.get(EDIT);
+        !self.holder().is_empty() && named.is_some_and(|it| it.starts_with(&edit(request)))
+    }
+
+    fn has_failed(&self) -> bool {
+        self.metadata
+            .annotations
+            .get(FAILED)
+            .is_some_and(|it| it == "true")
     }
 }
 
@@ -88,6 +105,13 @@ impl Leases {
                 }
             }
         }
+        let is_awaited = |unit: &String| {
+            self.pending
+                .get(unit)
+                .is_some_and(|it| it.need == LeaseNeed::Take)
+        };
+        self.holders.retain(|unit, _| is_awaited(unit));
+        round.feedback.holders.clone_from(&self.holders);
         // A Lease for an earlier edit grants nothing, even if the revision has come back.
         for (unit, held) in &self.held {
             if requests.get(unit).is_some_and(|it| edit(it) == edit(held)) {
@@ -121,8 +145,30 @@ impl Leases {
             let returned = release(round, &of(&unit));
             result = result.and(returned.map(|()| drop(self.held.remove(&unit))));
         }
+        let (now, earlier) = (facts::now(), std::mem::take(&mut self.seen));
+        for Lease { metadata, .. } in &all.items {
+            let since = earlier.get(&metadata.resource_version).unwrap_or(&now);
+            self.seen.insert(metadata.resource_version.clone(), *since);
+        }
         for (unit, request) in self.pending.clone() {
-            let holding = fulfil(round, &unit, &request, &of(&unit));
+            let leases = of(&unit);
+            let has_expired = |lease: &Lease| {
+                let since = self.seen.get(&lease.metadata.resource_version);
+                since
+                    .zip(request.expiry)
+                    .is_some_and(|(since, expiry)| since + expiry < now)
+            };
+            let mut taken = leases.clone();
+            taken.retain(|lease| lease.is_held_for(&request) && !has_expired(lease));
+            let holders = Holders {
+                nodes: taken.iter().map(|it| it.holder().to_owned()).collect(),
+                halted: taken.iter().all(|lease| lease.has_failed()),
+            };
+            match taken.len() >= request.max_parallel as usize {
+                true => self.holders.insert(unit.clone(), holders),
+                false => self.holders.remove(&unit),
+            };
+            let holding = fulfil(round, &unit, &request, &leases, &taken);
             result = result.and(holding.map(|holding| self.record(unit, request, holding)));
         }
         result
@@ -141,13 +187,33 @@ impl Leases {
     }
 }
 
-/// Returns whether this node holds a Lease for the edit afterwards.
-fn fulfil(round: &Round, unit: &str, request: &LeaseRequest, leases: &[&Lease]) -> Result<bool> {
-    let is_held = |lease: &&Lease| lease.is_ours(round) && lease.is_held_for(request);
-    match request.need {
-        LeaseNeed::Take => Ok(leases.iter().any(is_held) || acquire(round, unit, request, leases)?),
-        LeaseNeed::Keep => Ok(leases.iter().any(is_held)),
-        LeaseNeed::Return => release(round, leases).map(|()| false),
+/// Returns whether this node holds a Lease for the edit afterwards. Of the Unit's `leases`, those
+/// in `taken` are held for it.
+fn fulfil(
+    round: &Round,
+    unit: &str,
+    request: &LeaseRequest,
+    leases: &[&Lease],
+    taken: &[&Lease],
+) -> Result<bool> {
+    match (
+        request.need,
+        taken.iter().find(|lease| lease.is_ours(round)),
+    ) {
+        (LeaseNeed::Return, _) => release(round, leases).map(|()| false),
+        (LeaseNeed::Take, None) => acquire(round, unit, request, leases, taken),
+        (LeaseNeed::Keep, None) => Ok(false),
+        (_, Some(ours)) => {
+            if ours.has_failed() != request.failed {
+                let patch = json!({"metadata": {
+                    "resourceVersion": ours.metadata.resource_version,
+                    "annotations": {FAILED: request.failed.then_some("true")},
+                }});
+                let path = paths::object(paths::LEASES, &ours.metadata.name);
+                round.client.merge_patch(&path, &patch, round.deadline)?;
+            }
+            Ok(true)
+        }
     }
 }
 
@@ -159,14 +225,22 @@ fn release(round: &Round, leases: &[&Lease]) -> Result<()> {
 }
 
 /// Tries for one free slot. The server's checks on name and version make that atomic.
-fn acquire(round: &Round, unit: &str, request: &LeaseRequest, leases: &[&Lease]) -> Result<bool> {
+fn acquire(
+    round: &Round,
+    unit: &str,
+    request: &LeaseRequest,
+    leases: &[&Lease],
+    taken: &[&Lease],
+) -> Result<bool> {
     let by_name = BTreeMap::from_iter(leases.iter().map(|lease| (&lease.metadata.name, lease)));
     // A name that was cut at a dot would be no valid name.
     let stem = label_value(unit).replace(".-", "--");
-    let slots = (0..request.max_parallel.min(MOST_SLOTS)).map(|slot| format!("{stem}-{slot}"));
-    let mut free = Vec::from_iter(slots);
-    free.retain(|name| by_name.get(name).is_none_or(|it| !it.is_held_for(request)));
-    if free.is_empty() || !is_latest(round, unit, request)? {
+    let is_removal = request.expiry.is_some();
+    let kind = if is_removal { "r" } else { "" };
+    let slots = 0..request.max_parallel.min(MOST_SLOTS);
+    let mut free = Vec::from_iter(slots.map(|slot| format!("{stem}-{kind}{slot}")));
+    free.retain(|name| taken.iter().all(|lease| lease.metadata.name != *name));
+    if free.is_empty() || !(is_removal || is_latest(round, unit, request)?) {
         return Ok(false);
     }
     fastrand::shuffle(&mut free);
@@ -187,6 +261,12 @@ fn acquire(round: &Round, unit: &str, request: &LeaseRequest, leases: &[&Lease])
                 "acquireTime": humantime::format_rfc3339_micros(SystemTime::now().max(UNIX_EPOCH)).to_string(),
             },
         });
+        if is_removal {
+            // The policy lets a node take another's Lease only by changing this annotation.
+            let (edit, agent) = (edit(request), round.identity.reporter());
+            lease["metadata"]["annotations"][EDIT] = json!(format!("{edit}/{agent}"));
+            lease["metadata"]["ownerReferences"] = json!([]);
+        }
         let written = match by_name.get(name) {
             Some(stale) => {
                 lease["metadata"]["resourceVersion"] = json!(stale.metadata.resource_version);

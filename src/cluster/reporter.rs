@@ -123,6 +123,13 @@ fn status(identity: &Identity, report: &Report) -> ReportStatus {
         phase: unit.phase,
         message: shortened(&unit.message),
         good: unit.good,
+        waiting: unit.waiting && unit.phase.is_failure(),
+        logs: if unit.report_logs {
+            unit.logs.clone()
+        } else {
+            String::new()
+        },
+        changes: unit.changes.clone(),
     });
     ReportStatus {
         node: identity.name.clone(),
@@ -175,6 +182,9 @@ mod tests {
             },
             message: shortened(&"é".repeat(if number == 9_999 { 5_000 } else { 0 })),
             good: number != 9_999,
+            waiting: false,
+            logs: String::new(),
+            changes: Vec::new(),
         };
         let kept = fitted((0..10_000).map(entry).collect());
         assert!(serde_json::to_vec(&kept).unwrap().len() <= ROOM + 1);

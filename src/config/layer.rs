@@ -43,6 +43,10 @@ pub struct Layer {
     #[arg(long, value_name = "TIME")]
     #[serde(deserialize_with = "text_or_number")]
     pub deadline: Option<String>,
+    /// How long an edit may keep the API server from answering before it is undone [default: 2m]
+    #[arg(long, value_name = "TIME")]
+    #[serde(deserialize_with = "text_or_number")]
+    pub confirm_timeout: Option<String>,
     /// Where the cache and the originals are kept [default: /var/lib/bootunit]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
@@ -130,6 +134,7 @@ impl Layer {
             "kubeconfig" => layer.kubeconfig = Some(text()?.into()),
             "nodename" => layer.node_name = Some(text()?),
             "deadline" => layer.deadline = Some(text()?),
+            "confirmtimeout" => layer.confirm_timeout = Some(text()?),
             "statedir" => layer.state_dir = Some(text()?.into()),
             "proxy" => layer.proxy = Some(text()?),
             "requiresync" => layer.require_sync = Some(switch()?),
@@ -147,6 +152,9 @@ impl Layer {
         self.server.as_deref().map(parse_server).transpose()?;
         if let Some(deadline) = &self.deadline {
             parse_duration(deadline).context("deadline")?;
+        }
+        if let Some(timeout) = &self.confirm_timeout {
+            parse_duration(timeout).context("confirmTimeout")?;
         }
         if let Some(name) = &self.node_name {
             check_object_name(name).context("nodeName")?;
@@ -195,6 +203,7 @@ impl Layer {
             node_name: top.node_name.or(self.node_name),
             node_labels: top.node_labels.or(self.node_labels),
             deadline: top.deadline.or(self.deadline),
+            confirm_timeout: top.confirm_timeout.or(self.confirm_timeout),
             state_dir: top.state_dir.or(self.state_dir),
             proxy: top.proxy.or(self.proxy),
             require_sync: top.require_sync.or(self.require_sync),

@@ -30,6 +30,7 @@ pub struct Settings {
     pub node_name: Option<String>,
     pub node_labels: Labels,
     pub deadline: Duration,
+    pub confirm_timeout: Duration,
     pub state_dir: PathBuf,
     pub require_sync: bool,
     /// The Units named by `bootunit.disable=` on the kernel command line.
@@ -84,6 +85,7 @@ impl Settings {
             node_name: layer.node_name,
             node_labels: layer.node_labels.unwrap_or_default(),
             deadline: parse_duration(layer.deadline.as_deref().unwrap_or("10s"))?,
+            confirm_timeout: parse_duration(layer.confirm_timeout.as_deref().unwrap_or("2m"))?,
             state_dir,
             require_sync: layer.require_sync.unwrap_or_default(),
             disabled: layer.disabled,

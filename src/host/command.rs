@@ -51,17 +51,23 @@ pub fn run(command: &mut Command, what: &str, deadline: Deadline) -> Result<Outp
     let stdout = child.stdout.take().map(OwnedFd::from);
     let stderr = child.stderr.take().map(OwnedFd::from);
     let mut streams = [stdout, stderr].map(|pipe| (pipe.map(File::from), Vec::new()));
-    while streams.iter().any(|(pipe, _)| pipe.is_some()) {
+    let status = loop {
+        let is_open = streams.iter().any(|(pipe, _)| pipe.is_some());
+        // A program may close its output and still hang.
+        if let Some(status) = child.try_wait().transpose().filter(|_| !is_open) {
+            break status.with_context(|| format!("cannot wait for {what}"))?;
+        }
         if deadline.expired() {
             let _ = child.kill();
             // Reaped aside: one that is stuck in the kernel may never end.
             let _ = std::thread::Builder::new().spawn(move || child.wait());
             bail!(late());
         }
-        read_ready(&mut streams, deadline);
-    }
-    let status = child.wait();
-    let status = status.with_context(|| format!("cannot wait for {what}"))?;
+        match is_open {
+            true => read_ready(&mut streams, deadline),
+            false => deadline.sleep(Duration::from_millis(1)),
+        }
+    };
     let [stdout, stderr] = streams.map(|(_, bytes)| String::from_utf8_lossy(&bytes).into_owned());
     Ok(Output {
         success: status.success(),

@@ -10,7 +10,7 @@ const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-in
 
 pub(super) fn discover(server: &Server, pins: &[String], deadline: Deadline) -> Result<Authority> {
     let anonymous = Credential::new("an anonymous request", "anonymous access is off");
-    let tls = Tls::for_discovery(&server.tls_name)?;
+    let tls = Tls::unverified(&server.tls_name)?;
     let session = Session::new(server.clone(), tls, anonymous);
     let body = session.send(&Call::get(CLUSTER_INFO), deadline);
     let body = body.map_err(|error| match error.kind {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Metadata;
-use crate::unit::Phase;
+use crate::unit::{Change, Phase};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -47,4 +47,11 @@ pub struct ReportEntry {
     pub message: String,
     #[serde(default)]
     pub good: bool,
+    /// The revision has yet to be tried here, so a failure is an earlier one's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waiting: bool,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub logs: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
 }

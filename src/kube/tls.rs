@@ -36,8 +36,8 @@ impl Tls {
         Self::new(name, config)
     }
 
-    /// Only for fetching the CA that a pin then vouches for. No credential may go over this.
-    pub fn for_discovery(name: &str) -> Result<Self> {
+    /// Only for a probe, and for fetching the CA that a pin then vouches for. No credential may go over this.
+    pub fn unverified(name: &str) -> Result<Self> {
         let verifier = AnyServer(provider().signature_verification_algorithms);
         let builder = builder()?.dangerous();
         let builder = builder.with_custom_certificate_verifier(Arc::new(verifier));

@@ -1,10 +1,11 @@
 //! From the sources to the desired set: the Units that are meant for this node.
 
 use crate::state::cache::Cache;
+use crate::state::exchange::Holders;
 use crate::state::history::Provenance;
 use crate::state::time::{Backoff, Moment};
 use crate::state::unit::Target;
-use crate::unit::{Bytes, File, Labels, Manifest, Revision, Scope, Snapshot};
+use crate::unit::{Bytes, File, Labels, Manifest, Revision, Scope, Snapshot, Spec};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -51,6 +52,10 @@ pub struct Occasion {
     pub began: Moment,
     /// The `deadline` setting.
     pub patience: Moment,
+    /// The setting of that name.
+    pub confirm_timeout: Moment,
+    /// The settings name an API server.
+    pub has_server: bool,
 }
 
 #[derive(Default)]
@@ -62,6 +67,10 @@ pub struct Desired {
     pub disabled: BTreeSet<String>,
     /// By Unit, the revision that the cluster says this node holds a Lease for.
     pub leases: BTreeMap<String, String>,
+    /// By Unit, who has the Leases that this node waits for.
+    pub holders: BTreeMap<String, Holders>,
+    /// The paused Unit that is planned as if it were not, and had its Lease.
+    pub previewed: Option<String>,
     /// A Unit that isn't here is gone, even one that the cache doesn't know of.
     pub complete: bool,
 }
@@ -71,6 +80,7 @@ pub struct Selected {
     pub target: Target,
     /// Or why the spec is invalid, or which value it lacks.
     pub revision: Result<Revision, String>,
+    pub paused: bool,
     pub note: Option<String>,
 }
 
@@ -109,6 +119,11 @@ pub struct Sources<'a> {
 }
 
 impl Occasion {
+    /// Whether this is one of the two passes that are a part of the boot.
+    pub fn is_boot(self) -> bool {
+        self.trigger == Trigger::Replay || (self.trigger == Trigger::Gate && self.booting)
+    }
+
     /// Whether something that has failed may be tried again. Only `watch` waits out the backoff,
     /// but nothing is tried twice in one pass.
     pub fn may_retry(self, backoff: Backoff) -> bool {
@@ -209,16 +224,19 @@ fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>) -> Selected {
     let revision = manifest.resolve(values).map(|(revision, _)| revision);
     let spec = manifest.spec.parse().ok();
     let required = spec.as_ref().map(|spec| spec.required);
+    let has = |test: fn(&Spec) -> bool| spec.as_deref().is_some_and(test);
     let (file, created) = (None, manifest.created.clone());
     Selected {
         provenance: Provenance { file, created },
         target: Target {
             desired: revision.as_ref().map_or(String::new(), |it| it.id.clone()),
             required: required.unwrap_or_else(|| manifest.required()),
-            secret: spec.is_some_and(|spec| spec.files.iter().any(File::is_secret)),
+            secret: has(|spec| spec.files.iter().any(File::is_secret)),
+            report_logs: has(|spec| spec.report_logs),
             ..Target::default()
         },
         revision: revision.map_err(|error| format!("{error:#}")),
+        paused: has(|spec| spec.paused),
         note: None,
     }
 }

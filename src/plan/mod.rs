@@ -16,12 +16,15 @@ mod original;
 mod overdue;
 mod pending;
 pub mod planner;
+pub mod preview;
 #[cfg(test)]
 mod properties;
 pub mod queue;
 mod reload;
+mod removal;
 mod select;
 pub mod services;
 pub mod status;
 #[cfg(test)]
 mod testing;
+mod trial;

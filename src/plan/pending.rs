@@ -2,11 +2,13 @@
 
 use super::action::Action;
 use super::files::FilePlan;
-use super::observed::System;
+use super::observed::{Context, System};
 use super::select::{Choice, Choices};
+use super::trial::validates_first;
 use crate::state::ledger::Body;
 use crate::state::node::NodeState;
 use crate::state::service::{PendingAction, Service};
+use crate::state::trial::{Check, Withheld};
 use crate::state::unit::{Role, UnitRecord};
 use crate::unit::{OnChange, SystemdUnit, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,6 +19,8 @@ pub struct Pending {
     pub actions: BTreeMap<UnitName, PendingAction>,
     /// By Unit, the systemd units whose results are its own.
     pub follows: BTreeMap<String, BTreeSet<UnitName>>,
+    /// By Unit, what waits for its `validate`.
+    pub withheld: BTreeMap<String, Withheld>,
     /// Each stop that this plan calls for, with the Unit whose change is the cause.
     pub stops: Vec<(UnitName, String)>,
 }
@@ -33,9 +37,10 @@ struct Planner<'a> {
 pub fn plan_pending(
     choices: &Choices,
     files: &FilePlan,
-    state: &NodeState,
     system: &System,
+    context: Context,
 ) -> Pending {
+    let state = context.state;
     let taken = choices.taken().map(|(_, taken)| &taken.spec.unit);
     let records = state.boot.units.iter();
     let kept = records.filter(|(name, _)| choices.is_frozen(name));
@@ -61,13 +66,8 @@ pub fn plan_pending(
     let mut left = Vec::new();
     for (name, choice) in &choices.units {
         let files_changed = touched.contains(name);
-        if !choice.is_frozen() && (files_changed || choice.is_fresh() || choice.taken.is_none()) {
-            let old = planner.change(name, choice, files_changed);
-            left.extend(old.map(|old| (name, old, files_changed)));
-        } else if let Some(record) = state.boot.units.get(name) {
-            let follows = record.follows.clone();
-            planner.pending.follows.insert(name.clone(), follows);
-        }
+        let old = planner.plan_unit(name, choice, files_changed, context);
+        left.extend(old.map(|old| (name, old, files_changed)));
     }
     for (owner, unit, files_changed) in left {
         planner.retire(owner, &unit, files_changed);
@@ -82,6 +82,49 @@ impl Planner<'_> {
         let action = self.pending.actions.entry(name.clone()).or_default();
         action.retry = false;
         action
+    }
+
+    /// Returns the systemd unit that the Unit leaves.
+    fn plan_unit(
+        &mut self,
+        name: &str,
+        choice: &Choice,
+        files_changed: bool,
+        context: Context,
+    ) -> Option<SystemdUnit> {
+        let no_record = UnitRecord::default();
+        let record = self.state.boot.units.get(name).unwrap_or(&no_record);
+        let is_other = choice.is_fresh() || (choice.taken.is_none() && !choice.is_frozen());
+        let taken = choice.taken().map_or("", |taken| &taken.revision.id);
+        let mut withheld = record.withheld.clone();
+        if let Some(undone) = withheld.take_if(|it| is_other && it.base == taken) {
+            self.pending.follows.insert(name.to_owned(), undone.follows);
+            return None;
+        }
+        self.pending
+            .follows
+            .insert(name.to_owned(), record.follows.clone());
+        let withholds = match is_other {
+            true => validates_first(name, choice, context),
+            false => withheld.is_some() && record.trial.checks.contains(&Check::Validate),
+        };
+        let changes = is_other || (files_changed && !choice.is_frozen());
+        if !withholds {
+            for (service, action) in withheld.into_iter().flat_map(|it| it.actions) {
+                self.action(&service).merge(action);
+            }
+            return changes.then(|| self.change(name, choice, files_changed))?;
+        }
+        let mut withheld = withheld.unwrap_or_else(|| Withheld {
+            base: choice.in_effect.clone().unwrap_or_default(),
+            follows: record.follows.clone(),
+            actions: BTreeMap::new(),
+        });
+        std::mem::swap(&mut self.pending.actions, &mut withheld.actions);
+        let old = changes.then(|| self.change(name, choice, files_changed));
+        std::mem::swap(&mut self.pending.actions, &mut withheld.actions);
+        self.pending.withheld.insert(name.to_owned(), withheld);
+        old?
     }
 
     /// Plans for a Unit whose revision or files change. Returns the systemd unit that it leaves.

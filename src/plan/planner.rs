@@ -8,6 +8,7 @@ use super::observed::{Context, Observed, System};
 use super::overdue::free_kubelet;
 use super::pending::{Pending, plan_pending};
 use super::reload::{needs_reload, note_unread};
+use super::removal::take_turns;
 use super::select::{Choices, select};
 use super::services::{ServicePlan, plan_services};
 use super::status::assign;
@@ -45,6 +46,7 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
         now,
     };
     let mut choices = select(desired, state);
+    let removals = take_turns(&mut choices, desired, state);
     let (mut files, mut pending) = plan_changes(&mut choices, context);
     order(&mut files.actions, &choices, state);
     let mut plan = Plan::default();
@@ -55,8 +57,10 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
         note_unread(intent, &files.actions, &choices, system);
     }
     assign(intent, choices, &files, context);
+    intent.removals = removals;
     for (name, unit) in &mut intent.units {
         unit.follows = pending.follows.remove(name).unwrap_or_default();
+        unit.withheld = pending.withheld.remove(name);
     }
     (plan.files, intent.pending) = (files.actions, pending.actions);
     let Some(system) = system else { return plan };
@@ -85,7 +89,7 @@ fn plan_changes(choices: &mut Choices, context: Context) -> (FilePlan, Pending) 
         let Some(system) = &context.observed.system else {
             return (files, Pending::default());
         };
-        let mut pending = plan_pending(choices, &files, state, system);
+        let mut pending = plan_pending(choices, &files, system, context);
         let mut holds = std::mem::take(&mut pending.stops);
         holds.retain(|(name, cause)| {
             context.occasion.trigger != Trigger::DryRun

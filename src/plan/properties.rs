@@ -45,7 +45,10 @@ fn spec(name: &'static str) -> impl Strategy<Value = String> {
         "symlink: /dev/null",
     ]);
     let files = btree_map(select(PATHS.to_vec()), body, 1..3);
-    let (config, sysctl) = (select(vec!["one", "two", "bad"]), select(vec![1, 2]));
+    let (config, sysctl) = (
+        select(vec!["one", "two", "bad", "Validate"]),
+        select(vec![1, 2]),
+    );
     (files, option::of(config), any::<bool>(), option::of(sysctl)).prop_map(
         move |(files, config, restarts, sysctl)| {
             let restarts = restarts || files.contains_key("/etc/host.conf");
@@ -54,6 +57,7 @@ fn spec(name: &'static str) -> impl Strategy<Value = String> {
                 .map(|(path, body)| format!("{{path: {path}, {body}}}"));
             let mut fields = vec![format!("files: [{}]", Vec::from_iter(files).join(", "))];
             fields.extend(config.map(|config| super::testing::service(name, config)));
+            fields.extend((config != Some("one")).then(|| "validate: [x]".to_owned()));
             fields.extend(restarts.then(|| "restart: [host.service]".to_owned()));
             fields.extend(sysctl.map(|value| format!("sysctl: {{vm.swappiness: '{value}'}}")));
             fields.join(", ")

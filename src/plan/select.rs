@@ -1,13 +1,16 @@
 //! Weighs each desired Unit against its past on this node, and selects the revisions to lay.
 
 use super::desired::{Desired, Outage, Selected, Trigger};
-use crate::state::exchange::{LeaseNeed, LeaseRequest};
+use crate::state::exchange::{Holders, LeaseNeed, LeaseRequest};
 use crate::state::health::{Health, health};
 use crate::state::history::History;
 use crate::state::node::{Assignment, NodeState};
 use crate::state::unit::{State, UnitRecord};
 use crate::unit::{Revision, Spec};
 use std::{collections::BTreeMap, sync::Arc};
+
+const SUSPENDED: &str = "the API server has not answered since this edit, so it is undone for now \
+    to see whether it is the cause";
 
 #[derive(Default)]
 pub struct Choices {
@@ -29,7 +32,7 @@ pub struct Choice {
     /// It is deleted or deselected.
     pub gone: bool,
     /// The revision of this Unit that is wholly in effect.
-    in_effect: Option<String>,
+    pub in_effect: Option<String>,
 }
 
 pub struct Candidate {
@@ -84,7 +87,14 @@ impl Choice {
         self.assigned.obstacle = Some(state);
     }
 
-    fn offer(&mut self, revision: Option<&Revision>) {
+    /// Offers the good revision in place of `current`. With none, the Unit is taken off the node.
+    fn go_back(&mut self, good: Option<&Revision>, current: Option<&Revision>) {
+        self.offer(good);
+        self.offer(current.filter(|_| good.is_some()));
+        self.withdrawn |= good.is_none();
+    }
+
+    pub fn offer(&mut self, revision: Option<&Revision>) {
         let Some(revision) = revision else { return };
         let mut offered = self.candidates.iter();
         if offered.all(|other| other.revision.id != revision.id)
@@ -199,14 +209,23 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
     choice.assigned.target = unit.target.clone();
     choice.assigned.leased = record.leased.clone();
     choice.assigned.notes.extend(unit.note.clone());
+    let contact = &state.boot.contact;
+    let is_rejected = |id: &str| {
+        history
+            .rejected
+            .as_ref()
+            .is_some_and(|it| it.revision == id)
+    };
+    let is_barred = |it: &&Revision| is_rejected(&it.id) || contact.is_suspended(name, &it.id);
     let (good, current) = (history.good(), history.current.as_ref());
-    let rejected = history.rejected.as_ref().filter(|_| good.is_some());
     let revision = match &unit.revision {
         Ok(revision) => revision,
         Err(error) => {
             choice.block(error);
-            let is_rejected = rejected.is_some_and(|it| history.is_current(&it.revision));
-            choice.offer(if is_rejected { good } else { current });
+            match current.filter(is_barred) {
+                Some(_) => choice.go_back(good, current),
+                None => choice.offer(current),
+            }
             return choice;
         }
     };
@@ -215,44 +234,89 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
     choice.assigned.leased = leases.find(|leased| *leased == id).cloned();
     let rollout = revision.spec.parse().ok().and_then(|it| it.max_parallel);
     let rollout = rollout.filter(|_| unit.provenance.file.is_none());
+    let is_previewed = desired.previewed.as_deref() == Some(name);
+    let is_paused = unit.paused && !is_previewed && !history.is_current(id);
+    // With no revision in effect, the good one is what the node had.
+    let is_paused = is_paused && !(current.is_none() && history.is_good(id));
     let nothing_safer = good.is_none() && (desired.occasion.booting || history.is_current(id));
     let admitted = rollout.is_none()
         || history.is_good(id)
         || record.revision == *id
         || choice.assigned.leased.is_some()
-        || nothing_safer;
+        || nothing_safer
+        || is_previewed;
 
-    let rejected = rejected.filter(|it| it.revision == *id);
-    let tried = record.tried.as_ref() == Some(id);
-    let (trigger, boot) = (desired.occasion.trigger, &state.boot);
-    let retry_is_due = rejected.is_some()
+    let rejected = history.rejected.as_ref().filter(|it| it.revision == *id);
+    let (tried, trigger) = (record.tried.as_ref() == Some(id), desired.occasion.trigger);
+    let may_retry = rejected.is_some_and(|rejected| !rejected.is_final);
+    let retry_is_due = may_retry
         && !tried
+        && !is_paused
         && matches!(trigger, Trigger::Watch { settled: true, .. })
-        && !record.revision.is_empty()
-        && matches!(health(boot, record), Health::Working { ready: true, .. });
+        && (good.is_none() || !record.revision.is_empty())
+        && matches!(
+            health(&state.boot, record),
+            Health::Working { ready: true, .. }
+        );
     choice.assigned.retries = retry_is_due && admitted;
-    let rejected = rejected.filter(|_| !(choice.assigned.retries || (tried && record.retrying)));
+    let is_retried = choice.assigned.retries || (may_retry && tried && record.retrying);
+    let rejected = rejected.filter(|_| !is_retried);
+    let takes = !admitted && !is_paused && (rejected.is_none() || retry_is_due);
     choice.assigned.lease = rollout.map(|max_parallel| LeaseRequest {
         unit_uid: unit.target.uid.clone(),
         generation: unit.target.generation,
         revision: id.clone(),
         max_parallel,
-        need: match !admitted && (rejected.is_none() || retry_is_due) {
-            true => LeaseNeed::Take,
-            false => LeaseNeed::Keep,
+        need: if takes {
+            LeaseNeed::Take
+        } else {
+            LeaseNeed::Keep
         },
+        failed: false,
+        expiry: None,
     });
     if let Some(rejected) = rejected {
         choice.assigned.obstacle = Some(State::RolledBack(rejected.message.clone()));
-        choice.offer(good);
-    } else if admitted {
+        choice.go_back(good, current);
+    } else if contact.is_suspended(name, id) {
+        choice.assigned.obstacle = Some(State::Postponed(SUSPENDED.to_owned()));
+        choice.go_back(good, current);
+    } else if admitted && !is_paused {
         choice.offer(Some(revision));
+        choice.offer(current);
     } else {
-        choice.assigned.obstacle = Some(State::AwaitingLease);
-        choice.offer(good.filter(|_| record.revision.is_empty()));
+        let obstacle = match is_paused {
+            true => State::Paused,
+            false => State::AwaitingLease(awaiting_lease(name, desired)),
+        };
+        if is_new {
+            // The files of its namesake stay until its own can take their place.
+            choice.hold(obstacle);
+            return choice;
+        }
+        // A Unit that was disabled has no current revision, and stays off while it waits.
+        let replays_good = !is_paused && record.revision.is_empty() && current.is_some();
+        choice.assigned.obstacle = Some(obstacle);
+        choice.offer(good.filter(|_| replays_good));
+        choice.offer(current);
     }
-    choice.offer(current);
     choice
+}
+
+/// Says that the Unit waits for a Lease, and for whom.
+pub fn awaiting_lease(name: &str, desired: &Desired) -> String {
+    let waits = "waits for a rollout Lease";
+    let Some(Holders { nodes, halted }) = desired.holders.get(name) else {
+        return waits.to_owned();
+    };
+    let mut named = Vec::from_iter(nodes.iter().take(3).cloned()).join(", ");
+    if nodes.len() > 3 {
+        named += &format!(" and {} more", nodes.len() - 3);
+    }
+    match halted {
+        true => format!("{waits}; the rollout has halted, because the edit failed on {named}"),
+        false => format!("{waits}, held by {named}"),
+    }
 }
 
 #[cfg(test)]

@@ -48,6 +48,10 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
     let boot = &context.state.boot;
     let mut plan = ServicePlan::default();
     let mut followed = BTreeSet::from_iter(intent.units.values().flat_map(|unit| &unit.follows));
+    followed.extend(boot.removals.values().flat_map(|removal| &removal.services));
+    for withheld in intent.units.values().flat_map(|unit| &unit.withheld) {
+        followed.extend(withheld.actions.keys().chain(&withheld.follows));
+    }
     let mut owned = BTreeSet::new();
     for (name, record) in &boot.units {
         if !intent.units.contains_key(name) && !intent.removed.contains(name) {
@@ -117,7 +121,14 @@ fn unready(units: &BTreeMap<String, Assignment>) -> BTreeSet<&UnitName> {
             }
         }
     }
-    &waiting - &ready
+    // No Unit may give a service files that have yet to pass another's `validate`.
+    let withheld = units.values().flat_map(|unit| &unit.withheld);
+    let withheld = withheld.flat_map(|withheld| withheld.actions.keys());
+    waiting
+        .difference(&ready)
+        .copied()
+        .chain(withheld)
+        .collect()
 }
 
 /// The units that a job of ours took down with `service`, and that are still down. `None` if one

@@ -4,6 +4,7 @@ use super::files::FilePlan;
 use super::kernel::stale_modules;
 use super::observed::{Context, System};
 use super::select::{Choice, Choices};
+use super::trial::{checks, is_suspect};
 use crate::state::exchange::{JobRequest, LeaseNeed, Outcome};
 use crate::state::health::{Health, health, report};
 use crate::state::node::{Assignment, Effect, Intent, NodeState};
@@ -60,6 +61,8 @@ pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, conte
 
 fn assignment(name: &str, mut choice: Choice, context: Context) -> Assignment {
     let (state, system) = (context.state, context.observed.system.as_ref());
+    choice.assigned.checks = checks(name, &choice, context);
+    choice.assigned.is_suspect = system.is_some_and(|it| is_suspect(name, &choice, it, context));
     let (record, mut unit) = (state.boot.units.get(name), take(&mut choice.assigned));
     match choice.taken() {
         Some(taken) => {
@@ -124,8 +127,18 @@ pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
             lease.need = LeaseNeed::Return;
         }
     }
+    let report = report(boot, &state.cache);
+    for unit in report.units.iter().filter(|unit| unit.phase.is_failure()) {
+        let lease = leases.get_mut(&unit.name);
+        if let Some(lease) = lease.filter(|lease| lease.need == LeaseNeed::Keep) {
+            lease.failed = true;
+        }
+    }
+    for (name, removal) in &boot.removals {
+        leases.entry(name.clone()).or_insert(removal.lease.clone());
+    }
     Outcome {
-        report: report(boot),
+        report,
         jobs,
         leases,
     }

@@ -27,7 +27,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::state::trial::{Check, CheckFailure, CheckId};
+
 pub const UNIT_DIR: &str = "/etc/systemd/system";
+
+const CONFIRM_TIMEOUT: Moment = 120 * SECOND;
 
 pub const ROOT_FILE: Meta = Meta {
     mode: 0o644,
@@ -47,6 +51,8 @@ pub struct World {
     pub units: BTreeMap<UnitName, UnitProperties>,
     pub state: NodeState,
     pub now: Moment,
+    /// Whether the API server answers on a new connection. `None` for a node with no server.
+    pub is_in_touch: Option<fn(&World) -> bool>,
     backups: BTreeMap<String, Backup>,
     results: BTreeMap<UnitName, JobResult>,
     /// Gives out uids, job ids and the names of backups.
@@ -108,7 +114,9 @@ impl World {
 
     /// The Unit's phase and message.
     pub fn status(&self, name: &str) -> String {
-        let mut units = report(&self.state.boot).units.into_iter();
+        let mut units = report(&self.state.boot, &self.state.cache)
+            .units
+            .into_iter();
         let unit = units.find(|unit| unit.name == name);
         let line = unit.map(|unit| format!("{:?} {}", unit.phase, unit.message));
         line.unwrap_or("gone".to_owned()).trim_end().to_owned()
@@ -117,7 +125,7 @@ impl World {
     /// Runs passes for long enough to end a trial, and says what they did to the node.
     pub fn settle(&mut self) -> String {
         let mut effects = Vec::new();
-        for pause in [0, 0, 0, 0, 11] {
+        for pause in [0, 0, 0, 0, 0, 11] {
             self.now += pause * SECOND;
             effects.extend(self.pass(Trigger::Command));
         }
@@ -132,6 +140,8 @@ impl World {
             self.state.update(&plan.intent, results, self.now);
             let is_rolled_back = |to: &State| matches!(to, State::RolledBack(_));
             if plan.is_empty() && !self.state.judge().iter().any(|it| is_rolled_back(&it.to)) {
+                self.state.await_contact(CONFIRM_TIMEOUT, self.now);
+                self.state.boot.follow_removals(self.now);
                 return std::mem::take(&mut self.effects);
             }
         }
@@ -149,6 +159,9 @@ impl World {
         });
         let news = news.collect();
         self.state.observe(news, self.now);
+        let due = self.state.due_checks().into_iter();
+        let results = due.filter_map(|id| Some((id.clone(), self.check(&id)?)));
+        self.state.hear_checks(&results.collect());
         self.state.judge();
         let sources = Sources {
             local: &BTreeMap::new(),
@@ -163,6 +176,8 @@ impl World {
                 trigger,
                 began: self.now,
                 patience: 10 * SECOND,
+                confirm_timeout: CONFIRM_TIMEOUT,
+                has_server: self.is_in_touch.is_some(),
                 ..Occasion::default()
             },
             units: sources.select(),
@@ -171,6 +186,24 @@ impl World {
             complete: true,
             ..Desired::default()
         }
+    }
+
+    /// `validate` and a probe fail if the Unit's `/etc/NAME.conf` has the check's name.
+    fn check(&self, id: &CheckId) -> Option<Result<(), CheckFailure>> {
+        let name = format!("{:?}", id.check);
+        let fails = match id.check {
+            Check::Contact if self.is_in_touch?(self) => false,
+            Check::Contact => {
+                let (since, patience) = self.state.boot.contact.wait()?;
+                (since + patience <= self.now).then_some(true)?
+            }
+            _ => self.read(&format!("/etc/{}.conf", id.unit)) == Some(&name),
+        };
+        Some(if fails {
+            Err(CheckFailure::new(name))
+        } else {
+            Ok(())
+        })
     }
 
     pub fn plan(&self, desired: &Desired) -> Plan {

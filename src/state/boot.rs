@@ -1,5 +1,7 @@
 //! What is known about this boot, and dies with it.
 
+use super::contact::Contact;
+use super::exchange::{LeaseNeed, LeaseRequest};
 use super::service::{Service, State};
 use super::time::{Backoff, Moment, SECOND};
 use super::unit::{Setback, UnitRecord};
@@ -32,8 +34,21 @@ pub struct Boot {
     /// By path under `/proc/sys`.
     pub sysctls: BTreeMap<String, Sysctl>,
     pub write_failures: BTreeMap<PathBuf, Vec<WriteFailure>>,
+    pub contact: Contact,
+    /// By the name of the Unit.
+    pub removals: BTreeMap<String, Removal>,
     /// When each file was last laid again after another writer's change.
     repairs: BTreeMap<PathBuf, Vec<Moment>>,
+}
+
+/// A Unit that this node has taken a Lease to remove.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Removal {
+    pub lease: LeaseRequest,
+    /// The Lease is kept until these are ready again.
+    pub services: BTreeSet<UnitName>,
+    /// When it has expired in any case.
+    pub until: Moment,
 }
 
 /// How recent a view of the cluster is.
@@ -105,6 +120,36 @@ impl Boot {
             self.waited = false;
             for record in self.units.values_mut() {
                 record.revision.clear();
+            }
+        }
+    }
+
+    /// Differs for each start of the node, even of a container or by a soft reboot.
+    pub fn token(&self) -> String {
+        format!(
+            "{}/{}",
+            self.id,
+            self.userspace.as_deref().unwrap_or_default()
+        )
+    }
+
+    /// Lets the Lease of each removal go once its services are ready again.
+    pub fn follow_removals(&mut self, now: Moment) {
+        self.removals.retain(|_, removal| now < removal.until);
+        for (name, removal) in &mut self.removals {
+            let mut services = removal
+                .services
+                .iter()
+                .filter_map(|it| self.services.get(it));
+            let is_leaving = self
+                .units
+                .get(name)
+                .is_some_and(|it| it.state().is_leaving());
+            if !is_leaving && services.all(Service::is_ready) {
+                removal.lease.need = LeaseNeed::Return;
+                removal.services.clear();
+            } else {
+                removal.lease.need = LeaseNeed::Keep;
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The cache: the cluster's last known Units, and each Unit's history on this node.
 
 use super::history::History;
+use super::quarantine::Suspects;
 use crate::unit::{Labels, Revision, Snapshot};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
@@ -16,6 +17,8 @@ pub struct Cache {
     /// The name in kubelet's certificate, for the boots in which that can't be read yet.
     pub certified_name: Option<String>,
     pub units: BTreeMap<String, History>,
+    #[serde(skip_serializing_if = "Suspects::is_empty")]
+    pub suspects: Suspects,
 }
 
 impl Cache {

@@ -1,6 +1,8 @@
 //! What the pass and the cluster side tell each other.
 
+use super::time::Moment;
 use crate::unit::{JobRef, JobState, Labels, Report, Scope};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// Who this node is.
@@ -63,7 +65,10 @@ pub struct JobRequest {
     pub known: Option<JobState>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// Stands for the revision in the Lease of a Unit that is to be removed.
+pub const REMOVAL: &str = "removal";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LeaseRequest {
     pub unit_uid: String,
     pub generation: i64,
@@ -71,9 +76,13 @@ pub struct LeaseRequest {
     pub revision: String,
     pub max_parallel: u32,
     pub need: LeaseNeed,
+    /// The revision has failed here, which the Lease tells the nodes that wait.
+    pub failed: bool,
+    /// For a removal, how long a holder may keep the others waiting.
+    pub expiry: Option<Moment>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LeaseNeed {
     /// The edit waits: take a Lease, or find the one that this node holds already.
     Take,
@@ -90,6 +99,15 @@ pub struct Feedback {
     pub jobs: BTreeMap<String, (JobRef, JobState)>,
     /// By Unit name, the revision that this node holds a Lease for.
     pub leases: BTreeMap<String, String>,
+    /// By Unit name, who has the Leases that this node waits for.
+    pub holders: BTreeMap<String, Holders>,
     /// Why this node can't report, such as a name that another machine has.
     pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Holders {
+    pub nodes: Vec<String>,
+    /// The edit has failed on all of them, so no Lease will come free.
+    pub halted: bool,
 }

@@ -1,10 +1,14 @@
 //! How each Unit's revision in effect is doing, and the report that follows from that and its state.
 
 use super::boot::Boot;
+use super::cache::Cache;
 use super::service::{self, Service};
+use super::trial::Check;
 use super::unit::{State, UnitRecord};
 use crate::unit::{JobState, Phase, Report, UnitName, UnitStatus};
 use std::time::{Duration, UNIX_EPOCH};
+
+const VALIDATING: &str = "its files are being validated";
 
 /// Leaves the Unit's Job aside.
 #[derive(Debug, PartialEq)]
@@ -19,6 +23,29 @@ pub enum Health {
 }
 
 pub fn health(boot: &Boot, record: &UnitRecord) -> Health {
+    let trial = &record.trial;
+    match (
+        &trial.failure,
+        trial.checks.first(),
+        services_health(boot, record),
+    ) {
+        (Some(failure), ..) => Health::Failed(failure.clone()),
+        (_, Some(Check::Validate), Health::Working { .. }) => {
+            Health::Pending(VALIDATING.to_owned())
+        }
+        (_, Some(Check::Probe), Health::Working { .. }) => {
+            Health::Pending("its startup probe has yet to pass".to_owned())
+        }
+        (.., health) => health,
+    }
+}
+
+/// Leaves its checks aside too.
+pub fn services_health(boot: &Boot, record: &UnitRecord) -> Health {
+    // While its actions are withheld, the services still run with an earlier revision.
+    if record.withheld.is_some() && record.kernel_error.is_none() {
+        return Health::Pending(VALIDATING.to_owned());
+    }
     health_of(boot, record, boot.followed(record).collect())
 }
 
@@ -64,6 +91,14 @@ fn health_of(boot: &Boot, record: &UnitRecord, services: Vec<(&UnitName, &Servic
 fn phase(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
     let state = record.state();
     let stays = state.is_obstructed() && !state.is_leaving() && *state != State::Disabled;
+    if let State::RolledBack(cause) = state
+        && record.revision.is_empty()
+    {
+        return (
+            Phase::RolledBack,
+            format!("{cause}; the Unit is off this node"),
+        );
+    }
     match (state.phase(), health(boot, record), &record.job) {
         (Some((_, cause)), Health::Failed(too), _) if stays => {
             let message = format!("{cause}; the revision in effect fails too: {too}");
@@ -89,7 +124,7 @@ fn phase(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
     }
 }
 
-pub fn report(boot: &Boot) -> Report {
+pub fn report(boot: &Boot, cache: &Cache) -> Report {
     let mut summary = boot.summary.clone();
     match summary.systemd_error {
         Some(setback) if setback.unfinished => summary.warnings.push(setback.message),
@@ -102,6 +137,8 @@ pub fn report(boot: &Boot) -> Report {
             summary.warnings.push(format!("Unit {name}: {note}"));
         }
         let (phase, message) = phase(boot, record);
+        let history = cache.units.get(name).filter(|_| phase.is_failure());
+        let logs = history.and_then(|history| history.logs_of(&record.target.desired));
         units.push(UnitStatus {
             name: name.clone(),
             phase,
@@ -110,6 +147,10 @@ pub fn report(boot: &Boot) -> Report {
             generation: record.target.generation,
             revision: record.target.desired.clone(),
             good: *record.state() == State::Good && phase == Phase::Applied,
+            logs: logs.cloned().unwrap_or_default(),
+            changes: record.changes.clone(),
+            report_logs: record.target.report_logs,
+            waiting: matches!(record.state(), State::AwaitingLease(_) | State::Paused),
         });
     }
     Report {
@@ -136,6 +177,13 @@ pub fn missing_required(boot: &Boot) -> Vec<(&String, String)> {
             !service.is_behind_kubelet() && (record.role.owns(name) || !record.was_ready)
         });
         let incomplete = record.revision.is_empty() || state.awaits_mount();
+        if record
+            .withheld
+            .as_ref()
+            .is_some_and(|it| it.base.is_empty())
+        {
+            return Some((name, VALIDATING.to_owned()));
+        }
         match (state.phase(), health_of(boot, record, services.collect())) {
             (Some((Phase::Disabled, _)), _) => None,
             (Some((_, cause)), _) if incomplete => Some((name, cause)),

@@ -24,12 +24,43 @@ pub struct History {
     last_known_good: Option<Revision>,
     /// The revision that failed and was rolled back.
     pub rejected: Option<Rejected>,
+    #[serde(default = "Booted::of_the_first_release")]
+    booted: Booted,
+    /// The revision that was desired last, and its place among the edits of all Units on this node.
+    #[serde(default)]
+    edit: (String, u64),
+    /// The revision that the node took while it was running, until that is good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unconfirmed: Option<String>,
+    /// A revision that has failed, and its last output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    logs: Option<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rejected {
     pub revision: String,
     pub message: String,
+    /// It gets no try in later boots, since that would lose the node again.
+    #[serde(default)]
+    pub is_final: bool,
+}
+
+/// The last revision that has been through a boot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+enum Booted {
+    #[default]
+    None,
+    Current,
+    Earlier(Revision),
+    /// Whichever is good.
+    Good,
+}
+
+impl Booted {
+    fn of_the_first_release() -> Self {
+        Self::Good
+    }
 }
 
 /// Where a Unit comes from. The fields are as in [`History`].
@@ -45,17 +76,50 @@ impl History {
         !self.uid.is_empty() && !uid.is_empty() && self.uid != uid
     }
 
-    /// Notes which object, and which revision of it, is desired now.
-    pub fn retarget(&mut self, provenance: &Provenance, target: &Target) {
+    /// Notes which object, and which revision of it, is desired now. `serial` is the newest edit's.
+    pub fn retarget(&mut self, provenance: &Provenance, target: &Target, serial: &mut u64) {
+        let desired = &target.desired;
         if self.is_of_another(&target.uid) {
             self.forget();
         }
-        let desired = &target.desired;
+        let is_edited = !desired.is_empty() && self.edit.0 != *desired;
+        // What was taken off the node by hand, and has been edited since, is nothing to go back to.
+        if is_edited && self.current.is_none() && !self.is_good(desired) {
+            (self.last_known_good, self.booted) = (None, Booted::None);
+        }
         if !desired.is_empty() {
             self.rejected.take_if(|it| it.revision != *desired);
+            self.logs.take_if(|(revision, _)| revision != desired);
+        }
+        if is_edited {
+            *serial += 1;
+            self.edit = (desired.clone(), *serial);
         }
         (self.file, self.created) = (provenance.file.clone(), provenance.created.clone());
         (self.uid, self.required) = (target.uid.clone(), target.required);
+    }
+
+    pub fn serial(&self) -> u64 {
+        self.edit.1
+    }
+
+    fn booted(&self) -> Option<&Revision> {
+        match &self.booted {
+            Booted::None => None,
+            Booted::Current => self.current.as_ref(),
+            Booted::Earlier(revision) => Some(revision),
+            Booted::Good => self.good(),
+        }
+    }
+
+    pub fn has_booted(&self, revision: &str) -> bool {
+        self.booted().is_some_and(|booted| booted.id == revision)
+    }
+
+    pub fn note_boot(&mut self, revision: &str) {
+        if self.is_current(revision) {
+            self.booted = Booted::Current;
+        }
     }
 
     pub fn good(&self) -> Option<&Revision> {
@@ -74,17 +138,18 @@ impl History {
         self.current.as_ref().is_some_and(|it| it.id == revision)
     }
 
-    pub fn set_current(&mut self, revision: &Revision) {
+    /// `None` is for a Unit that is taken off the node, but may come back.
+    pub fn set_current(&mut self, revision: Option<&Revision>) {
+        let id = revision.map_or("", |revision| &revision.id);
+        self.booted = match self.booted() {
+            None => Booted::None,
+            Some(booted) if booted.id == id => Booted::Current,
+            Some(booted) => Booted::Earlier(booted.clone()),
+        };
         let good = self.good().cloned();
-        self.current_is_good = self.is_good(&revision.id);
+        self.current_is_good = self.is_good(id);
         self.last_known_good = good.filter(|_| !self.current_is_good);
-        self.current = Some(revision.clone());
-    }
-
-    /// For a Unit that is taken off the node, but may come back.
-    pub fn clear_current(&mut self) {
-        self.last_known_good = self.good().cloned();
-        (self.current, self.current_is_good) = (None, false);
+        self.current = revision.cloned();
     }
 
     /// Makes the current revision the good one.
@@ -92,27 +157,48 @@ impl History {
         (self.current_is_good, self.last_known_good) = (true, None);
         let current = self.current.as_ref().map(|current| &current.id);
         self.rejected.take_if(|it| Some(&it.revision) == current);
+        self.unconfirmed.take_if(|it| Some(&*it) == current);
+        self.logs.take_if(|(it, _)| Some(&*it) == current);
     }
 
-    /// Whether the current revision is on trial, with a good one before it.
-    pub fn can_go_back(&self) -> bool {
-        self.last_known_good.is_some()
-    }
-
-    pub fn reject(&mut self, message: &str) {
-        self.rejected = self.current.as_ref().map(|current| Rejected {
-            revision: current.id.clone(),
+    pub fn reject(&mut self, revision: &str, message: &str, is_final: bool) {
+        self.rejected = Some(Rejected {
+            revision: revision.to_owned(),
             message: message.to_owned(),
+            is_final,
         });
     }
 
+    /// Rejects a revision, good or not, in favour of the last one that has been through a boot.
+    pub fn quarantine(&mut self, revision: String, message: String) {
+        let booted = self.booted().cloned();
+        self.set_current(booted.as_ref());
+        (self.current_is_good, self.last_known_good) = (booted.is_some(), None);
+        self.reject(&revision, &message, true);
+    }
+
+    /// Keeps the last of what the current revision has printed.
+    pub fn keep_logs(&mut self, output: &str) {
+        if let Some(current) = self.current.as_ref().filter(|_| !output.trim().is_empty()) {
+            self.logs = Some((current.id.clone(), current.excerpt(output)));
+        }
+    }
+
+    pub fn logs_of(&self, revision: &str) -> Option<&String> {
+        let (failed, logs) = self.logs.as_ref()?;
+        (failed == revision).then_some(logs)
+    }
+
     /// Forgets all but what is laid, for another Unit of the same name.
-    pub fn forget(&mut self) {
-        (self.current_is_good, self.last_known_good, self.rejected) = (false, None, None);
+    fn forget(&mut self) {
+        *self = Self {
+            current: self.current.take(),
+            ..Self::default()
+        };
     }
 
     pub fn holds_values(&self) -> bool {
-        let mut revisions = self.current.iter().chain(&self.last_known_good);
+        let mut revisions = self.current.iter().chain(self.good()).chain(self.booted());
         revisions.any(|revision| !revision.values.is_empty())
     }
 }

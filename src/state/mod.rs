@@ -2,12 +2,16 @@
 
 pub mod boot;
 pub mod cache;
+pub mod contact;
 pub mod exchange;
 pub mod health;
 pub mod history;
+mod judge;
 pub mod ledger;
 pub mod node;
+pub mod quarantine;
 pub mod service;
 pub mod systemd;
 pub mod time;
+pub mod trial;
 pub mod unit;

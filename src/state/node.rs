@@ -1,15 +1,15 @@
 //! All the state of a node, and the last step of a pass: taking in what was planned and what came of it.
 
-use super::boot::{Boot, Sysctl, WriteFailure, Written};
+use super::boot::{Boot, Removal, Sysctl, WriteFailure, Written};
 use super::cache::Cache;
 use super::exchange::{Feedback, LeaseRequest};
-use super::health::{Health, health};
-use super::history::Provenance;
+use super::history::{History, Provenance};
 use super::ledger::{Ledger, Version};
 use super::service::{self, PendingAction, State as ServiceState};
 use super::time::{Backoff, Moment, SECOND};
+use super::trial::{Check, Trial, Withheld};
 use super::unit::{Event, Role, Setback, State, Target, Transition, UnitRecord};
-use crate::unit::{JobState, Revision, UnitName};
+use crate::unit::{DEFAULT_MIN_READY, Revision, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
@@ -52,6 +52,8 @@ impl Attempts {
 pub struct Intent {
     pub units: BTreeMap<String, Assignment>,
     pub removed: BTreeSet<String>,
+    /// The removals that begin with this plan.
+    pub removals: BTreeMap<String, Removal>,
     /// All that is pending, from this plan and earlier ones.
     pub pending: BTreeMap<UnitName, PendingAction>,
     pub reload: bool,
@@ -77,6 +79,11 @@ pub struct Assignment {
     pub kernel_error: Option<Setback>,
     pub notes: Vec<String>,
     pub stale_modules: BTreeSet<String>,
+    /// What a fresh revision has to pass.
+    pub checks: BTreeSet<Check>,
+    pub withheld: Option<Withheld>,
+    /// This boot is counted against the fresh revision before that runs.
+    pub is_suspect: bool,
 }
 
 #[derive(Debug, Default)]
@@ -123,7 +130,7 @@ pub struct FilesLeft {
 
 impl UnitRecord {
     /// Takes in what a plan has decided for this Unit, and returns the event for its state.
-    fn accept(&mut self, assigned: &Assignment) -> Event {
+    fn accept(&mut self, assigned: &Assignment, now: Moment) -> Event {
         if self.target.uid != assigned.target.uid {
             (self.job, self.tried) = (None, None);
         }
@@ -135,7 +142,9 @@ impl UnitRecord {
         }
         match &assigned.effect {
             Effect::Keep => {}
-            Effect::Withdraw => (self.revision, self.role, self.job) = Default::default(),
+            Effect::Withdraw => {
+                (self.revision, self.role, self.job, self.trial) = Default::default()
+            }
             Effect::Lay { revision, .. } => {
                 let spec = revision.spec.parse().ok();
                 let job = spec.as_ref().and_then(|spec| spec.job.clone());
@@ -146,7 +155,11 @@ impl UnitRecord {
             }
         }
         let fresh = matches!(assigned.effect, Effect::Lay { fresh: true, .. });
-        self.was_ready &= !fresh;
+        if fresh {
+            (self.was_ready, self.trial) = (false, Trial::default());
+            (self.trial.began, self.trial.checks) = (now, assigned.checks.clone());
+        }
+        self.withheld.clone_from(&assigned.withheld);
         self.target.clone_from(&assigned.target);
         self.follows.clone_from(&assigned.follows);
         self.leased.clone_from(&assigned.leased);
@@ -166,13 +179,25 @@ impl Boot {
         let mut transitions = Vec::new();
         for (name, assigned) in &intent.units {
             let record = self.units.entry(name.clone()).or_default();
-            let event = record.accept(assigned);
+            let event = record.accept(assigned, now);
             transitions.extend(record.on(name, event));
         }
         for name in intent.pending.keys() {
             self.services.entry(name.clone()).or_default();
         }
+        self.removals.extend(intent.removals.clone());
+        let mut min_ready = BTreeMap::new();
+        for record in self.units.values() {
+            let seconds = record.role.min_ready.unwrap_or(DEFAULT_MIN_READY);
+            for name in &record.follows {
+                let longest = min_ready.entry(name).or_insert(seconds);
+                *longest = seconds.max(*longest);
+            }
+        }
         for (name, service) in &mut self.services {
+            if let Some(seconds) = min_ready.get(name) {
+                service.on(name, service::Event::MinReady(*seconds), now);
+            }
             let pending = intent.pending.get(name).copied();
             service.on(name, service::Event::Planned(pending), now);
         }
@@ -180,11 +205,6 @@ impl Boot {
         self.new_units.clone_from(&intent.new_units);
         self.sysctls.clone_from(&intent.sysctls);
         transitions
-    }
-
-    /// Each Unit's health, in the order of `units`.
-    fn healths(&self) -> Vec<Health> {
-        self.units.values().map(|it| health(self, it)).collect()
     }
 }
 
@@ -290,77 +310,48 @@ impl NodeState {
         }
     }
 
-    /// Brings each Unit's state up to date with its systemd units, and approves or rejects nothing.
-    pub fn reassess(&mut self) {
-        let healths = self.boot.healths();
-        for ((name, record), health) in self.boot.units.iter_mut().zip(healths) {
-            let good = *record.state() == State::Good;
-            let event = match health {
-                Health::Failed(cause) => Event::Failing(cause),
-                _ => Event::Working { good },
-            };
-            record.on(name, event);
+    /// Counts this boot against the new revisions of `intent`. Says whether that has to be saved.
+    pub fn count_boot(&mut self, intent: &Intent, at_boot: bool, now: Moment) -> bool {
+        let (boot, mut any) = (self.boot.token(), false);
+        let suspects = || intent.units.iter().filter(|(_, unit)| unit.is_suspect);
+        // A quarantine needs the history, even if no pass with the revision ever ends.
+        self.cache.retarget(suspects());
+        for (name, unit) in suspects() {
+            if let Effect::Lay { revision, .. } = &unit.effect {
+                any |= self
+                    .cache
+                    .suspects
+                    .count(&boot, (name, &revision.id), at_boot, now);
+            }
         }
-    }
-
-    /// Approves the revisions that have proved good, and rejects those that have failed.
-    pub fn judge(&mut self) -> Vec<Transition> {
-        let boot = &mut self.boot;
-        let healths = boot.healths();
-        let mut transitions = Vec::new();
-        for ((name, record), health) in boot.units.iter_mut().zip(healths) {
-            let history = self.cache.units.get_mut(name);
-            let mut history = history.filter(|history| history.is_current(&record.revision));
-            let incomplete = record.state().is_leaving()
-                || record.state().awaits_mount()
-                || (record.state().is_obstructed() && record.target.desired == record.revision);
-            let job_done = record.job.as_ref().is_none_or(|(_, state)| {
-                matches!(state, Some(JobState::Complete | JobState::Skipped(_)))
-            });
-            let follows = record.follows.iter();
-            let mut failures = follows.filter_map(|name| boot.services.get(name)?.failure());
-            let to_blame = record.kernel_error.is_some() || failures.any(|it| !it.inherited);
-            // A newer revision is about to replace it, or else it is rejected already and can't be undone.
-            let is_wanted = [&record.revision, ""].contains(&record.target.desired.as_str());
-            let is_new = record.retrying || record.tried.as_ref() != Some(&record.revision);
-            let event = match (health, &mut history) {
-                (Health::Failed(cause), Some(history))
-                    if to_blame && is_wanted && is_new && history.can_go_back() =>
-                {
-                    history.reject(&cause);
-                    (record.tried, record.retrying) = (Some(record.revision.clone()), false);
-                    Event::Rejected(cause)
-                }
-                (Health::Failed(cause), _) => Event::Failing(cause),
-                (health, Some(history)) => {
-                    let ready = matches!(health, Health::Working { ready: true, .. });
-                    record.was_ready |= ready;
-                    if ready && job_done && !incomplete {
-                        history.approve();
-                    }
-                    let good = history.is_good(&record.revision);
-                    Event::Working { good }
-                }
-                (_, None) => Event::Working { good: false },
-            };
-            transitions.extend(record.on(name, event));
-        }
-        transitions
+        any
     }
 }
 
 impl Cache {
+    fn retarget<'a>(&mut self, units: impl IntoIterator<Item = (&'a String, &'a Assignment)>) {
+        let mut serial = self.units.values().map(History::serial).max().unwrap_or(0);
+        for (name, assigned) in units {
+            if let Some(provenance) = &assigned.provenance {
+                let history = self.units.entry(name.clone()).or_default();
+                history.retarget(provenance, &assigned.target, &mut serial);
+            }
+        }
+    }
+
     /// Takes in the part of `intent` that outlasts the boot.
     fn accept(&mut self, intent: &Intent) {
         self.units.retain(|name, _| !intent.removed.contains(name));
+        self.retarget(&intent.units);
         for (name, assigned) in &intent.units {
-            if let Some(provenance) = &assigned.provenance {
-                let history = self.units.entry(name.clone()).or_default();
-                history.retarget(provenance, &assigned.target);
-            }
             match (self.units.get_mut(name), &assigned.effect) {
-                (Some(history), Effect::Lay { revision, .. }) => history.set_current(revision),
-                (Some(history), Effect::Withdraw) => history.clear_current(),
+                (Some(history), Effect::Lay { revision, .. }) => {
+                    history.set_current(Some(revision));
+                    if assigned.checks.contains(&Check::Contact) {
+                        history.unconfirmed = Some(revision.id.clone());
+                    }
+                }
+                (Some(history), Effect::Withdraw) => history.set_current(None),
                 _ => {}
             }
         }

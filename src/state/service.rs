@@ -2,12 +2,9 @@
 
 use super::systemd::{Activity, JobResult, Refusal, UnitProperties, Verb};
 use super::time::{Backoff, Moment, SECOND};
-use crate::unit::{OnChange, UnitName};
+use crate::unit::{DEFAULT_MIN_READY, OnChange, UnitName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
-
-/// How long a service has to stay up to be ready.
-const MIN_READY: Moment = 10 * SECOND;
 
 /// Two deaths within this time are a loop, even if the service was ready in between.
 const LOOP_WINDOW: Moment = 60 * SECOND;
@@ -28,6 +25,10 @@ pub struct Service {
     started: bool,
     /// It ran until bootunit restarted or stopped it, so bootunit may start it even if it is kubelet.
     interrupted: bool,
+    /// It was active when bootunit last asked for a job.
+    was_active: bool,
+    /// The seconds for which it has to stay up to be ready.
+    min_ready: Option<u32>,
     /// It is kubelet, or its job was seen waiting for kubelet's.
     behind_kubelet: bool,
     /// How often it had died when that was last seen, and when it last did.
@@ -113,6 +114,8 @@ pub struct Failure {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Planned(Option<PendingAction>),
+    /// The longest `minReadySeconds` of the Units that follow it.
+    MinReady(u32),
     /// The pending action calls for no job: the unit runs already, or isn't ours to start.
     LeftAlone(UnitProperties),
     /// systemd was asked for a job while the unit was as `before`. It answered with the job's id
@@ -143,6 +146,15 @@ struct Sample<'a> {
 }
 
 impl PendingAction {
+    /// Asks for all that `other` does as well.
+    pub fn merge(&mut self, other: Self) {
+        self.stop |= other.stop;
+        self.start |= other.start;
+        self.resume |= other.resume;
+        self.refresh(other.refresh.unwrap_or(OnChange::None));
+        self.retry = false;
+    }
+
     /// Asks for `how` as well. A restart covers a reload.
     pub fn refresh(&mut self, how: OnChange) {
         if how != OnChange::None && self.refresh != Some(OnChange::Restart) {
@@ -198,6 +210,14 @@ impl Service {
         self.interrupted
     }
 
+    /// Whether it would be running but for the last change. A kubelet that had yet to start doesn't
+    /// count, since it fails in any case until its node has joined.
+    pub fn was_brought_down(&self) -> bool {
+        let undone = self.failure.as_ref().and_then(|failure| failure.undone);
+        let would_run = self.was_active || !self.behind_kubelet;
+        self.interrupted && would_run && undone != Some(OnChange::Restart)
+    }
+
     pub fn is_behind_kubelet(&self) -> bool {
         self.behind_kubelet
     }
@@ -239,6 +259,7 @@ impl Service {
         let sample = |unit| Sample { name, unit, now };
         match event {
             Event::Planned(pending) => self.pending = pending,
+            Event::MinReady(seconds) => self.min_ready = Some(seconds),
             Event::LeftAlone(unit) => self.left_alone(&unit, now),
             Event::Asked {
                 verb,
@@ -286,6 +307,7 @@ impl Service {
     fn asked(&mut self, verb: Verb, sample: Sample, answer: Result<(u32, Vec<UnitName>), Refusal>) {
         if !self.pending.take().is_some_and(|pending| pending.retry) {
             (self.failure, self.behind_kubelet) = (None, false);
+            self.was_active = sample.unit.is_active();
         }
         let (id, displaced) = match answer {
             Ok(accepted) => accepted,
@@ -444,8 +466,9 @@ impl Service {
 
     fn come_up(&mut self, unit: &UnitProperties, now: Moment) {
         let earlier = self.failure.as_ref().map_or(0, |failure| failure.min_ready);
+        let min_ready = Moment::from(self.min_ready.unwrap_or(DEFAULT_MIN_READY)) * SECOND;
         let trial = match unit.activity {
-            Activity::Running => MIN_READY.max(earlier),
+            Activity::Running => min_ready.max(earlier),
             _ => 0,
         };
         self.crashes = Some(unit.crashes());

@@ -1,6 +1,7 @@
 //! The state machine of a Unit, and what else is known of it in this boot.
 
-use crate::unit::{JobRef, JobState, Phase, Spec, SystemdUnit, UnitName};
+use super::trial::{Trial, Withheld};
+use crate::unit::{Change, JobRef, JobState, Phase, Spec, SystemdUnit, UnitName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -14,12 +15,14 @@ pub enum State {
     Failed(String),
     /// It is invalid, lacks a value, conflicts with an older Unit, or can't be written.
     Blocked(String),
-    AwaitingLease,
+    /// With a message that says for whom it waits.
+    AwaitingLease(String),
+    Paused,
     /// Its files below this mount unit are laid once that is mounted or unmounted.
     AwaitingMount(UnitName),
     /// It is left as it is for now, for this reason.
     Postponed(String),
-    /// It failed here for this reason, and the last good revision is in effect.
+    /// It failed here for this reason, and the last good revision is in effect, if there is one.
     RolledBack(String),
     /// Its files stay until this systemd unit has stopped.
     Stopping(UnitName),
@@ -75,9 +78,9 @@ impl State {
             Self::Failed(cause) | Self::Blocked(cause) | Self::Removing(cause) => {
                 (Phase::Failed, cause.clone())
             }
-            Self::AwaitingLease => (Phase::Pending, "waits for a rollout Lease".to_owned()),
+            Self::Paused => (Phase::Pending, "the Unit is paused".to_owned()),
             Self::AwaitingMount(name) => (Phase::Pending, format!("its files wait for {name}")),
-            Self::Postponed(why) => (Phase::Pending, why.clone()),
+            Self::AwaitingLease(why) | Self::Postponed(why) => (Phase::Pending, why.clone()),
             Self::RolledBack(cause) => (
                 Phase::RolledBack,
                 format!("{cause}; the last good revision is back"),
@@ -114,6 +117,10 @@ pub struct UnitRecord {
     pub tried: Option<String>,
     #[serde(rename = "on_trial")]
     pub retrying: bool,
+    pub trial: Trial,
+    pub withheld: Option<Withheld>,
+    /// What the desired revision would do, while the Unit is paused.
+    pub changes: Vec<Change>,
 }
 
 /// The object that a Unit's state speaks of.
@@ -127,6 +134,7 @@ pub struct Target {
     pub required: bool,
     /// Its units' journals may quote a Secret.
     pub secret: bool,
+    pub report_logs: bool,
     /// The first release kept the state as these two. See [`UnitRecord::migrate`].
     #[serde(skip_serializing)]
     pub obstacle: Option<(Phase, String)>,
@@ -139,6 +147,7 @@ pub struct Target {
 pub struct Role {
     pub unit: Option<SystemdUnit>,
     pub restart: Vec<UnitName>,
+    pub min_ready: Option<u32>,
 }
 
 /// Why some work is not done.
@@ -204,6 +213,7 @@ impl From<&Spec> for Role {
         Self {
             unit: spec.unit.clone(),
             restart: spec.restart.clone(),
+            min_ready: spec.min_ready,
         }
     }
 }
@@ -215,21 +225,18 @@ mod tests {
     #[test]
     fn each_event_leads_from_each_kind_of_state_to_one_other() {
         let why = || "why".to_owned();
-        let from = [Trial, Good, Failed(String::new()), AwaitingLease];
+        let from = [Trial, Good, Failed(String::new()), Paused];
         for (event, to) in [
             (Laid { fresh: true }, [Trial, Trial, Trial, Trial]),
             (
                 Laid { fresh: false },
                 [Trial, Good, Failed(String::new()), Trial],
             ),
-            (Working { good: true }, [Good, Good, Good, AwaitingLease]),
-            (
-                Working { good: false },
-                [Trial, Trial, Trial, AwaitingLease],
-            ),
+            (Working { good: true }, [Good, Good, Good, Paused]),
+            (Working { good: false }, [Trial, Trial, Trial, Paused]),
             (
                 Failing(why()),
-                [Failed(why()), Failed(why()), Failed(why()), AwaitingLease],
+                [Failed(why()), Failed(why()), Failed(why()), Paused],
             ),
             (Rejected(why()), [(); 4].map(|()| RolledBack(why()))),
             (

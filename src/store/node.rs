@@ -108,6 +108,7 @@ impl<'a> NodeStore<'a> {
         if self.has_changed(cache) {
             let erase = self.saved_cache.take().is_none_or(|it| it.holds_values());
             self.disk.save(CACHE, cache, 0o600, erase)?;
+            self.saved_cache = Some(cache.clone());
         }
         Ok(())
     }

@@ -28,6 +28,22 @@ impl PartialEq for RawSpec {
 }
 
 impl RawSpec {
+    fn of(spec: &Value) -> Result<Self> {
+        let json = serde_json::value::to_raw_value(spec)?;
+        let parsed = OnceLock::new();
+        Ok(Self(Arc::new(Text { json, parsed })))
+    }
+
+    /// Without `paused`, which is no part of a revision.
+    fn unpaused(&self) -> Result<Self> {
+        if self.field::<Value>("paused").is_none() {
+            return Ok(self.clone());
+        }
+        let mut fields: serde_json::Map<_, _> = serde_json::from_str(self.json())?;
+        fields.shift_remove("paused");
+        Self::of(&fields.into())
+    }
+
     pub fn json(&self) -> &str {
         self.0.json.get()
     }
@@ -80,10 +96,7 @@ impl Manifest {
             uid: text("uid"),
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             created: text("creationTimestamp"),
-            spec: RawSpec(Arc::new(Text {
-                json: serde_json::value::to_raw_value(&spec)?,
-                parsed: OnceLock::new(),
-            })),
+            spec: RawSpec::of(&spec)?,
         })
     }
 
@@ -111,11 +124,12 @@ impl Manifest {
             let value = value.with_context(|| format!("{wanted} is missing"))?;
             values.insert(wanted.id(), value);
         }
-        let mut parts = vec![self.spec.json().as_bytes()];
+        let unpaused = self.spec.unpaused()?;
+        let mut parts = vec![unpaused.json().as_bytes()];
         parts.extend(values.values().map(|value| &**value));
         let revision = Revision {
             id: format!("{:.16}", digest(&parts)),
-            spec: self.spec.clone(),
+            spec: unpaused,
             values,
         };
         Ok((revision, spec))

@@ -4,10 +4,12 @@ mod bytes;
 pub mod escape;
 mod file;
 mod json;
+mod logs;
 mod manifest;
 mod name;
 mod parse;
 mod path;
+mod probe;
 mod report;
 mod selector;
 mod snapshot;
@@ -22,7 +24,8 @@ pub use manifest::{Manifest, Revision};
 pub use name::{SysctlKey, UnitName, check_object_name};
 pub use parse::{is_unit_file_name, parse_file};
 pub use path::{HostPath, is_unit_directory};
-pub use report::{JobState, Origin, Phase, Report, UnitStatus};
+pub use probe::{Command, Handler, HttpGet, Probe};
+pub use report::{Change, JobState, Origin, Phase, Report, UnitStatus};
 pub use selector::{Expression, Labels, Selector, is_label_word};
 pub use snapshot::Snapshot;
 pub use spec::{JobRef, OnChange, Scope, Spec, SystemdUnit};
@@ -35,13 +38,18 @@ pub const NAMESPACE: &str = "bootunit-system";
 /// The drop-in by which a systemd unit, kubelet for one, waits for bootunit.
 pub const GATE_DROP_IN: &str = "10-bootunit.conf";
 
+/// `minReadySeconds`, where a Unit gives none.
+pub const DEFAULT_MIN_READY: u32 = 10;
+
+pub const WATCHER: &str = "bootunit-watch.service";
+
 /// The systemd services that run bootunit itself.
 pub const OWN_SERVICES: [&str; 5] = [
     "bootunit.service",
     "bootunit-minikube.service",
     "bootunit-replay.service",
     "bootunit-required.service",
-    "bootunit-watch.service",
+    WATCHER,
 ];
 
 pub const MAX_UNITS: usize = 10_000;

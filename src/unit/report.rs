@@ -69,6 +69,27 @@ pub struct UnitStatus {
     /// Whether that revision is in effect and has proved good.
     #[serde(default)]
     pub good: bool,
+    /// The last output of that revision, if it has failed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub logs: String,
+    /// What that revision would do here, while the Unit is paused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+    /// The Unit lets `logs` go into the cluster.
+    #[serde(skip)]
+    pub report_logs: bool,
+    /// That revision has yet to be tried here, so a failure is an earlier one's.
+    #[serde(skip)]
+    pub waiting: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub action: String,
+    /// A path, a systemd unit, a module or a sysctl.
+    pub target: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub diff: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! A Unit's `spec`, parsed into types that can't be wrong.
 
+use super::{Command, Probe};
 use super::{File, HostPath, Selector, Source, Strategy, SysctlKey, UnitName, ValueRef};
 use super::{OWN_SERVICES, check_object_name, is_unit_directory, warnings, yaml};
 use anyhow::{Context, Result, bail, ensure};
@@ -21,6 +22,13 @@ pub struct Spec {
     /// `rollout.maxParallel`.
     pub max_parallel: Option<u32>,
     pub scope: Scope,
+    pub validate: Option<Command>,
+    /// `startupProbe`.
+    pub probe: Option<Probe>,
+    /// `minReadySeconds`.
+    pub min_ready: Option<u32>,
+    pub report_logs: bool,
+    pub paused: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +82,11 @@ struct Written {
     required: Option<bool>,
     rollout: Option<Rollout>,
     scope: Option<Scope>,
+    validate: Option<Command>,
+    startup_probe: Option<Probe>,
+    min_ready_seconds: Option<u32>,
+    report_logs: Option<bool>,
+    paused: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -126,8 +139,13 @@ impl Spec {
             required: written.required.unwrap_or_default(),
             max_parallel: written.rollout.map(|rollout| rollout.max_parallel),
             scope,
+            validate: written.validate,
+            probe: written.startup_probe,
+            min_ready: written.min_ready_seconds,
+            report_logs: written.report_logs.unwrap_or_default(),
+            paused: written.paused.unwrap_or_default(),
         };
-        spec.validate()?;
+        spec.check()?;
         Ok(spec)
     }
 
@@ -148,7 +166,7 @@ impl Spec {
         !self.kernel_modules.is_empty() || !self.sysctl.is_empty()
     }
 
-    fn validate(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         let kernel = self.changes_kernel();
         if !kernel && self.unit.is_none() && self.job.is_none() && self.files.is_empty() {
             bail!("spec: a Unit needs at least one of unit, files, kernelModules, sysctl and job");

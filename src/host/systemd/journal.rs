@@ -4,8 +4,10 @@ use super::manager::Systemd;
 use super::signals::job_result;
 use crate::host::command;
 use crate::state::systemd::JobResult;
+use crate::state::time::Moment;
 use crate::unit::{Scope, UnitName};
 use anyhow::Result;
+use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -19,6 +21,29 @@ impl Systemd {
         command::run(&mut command, "journalctl", self.deadline)?.checked("journalctl")
     }
 
+    /// What a unit's own processes have logged last, and not before `since`.
+    pub fn own_lines(&self, name: &UnitName, since: Moment) -> Result<String> {
+        let field = match self.scope {
+            Scope::System => "_SYSTEMD_UNIT",
+            Scope::User => "_SYSTEMD_USER_UNIT",
+        };
+        let _ = self.journalctl(&["--sync"]);
+        let unit = format!("{field}={name}");
+        let entries = self.journalctl(&["--boot", "--output=json", "--lines=10", &unit])?;
+        let line = |entry: &str| {
+            let entry: Value = serde_json::from_str(entry).ok()?;
+            let at: Moment = entry["__MONOTONIC_TIMESTAMP"].as_str()?.parse().ok()?;
+            // A message with control characters comes as an array of bytes.
+            let bytes = Vec::<u8>::deserialize(&entry["MESSAGE"]).unwrap_or_default();
+            let text = entry["MESSAGE"]
+                .as_str()
+                .map_or(String::from_utf8_lossy(&bytes), Into::into);
+            (at >= since).then(|| format!("{}\n", text.trim_end()))
+        };
+        Ok(entries.lines().filter_map(line).collect())
+    }
+
+    /// The same, with systemd's lines about it.
     pub fn last_lines(&self, name: &UnitName, lines: u32) -> Result<String> {
         let unit = match self.scope {
             Scope::System => format!("--unit={name}"),

@@ -10,6 +10,14 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 impl Systemd {
+    /// When the boot finished, if it has, and whether systemd is shutting down.
+    pub fn boot_progress(&mut self) -> Result<Option<(u64, bool)>> {
+        let names = ["FinishTimestampMonotonic", "SystemState"];
+        let values = self.ask_all(names.map(|name| property(MANAGER, "Manager", name)))?;
+        let finished = values.first().and_then(Value::as_u64).filter(|at| *at > 0);
+        Ok(finished.map(|at| (at, values.last().is_some_and(|it| it == "stopping"))))
+    }
+
     /// The properties of each unit. None is loaded for this: systemd would go on believing that
     /// one whose file is yet to be laid has none.
     ///

@@ -1,0 +1,106 @@
+//! Puts a plan into words, for `--dry-run` and for a paused Unit.
+
+use super::action::{Action, Work};
+use super::planner::Plan;
+use crate::state::ledger::{Body, Ledger, Shape, Version};
+use crate::state::node::NodeState;
+use crate::state::service::PendingAction;
+use crate::unit::{Change, OnChange};
+use std::time::Duration;
+
+fn change(action: &str, target: impl ToString) -> Change {
+    Change {
+        action: action.to_owned(),
+        target: target.to_string(),
+        diff: String::new(),
+    }
+}
+
+/// All that `plan` would do.
+pub fn changes(plan: &Plan, ledger: &Ledger) -> Vec<Change> {
+    let writes = plan.files.iter().filter(|action| action.writes());
+    let mut changes = Vec::from_iter(writes.map(|action| describe(action, ledger)));
+    changes.sort_by(|a, b| a.target.cmp(&b.target));
+    for module in plan.kernel.modules.keys() {
+        changes.push(change("load", module));
+    }
+    for sysctl in &plan.kernel.sysctls {
+        changes.push(change("set", format!("{}={}", sysctl.key, sysctl.value)));
+    }
+    changes.extend(plan.reload.then(|| change("reload", "systemd")));
+    for (name, pending) in &plan.intent.pending {
+        changes.extend(verb(*pending).map(|verb| change(verb, name)));
+    }
+    changes
+}
+
+/// The same with no file's content, and without what is pending in any case.
+pub fn outline(plan: &Plan, state: &NodeState) -> Vec<Change> {
+    let services = state.boot.services.iter();
+    let pending = services.filter_map(|(name, it)| Some(change(verb(it.pending()?)?, name)));
+    let (pending, mut changes) = (Vec::from_iter(pending), changes(plan, &state.ledger));
+    changes.retain(|change| !pending.contains(change));
+    changes.iter_mut().for_each(|change| change.diff.clear());
+    changes
+}
+
+fn verb(pending: PendingAction) -> Option<&'static str> {
+    Some(match (pending.refresh, pending.start || pending.resume) {
+        _ if pending.stop => "stop",
+        (Some(OnChange::Reload), true) => "reload-or-start",
+        (Some(OnChange::Reload), false) => "reload-if-running",
+        (Some(_), true) => "restart-or-start",
+        (Some(_), false) => "restart-if-running",
+        (None, true) => "start",
+        (None, false) => return None,
+    })
+}
+
+fn describe(action: &Action, ledger: &Ledger) -> Change {
+    let entry = ledger.files.get(&action.path);
+    let secret = matches!(&action.work, Work::Lay { step, .. } if step.secret)
+        || entry.is_some_and(|entry| entry.secret || entry.original_is_secret);
+    let (old, new) = (&action.found, action.target());
+    let verb = match (&action.work, &old.shape.body, &new.shape.body) {
+        (_, _, Body::Absent) => "remove",
+        (Work::Release(_), ..) => "restore",
+        (_, Body::Absent, _) => "create",
+        _ => "change",
+    };
+    let path = action.path.display().to_string();
+    let (before, after) = (summary(&old.shape), summary(&new.shape));
+    let mut diff = format!("--- {path}\t{before}\n+++ {path}\t{after}\n");
+    match (text(old), text(new)) {
+        _ if old.shape.body == new.shape.body => {}
+        _ if secret => diff += "(not shown: it holds a Secret's value)\n",
+        (Some(old), Some(new)) => {
+            // Only a line feed ends a line. A lone carriage return is part of one.
+            let [old, new] = [old, new].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+            let lines = similar::TextDiff::configure()
+                .timeout(Duration::from_secs(1))
+                .newline_terminated(true)
+                .diff_slices(&old, &new);
+            diff += &lines.unified_diff().to_string();
+        }
+        _ => diff += "(not shown: it is no text)\n",
+    }
+    Change {
+        diff,
+        ..change(verb, path)
+    }
+}
+
+fn text(version: &Version) -> Option<&str> {
+    let text = str::from_utf8(version.content.as_deref().unwrap_or_default());
+    text.ok().filter(|text| !text.contains('\0'))
+}
+
+fn summary(Shape { body, meta }: &Shape) -> String {
+    let kind = match body {
+        Body::Absent => return "absent".to_owned(),
+        Body::Symlink(target) => return format!("link to {}", String::from_utf8_lossy(target)),
+        Body::File(_) => "file",
+        Body::Directory => "directory",
+    };
+    format!("{kind} {:04o} {}:{}", meta.mode, meta.uid, meta.gid)
+}
