@@ -1,4 +1,5 @@
-//! `qemu/demo`: a node pulls its Units before kubelet, and replays them with the API server down.
+//! `qemu/demo`: a node pulls its Units before kubelet, replays them with the API server down, and
+//! undoes an edit that cuts it off.
 
 use std::time::Instant;
 
@@ -19,6 +20,10 @@ fn main() {
 
     step("bootunit bake: adding bootunit and its token to an ISO with kubelet and containerd");
     let image = Image::node().real_kubelet(&plane);
+    let image = image.file(
+        "/usr/lib/bootunit/config.d/demo.yaml",
+        "confirmTimeout: 10s\n",
+    );
     let iso = image.bake(&["--node-config", &config]);
 
     step("Booting it under QEMU (about a minute without KVM)");
@@ -36,15 +41,32 @@ fn main() {
     node.reboot();
     check(&node, "cache");
 
-    step("Passed: at both boots the Units were in effect before kubelet");
+    step("Starting the API server again; kubectl apply -f examples/firewall.yaml");
+    plane.resume();
+    plane.apply(FIREWALL);
+    show(&plane.as_admin(&["wait", "firewall"]).ok());
+
+    step(
+        "Applying an edit of the firewall that drops all traffic (the node gives it 10 s, and then 20 s)",
+    );
+    plane.apply(&FIREWALL.replace("ct state established,related accept", "drop"));
+    let waited = plane.as_admin(&["wait", "firewall"]);
+    assert!(waited.stderr.contains("it cut this node off"), "{waited}");
+    show(&plane.as_admin(&["status", "--cluster"]).stdout);
+    let rules = node.sh("nft list ruleset");
+    assert!(rules.contains("established"), "{rules}");
+
+    step(
+        "Passed: at both boots the Units were in effect before kubelet, and the node came back by itself",
+    );
     if std::env::args().any(|argument| argument == "--shell") {
-        step("Starting the API server again");
-        plane.resume();
         node.write("/root/.kube/config", plane.guest_kubeconfig());
         show(HINTS);
         node.interact();
     }
 }
+
+const FIREWALL: &str = include_str!("../../examples/firewall.yaml");
 
 const HINTS: &str = r#"You are root in the guest, with an administrator's kubeconfig. Try:
   bootunit status

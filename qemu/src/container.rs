@@ -292,6 +292,12 @@ impl Container {
         );
     }
 
+    /// Shuts the container down in good order. [`Self::reboot`] starts it again.
+    pub fn shut_down(&mut self) {
+        self.run("systemctl poweroff --no-block");
+        crate::wait_for("the container to shut down", || !self.run("true").success());
+    }
+
     /// Kills the container, boots it again and waits for the boot to finish.
     pub fn reboot(&mut self) {
         self.restart();

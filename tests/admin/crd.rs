@@ -82,6 +82,19 @@ fn the_server_accepts_what_check_accepts() {
         plus("restart", json!(["docker.service", "getty@tty1.service"])),
         plus("rollout", json!({"maxParallel": 2})),
         plus("required", json!(true)),
+        plus("validate", json!(["sshd", "-t"])),
+        plus("minReadySeconds", json!(0)),
+        plus("reportLogs", json!(true)),
+        plus("paused", json!(false)),
+        plus(
+            "startupProbe",
+            json!({"exec": {"command": ["true"]}, "initialDelaySeconds": 0, "periodSeconds": 1, "timeoutSeconds": 1, "failureThreshold": 1}),
+        ),
+        plus(
+            "startupProbe",
+            json!({"httpGet": {"port": 1, "path": "a?b=c", "scheme": "HTTPS", "httpHeaders": [{"name": "A", "value": "b"}]}}),
+        ),
+        plus("startupProbe", json!({"tcpSocket": {"port": 65535}})),
         plus(
             "nodeLabelSelector",
             json!({"matchLabels": {"kubernetes.io/arch": "amd64", "a": ""}}),
@@ -309,4 +322,46 @@ fn kubectl_get_has_useful_columns() {
     );
     assert_eq!(words[7..12], ["columns", "7", "8", "9", "1.2.3"]);
     assert!(reports.ends_with("ntp: broken"), "{reports}");
+}
+
+#[test]
+fn a_guard_that_could_not_work_is_refused() {
+    let probe = |probe| plus("startupProbe", probe);
+    both_refuse(&[
+        (plus("validate", json!([])), "spec.validate"),
+        (plus("validate", json!([""])), "needs a program"),
+        (plus("validate", json!("sshd -t")), "spec.validate"),
+        (plus("minReadySeconds", json!(-1)), "spec.minReadySeconds"),
+        (probe(json!({})), "exactly one"),
+        (
+            probe(json!({"tcpSocket": {"port": 1}, "httpGet": {"port": 1}})),
+            "exactly one",
+        ),
+        (probe(json!({"tcpSocket": {"port": 0}})), "port"),
+        (probe(json!({"tcpSocket": {"port": "ssh"}})), "port"),
+        (
+            probe(json!({"tcpSocket": {"port": 1, "host": "a"}})),
+            "tcpSocket.host",
+        ),
+        (
+            probe(json!({"httpGet": {"port": 1, "host": "a"}})),
+            "httpGet.host",
+        ),
+        (
+            probe(json!({"httpGet": {"port": 1, "path": "a b"}})),
+            "path",
+        ),
+        (
+            probe(json!({"exec": {"command": ["a"], "user": "b"}})),
+            "exec.user",
+        ),
+        (
+            probe(json!({"exec": {"command": ["a"]}, "periodSeconds": 0})),
+            "periodSeconds",
+        ),
+        (
+            probe(json!({"exec": {"command": ["a"]}, "period": 1})),
+            "startupProbe.period",
+        ),
+    ]);
 }

@@ -15,6 +15,7 @@ mod selectors;
 mod tap;
 mod team;
 mod trust;
+mod turns;
 mod values;
 mod views;
 mod watch;

@@ -1,5 +1,6 @@
 //! The boot tier: baked ISOs under QEMU, judged by what the guest's own systemd and kernel report.
 
+mod bad_edits;
 mod cmdline;
 mod examples;
 mod frozen;

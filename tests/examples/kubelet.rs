@@ -7,7 +7,7 @@ use crate::mock::Mock;
 use crate::node::{Image, Node, example, image};
 
 /// A node with this as kubeadm's drop-in, whose kubelet prints its arguments.
-fn kubeadm_node(drop_in: &str) -> ContainerBuilder {
+pub fn kubeadm_node(drop_in: &str) -> ContainerBuilder {
     image()
         .stand_in("kubelet", "echo \"$@\"")
         .enable("kubelet")
@@ -169,29 +169,4 @@ fn kubelets_first_call_waits_for_a_slow_cri_dockerd() {
     wait_for("cri-dockerd to stop", || {
         node.property("cri-docker", "MainPID") == "0"
     });
-}
-
-#[test]
-fn the_max_pods_example_of_the_docs_works_beside_kubeadms_default_file() {
-    let docs = include_str!("../../docs/recovery.md");
-    let mut blocks = docs
-        .split("```yaml\n")
-        .filter_map(|rest| rest.split_once("```"));
-    let (spec, _) = blocks
-        .find(|(block, _)| block.contains("max-pods"))
-        .unwrap();
-    let head =
-        "apiVersion: core.systemd.warmmetal.tech/v1\nkind: Unit\nmetadata: {name: max-pods}\n";
-    let kubeadm = "[Service]\nEnvironment=KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml\n\
-                   EnvironmentFile=-/etc/default/kubelet\n\
-                   ExecStart=\nExecStart=/usr/bin/kubelet $KUBELET_CONFIG_ARGS $KUBELET_EXTRA_ARGS\n";
-    let node = kubeadm_node(kubeadm)
-        .file("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--v=2\n")
-        .bake(&[])
-        .boot();
-    node.apply(&format!("{head}{spec}"));
-    assert_eq!(
-        node.saw("kubelet", 2),
-        "--config=/var/lib/kubelet/config.yaml --max-pods=200 --v=2"
-    );
 }

@@ -1,11 +1,14 @@
-//! The Units in `examples/`, and the kinds of node that `bake` starts bootunit on, under real systemd.
+//! The Units in `examples/`, the kinds of node that `bake` starts bootunit on, and whole clusters
+//! of nodes, under real systemd.
 //!
 //! Docker, kubelet and k3s are stand-ins that note what they were started with. The examples
 //! that change the kernel are tested in `tests/boot/examples.rs`.
 
 mod catalog;
+mod cut_off;
 mod distributions;
 mod docker_driver;
+mod guarded;
 mod host;
 mod images;
 mod kubelet;
@@ -13,3 +16,4 @@ mod metadata;
 mod mock;
 mod node;
 mod rootless;
+mod turns;

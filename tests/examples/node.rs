@@ -74,14 +74,18 @@ impl Image for ContainerBuilder {
 const LOCAL_UNIT: &str = "/etc/bootunit/units.d/example.yaml";
 
 pub trait Node: Shell {
-    /// Makes `text` the node's local Unit, and runs a pass in which nothing may fail.
-    #[track_caller]
-    fn apply(&self, text: &str) {
+    /// Makes `text` the node's local Unit.
+    fn put(&self, text: &str) {
         // By a rename, since the watcher may read it at any moment.
         self.write("/etc/bootunit/units.d/new", text);
-        self.sh(&format!(
-            "mv /etc/bootunit/units.d/new {LOCAL_UNIT}; bootunit apply"
-        ));
+        self.sh(&format!("mv /etc/bootunit/units.d/new {LOCAL_UNIT}"));
+    }
+
+    /// The same, and runs a pass in which nothing may fail.
+    #[track_caller]
+    fn apply(&self, text: &str) {
+        self.put(text);
+        self.sh("bootunit apply");
     }
 
     #[track_caller]

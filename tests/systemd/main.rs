@@ -45,10 +45,12 @@ macro_rules! on_the_outer_systemds {
 mod bystanders;
 mod changes;
 mod gate;
+mod guards;
 mod interruptions;
 mod kinds;
 mod mounts;
 mod node;
+mod quarantine;
 mod read_only;
 mod reloads;
 mod removal;

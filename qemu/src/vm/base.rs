@@ -9,12 +9,12 @@ use crate::{Run, cache, debian, files, host};
 
 const PACKAGES: &str = "base-files bash dash coreutils grep sed findutils util-linux mount \
     libc-bin hostname ncurses-base procps iproute2 kmod udev systemd systemd-sysv \
-    systemd-resolved dbus busybox-static";
+    systemd-resolved dbus busybox-static nftables netbase";
 
 /// These modules are kept, with those that they depend on.
 const MODULES: &str = "virtio_pci virtio_blk virtio_net virtio_console virtio_rng ata_piix sr_mod \
     isofs loop erofs ext4 crc32c_generic overlay binfmt_misc br_netfilter 8021q dummy \
-    fuse tun veth vxlan ip_tables iptable_nat";
+    fuse tun veth vxlan ip_tables iptable_nat nf_tables nft_ct";
 
 /// No script of a package has run, so this merges `/usr`. Then it drops what no guest uses.
 const TRIM: &str = r#"cp -a "$1/." .; cp -a "$2/modules" usr/lib/

@@ -67,8 +67,8 @@ impl Vm {
         self.forwarded = Some(port);
     }
 
-    /// Starts the guest, and waits until systemd has finished the boot.
-    pub fn power_on(&mut self) {
+    /// Returns QEMU, and the connections to the guest's agent and to its terminal.
+    fn start(&self) -> (Process, TcpStream, TcpStream) {
         assert!(self.running.is_none(), "the guest is on already");
         let listen = || {
             self.sandbox
@@ -78,6 +78,23 @@ impl Vm {
         let (port, terminal) = (listen(), listen());
         let mut qemu = self.sandbox.spawn(&mut self.qemu(&port, &terminal));
         let (port, terminal) = (accept(&port, &mut qemu), accept(&terminal, &mut qemu));
+        (qemu, port, terminal)
+    }
+
+    /// Starts the guest, and waits until it has panicked or tried to reboot.
+    pub fn boot_in_vain(&mut self) {
+        let (mut qemu, _port, _terminal) = self.start();
+        await_end(&mut qemu);
+    }
+
+    /// Waits until the running guest has panicked, tried to reboot or shut down.
+    pub fn wait_for_its_end(&mut self) {
+        await_end(&mut self.running.take().expect("the guest is on").qemu);
+    }
+
+    /// Starts the guest, and waits until systemd has finished the boot.
+    pub fn power_on(&mut self) {
+        let (qemu, port, terminal) = self.start();
         let agent = Agent::greet(port, PATIENCE).unwrap_or_else(|e| {
             panic!(
                 "the guest did not boot ({e}): {}\n{}",
@@ -102,9 +119,7 @@ impl Vm {
         let mut running = self.running.take().expect("the guest is on");
         let asked = running.agent.get_mut().send("systemctl poweroff", b"");
         asked.expect("the guest listens");
-        wait_within(PATIENCE, "the guest to shut down", || {
-            (!running.qemu.is_running()).then_some(())
-        });
+        await_end(&mut running.qemu);
     }
 
     /// Shuts down in good order, and boots again.
@@ -235,6 +250,12 @@ impl Vm {
             qemu.args(["-device", "scsi-cd,drive=cd,bootindex=0"]);
         }
     }
+}
+
+fn await_end(qemu: &mut Process) {
+    wait_within(PATIENCE, "the guest to end", || {
+        (!qemu.is_running()).then_some(())
+    });
 }
 
 fn accept(listener: &TcpListener, qemu: &mut Process) -> TcpStream {
