@@ -111,7 +111,8 @@ spec:
                       maxProperties: 1024
                       additionalProperties: {type: string}
                       description: >-
-                        Files that the unit reads, as absolute path to text, with mode 0644. For
+                        Files that the unit reads, as absolute path to text. Each keeps the mode
+                        and owner of a file that it replaces, and a new one has mode 0644. For
                         another mode, owner or source, use `files`.
                       x-kubernetes-validations:
                         - rule: "self.all(p, p.startsWith('/') && !(p + '/').contains('/../') && !(p + '/').contains('/./'))"
