@@ -149,10 +149,14 @@ fn a_failed_reload_is_a_failure(systemd: Systemd) {
         .boot();
     let mut spec = configures("app.service", "/etc/app.conf", "bad");
     spec["unit"]["onChange"] = json!("Reload");
+    let run = node.run_id("app.service");
     node.put("app", &spec);
     for _ in 0..2 {
-        node.try_apply().expect("app", "Failed", "failed to reload");
+        node.try_apply()
+            .expect("app", "RolledBack", "failed to reload");
     }
+    node.sh("test ! -e /etc/app.conf");
+    assert_eq!(node.run_id("app.service"), run);
 }
 
 fn a_fight_over_a_file_ends_with_a_report_and_no_restart_loop(systemd: Systemd) {

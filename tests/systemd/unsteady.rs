@@ -163,7 +163,7 @@ fn a_crash_is_seen_through_an_alias(systemd: Systemd) {
         wait_for("the next run", || {
             node.run_id("ssh.service") != run && node.state("ssh.service") == "active"
         });
-        node.try_apply().unit("ssh")["phase"] == "Failed"
+        node.try_apply().unit("ssh")["phase"] == "RolledBack"
     });
     assert!(failed, "{}", node.status().output);
 }
