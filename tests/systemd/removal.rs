@@ -122,10 +122,13 @@ fn a_host_unit_that_an_edit_broke_runs_again(systemd: Systemd) {
         &configures("containerd.service", "/etc/app.conf", "bad"),
     );
     node.try_apply()
-        .expect("app", "Failed", "containerd.service failed");
+        .expect("app", "RolledBack", "containerd.service failed");
+    assert_eq!(node.state("containerd.service"), "active");
+    let run = node.run_id("containerd.service");
     node.delete("app");
     node.apply();
     assert_eq!(node.state("containerd.service"), "active");
+    assert_eq!(node.run_id("containerd.service"), run);
 }
 
 fn renaming_a_unit_leaves_its_service_running(systemd: Systemd) {
