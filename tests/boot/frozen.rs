@@ -63,15 +63,15 @@ fn assert_a_ratio_comes_back(node: &Vm) {
 }
 
 fn assert_options_for_a_loaded_module_are_said_to_wait(node: &Vm) {
-    node.sh("modprobe dummy");
+    node.sh("modprobe dummy; test ! -e /sys/module/vxlan");
     for (module, message) in [
         (
             "dummy",
             "the module dummy was loaded already, so its options wait for the next boot",
         ),
-        ("loop", ""),
+        ("vxlan", ""),
     ] {
-        let options = json!({"path": format!("/etc/modprobe.d/{module}.conf"), "content": format!("options {module} max_loop=3\n")});
+        let options = json!({"path": format!("/etc/modprobe.d/{module}.conf"), "content": format!("options {module} udp_port=4789\n")});
         put(
             node,
             module,
