@@ -1,11 +1,22 @@
-//! Clears the counts of the boots that new revisions have begun, once this one has lasted.
+//! How far this boot has come, and the counts that its lasting clears.
 
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::host::{Host, facts};
+use crate::plan::desired::Trigger;
+use crate::state::boot::Boot;
 use crate::state::cache::Cache;
 use crate::store::node::{NodeStore, lock};
+use crate::unit::GATE;
 use anyhow::Result;
+
+/// `watch` and the boot's first gate start together, and it must not matter which takes a revision.
+pub fn is_ahead_of_gate(trigger: Trigger, host: &mut Host, boot: &Boot) -> bool {
+    let may_be = matches!(trigger, Trigger::Watch { .. }) && !boot.waited;
+    let systemd = host.systemd.as_mut().filter(|_| may_be);
+    let gate = systemd.and_then(|it| it.describe(&[GATE]).ok()?.pop());
+    gate.is_some_and(|gate| gate.job.is_some())
+}
 
 pub fn clear_counts(host: &mut Host, cache: &mut Cache) {
     let systemd = host.systemd.as_mut().filter(|_| !cache.suspects.is_empty());

@@ -74,7 +74,8 @@ impl<'a> Pass<'a> {
         let mut state = store.load(host, writable)?;
         let (boot, cache) = (state.boot.token(), &mut state.cache);
         cache.suspects.enter(&boot, &mut cache.units);
-        let (desired, reading) = sources::read(input, &store, &mut state);
+        let (mut desired, reading) = sources::read(input, &store, &mut state);
+        desired.occasion.booting |= boots::is_ahead_of_gate(input.trigger, host, &state.boot);
         if writable {
             required::hold_for_new(settings, &desired, &state.boot)?;
         }

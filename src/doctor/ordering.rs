@@ -5,12 +5,11 @@ use crate::config::{Layout, Settings, regular_file};
 use crate::deadline::Deadline;
 use crate::host::systemd::Systemd;
 use crate::kube::items;
-use crate::unit::{GATE_DROP_IN, Scope};
+use crate::unit::{GATE, GATE_DROP_IN, Scope};
 use anyhow::Result;
 use std::{collections::BTreeMap, path::PathBuf};
 
 const CHECK: &str = "ordering";
-const GATE: &str = "bootunit.service";
 const OWN: [&str; 3] = [GATE, "bootunit-replay.service", "bootunit-watch.service"];
 const BAKE: &str = "`bootunit bake` adds it to an image";
 

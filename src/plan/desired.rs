@@ -47,7 +47,7 @@ pub enum Overdue {
 pub struct Occasion {
     pub trigger: Trigger,
     pub overdue: Overdue,
-    /// This is the boot's first `apply` that may use the API.
+    /// This is the boot's first `apply` that may use the API, or a `watch` that has overtaken it.
     pub booting: bool,
     pub began: Moment,
     /// The `deadline` setting.
@@ -119,9 +119,13 @@ pub struct Sources<'a> {
 }
 
 impl Occasion {
-    /// Whether this is one of the two passes that are a part of the boot.
+    /// Whether this pass is a part of the boot.
     pub fn is_boot(self) -> bool {
-        self.trigger == Trigger::Replay || (self.trigger == Trigger::Gate && self.booting)
+        match self.trigger {
+            Trigger::Replay => true,
+            Trigger::Gate | Trigger::Watch { .. } => self.booting,
+            Trigger::Command | Trigger::DryRun | Trigger::Reset => false,
+        }
     }
 
     /// Whether something that has failed may be tried again. Only `watch` waits out the backoff,

@@ -5,10 +5,8 @@ use super::observed::{Context, System};
 use super::services::ServicePlan;
 use crate::state::node::Intent;
 use crate::state::service::{Event, Job, Service};
-use crate::unit::UnitName;
+use crate::unit::{GATE, UnitName};
 use std::collections::BTreeSet;
-
-const GATE: &str = "bootunit.service";
 
 /// Notes which jobs come after kubelet's, and cancels the overdue ones that hold it.
 pub fn free_kubelet(plan: &mut ServicePlan, intent: &Intent, system: &System, context: Context) {

@@ -43,6 +43,9 @@ pub const DEFAULT_MIN_READY: u32 = 10;
 
 pub const WATCHER: &str = "bootunit-watch.service";
 
+/// The service that kubelet waits for.
+pub const GATE: &str = "bootunit.service";
+
 /// The systemd services that run bootunit itself.
 pub const OWN_SERVICES: [&str; 5] = [
     "bootunit.service",

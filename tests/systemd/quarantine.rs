@@ -67,3 +67,26 @@ fn clean_reboots_quarantine_nothing_though_a_unit_fails_and_the_server_is_down()
     let status = node.status().output.stdout;
     assert!(!status.contains("quarantined"), "{status}");
 }
+
+#[test]
+fn what_watch_takes_ahead_of_the_gate_is_a_part_of_the_boot() {
+    let late = "[Service]\nExecStartPre=/bin/sh -c 'until [ -e /run/go ]; do sleep 0.1; done'\n";
+    let node = Image::watched(Systemd::V257)
+        .file("/etc/systemd/system/bootunit.service.d/late.conf", late)
+        .kubelet()
+        .start();
+    wait_for("watch", || node.state("bootunit-watch.service") == "active");
+    let mut spec = defines("app.service", &oneshot("app", ""));
+    spec["validate"] = json!(["sh", "-c", "until [ -e /run/valid ]; do sleep 0.1; done"]);
+    node.put("app", &spec);
+    node.wait_for_phase("app", "Pending");
+    node.sh("touch /run/go");
+    wait_for("kubelet", || node.state("kubelet.service") == "active");
+    assert_eq!(node.log(), ["app", "kubelet"]);
+
+    node.sh("touch /run/valid");
+    node.wait_until_good("app");
+    wait_for("the boot to have lasted", || !has_counts(&node));
+    let cache = node.read("/var/lib/bootunit/cache");
+    assert!(cache.contains(r#""booted":"Current""#), "{cache}");
+}
