@@ -70,6 +70,7 @@ fn a_firewall_that_cuts_the_node_off_is_undone() {
 }
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn a_revision_that_panics_the_kernel_gives_way_to_the_one_that_booted() {
     let plane = ControlPlane::start();
     plane.install_for_guest();

@@ -5,6 +5,7 @@ use lab::{Sandbox, Shell, Vm};
 use crate::{HELLO, assert_kubelet_saw, lone_node};
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn the_kernel_command_line_disables_one_unit_or_all_of_bootunit() {
     let mut node = Vm::new(lone_node().bake(&["--units", HELLO]), &Sandbox::new());
     node.firmware.direct = Some("bootunit.disable=hello");

@@ -24,6 +24,7 @@ const RUN_AARCH64: &str = r"printf '\177ELF\2\1\1\0\0\0\0\0\0\0\0\0\2\0\267\0' >
     chmod +x /run/arm; /run/arm";
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn the_kernel_examples_are_in_effect_before_kubelet_and_come_off_again() {
     let mut image = Image::node()
         .file("/usr/lib/systemd/system/kubelet.service", KUBELET)

@@ -3,6 +3,7 @@
 use lab::{ControlPlane, Image, Shell, Vm};
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn a_binfmt_job_runs_once_for_each_boot() {
     let plane = ControlPlane::start().with_controllers();
     let config = plane.install_for_guest();

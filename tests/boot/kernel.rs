@@ -51,6 +51,7 @@ fn kernel_settings_are_in_effect_before_kubelet_and_sysctls_come_back_on_removal
 }
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn a_baked_resolved_drop_in_is_in_effect_at_the_very_first_boot() {
     let image = lone_node().enable("systemd-resolved.service");
     let iso = image.bake(&["--units", "tests/boot/units/resolved.yaml"]);

@@ -33,6 +33,7 @@ fn a_live_boot_iso_pulls_its_units_and_its_checksum_lists_hold() {
 }
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn a_dracut_live_iso_pulls_its_units_and_its_implanted_checksum_holds() {
     pulls_its_units_before_kubelet(Live::Dracut, |node, iso| {
         Command::new("checkisomd5").arg(iso).run().ok();

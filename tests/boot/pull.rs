@@ -40,6 +40,7 @@ fn units_are_pulled_onto_tmpfs_before_kubelet_and_replayed_with_the_api_down() {
 }
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn a_wrong_clock_replays_the_cache_is_named_and_syncs_once_it_is_right() {
     let (plane, config) = cluster_with(HELLO);
     let iso = Image::node()
