@@ -130,7 +130,12 @@ impl Systemd {
     }
 
     fn connect(&self) -> io::Result<Bus> {
-        match Bus::connect(&self.socket(), self.deadline) {
+        // systemd 247 lets anyone connect, and then hangs up as if it were being re-executed.
+        let private = match self.scope == Scope::System && !nix::unistd::geteuid().is_root() {
+            true => Err(ErrorKind::PermissionDenied.into()),
+            false => Bus::connect(&self.socket(), self.deadline),
+        };
+        match private {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 let mut bus = Bus::connect(Path::new(SYSTEM_BUS), self.deadline).or(Err(error))?;
                 let daemon = "org.freedesktop.DBus";
