@@ -82,7 +82,7 @@ fn unit_file(bytes: &[u8]) {
     }
     // Whatever was read means the same when it is saved as JSON, as `apply -f` does.
     let text = yaml::decode(bytes).unwrap();
-    for value in yaml::documents(&text)
+    for value in yaml::documents(&text, yaml::Scalars::Typed)
         .filter_map(|(_, value)| value.ok())
         .filter(|value| value.is_object())
     {
@@ -160,6 +160,24 @@ fn merge(bytes: &[u8]) {
         let object = |bytes: &[u8]| parse_json_object(bytes).unwrap_or_default();
         assert_eq!(object(&left), object(&base));
     }
+}
+
+#[test]
+fn merging_toml_or_yaml_never_panics_and_changes_nothing_the_second_time() {
+    const TOML: &str = "# c\r\nv = 1\n[a.'b']\n k = [1, {x = 2}]\nm.n = '''x\n'''\n[[r]]\n|a = {b = {k = 2}}\nr.s = 1|[v]\n[a.b.m]";
+    const YAML: &str =
+        "a: &a {b: [1, 'x'], c: !!str 2}\nd:\n  <<: *a\n  e: >\n    t\n|d: {c: ~, f: [[]]}|a: 1";
+    fuzz(&[TOML], |it| drop(there_and_back(Strategy::MergeToml, it)));
+    fuzz(&[YAML], |it| {
+        if let Some((base, left)) = there_and_back(Strategy::MergeYaml, it) {
+            let typed = |text: &[u8]| {
+                yaml::parse(text)
+                    .ok()
+                    .filter(|it| it.as_object().is_some_and(|it| !it.is_empty()))
+            };
+            assert!(typed(&base).is_none_or(|base| Some(base) == typed(&left)));
+        }
+    });
 }
 
 /// Pieces of syntax that random bytes would rarely make, separated by `,`.

@@ -24,7 +24,9 @@ pub const RBAC: &str = "rbac.authorization.k8s.io/v1";
 pub const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
 pub fn all() -> Result<Vec<Value>> {
-    let documents = FILES.into_iter().flat_map(yaml::documents);
+    let documents = FILES
+        .into_iter()
+        .flat_map(|text| yaml::documents(text, yaml::Scalars::Typed));
     documents.map(|(_, document)| document).collect()
 }
 

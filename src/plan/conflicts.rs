@@ -6,7 +6,7 @@ use super::links::{self, Links, Resolver};
 use super::observed::{Context, Facts, Observed};
 use super::select::{Candidate, Choices};
 use crate::state::ledger::Body;
-use crate::unit::{File, HostPath, Source, Spec, Strategy, SysctlKey, parse_json_object};
+use crate::unit::{File, HostPath, Source, Spec, Strategy, SysctlKey};
 use anyhow::{Context as _, Result, bail, ensure};
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -174,9 +174,8 @@ fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) ->
         Source::Value(value) => {
             let content = candidate.revision.values.get(&value.id());
             let content = content.with_context(|| format!("{value} is missing"))?;
-            if file.strategy == Strategy::MergeJson {
-                parse_json_object(content).with_context(|| format!("{value} is no JSON object"))?;
-            }
+            let checked = file.strategy.check(content);
+            checked.with_context(|| format!("{value} can't be merged"))?;
             Wanted::Content(content.clone())
         }
         Source::Symlink(target) => Wanted::Symlink(target.as_str().into()),

@@ -4,6 +4,7 @@ use super::action::{Action, Work};
 use super::claim::Claim;
 use super::conflicts::{Claims, resolve_conflicts};
 use super::file;
+use super::merge::BadPart;
 use super::observed::{Context, Unreadable};
 use super::original::{self, Adopted};
 use super::select::{Choice, Choices};
@@ -106,6 +107,8 @@ impl<'a> Planner<'a> {
                         self.deferred.push(path)
                     }
                     Err(error) => {
+                        let part = error.downcast_ref().map(|BadPart { index, .. }| *index);
+                        let claims = part.and_then(|at| claims.get(at..=at)).unwrap_or(claims);
                         self.blame(claims, &format!("cannot lay {}: {error:#}", path.display()));
                         continue;
                     }

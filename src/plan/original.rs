@@ -122,6 +122,7 @@ fn without_our_part(entry: &Entry, found: &Version, observed: &Observed) -> Adop
         let (base, trace) = (&base.content, &trace.content);
         adopted.secret |= entry.secret && !merge::is_intact(laid.strategy, base, trace, content);
         *content = merge::take_out(laid.strategy, base, trace, content);
+        adopted.displaces |= merge::loses_comments(laid.strategy, base, content);
         shape.meta = rebase(found.shape.meta, laid.shape.meta, entry.original.meta);
         shape.body = match entry.original.body {
             Body::Absent if merge::is_blank(laid.strategy, content) => Body::Absent,

@@ -210,7 +210,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
                 step.strategy != Strategy::Replace
                     || step.target.shape.body == Body::Directory
                     || !writer.is_mount_point(path),
-                "it is a mount point, which can't be replaced; Append and MergeJson edit it in place"
+                "it is a mount point, which can't be replaced; Append and the merges edit it in place"
             );
         }
         writer.stage(path, action.target())?;

@@ -1,8 +1,8 @@
 //! One entry of a Unit's `files`.
 
-use super::{Bytes, HostPath, NAMESPACE, check_object_name};
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::{Deserialize, Serialize};
+use super::{Bytes, HostPath, NAMESPACE, Strategy, check_object_name};
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
 use serde_json::Value;
 use std::fmt;
 
@@ -25,14 +25,6 @@ pub enum Source {
     Value(ValueRef),
     Symlink(String),
     Directory,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Strategy {
-    #[default]
-    Replace,
-    MergeJson,
-    Append,
 }
 
 /// A key of a Secret or a ConfigMap in `bootunit-system`.
@@ -143,12 +135,6 @@ impl TryFrom<Written> for File {
 fn check_source(file: &File) -> Result<()> {
     let strategy = file.strategy;
     match &file.source {
-        Source::Content(bytes) if strategy == Strategy::MergeJson => {
-            // Not as a context, since serde keeps only an error's outermost message.
-            parse_json_object(bytes)
-                .map_err(|why| anyhow!("content: MergeJson needs a JSON object: {why}"))?;
-        }
-
         Source::Value(ValueRef { kind, name, key }) => {
             check_object_name(name)?;
             let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
@@ -167,14 +153,6 @@ fn check_source(file: &File) -> Result<()> {
         Source::Content(_) | Source::Directory => {}
     }
     Ok(())
-}
-
-/// Parses a JSON object. The error gives a position and never quotes the input.
-pub fn parse_json_object(bytes: &[u8]) -> Result<serde_json::Map<String, Value>> {
-    match serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes))? {
-        Value::Object(object) => Ok(object),
-        _ => bail!("it is JSON, but no object"),
-    }
 }
 
 /// A string is octal. A number is the mode's value, as in Kubernetes, where YAML's `0644` is 420.

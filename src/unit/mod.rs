@@ -3,6 +3,7 @@
 mod bytes;
 pub mod escape;
 mod file;
+mod fragment;
 mod json;
 mod logs;
 mod manifest;
@@ -19,7 +20,8 @@ mod warnings;
 pub mod yaml;
 
 pub use bytes::{Bytes, digest, hex};
-pub use file::{File, Source, Strategy, ValueKind, ValueRef, parse_json_object};
+pub use file::{File, Source, ValueKind, ValueRef};
+pub use fragment::{Strategy, parse_json_object, parse_toml};
 pub use manifest::{Manifest, Revision};
 pub use name::{SysctlKey, UnitName, check_object_name};
 pub use parse::{is_unit_file_name, parse_file};

@@ -31,7 +31,7 @@ pub fn parse_file(bytes: &[u8]) -> Result<Parsed> {
     }
     let text = yaml::decode(bytes)?;
     let mut parsed = Parsed::default();
-    for (line, document) in yaml::documents(&text) {
+    for (line, document) in yaml::documents(&text, yaml::Scalars::Typed) {
         match document {
             Ok(document) => parsed.take(document, line, "")?,
             Err(error) => parsed.errors.push(format!("{error:#}")),

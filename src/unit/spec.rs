@@ -127,7 +127,13 @@ impl Spec {
         let written: Written = yaml::typed(serde_json::from_str(json)?, "spec")?;
         let scope = written.scope.unwrap_or_default();
         let (unit, mut files) = parse_unit(written.unit.unwrap_or_default(), scope)?;
-        files.extend(written.files.unwrap_or_default());
+        for (index, file) in written.files.into_iter().flatten().enumerate() {
+            if let Source::Content(content) = &file.source {
+                let checked = file.strategy.check(content);
+                checked.with_context(|| format!("spec.files[{index}]: content"))?;
+            }
+            files.push(file);
+        }
         let spec = Self {
             unit,
             files,

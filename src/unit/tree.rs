@@ -1,7 +1,8 @@
 //! Builds values from the YAML parser's events, and stops before they outgrow their budget.
 
+use super::escape;
 use anyhow::{Context, Result, bail, ensure};
-use saphyr_parser::{Event, ScalarStyle};
+use saphyr_parser::{Event, ScalarStyle, Tag};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 
@@ -19,6 +20,15 @@ pub fn text_cost(text: &str) -> usize {
 }
 
 pub const TOO_BIG: &str = "over the limit of values in one document";
+
+/// What the scalars of a tree are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scalars {
+    /// Strings, integers, booleans and null.
+    Typed,
+    /// Strings that hold each one's YAML on one line, with its quotes and its tag.
+    Spelled,
+}
 
 /// A value with what it would cost to copy, and how deep it goes.
 #[derive(Clone)]
@@ -54,6 +64,7 @@ impl Open {
 }
 
 pub struct Tree<'a> {
+    scalars: Scalars,
     open: Vec<Open>,
     anchors: BTreeMap<usize, Node>,
     spent: usize,
@@ -63,8 +74,9 @@ pub struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    pub fn new(text: &str, copied: &'a mut usize) -> Self {
+    pub fn new(text: &str, scalars: Scalars, copied: &'a mut usize) -> Self {
         Self {
+            scalars,
             open: Vec::new(),
             anchors: BTreeMap::new(),
             spent: text_cost(text),
@@ -75,6 +87,19 @@ impl<'a> Tree<'a> {
 
     pub fn take(&mut self, event: Event) -> Result<()> {
         match event {
+            Event::Scalar(text, style, anchor, tag) if self.scalars == Scalars::Spelled => {
+                self.spend(SCALAR_COST)?;
+                let value = match spelled(&text, style, tag.as_deref()) {
+                    empty if self.open.is_empty() && empty == "null" => Value::Null,
+                    text => Value::String(text),
+                };
+                self.add(Node::new(value, SCALAR_COST + text.len()), anchor)
+            }
+            Event::SequenceStart(_, Some(tag)) | Event::MappingStart(_, Some(tag))
+                if self.scalars == Scalars::Spelled && !tag.is_yaml_core_schema() =>
+            {
+                bail!("the tag {tag} on a list or a mapping can't be kept")
+            }
             Event::Scalar(text, style, anchor, tag) => {
                 self.spend(SCALAR_COST)?;
                 let is_key = self.open.last().is_some_and(Open::awaits_key);
@@ -171,6 +196,33 @@ impl<'a> Tree<'a> {
             _ => bail!("a key must be a string; is a {{{{ template }}}} left unfilled?"),
         }
         Ok(())
+    }
+}
+
+/// A string in double quotes, which every reader of YAML takes for the same one.
+pub fn quoted(text: &str) -> String {
+    escape::json(&Value::from(text).to_string())
+}
+
+fn spelled(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> String {
+    // Inside brackets, the parser lets a string begin or end as it couldn't outside them.
+    let needs_quotes = text.contains('\n')
+        || text.starts_with(['>', '|', '%', '@', '`'])
+        || text.ends_with(':')
+        || matches!(
+            text.split([' ', '\t']).next(),
+            Some("-" | "?" | "---" | "...")
+        );
+    let text = match style {
+        ScalarStyle::Plain if text.is_empty() && tag.is_none() => "null".to_owned(),
+        ScalarStyle::Plain if !needs_quotes => text.to_owned(),
+        _ => quoted(text),
+    };
+    match tag {
+        None => text,
+        Some(tag) if tag.is_yaml_core_schema() => format!("!!{} {text}", tag.suffix),
+        Some(tag) if tag.handle == "!" => format!("{tag} {text}"),
+        Some(tag) => format!("!<{}{}> {text}", tag.handle, tag.suffix),
     }
 }
 

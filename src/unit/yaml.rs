@@ -1,6 +1,7 @@
 //! YAML and JSON text to values, read as Kubernetes reads them and within a memory budget.
 
 use super::json;
+pub use super::tree::{Scalars, quoted};
 use super::tree::{TOO_BIG, Tree};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use saphyr_parser::Parser;
@@ -39,8 +40,21 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
 
 /// Parses a file that holds one document. An empty one is `null`.
 pub fn parse(bytes: &[u8]) -> Result<Value> {
+    parse_one(bytes, Scalars::Typed)
+}
+
+/// Parses a file that holds one mapping, or nothing, and keeps its scalars as they are spelled.
+pub fn parse_mapping(bytes: &[u8]) -> Result<Value> {
+    match parse_one(bytes, Scalars::Spelled)? {
+        Value::Null => Ok(Value::Object(Default::default())),
+        mapping @ Value::Object(_) => Ok(mapping),
+        _ => bail!("line 1: it is YAML, but no mapping"),
+    }
+}
+
+fn parse_one(bytes: &[u8], scalars: Scalars) -> Result<Value> {
     let text = decode(bytes)?;
-    let mut documents = documents(&text);
+    let mut documents = documents(&text, scalars);
     let first = documents.next().map(|(_, value)| value).transpose()?;
     if let Some((line, _)) = documents.next() {
         bail!("line {line}: a second document, where one is expected");
@@ -60,7 +74,7 @@ pub fn typed<T: DeserializeOwned>(value: Value, root: &str) -> Result<T> {
 }
 
 /// Each document that isn't empty, with its first line. A mistake costs only its own document.
-pub fn documents(text: &str) -> impl Iterator<Item = (usize, Result<Value>)> {
+pub fn documents(text: &str, scalars: Scalars) -> impl Iterator<Item = (usize, Result<Value>)> {
     let mut rest = text;
     let mut next_line = 1;
     let chunks = std::iter::from_fn(move || {
@@ -72,7 +86,7 @@ pub fn documents(text: &str) -> impl Iterator<Item = (usize, Result<Value>)> {
     });
     let mut copied = 0;
     chunks.flat_map(move |(line, chunk)| {
-        let results = match parse_chunk(chunk, line, &mut copied) {
+        let results = match parse_chunk(chunk, line, scalars, &mut copied) {
             Ok(values) => values.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error)],
         };
@@ -104,7 +118,12 @@ fn after_mark(text: &str) -> Option<&str> {
 }
 
 /// `copied` counts what the file's aliases have cost so far.
-fn parse_chunk(text: &str, line: usize, copied: &mut usize) -> Result<Vec<Value>> {
+fn parse_chunk(
+    text: &str,
+    line: usize,
+    scalars: Scalars,
+    copied: &mut usize,
+) -> Result<Vec<Value>> {
     // The scanner takes a NUL for the end, and a file that a crash padded would lose Units.
     if let Some((before, _)) = text.split_once('\0') {
         bail!("line {}: a NUL byte", line + before.matches('\n').count());
@@ -112,14 +131,15 @@ fn parse_chunk(text: &str, line: usize, copied: &mut usize) -> Result<Vec<Value>
     let text = text.trim_start_matches(BOM);
     let body = after_mark(text).unwrap_or(text).trim_start();
     if body.starts_with(['{', '['])
+        && scalars == Scalars::Typed
         && let Some(values) = json::values(body).with_context(|| format!("line {line}"))?
     {
         return Ok(values);
     }
-    parse_yaml(text, line, copied)
+    parse_yaml(text, line, Tree::new(text, scalars, copied))
 }
 
-fn parse_yaml(text: &str, first_line: usize, copied: &mut usize) -> Result<Vec<Value>> {
+fn parse_yaml(text: &str, first_line: usize, mut tree: Tree) -> Result<Vec<Value>> {
     let (read_to, queued, cut) = (Cell::new(0), Cell::new(0), Cell::new(false));
     let mut line_begins = true;
     let is_kept = move |c: &char| !(std::mem::replace(&mut line_begins, *c == '\n') && *c == BOM);
@@ -134,7 +154,6 @@ fn parse_yaml(text: &str, first_line: usize, copied: &mut usize) -> Result<Vec<V
         !cut.get()
     });
     let mut parser = Parser::new_from_iter(chars);
-    let mut tree = Tree::new(text, copied);
     while let Some(next) = parser.next_event() {
         ensure!(!cut.get(), "line {first_line}: {TOO_BIG}");
         let place = |line: usize| format!("line {}", (first_line + line).saturating_sub(1));

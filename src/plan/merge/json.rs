@@ -1,113 +1,201 @@
-//! `MergeJson`: merges objects into a file, and undoes that.
+//! JSON that can be edited member by member, and keeps the text of everything else.
 
-use super::object::Object;
-use super::shared::{BOM, Shared};
-use crate::unit::{Bytes, parse_json_object};
+use super::keys::{Node, is_empty, same};
+use super::shared::BOM;
+use crate::unit::parse_json_object;
 use anyhow::{Context, Result};
-use serde_json::{Value, value::RawValue};
+use serde::Deserialize;
+use serde_json::{Deserializer, Value, value::RawValue};
+use std::collections::HashMap;
 
-pub fn put_in(base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<Shared> {
-    let object = parse(base).context("it holds no JSON object to merge into")?;
-    let mut merged = object.text();
-    let line_end = if base.contains(&b'\r') { "\r\n" } else { "\n" };
-    for part in parts {
-        parse_json_object(part)?;
-        let lines: Vec<_> = str::from_utf8(part)?.lines().collect();
-        merged = merge(&merged, &parse(lines.join(line_end).as_bytes())?);
+#[derive(Clone)]
+pub enum Json {
+    Object(Object),
+    /// The text of any other value.
+    Other(String),
+}
+
+#[derive(Clone, Default)]
+pub struct Object {
+    /// What stands before `{`, between the last value and `}`, and after `}`.
+    before: String,
+    padding: String,
+    after: String,
+    members: Vec<Member>,
+    /// The member that counts for each name: the last one, as in serde and Go.
+    index: HashMap<String, usize>,
+}
+
+#[derive(Clone)]
+struct Member {
+    name: String,
+    value: Json,
+    /// The comma and white space before the key.
+    lead: String,
+    /// The key as it is spelled, with its colon.
+    key: String,
+}
+
+impl Node for Json {
+    const TABLE: &str = "JSON object";
+
+    fn parse(file: &[u8]) -> Result<Self> {
+        let body = file.strip_prefix(BOM.as_bytes()).unwrap_or(file);
+        let is_blank = body.trim_ascii().is_empty();
+        let file = if is_blank { b"{}\n" } else { file };
+        // This also limits the depth, and so every recursion.
+        parse_json_object(file)?;
+        let object = Object::parse(str::from_utf8(file)?);
+        object.map(Self::Object).context("it is no object")
     }
-    let satisfied = parse_json_object(present).is_ok() && same(str::from_utf8(present)?, &merged);
-    let trace = Bytes::from(merged.into_bytes());
-    let content = if satisfied { present } else { &trace }.clone();
-    Ok(Shared { content, trace })
-}
 
-pub fn remove(base: &[u8], trace: &[u8], content: &[u8]) -> Option<(Vec<u8>, bool)> {
-    let (base, laid, mut present) = (parse(base).ok()?, parse(trace).ok()?, parse(content).ok()?);
-    let before = present.text();
-    let intact = unmerge(&mut present, &base, &laid);
-    let rest = match present.text() {
-        text if text == before => content.to_vec(),
-        _ if present.is_empty() && base.is_empty() => base.text().into_bytes(),
-        text => text.into_bytes(),
-    };
-    Some((rest, intact))
-}
-
-/// A blank file counts as an empty object.
-pub fn parse(bytes: &[u8]) -> Result<Object<'_>> {
-    let body = bytes.strip_prefix(BOM.as_bytes()).unwrap_or(bytes);
-    let is_blank = body.trim_ascii().is_empty();
-    let bytes = if is_blank { b"{}\n" } else { bytes };
-    // This also limits the depth, and so the recursion below.
-    parse_json_object(bytes)?;
-    Object::parse(str::from_utf8(bytes)?).context("it is JSON, but no object")
-}
-
-/// RFC 7386.
-fn merge(target: &str, patch: &Object) -> String {
-    let mut target = Object::parse(target).unwrap_or_default();
-    for member in patch.members() {
-        let theirs = target.get(&member.name).unwrap_or("null");
-        if member.value == "null" {
-            target.remove(&member.name);
-        } else if let Some(inner) = Object::parse(&member.value) {
-            target.set(patch, member, merge(theirs, &inner));
-        } else if !same(theirs, &member.value) {
-            target.set(patch, member, member.value.clone());
-        }
+    fn write(&self, _: &[u8]) -> Result<Vec<u8>> {
+        Ok(self.text().into_bytes())
     }
-    target.text()
-}
 
-/// Undoes each difference between `base` and `laid` that `present` still has. Returns whether
-/// it had every value that we set.
-fn unmerge<'a>(present: &mut Object<'a>, base: &Object<'a>, laid: &Object<'a>) -> bool {
-    let mut intact = true;
-    for member in laid.members() {
-        let (before, ours) = (base.get(&member.name), &member.value);
-        if before.is_some_and(|before| same(before, ours)) {
-            continue;
-        }
-        let now = present.get(&member.name).unwrap_or_default().to_owned();
-        let inner_base = before.and_then(Object::parse).unwrap_or_default();
-        // An object that has members of theirs is undone member by member, to keep their text.
-        let is_all_ours = inner_base.is_empty() || !ours.starts_with('{');
-        let restored = if is_all_ours && same(&now, ours) {
-            before.map(str::to_owned)
-        } else if let (Some(mut now), Some(ours)) = (Object::parse(&now), Object::parse(ours)) {
-            intact &= unmerge(&mut now, &inner_base, &ours);
-            (before.is_some() || !now.is_empty()).then(|| now.text())
-        } else {
-            intact = false;
-            continue;
+    fn keys(&self) -> Option<Vec<&str>> {
+        let Object { members, index, .. } = self.object()?;
+        let counts = |(at, it): &(usize, &Member)| index.get(&it.name) == Some(at);
+        let members = members.iter().enumerate().filter(counts);
+        Some(members.map(|(_, it)| it.name.as_str()).collect())
+    }
+
+    fn get(&self, key: &str) -> Option<&Self> {
+        Some(&self.object()?.member(key)?.value)
+    }
+
+    fn get_mut(&mut self, key: &str) -> Option<&mut Self> {
+        let Self::Object(object) = self else {
+            return None;
         };
-        match restored {
-            Some(value) => present.set(laid, member, value),
-            None => present.remove(&member.name),
+        Some(&mut object.members.get_mut(*object.index.get(key)?)?.value)
+    }
+
+    /// A new member goes last, and is indented like its neighbour or, if it has none, as in `source`.
+    fn copy(&mut self, key: &str, source: &Self) {
+        let Some(source) = source.object() else {
+            return;
+        };
+        let Some(mut member) = source.member(key).cloned() else {
+            return;
+        };
+        if let Some(existing) = self.get_mut(key) {
+            *existing = member.value;
+        } else if let Self::Object(object) = self {
+            member.lead = match object.members.as_slice() {
+                [] => {
+                    object.padding.clone_from(&source.padding);
+                    member.lead.replace(',', "")
+                }
+                [only] => format!(",{}", only.lead),
+                [.., last] => last.lead.clone(),
+            };
+            object.push(member);
         }
     }
-    for member in base.members() {
-        if laid.get(&member.name).is_none() && present.get(&member.name).is_none() {
-            present.set(base, member, member.value.clone());
+
+    fn remove(&mut self, key: &str) {
+        if let Self::Object(object) = self {
+            object.index.remove(key);
         }
     }
-    intact
+
+    fn is_null(&self) -> bool {
+        matches!(self, Self::Other(text) if text == "null")
+    }
+
+    /// Integers are compared digit by digit, since a float can't tell large ones apart. Other
+    /// numbers are not: version 0.1.0 rounded them in its traces.
+    fn is_same_value(&self, other: &Self) -> bool {
+        let (a, b) = (&self.text(), &other.text());
+        let array = |text| serde_json::from_str::<Vec<&RawValue>>(text).ok();
+        let is_integer = |text: &str| text.bytes().all(|byte| matches!(byte, b'-' | b'0'..=b'9'));
+        if a == b || (is_integer(a) && is_integer(b)) {
+            a == b
+        } else if let (Some(a), Some(b)) = (array(a), array(b)) {
+            let mut pairs = a.iter().zip(&b);
+            a.len() == b.len() && pairs.all(|(a, b)| same(&Self::of(a.get()), &Self::of(b.get())))
+        } else {
+            serde_json::from_str::<Value>(a).ok() == serde_json::from_str(b).ok()
+        }
+    }
+
+    fn restyle(&mut self, base: &Self) {
+        if is_empty(self) && is_empty(base) {
+            self.clone_from(base);
+        }
+    }
 }
 
-/// Whether two texts are the same JSON value. Integers are compared digit by digit, since a float
-/// can't tell large ones apart. Other numbers are not: version 0.1.0 rounded them in its traces.
-fn same(a: &str, b: &str) -> bool {
-    let array = |text| serde_json::from_str::<Vec<&RawValue>>(text).ok();
-    let is_integer = |text: &str| text.bytes().all(|byte| matches!(byte, b'-' | b'0'..=b'9'));
-    if a == b || (is_integer(a) && is_integer(b)) {
-        a == b
-    } else if let (Some(a), Some(b)) = (Object::parse(a), Object::parse(b)) {
-        a.members().count() == b.members().count()
-            && a.members()
-                .all(|a| b.get(&a.name).is_some_and(|b| same(&a.value, b)))
-    } else if let (Some(a), Some(b)) = (array(a), array(b)) {
-        a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a.get(), b.get()))
-    } else {
-        serde_json::from_str::<Value>(a).ok() == serde_json::from_str(b).ok()
+impl Json {
+    fn of(text: &str) -> Self {
+        Object::parse(text).map_or_else(|| Self::Other(text.to_owned()), Self::Object)
     }
+
+    fn object(&self) -> Option<&Object> {
+        match self {
+            Self::Object(object) => Some(object),
+            Self::Other(_) => None,
+        }
+    }
+
+    fn text(&self) -> String {
+        let object = match self {
+            Self::Object(object) => object,
+            Self::Other(text) => return text.clone(),
+        };
+        let mut text = format!("{}{{", object.before);
+        // Whichever member is first now takes the lead that has no comma.
+        let mut first = object.members.first();
+        for member in &object.members {
+            if object.index.contains_key(&member.name) {
+                let lead = &first.take().unwrap_or(member).lead;
+                text.extend([lead, &member.key, &member.value.text()].map(String::as_str));
+            }
+        }
+        text + &object.padding + "}" + &object.after
+    }
+}
+
+impl Object {
+    /// Splits valid JSON into its members. `None` if it is another value than an object.
+    fn parse(text: &str) -> Option<Self> {
+        let start = text.trim_start_matches(BOM).trim_start();
+        let mut rest = start.strip_prefix('{')?;
+        let mut object = Self {
+            before: text.strip_suffix(start)?.into(),
+            ..Self::default()
+        };
+        while !rest.trim_start().starts_with('}') {
+            let (lead, name, after_name) = next_value(rest)?;
+            let (colon, value, after_value) = next_value(after_name)?;
+            object.push(Member {
+                name: serde_json::from_str(name).ok()?,
+                value: Json::of(value),
+                lead: lead.into(),
+                key: [name, colon].concat(),
+            });
+            rest = after_value;
+        }
+        let (padding, after) = rest.split_once('}')?;
+        (object.padding, object.after) = (padding.into(), after.into());
+        Some(object)
+    }
+
+    fn member(&self, name: &str) -> Option<&Member> {
+        self.members.get(*self.index.get(name)?)
+    }
+
+    fn push(&mut self, member: Member) {
+        self.index.insert(member.name.clone(), self.members.len());
+        self.members.push(member);
+    }
+}
+
+/// Splits `text` into the punctuation before its first key or value, that value, and the rest.
+fn next_value(text: &str) -> Option<(&str, &str, &str)> {
+    let start = text.trim_start_matches([' ', '\t', '\r', '\n', ',', ':']);
+    let value = <&RawValue>::deserialize(&mut Deserializer::from_str(start));
+    let value = value.ok()?.get();
+    Some((text.strip_suffix(start)?, value, start.strip_prefix(value)?))
 }

@@ -1,22 +1,34 @@
-//! `MergeJson` and `Append`: putting our part into a file that others write too, and taking it out.
+//! `Append` and the merges: putting our part into a file that others write too, and taking it out.
 
 mod append;
+#[cfg(test)]
+mod formats;
 mod json;
-mod object;
+mod keys;
+#[cfg(test)]
+mod properties;
 mod shared;
 #[cfg(test)]
 mod tests;
+mod toml;
+mod yaml;
 
 use crate::unit::{Bytes, Strategy};
 use anyhow::Result;
+use json::Json;
+use serde_json::Value as Yaml;
+pub use shared::BadPart;
 use shared::Shared;
+use toml_edit::Item as Toml;
 
 /// `base` with `parts` in it. Where `present` says the same already it is kept as it is, so
 /// that another writer's layout starts no fight.
 pub fn put_in(strategy: Strategy, base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<Shared> {
     match strategy {
-        Strategy::MergeJson => json::put_in(base, parts, present),
-        _ => append::put_in(base, parts, present),
+        Strategy::MergeJson => keys::put_in::<Json>(base, parts, present),
+        Strategy::MergeToml => keys::put_in::<Toml>(base, parts, present),
+        Strategy::MergeYaml => keys::put_in::<Yaml>(base, parts, present),
+        Strategy::Append | Strategy::Replace => append::put_in(base, parts, present),
     }
 }
 
@@ -35,15 +47,25 @@ pub fn is_intact(strategy: Strategy, base: &[u8], trace: &[u8], content: &[u8]) 
 /// `text` without our part, and whether that part was intact. `None` if an input doesn't parse.
 fn remove(strategy: Strategy, base: &[u8], trace: &[u8], text: &[u8]) -> Option<(Vec<u8>, bool)> {
     match strategy {
-        Strategy::MergeJson => json::remove(base, trace, text),
-        _ => append::remove(base, trace, text),
+        Strategy::MergeJson => keys::remove::<Json>(base, trace, text),
+        Strategy::MergeToml => keys::remove::<Toml>(base, trace, text),
+        Strategy::MergeYaml => keys::remove::<Yaml>(base, trace, text),
+        Strategy::Append | Strategy::Replace => append::remove(base, trace, text),
     }
 }
 
 /// Whether a shared file says nothing.
 pub fn is_blank(strategy: Strategy, content: &[u8]) -> bool {
     match strategy {
-        Strategy::MergeJson => json::parse(content).is_ok_and(|object| object.is_empty()),
-        _ => content.is_empty(),
+        Strategy::MergeJson => keys::is_blank::<Json>(content),
+        Strategy::MergeYaml => keys::is_blank::<Yaml>(content) && !content.contains(&b'#'),
+        Strategy::MergeToml => content.trim_ascii().is_empty(),
+        Strategy::Append | Strategy::Replace => content.is_empty(),
     }
+}
+
+/// Whether `base` had comments that a merge has dropped, and that `rest` lacks.
+pub fn loses_comments(strategy: Strategy, base: &[u8], rest: &[u8]) -> bool {
+    let marks = |text: &[u8]| text.iter().filter(|byte| **byte == b'#').count();
+    strategy == Strategy::MergeYaml && marks(rest) < marks(base)
 }

@@ -8,7 +8,7 @@ fn json(text: &[u8]) -> Value {
     serde_json::from_slice(text).unwrap()
 }
 
-fn put(strategy: Strategy, base: &str, part: &str) -> Shared {
+pub fn put(strategy: Strategy, base: &str, part: &str) -> Shared {
     put_in(strategy, base.as_bytes(), &[part.as_bytes()], &base.into()).unwrap()
 }
 
@@ -74,13 +74,13 @@ fn only_the_added_lines_are_taken_out() {
     assert_eq!(without, "a\ntheirs\n".into());
 }
 
-fn text(bytes: &[u8]) -> &str {
+pub fn text(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).unwrap()
 }
 
 /// Checks the content, that a second pass keeps it, and that removal gives `base` back.
 #[track_caller]
-fn assert_round_trip(strategy: Strategy, base: &str, part: &str, want: &str) {
+pub fn assert_round_trip(strategy: Strategy, base: &str, part: &str, want: &str) {
     let laid = put(strategy, base, part);
     assert_eq!(text(&laid.content), want, "{base:?} + {part:?}");
     let (base, parts) = (base.as_bytes(), [part.as_bytes()]);

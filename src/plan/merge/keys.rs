@@ -1,0 +1,155 @@
+//! Merges keys into a file, and takes them out again, whichever of JSON, TOML and YAML it holds.
+
+use super::shared::{BadPart, Shared};
+use crate::unit::Bytes;
+use anyhow::{Context, Result};
+
+/// A value in a file of one format. A table is what JSON calls an object, and YAML a mapping.
+pub trait Node: Clone {
+    /// What the file has to hold, for a message.
+    const TABLE: &str;
+
+    /// The file's table. A blank file has an empty one.
+    fn parse(file: &[u8]) -> Result<Self>;
+
+    /// The text for this table, which was parsed from `file` and then edited.
+    fn write(&self, file: &[u8]) -> Result<Vec<u8>>;
+
+    /// `None` for anything but a table.
+    fn keys(&self) -> Option<Vec<&str>>;
+
+    fn get(&self, key: &str) -> Option<&Self>;
+
+    fn get_mut(&mut self, key: &str) -> Option<&mut Self>;
+
+    /// Copies the value of `key` from the table `source`.
+    fn copy(&mut self, key: &str, source: &Self);
+
+    fn remove(&mut self, key: &str);
+
+    fn is_null(&self) -> bool;
+
+    /// Compares two values that aren't tables.
+    fn is_same_value(&self, other: &Self) -> bool;
+
+    /// Gives a table that our keys have left the layout that it had in `base`.
+    fn restyle(&mut self, _base: &Self) {}
+
+    /// Refuses a part that doesn't suit the file. `present` is the file as it is now.
+    fn admit(&self, _part: &Self, _present: Option<&Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub fn put_in<N: Node>(base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<Shared> {
+    let theirs =
+        N::parse(base).with_context(|| format!("it holds no {} to merge into", N::TABLE))?;
+    let (mut merged, now) = (theirs.clone(), N::parse(present).ok());
+    let line_end = if base.contains(&b'\r') { "\r\n" } else { "\n" };
+    for (index, part) in parts.iter().enumerate() {
+        let mut take = || {
+            let lines: Vec<_> = str::from_utf8(part)?.lines().chain([""]).collect();
+            let part = N::parse(lines.join(line_end).as_bytes())?;
+            merged.admit(&part, now.as_ref())?;
+            merge(&mut merged, &part);
+            Ok(())
+        };
+        take().map_err(|cause| BadPart { index, cause })?;
+    }
+    let trace = Bytes::from(match same(&merged, &theirs) && !base.is_empty() {
+        true => base.to_vec(),
+        false => merged.write(base)?,
+    });
+    let satisfied = !present.trim_ascii().is_empty() && now.is_some_and(|now| same(&now, &merged));
+    let content = if satisfied { present } else { &trace }.clone();
+    Ok(Shared { content, trace })
+}
+
+pub fn remove<N: Node>(base: &[u8], trace: &[u8], content: &[u8]) -> Option<(Vec<u8>, bool)> {
+    let [base, laid, present] = [base, trace, content].map(|file| N::parse(file).ok());
+    let (present, mut rest) = (present.clone()?, present?);
+    let intact = unmerge(&mut rest, base.as_ref().map(Some)?, &laid?);
+    match same(&rest, &present) {
+        true => Some((content.to_vec(), intact)),
+        false => Some((rest.write(content).ok()?, intact)),
+    }
+}
+
+pub fn is_blank<N: Node>(content: &[u8]) -> bool {
+    N::parse(content).is_ok_and(|table| is_empty(&table))
+}
+
+pub fn is_empty(node: &impl Node) -> bool {
+    node.keys().is_some_and(|keys| keys.is_empty())
+}
+
+/// Whether two values mean the same, however they are spelled.
+pub fn same<N: Node>(a: &N, b: &N) -> bool {
+    let same_at = |key: &&str| a.get(key).zip(b.get(key)).is_some_and(|(a, b)| same(a, b));
+    match (a.keys(), b.keys()) {
+        (Some(ours), Some(theirs)) => ours.len() == theirs.len() && ours.iter().all(same_at),
+        (None, None) => a.is_same_value(b),
+        _ => false,
+    }
+}
+
+fn members<N: Node>(table: &N) -> impl Iterator<Item = (&str, &N)> {
+    let keys = table.keys().into_iter().flatten();
+    keys.filter_map(|key| Some((key, table.get(key)?)))
+}
+
+/// RFC 7386.
+fn merge<N: Node>(target: &mut N, patch: &N) {
+    for (key, ours) in members(patch) {
+        let (theirs, is_table) = (target.get(key), ours.keys().is_some());
+        if ours.is_null() {
+            target.remove(key);
+        } else if !theirs.is_some_and(|it| (is_table && it.keys().is_some()) || same(it, ours)) {
+            target.copy(key, patch);
+        }
+        // A table that was just copied may have nulls in it.
+        if let Some(inner) = target.get_mut(key).filter(|_| is_table) {
+            merge(inner, ours);
+        }
+    }
+}
+
+/// Undoes each difference between `base` and `laid` that `present` still has. Returns whether
+/// it had every value that we set.
+fn unmerge<N: Node>(present: &mut N, base: Option<&N>, laid: &N) -> bool {
+    let mut intact = true;
+    for (key, ours) in members(laid) {
+        let before = base.and_then(|base| base.get(key));
+        if before.is_some_and(|before| same(before, ours)) {
+            continue;
+        }
+        let their_table = before.filter(|it| it.keys().is_some() && ours.keys().is_some());
+        let Some(now) = present.get_mut(key) else {
+            intact = false;
+            continue;
+        };
+        // A table of theirs is undone key by key, to keep its text.
+        if their_table.is_none() && same(now, ours) {
+            match base.filter(|_| before.is_some()) {
+                Some(base) => present.copy(key, base),
+                None => present.remove(key),
+            }
+        } else if now.keys().is_some() && ours.keys().is_some() {
+            intact &= unmerge(now, their_table, ours);
+            if before.is_none() && is_empty(now) {
+                present.remove(key);
+            }
+        } else {
+            intact = false;
+        }
+    }
+    if let Some(base) = base {
+        for (key, _) in members(base) {
+            if laid.get(key).is_none() && present.get(key).is_none() {
+                present.copy(key, base);
+            }
+        }
+        present.restyle(base);
+    }
+    intact
+}

@@ -1,0 +1,180 @@
+//! TOML that can be edited key by key, and keeps the text of everything else.
+
+use super::keys::{Node, is_empty, same};
+use super::shared::BOM;
+use crate::unit::parse_toml;
+use anyhow::{Result, bail};
+use similar::{Algorithm, DiffTag, capture_diff_slices};
+use toml_edit::{Decor, Item, Key, Table, TableLike, Value};
+
+impl Node for Item {
+    const TABLE: &str = "TOML";
+
+    fn parse(file: &[u8]) -> Result<Self> {
+        Ok(parse_toml(file)?.into_item())
+    }
+
+    /// `toml_edit` drops a BOM and CRs, and spells a key the same in every header that has it. So
+    /// each line that the edit leaves alone is taken from `file`.
+    fn write(&self, file: &[u8]) -> Result<Vec<u8>> {
+        let mut document = parse_toml(file)?;
+        let unedited = document.to_string();
+        document.as_item_mut().clone_from(self);
+        let (edited, file) = (document.to_string(), str::from_utf8(file)?);
+        let body = file.trim_start_matches(BOM);
+        let [theirs, before, after] =
+            [body, &unedited, &edited].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+        let bare = |line: &str| line.replace([' ', '\t', '\r', '\n', '"', '\''], "");
+        let line_end = if body.contains('\r') { "\r\n" } else { "\n" };
+        let mut lines = Vec::new();
+        for step in capture_diff_slices(Algorithm::Myers, &before, &after) {
+            let (tag, old, new) = step.as_tag_tuple();
+            for (at, line) in (old.start..).zip(after.get(new).unwrap_or_default()) {
+                let kept = theirs.get(at);
+                let kept = kept.filter(|it| tag == DiffTag::Equal && bare(it) == bare(line));
+                lines.push(match kept {
+                    Some(kept) if kept.ends_with('\n') => kept.to_string(),
+                    _ => {
+                        kept.unwrap_or(line)
+                            .trim_end_matches(['\r', '\n'])
+                            .to_owned()
+                            + line_end
+                    }
+                });
+            }
+        }
+        let text = file.strip_suffix(body).unwrap_or_default().to_owned() + &lines.concat();
+        if !Self::parse(text.as_bytes()).is_ok_and(|written| same(&written, self)) {
+            bail!("the merged TOML can't be written in this file's layout");
+        }
+        Ok(text.into_bytes())
+    }
+
+    fn keys(&self) -> Option<Vec<&str>> {
+        Some(self.as_table_like()?.iter().map(|(key, _)| key).collect())
+    }
+
+    fn get(&self, key: &str) -> Option<&Self> {
+        self.as_table_like()?.get(key)
+    }
+
+    fn get_mut(&mut self, key: &str) -> Option<&mut Self> {
+        self.as_table_like_mut()?.get_mut(key)
+    }
+
+    fn copy(&mut self, key: &str, source: &Self) {
+        let member = source.as_table_like().and_then(|it| it.get_key_value(key));
+        let Some((spelled, value)) = member else {
+            return;
+        };
+        let (mut spelled, mut value) = (spelled.clone(), value.clone());
+        let is_inline = self.is_inline_table();
+        if is_inline {
+            value.make_value();
+        }
+        place_anew(&mut value);
+        let Some(table) = self.as_table_like_mut() else {
+            return;
+        };
+        if let Some((Item::Value(theirs), ours)) = table.get_mut(key).zip(value.as_value()) {
+            // Their comment and spacing stay.
+            *theirs.decor_mut() = std::mem::replace(theirs, ours.clone()).decor().clone();
+            return;
+        }
+        if is_inline || source.is_inline_table() {
+            spelled.leaf_decor_mut().clear();
+            value.as_value_mut().map(Value::decor_mut).map(Decor::clear);
+        }
+        if !is_inline && value.is_value() {
+            indent_like_neighbours(&mut spelled, table);
+        }
+        table.remove(key);
+        table.entry_format(&spelled).or_insert(value);
+    }
+
+    fn remove(&mut self, key: &str) {
+        self.as_table_like_mut().map(|table| table.remove(key));
+    }
+
+    fn is_null(&self) -> bool {
+        false
+    }
+
+    fn is_same_value(&self, other: &Self) -> bool {
+        let [a, b] = [self, other].map(|item| item.clone().into_value().ok());
+        match a.zip(b) {
+            Some((Value::String(a), Value::String(b))) => a.value() == b.value(),
+            Some((Value::Integer(a), Value::Integer(b))) => a.value() == b.value(),
+            Some((Value::Float(a), Value::Float(b))) => a.value().total_cmp(b.value()).is_eq(),
+            Some((Value::Boolean(a), Value::Boolean(b))) => a.value() == b.value(),
+            Some((Value::Datetime(a), Value::Datetime(b))) => a.value() == b.value(),
+            Some((Value::Array(a), Value::Array(b))) => {
+                let is_same = |(a, b)| same(&Item::Value(a), &Item::Value(b));
+                a.len() == b.len() && a.into_iter().zip(b).all(is_same)
+            }
+            _ => false,
+        }
+    }
+
+    /// A table that had no header of its own loses the one that our keys gave it.
+    fn restyle(&mut self, base: &Self) {
+        if let Some(table) = self.as_table_mut().filter(|table| !table.is_empty())
+            && base.as_table().is_some_and(Table::is_implicit)
+        {
+            table.set_implicit(true);
+        }
+    }
+
+    /// containerd names its plugins by the file's `version`, and ignores keys of another.
+    fn admit(&self, part: &Self, present: Option<&Self>) -> Result<()> {
+        let version = |table: &Self| {
+            let value = Node::get(table, "version")?.as_value()?.clone();
+            Some(value.decorated("", "").to_string())
+        };
+        let Some(ours) = version(part) else {
+            return Ok(());
+        };
+        // With none of its own, the file may have been made by this very part.
+        let ours_already = || present.and_then(version).filter(|it| *it == ours);
+        match version(self).or_else(ours_already) {
+            Some(theirs) if theirs.replace('\'', "\"") != ours.replace('\'', "\"") => {
+                bail!("it has version {theirs}, and the Unit's content is for version {ours}")
+            }
+            None if !is_empty(self) => {
+                bail!("it has no version, and the Unit's content is for version {ours}")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Makes the tables in `item` follow their new siblings, wherever they stood in their own file.
+fn place_anew(item: &mut Item) {
+    let place = |table: &mut Table| {
+        table.set_position(None);
+        if prefix(table.decor()).is_empty() {
+            table.decor_mut().clear();
+        }
+        table.iter_mut().for_each(|(_, inner)| place_anew(inner));
+    };
+    match item {
+        Item::Table(table) => place(table),
+        Item::ArrayOfTables(tables) => tables.iter_mut().for_each(place),
+        _ => {}
+    }
+}
+
+fn indent_like_neighbours(key: &mut Key, table: &dyn TableLike) {
+    let first = table.iter().find(|(_, item)| item.is_value());
+    if let Some(neighbour) = first.and_then(|(name, _)| table.key(name)) {
+        let indent = prefix(neighbour.leaf_decor()).rsplit('\n').next();
+        let comments = prefix(key.leaf_decor()).trim_end_matches([' ', '\t']);
+        let both = comments.to_owned() + indent.unwrap_or_default();
+        key.leaf_decor_mut().set_prefix(both);
+    }
+}
+
+fn prefix(decor: &Decor) -> &str {
+    let text = decor.prefix().and_then(|prefix| prefix.as_str());
+    text.unwrap_or_default()
+}
