@@ -100,7 +100,7 @@ fn spec(bytes: &[u8]) {
     let sysctls = spec
         .sysctl
         .keys()
-        .map(|key| std::path::Path::new(key.path()));
+        .map(|key| std::path::Path::new(key.path().trim_start_matches('/')));
     let files = spec
         .files
         .iter()

@@ -15,6 +15,7 @@ use crate::state::time::Moment;
 use crate::store::envelope;
 use crate::store::node::NodeStore;
 use crate::store::transaction::Transaction;
+use crate::unit::SysctlKey;
 use anyhow::Result;
 use std::collections::BTreeMap;
 
@@ -89,20 +90,25 @@ fn blame(owners: &[String], error: &anyhow::Error, results: &mut Results) {
 
 fn write_sysctl(write: &SysctlWrite, results: &mut Results) {
     let SysctlWrite { key, value, .. } = write;
-    let written = kernel::write_sysctl(key, value);
+    let (what, written) = (SysctlKey::describe(key), kernel::write_sysctl(key, value));
+    let is_gone = || write.may_vanish && kernel::matches(key).is_empty();
     if write.owners.is_empty() {
         match written {
-            Ok(()) => log::info!("restored the sysctl {key} to {value}"),
+            Ok(()) => log::info!("restored {what} to {value}"),
+            Err(_) if is_gone() => {}
             Err(error) => results.errors.push(format!("{error:#}")),
         }
-        results.sysctls.push((write.record.clone(), None));
-    } else if let Err(error) = written {
-        blame(&write.owners, &error, results);
-    } else {
-        log::info!("set the sysctl {key} to {value}");
-        let set = (value.clone(), kernel::read_sysctl(key));
-        results.sysctls.push((write.record.clone(), Some(set)));
+        return results.sysctls.push((write.record.clone(), None));
     }
+    match written {
+        Ok(()) => log::info!("set {what} to {value}"),
+        Err(error) if !write.insisting.is_empty() && !is_gone() => {
+            return blame(&write.insisting, &error, results);
+        }
+        Err(error) => log::info!("{error:#}; going on without it"),
+    }
+    let set = (value.clone(), kernel::read_sysctl(key));
+    results.sysctls.push((write.record.clone(), Some(set)));
 }
 
 fn tell_systemd(plan: &ServicePlan, systemd: &mut Systemd, results: &mut Results) -> Result<()> {

@@ -85,6 +85,7 @@ pub fn answer(
         | observed.groups.answer(|name| id(layout, GROUPS, name));
     if let Some((system, systemd)) = observed.system.as_mut().zip(host.systemd.as_mut()) {
         any |= system.sysctls.answer(|key| kernel::read_sysctl(key))
+            | system.sysctl_matches.answer(|key| kernel::matches(key))
             | system.loaded_modules.answer(|name| kernel::is_loaded(name));
         // A plan that lacked files may have asked about the wrong units.
         let error = &mut state.boot.summary.systemd_error;
@@ -150,7 +151,7 @@ pub fn catch_up(observed: &mut Observed, host: &Host, plan: &Plan, results: &Res
         (system.units, system.instances, system.enabled) = Default::default();
     }
     if !results.modules_loaded.is_empty() {
-        system.sysctls = Default::default();
+        (system.sysctls, system.sysctl_matches) = Default::default();
     }
     for (key, set) in &results.sysctls {
         if let Some((_, spelled)) = set {

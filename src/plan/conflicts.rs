@@ -6,7 +6,7 @@ use super::links::{self, Links, Resolver};
 use super::observed::{Context, Facts, Observed};
 use super::select::{Candidate, Choices};
 use crate::state::ledger::Body;
-use crate::unit::{File, HostPath, Source, Spec, Strategy, SysctlKey};
+use crate::unit::{File, HostPath, Setting, Source, Spec, Strategy, SysctlKey};
 use anyhow::{Context as _, Result, bail, ensure};
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -18,8 +18,8 @@ const MAX_SUPPOSITIONS: usize = 4;
 #[derive(Default)]
 pub struct Claims {
     pub files: BTreeMap<PathBuf, Vec<Claim>>,
-    /// Each sysctl's value, and the Units that want it.
-    pub sysctls: BTreeMap<SysctlKey, (String, Vec<String>)>,
+    /// By key or glob, the Units that want it. Their settings all have one value.
+    pub sysctls: BTreeMap<SysctlKey, Vec<(String, Setting)>>,
 }
 
 impl Claims {
@@ -35,10 +35,11 @@ impl Claims {
             own.check(&path, &claim)?;
             own.files.entry(path).or_default().push(claim);
         }
-        for (key, value) in &spec.sysctl {
-            if let Some((set, owners)) = self.sysctls.get(key).filter(|(set, _)| set != value) {
-                let (owners, key) = (owners.join(", "), key.path());
-                bail!("the older Unit {owners} sets the sysctl {key} to {set}");
+        for (key, ours) in &spec.sysctl {
+            let older = self.sysctls.get(key).and_then(|wanted| wanted.first());
+            if let Some((owner, theirs)) = older.filter(|(_, it)| it.value != ours.value) {
+                let (what, value) = (SysctlKey::describe(key.path()), &theirs.value);
+                bail!("the older Unit {owner} sets {what} to {value}");
             }
         }
         for (path, claims) in own.files {
@@ -46,10 +47,9 @@ impl Claims {
             granted.reserve_exact(claims.len());
             granted.extend(claims);
         }
-        for (key, value) in &spec.sysctl {
-            let (set, owners) = self.sysctls.entry(key.clone()).or_default();
-            set.clone_from(value);
-            owners.push(unit.to_owned());
+        for (key, setting) in &spec.sysctl {
+            let wanted = self.sysctls.entry(key.clone()).or_default();
+            wanted.push((unit.to_owned(), setting.clone()));
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use super::{action::Action, conflicts::Claims, observed::System, select::Choices};
 use crate::state::{boot::Sysctl, node::NodeState};
+use crate::unit::{Setting, SysctlKey};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Setting one of a pair makes the other 0, and the kernel refuses a 0 for the first.
@@ -27,7 +28,14 @@ pub struct SysctlWrite {
     pub value: String,
     /// Empty for a restore.
     pub owners: Vec<String>,
+    /// Those of them that fail if the kernel refuses it.
+    pub insisting: Vec<String>,
+    /// A glob found it, so it may have gone since, as the interface of a Pod does.
+    pub may_vanish: bool,
 }
+
+/// The Units that want one sysctl.
+type Wanted<'a> = &'a [(String, Setting)];
 
 impl KernelPlan {
     pub fn is_empty(&self) -> bool {
@@ -59,34 +67,38 @@ pub fn plan_kernel(
         }
     }
 
-    let claimed: BTreeSet<_> = claims.sysctls.keys().map(|key| key.path()).collect();
+    let claimed = expand(claims, system);
     records.retain(|name, record| {
         let is_frozen = record.owners.iter().any(|owner| choices.is_frozen(owner));
-        if is_frozen || claimed.contains(name.as_str()) {
+        if is_frozen || claimed.contains_key(name) {
             return true;
         }
         let key = record.original_key.as_ref().unwrap_or(name);
         // An interface that has gone took its sysctls with it.
         if let Some(original) = &record.original
             && read(key).is_some_and(|present| present != *original)
-            && !twin(name).is_some_and(|twin| claimed.contains(twin))
+            && !twin(name).is_some_and(|twin| claimed.contains_key(twin))
         {
             plan.sysctls.push(SysctlWrite {
                 record: name.clone(),
                 key: key.clone(),
                 value: original.clone(),
                 owners: Vec::new(),
+                insisting: Vec::new(),
+                may_vanish: true,
             });
             return true;
         }
         false
     });
 
-    for (key, (value, owners)) in &claims.sysctls {
-        if !owners.iter().any(|owner| working.contains(owner)) {
+    for (key, wanted) in &claimed {
+        let at_work = wanted.iter().find(|(owner, _)| working.contains(owner));
+        let Some((_, Setting { value, .. })) = at_work else {
             continue;
-        }
-        let (key, present) = (key.path(), read(key.path()));
+        };
+        let owners = &Vec::from_iter(wanted.iter().map(|(owner, _)| owner.clone()));
+        let present = read(key);
         let record = records.entry(key.to_owned()).or_default();
         record.owners.clone_from(owners);
         if record.set.is_none() && record.original.is_none() {
@@ -102,10 +114,16 @@ pub fn plan_kernel(
             }
         }
         let set = Some((value.clone(), present.clone()));
+        let insisting = wanted.iter().filter(|(_, setting)| !setting.optional);
+        let insisting = Vec::from_iter(insisting.map(|(owner, _)| owner.clone()));
+        // It has just been refused, and the Units that are left can do without it.
+        let is_given_up = !insisting.is_empty() && !insisting.iter().any(|it| working.contains(it));
         if present.is_some_and(|present| present.split_whitespace().eq(value.split_whitespace())) {
             record.set = set;
-        } else if record.set != set {
+        } else if record.set != set && !is_given_up {
             plan.sysctls.push(SysctlWrite {
+                insisting,
+                may_vanish: !claims.sysctls.keys().any(|it| it.path() == key),
                 record: key.to_owned(),
                 key: key.to_owned(),
                 value: value.clone(),
@@ -114,6 +132,43 @@ pub fn plan_kernel(
         }
     }
     (plan, records)
+}
+
+/// Each sysctl that is wanted. A key wins over a glob that matches it, and a longer glob over a shorter.
+fn expand<'a>(claims: &'a Claims, system: &System) -> BTreeMap<String, Wanted<'a>> {
+    let mut by_strength = Vec::from_iter(&claims.sysctls);
+    by_strength.sort_by_key(|(key, _)| (!key.is_glob(), key.path().len()));
+    let mut claimed = BTreeMap::<_, Wanted>::new();
+    for (key, wanted) in by_strength {
+        let paths = match key.is_glob() || wanted.iter().all(|(_, it)| it.optional) {
+            true => system.sysctl_matches.get(key.path()).cloned(),
+            false => Some(vec![key.path().to_owned()]),
+        };
+        for path in paths.into_iter().flatten() {
+            claimed.insert(path, wanted);
+        }
+    }
+    claimed.retain(|_, wanted| !wanted.iter().all(|(_, it)| it.is_exclusion()));
+    claimed
+}
+
+/// Says where the kernel has taken another number than the Unit's, as it does with huge pages
+/// that it has no room for, or has refused an optional one.
+pub fn shortfalls<'a>(unit: &'a str, state: &'a NodeState) -> impl Iterator<Item = String> + 'a {
+    state.boot.sysctls.iter().filter_map(move |(key, record)| {
+        let (wanted, taken) = record.set.as_ref()?;
+        let [wanted, taken] = [wanted, taken.as_ref()?].map(|it| it.trim().parse::<i128>().ok());
+        let (wanted, taken) = wanted
+            .zip(taken)
+            .filter(|(wanted, taken)| wanted != taken)?;
+        let is_its = record.owners.iter().any(|owner| owner == unit);
+        is_its.then(|| {
+            format!(
+                "{} is {taken}, since the kernel did not take {wanted}",
+                SysctlKey::describe(key)
+            )
+        })
+    })
 }
 
 fn twin(key: &str) -> Option<&'static str> {
@@ -163,6 +218,42 @@ mod tests {
             // The kernel does this when the twin is set.
             world.sysctls.insert("vm/dirty_ratio".into(), "0".into());
             assert_eq!(world.delete("a").settle(), restored);
+        }
+    }
+
+    #[test]
+    fn a_key_wins_over_a_glob_and_an_optional_one_may_be_missing() {
+        for (sysctl, set) in [
+            ("n.*.k: 1", "n/a/k=1, n/b1/k=1, n/b2/k=1"),
+            ("n.*.k: 1, n.a.k: 2", "n/a/k=2, n/b1/k=1, n/b2/k=1"),
+            ("n.*.k: 1, 'n.b?.k': 2", "n/a/k=1, n/b1/k=2, n/b2/k=2"),
+            ("n.*.k: 1, -n.a.k: ''", "n/b1/k=1, n/b2/k=1"),
+            ("no.*: 1, -no.key: 1, -n.a.k: 1", "n/a/k=1"),
+        ] {
+            let mut world = World::default();
+            let keys = ["n/a/k", "n/b1/k", "n/b2/k"];
+            let kernel = std::collections::BTreeMap::from(keys.map(|it| (it.into(), "0".into())));
+            world.sysctls = kernel.clone();
+            world.put("a", &format!("sysctl: {{{sysctl}}}"));
+            assert_eq!(world.settle(), set);
+            assert_eq!(world.status("a"), "Applied");
+            assert_eq!(world.settle(), "");
+            world.delete("a").settle();
+            assert_eq!(world.sysctls, kernel);
+        }
+    }
+
+    #[test]
+    fn a_key_that_appears_later_is_set_then_and_gets_its_own_value_back() {
+        for sysctl in ["n.*.k: 1", "-n.a.k: 1"] {
+            let mut world = World::default();
+            assert_eq!(
+                world.put("a", &format!("sysctl: {{{sysctl}}}")).settle(),
+                ""
+            );
+            world.sysctls.insert("n/a/k".into(), "7".into());
+            assert_eq!(world.settle(), "n/a/k=1");
+            assert_eq!(world.delete("a").settle(), "n/a/k=7");
         }
     }
 

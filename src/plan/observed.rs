@@ -50,8 +50,10 @@ pub struct Observed {
 #[derive(Default)]
 pub struct System {
     pub is_container: bool,
-    /// By path under `/proc/sys`; `None` for one that can't be read.
+    /// By path, as in a `SysctlKey`; `None` for one that can't be read.
     pub sysctls: Facts<String, Option<String>>,
+    /// The ones that exist, of those that a key or a glob names.
+    pub sysctl_matches: Facts<String, Vec<String>>,
     pub loaded_modules: Facts<String, bool>,
     /// systemd's unit directories, strongest first, each with the names in it.
     pub unit_dirs: Vec<(PathBuf, BTreeSet<String>)>,

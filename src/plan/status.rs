@@ -1,7 +1,7 @@
 //! What a plan makes of each Unit, and what a pass then asks of the cluster.
 
 use super::files::FilePlan;
-use super::kernel::stale_modules;
+use super::kernel::{shortfalls, stale_modules};
 use super::observed::{Context, System};
 use super::select::{Choice, Choices};
 use super::trial::{checks, is_suspect};
@@ -68,6 +68,9 @@ fn assignment(name: &str, mut choice: Choice, context: Context) -> Assignment {
         Some(taken) => {
             if system.is_some_and(|system| system.is_container) && taken.spec.changes_kernel() {
                 unit.notes.push(SHARED_KERNEL.to_owned());
+            }
+            if !taken.spec.sysctl.is_empty() {
+                unit.notes.extend(shortfalls(name, state));
             }
             let (revision, fresh) = (taken.revision.clone(), choice.is_fresh());
             unit.kernel_error = state.attempts.kernel_error(name, &revision.id).cloned();

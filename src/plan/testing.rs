@@ -235,6 +235,10 @@ impl World {
             let names = self.units.keys().cloned();
             Vec::from_iter(names.filter(|name| name.template().as_ref() == Some(template)))
         };
+        let matches = |key: &String| {
+            let (pattern, keys) = (glob::Pattern::new(key).unwrap(), self.sysctls.keys());
+            Vec::from_iter(keys.filter(|key| pattern.matches(key)).cloned())
+        };
         let account = |name: &String| (name == "alice").then_some(1000);
         observed.files.answer(|path| self.observe(path))
             | observed.listings.answer(|dir| self.inside(dir))
@@ -242,6 +246,7 @@ impl World {
             | observed.users.answer(account)
             | observed.groups.answer(account)
             | system.sysctls.answer(|key| self.sysctls.get(key).cloned())
+            | system.sysctl_matches.answer(matches)
             | system.loaded_modules.answer(|name| name == "loaded")
             | system.units.answer(|name| self.describe(name))
             | system.instances.answer(instances)

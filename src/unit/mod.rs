@@ -15,6 +15,7 @@ mod report;
 mod selector;
 mod snapshot;
 mod spec;
+mod sysctl;
 mod tree;
 mod warnings;
 pub mod yaml;
@@ -23,7 +24,7 @@ pub use bytes::{Bytes, digest, hex};
 pub use file::{File, Source, ValueKind, ValueRef};
 pub use fragment::{Strategy, parse_json_object, parse_toml};
 pub use manifest::{Manifest, Revision};
-pub use name::{SysctlKey, UnitName, check_object_name};
+pub use name::{UnitName, check_object_name};
 pub use parse::{is_unit_file_name, parse_file};
 pub use path::{HostPath, is_unit_directory};
 pub use probe::{Command, Handler, HttpGet, Probe};
@@ -31,6 +32,7 @@ pub use report::{Change, JobState, Origin, Phase, Report, UnitStatus};
 pub use selector::{Expression, Labels, Selector, is_label_word};
 pub use snapshot::Snapshot;
 pub use spec::{JobRef, OnChange, Scope, Spec, SystemdUnit};
+pub use sysctl::{Setting, Settings, SysctlKey};
 
 pub const API_VERSION: &str = "core.systemd.warmmetal.tech/v1";
 

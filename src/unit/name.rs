@@ -1,4 +1,4 @@
-//! Names of systemd units, sysctls and Kubernetes objects.
+//! Names of systemd units and Kubernetes objects.
 
 use anyhow::{Result, bail, ensure};
 use percent_encoding::percent_decode_str;
@@ -77,34 +77,6 @@ impl fmt::Display for UnitName {
     }
 }
 
-/// A sysctl, as its path under `/proc/sys`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SysctlKey(String);
-
-impl SysctlKey {
-    /// Reads a key as `sysctl.d` does: where the first separator is a dot, dots and slashes
-    /// trade places.
-    pub fn parse(key: &str) -> Result<Self> {
-        let dotted = key.chars().find(|c| "./".contains(*c)) == Some('.');
-        let swap = |c| match c {
-            '.' if dotted => '/',
-            '/' if dotted => '.',
-            c => c,
-        };
-        let path: String = key.chars().map(swap).collect();
-        let allowed = |c: char| c.is_ascii_graphic() && !"*?[=".contains(c);
-        let sound = |part: &str| !matches!(part, "" | "." | "..") && part.chars().all(allowed);
-        if !path.contains('/') || !path.split('/').all(sound) {
-            bail!("{key:?} is no sysctl's name, such as net.ipv4.ip_forward");
-        }
-        Ok(Self(path))
-    }
-
-    pub fn path(&self) -> &str {
-        &self.0
-    }
-}
-
 /// Checks a name as Kubernetes does: a DNS subdomain.
 pub fn check_object_name(name: &str) -> Result<()> {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
@@ -148,29 +120,6 @@ mod tests {
         assert_eq!(template.template(), None);
         for instance in ["a@b.service", "a@.b.service", "a@b@.service"] {
             assert_eq!(name(instance).unwrap().template().as_ref(), Some(&template));
-        }
-    }
-
-    #[test]
-    fn both_sysctl_spellings_name_one_file() {
-        for key in [
-            "net.ipv4.conf.eth0/103.rp_filter",
-            "net/ipv4/conf/eth0.103/rp_filter",
-        ] {
-            assert_eq!(
-                SysctlKey::parse(key).unwrap().path(),
-                "net/ipv4/conf/eth0.103/rp_filter"
-            );
-        }
-        for key in [
-            "net",
-            "net/../../etc/x",
-            "net.//.x",
-            "/net/x",
-            "net..x",
-            "net.*.x",
-        ] {
-            assert!(SysctlKey::parse(key).is_err(), "{key}");
         }
     }
 }

@@ -1,8 +1,8 @@
 //! A Unit's `spec`, parsed into types that can't be wrong.
 
 use super::{Command, Probe};
-use super::{File, HostPath, Selector, Source, Strategy, SysctlKey, UnitName, ValueRef};
-use super::{OWN_SERVICES, check_object_name, is_unit_directory, warnings, yaml};
+use super::{File, HostPath, Selector, Settings, Source, Strategy, UnitName, ValueRef};
+use super::{OWN_SERVICES, check_object_name, is_unit_directory, sysctl, warnings, yaml};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,7 +15,8 @@ pub struct Spec {
     pub files: Vec<File>,
     pub restart: Vec<UnitName>,
     pub kernel_modules: Vec<String>,
-    pub sysctl: BTreeMap<SysctlKey, String>,
+    /// `sysfs` too.
+    pub sysctl: Settings,
     pub job: Option<JobRef>,
     pub selector: Selector,
     pub required: bool,
@@ -78,6 +79,7 @@ struct Written {
     restart: Option<Vec<UnitName>>,
     kernel_modules: Option<Vec<String>>,
     sysctl: Option<BTreeMap<String, Value>>,
+    sysfs: Option<BTreeMap<String, Value>>,
     node_label_selector: Option<Selector>,
     required: Option<bool>,
     rollout: Option<Rollout>,
@@ -139,7 +141,10 @@ impl Spec {
             files,
             restart: written.restart.unwrap_or_default(),
             kernel_modules: written.kernel_modules.unwrap_or_default(),
-            sysctl: parse_sysctl(written.sysctl.unwrap_or_default()).context("spec.sysctl")?,
+            sysctl: sysctl::parse(
+                written.sysctl.unwrap_or_default(),
+                written.sysfs.unwrap_or_default(),
+            )?,
             job: parse_job(written.job.unwrap_or_default()).context("spec.job")?,
             selector: written.node_label_selector.unwrap_or_default(),
             required: written.required.unwrap_or_default(),
@@ -175,10 +180,12 @@ impl Spec {
     fn check(&self) -> Result<()> {
         let kernel = self.changes_kernel();
         if !kernel && self.unit.is_none() && self.job.is_none() && self.files.is_empty() {
-            bail!("spec: a Unit needs at least one of unit, files, kernelModules, sysctl and job");
+            bail!(
+                "spec: a Unit needs at least one of unit, files, kernelModules, sysctl, sysfs and job"
+            );
         }
         if kernel && self.scope != Scope::System {
-            bail!("spec.scope: kernelModules and sysctl need scope System");
+            bail!("spec.scope: kernelModules, sysctl and sysfs need scope System");
         }
         if self.max_parallel == Some(0) {
             bail!("spec.rollout.maxParallel: must be at least 1");
@@ -273,18 +280,4 @@ fn parse_job(job: WrittenJob) -> Result<Option<JobRef>> {
     check_object_name(&name)?;
     check_object_name(&namespace)?;
     Ok(Some(JobRef { namespace, name }))
-}
-
-fn parse_sysctl(written: BTreeMap<String, Value>) -> Result<BTreeMap<SysctlKey, String>> {
-    let mut sysctl = BTreeMap::new();
-    for (key, value) in written {
-        let value = match value {
-            Value::String(text) => text,
-            Value::Number(number) => number.to_string(),
-            other => bail!("{key}: {other} is neither a string nor a number"),
-        };
-        let earlier = sysctl.insert(SysctlKey::parse(&key)?, value);
-        ensure!(earlier.is_none(), "{key} is given twice");
-    }
-    Ok(sysctl)
 }

@@ -90,7 +90,9 @@ impl<'a> Tree<'a> {
             Event::Scalar(text, style, anchor, tag) if self.scalars == Scalars::Spelled => {
                 self.spend(SCALAR_COST)?;
                 let value = match spelled(&text, style, tag.as_deref()) {
-                    empty if self.open.is_empty() && empty == "null" => Value::Null,
+                    empty if self.open.is_empty() && plain_scalar(&empty) == Some(Value::Null) => {
+                        Value::Null
+                    }
                     text => Value::String(text),
                 };
                 self.add(Node::new(value, SCALAR_COST + text.len()), anchor)
@@ -214,7 +216,6 @@ fn spelled(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> String {
             Some("-" | "?" | "---" | "...")
         );
     let text = match style {
-        ScalarStyle::Plain if text.is_empty() && tag.is_none() => "null".to_owned(),
         ScalarStyle::Plain if !needs_quotes => text.to_owned(),
         _ => quoted(text),
     };

@@ -52,7 +52,7 @@ impl Node for Value {
     }
 
     fn is_null(&self) -> bool {
-        matches!(self.as_str(), Some("~" | "null" | "Null" | "NULL"))
+        matches!(self.as_str(), Some("" | "~" | "null" | "Null" | "NULL"))
     }
 
     fn is_same_value(&self, other: &Self) -> bool {
