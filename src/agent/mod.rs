@@ -1,5 +1,6 @@
 //! What runs on the node: the pass, the watch loop, and the commands around them.
 
+mod addresses;
 pub mod apply;
 mod boots;
 mod checks;

@@ -143,6 +143,9 @@ pub fn catch_up(observed: &mut Observed, host: &Host, plan: &Plan, results: &Res
             observed.files.known.insert(action.path.clone(), laid);
         }
     }
+    if !plan.files.is_empty() {
+        (observed.users, observed.groups) = Default::default();
+    }
     let Some(system) = &mut observed.system else {
         return;
     };

@@ -1,5 +1,6 @@
 //! Reads the sources of a pass: the local Units, and the cluster's from a view or from the cache.
 
+use super::addresses::Addresses;
 use super::identity::{identify, is_foreign};
 use crate::cluster::{NoView, View};
 use crate::deadline::Deadline;
@@ -11,7 +12,7 @@ use crate::state::node::NodeState;
 use crate::state::trial::CheckResults;
 use crate::store::local::Local;
 use crate::store::node::NodeStore;
-use crate::unit::Origin;
+use crate::unit::{NodeFacts, Origin};
 use std::time::Duration;
 
 /// `syncedAt` is stored anew at these ages, in seconds, so that a pass with no change writes nothing.
@@ -42,6 +43,7 @@ pub struct Reading {
     pub has_set: bool,
     /// Another process has cached a view that may be newer than this one, which was therefore not used.
     pub is_behind: bool,
+    pub addresses: Addresses,
 }
 
 impl Input<'_> {
@@ -72,6 +74,7 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
         notes: local.notes.clone(),
         has_set: is_reset,
         is_behind: false,
+        addresses: Addresses::default(),
     };
     state.boot.waited |= input.booting;
     state.boot.summary = Summary {
@@ -100,13 +103,24 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
     };
     if !is_reset {
         let cluster = state.cache.cluster.as_deref();
+        let of_cluster = cluster.iter().flat_map(|cluster| &cluster.units);
+        let manifests = local.units.values().map(|unit| &unit.manifest);
+        reading.addresses = Addresses::for_units(manifests.chain(of_cluster));
+        let remembered = &mut state.cache.addresses;
+        let addresses = &reading
+            .addresses
+            .or_remembered(remembered, desired.occasion);
         let sources = Sources {
             local: &local.units,
             broken: local.suspects(),
             dirs: &settings.layout.units_dirs(),
             cluster: cluster.filter(|_| source != Origin::Local),
             scope: settings.layout.scope,
-            labels: &reading.identity.fallback_labels,
+            node: NodeFacts {
+                name: &reading.identity.name,
+                labels: &reading.identity.fallback_labels,
+                addresses,
+            },
         };
         desired.units = sources.select();
         desired.unreadable = sources.unreadable(&state.cache, &desired.units);

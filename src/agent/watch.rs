@@ -3,6 +3,7 @@
 //! systemd's signals tell of the services. Files are polled, by `stat` alone: that needs no inotify
 //! watch for each directory, and it sees what inotify misses, such as mounts and files under an overlay.
 
+use super::addresses::Addresses;
 use super::boots;
 use super::checks::Checker;
 use super::pass::{self, Done};
@@ -36,6 +37,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const PAUSE_PER_PATH: Duration = Duration::from_millis(8);
 
 /// A rolled-back revision is tried again only after this long, so that the boot runs on the good one.
+/// The network has as long to give an interface its address.
 const RETRIAL_AFTER: Duration = Duration::from_secs(10);
 
 /// A service that keeps changing causes passes no more often than this.
@@ -58,6 +60,7 @@ struct Watcher {
     /// What has been logged, by what it is about.
     said: BTreeMap<String, String>,
     hostname: String,
+    addresses: Addresses,
     inputs: Stamp,
     outputs: Stamp,
     followed: Vec<UnitName>,
@@ -88,6 +91,7 @@ pub fn watch(settings: Settings) -> Result<()> {
         failures: 0,
         said: BTreeMap::new(),
         hostname: String::new(),
+        addresses: Addresses::default(),
         inputs: Stamp::default(),
         outputs: Stamp::default(),
         followed: Vec::new(),
@@ -163,6 +167,7 @@ impl Watcher {
             informer.set_identity(&done.reading.identity);
             informer.submit(done.outcome);
         }
+        self.addresses = done.reading.addresses;
         Ok(pause)
     }
 
@@ -222,7 +227,8 @@ impl Watcher {
         pauses.extend((!done.state.attempts.postponed.is_empty()).then_some(SECOND / 20));
         // A change made between the pass and the stamp would otherwise go unseen.
         pauses.extend(done.has_written.then_some(SECOND));
-        if !self.retrial.expired() && report.units.iter().any(|it| it.phase == Phase::RolledBack) {
+        let is_rolled_back = report.units.iter().any(|it| it.phase == Phase::RolledBack);
+        if !self.retrial.expired() && (is_rolled_back || done.reading.addresses.lack_any()) {
             pauses.push(self.retrial.remaining());
         }
         if report.failed() || done.state.boot.is_behind() {
@@ -247,6 +253,7 @@ impl Watcher {
             if next.expired()
                 || self.outputs.changed()
                 || facts::hostname(&self.settings.layout) != self.hostname
+                || self.addresses.have_changed()
                 || self.is_subscribed() != was_subscribed
             {
                 return;

@@ -8,7 +8,9 @@ use log::{info, warn};
 
 use super::{Tree, input};
 use crate::store::local::unit_files;
-use crate::unit::{MAX_FILE_BYTES, Scope, check_limits, digest, is_unit_file_name, parse_file};
+use crate::unit::{
+    MAX_FILE_BYTES, Scope, check_limits, digest, is_unit_file_name, parse_file, slips,
+};
 
 const UNITS_DIR: &str = "usr/lib/bootunit/units.d";
 
@@ -65,7 +67,7 @@ fn check(file: &Path, bytes: &[u8]) -> Result<Vec<String>> {
         let name = unit.name;
         let spec = unit.spec.parse();
         let spec = spec.with_context(|| format!("line {line}: Unit {name}"))?;
-        for warning in spec.warnings() {
+        for warning in spec.warnings().chain(slips::of(&spec)) {
             warn!("Unit {name}: {warning}");
         }
         if spec.scope == Scope::User {

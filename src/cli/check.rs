@@ -2,6 +2,7 @@
 
 use super::output;
 use crate::store::local::Local;
+use crate::unit::slips;
 use anyhow::Result;
 use std::path::PathBuf;
 
@@ -20,6 +21,7 @@ pub fn run(paths: &[PathBuf]) -> Result<bool> {
             match unit.manifest.spec.parse() {
                 Ok(spec) => {
                     spec.warnings()
+                        .chain(slips::of(&spec))
                         .for_each(|warning| log::warn!("Unit {name}: {warning}"));
                     passed += &format!("{name}: ok\n");
                 }

@@ -1,16 +1,11 @@
 //! The API's Units, Secrets and ConfigMaps, reduced to what a node keeps of them.
 
 use crate::kube::meta::{malformed, metadata, parse};
-use crate::kube::{Result, value_in};
-use crate::unit::{Bytes, Manifest, Spec, ValueKind, ValueRef};
+use crate::kube::{Result, values_in};
+use crate::unit::{Bytes, Manifest, ValueKind, ValueRef};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 use std::{collections::BTreeSet, time::SystemTime};
-
-pub struct UnitObject {
-    pub manifest: Manifest,
-    pub refs: Vec<ValueRef>,
-}
 
 /// What decides whether to write a Unit's status.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,7 +52,7 @@ struct Fields {
     spec: Option<IgnoredAny>,
 }
 
-pub fn unit(text: &str) -> Result<(UnitObject, RemoteStatus)> {
+pub fn unit(text: &str) -> Result<(Manifest, RemoteStatus)> {
     let wire: WireUnit = parse(text, "Unit")?;
     let (metadata, status) = (wire.metadata, wire.status);
     // A spec that is nested too deeply must fail its own Unit, not the list.
@@ -70,14 +65,6 @@ pub fn unit(text: &str) -> Result<(UnitObject, RemoteStatus)> {
     }});
     object["spec"] = serde_json::from_str(spec).unwrap_or_else(|why| json!(why.to_string()));
     let manifest = Manifest::from_object(object).map_err(|_| malformed("Unit"))?;
-    // `RawSpec::parse` would keep the result, for the Units of other nodes too.
-    let (json, mut refs) = (manifest.spec.json(), Vec::new());
-    if json.contains("KeyRef")
-        && let Ok(spec) = Spec::parse(json)
-    {
-        refs.extend(spec.value_refs().cloned());
-    }
-
     let time = |text: &str| humantime::parse_rfc3339_weak(text).ok();
     let mut edits = metadata.managed_fields;
     edits.retain(|it| it.fields.as_ref().is_some_and(|it| it.spec.is_some()));
@@ -91,7 +78,7 @@ pub fn unit(text: &str) -> Result<(UnitObject, RemoteStatus)> {
         generation: metadata.generation,
         version: metadata.resource_version,
     };
-    Ok((UnitObject { manifest, refs }, remote))
+    Ok((manifest, remote))
 }
 
 /// Those of the `wanted` values that a Secret or a ConfigMap holds.
@@ -107,8 +94,10 @@ pub fn values(
         return Ok(Vec::new());
     }
     let object: Value = parse(text, "Secret or ConfigMap")?;
-    let value = |key: &ValueRef| Some((key.clone(), value_in(&object, key)?));
-    Ok(wanted.into_iter().filter_map(value).collect())
+    Ok(wanted
+        .into_iter()
+        .flat_map(|key| values_in(&object, key))
+        .collect())
 }
 
 #[cfg(test)]
@@ -122,9 +111,7 @@ mod tests {
             r#"{{"metadata":{{"name":"deep"}},"spec":{{"x":{spec}}}}}"#
         ))
         .unwrap();
-        assert!(
-            format!("{:#}", unit.manifest.spec.parse().unwrap_err()).contains("recursion limit")
-        );
+        assert!(format!("{:#}", unit.spec.parse().unwrap_err()).contains("recursion limit"));
     }
 
     #[test]

@@ -1,12 +1,12 @@
 //! One node's view of the cluster, filled by lists and kept current by events.
 
 use super::Identity;
-use super::objects::{self, RemoteStatus, UnitObject};
+use super::objects::{self, RemoteStatus};
 use crate::deadline::Deadline;
 use crate::host::facts;
 use crate::kube::{Client, Error, Event, Kind, Node, Result, meta, paths};
 use crate::state::{boot::ViewAge, time::Moment};
-use crate::unit::{Bytes, Labels, Snapshot, ValueKind, ValueRef, check_limits};
+use crate::unit::{Bytes, Labels, Manifest, Snapshot, ValueKind, ValueRef, check_limits};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -43,7 +43,7 @@ pub struct Contact {
 
 #[derive(Default)]
 struct Units {
-    objects: BTreeMap<String, UnitObject>,
+    objects: BTreeMap<String, Manifest>,
     statuses: Arc<BTreeMap<String, RemoteStatus>>,
     bytes: u64,
 }
@@ -110,13 +110,19 @@ impl Store {
 
         let (identity, units) = (&self.identity, self.units.objects.values());
         let labels = self.labels.as_ref().unwrap_or(&identity.fallback_labels);
-        let selected =
-            units.filter(|it| !it.refs.is_empty() && it.manifest.selects(identity.scope, labels));
-        let wanted = BTreeSet::from_iter(selected.flat_map(|unit| unit.refs.iter().cloned()));
+        let mut wanted = BTreeSet::new();
+        for unit in units.filter(|it| it.spec.json().contains("KeyRef")) {
+            if unit.selects(identity.scope, labels)
+                && let Ok(spec) = unit.spec.parse()
+            {
+                wanted.extend(spec.node_refs(&identity.name, labels));
+            }
+        }
         for new in wanted.difference(&self.wanted) {
             self.listed.remove(&Feed::Values(new.kind));
         }
-        self.values.retain(|key, _| wanted.contains(key));
+        self.values
+            .retain(|key, _| wanted.contains(key) || wanted.contains(&key.with_key(ValueRef::ALL)));
         self.wanted = wanted;
 
         for kind in [ValueKind::Secret, ValueKind::ConfigMap] {
@@ -232,7 +238,7 @@ impl Store {
             ca_pins: self.client.ca_pins(),
             node: self.identity.name.clone(),
             labels: self.own_node().map(|node| node.metadata.labels.clone()),
-            units: units.map(|unit| unit.manifest.clone()).collect(),
+            units: units.cloned().collect(),
             values: values.map(|(key, it)| (key.id(), it.clone())).collect(),
         });
         View { snapshot, age }
@@ -278,19 +284,19 @@ impl Units {
     /// Returns whether the Unit is new or was edited.
     fn put(&mut self, text: &str) -> Result<bool> {
         let (unit, remote) = objects::unit(text)?;
-        let name = unit.manifest.name.clone();
+        let name = unit.name.clone();
         let old = self.remove(&name);
-        let edited = old.is_none_or(|old| old.manifest != unit.manifest);
-        self.bytes += unit.manifest.spec.json().len() as u64;
+        let edited = old.is_none_or(|old| old != unit);
+        self.bytes += unit.spec.json().len() as u64;
         Arc::make_mut(&mut self.statuses).insert(name.clone(), remote);
         self.objects.insert(name, unit);
         within_limits(self.objects.len(), self.bytes)?;
         Ok(edited)
     }
 
-    fn remove(&mut self, name: &str) -> Option<UnitObject> {
+    fn remove(&mut self, name: &str) -> Option<Manifest> {
         let old = self.objects.remove(name)?;
-        self.bytes -= old.manifest.spec.json().len() as u64;
+        self.bytes -= old.spec.json().len() as u64;
         Arc::make_mut(&mut self.statuses).remove(name);
         Some(old)
     }

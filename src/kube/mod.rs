@@ -38,5 +38,5 @@ pub use node::{ca_pins, certified_node_name};
 pub use reach::{answers_anew, status_of};
 pub use resolve::avoid_nss_modules;
 pub use token::BootstrapToken;
-pub use values::value_in;
+pub use values::values_in;
 pub use watch::Event;

@@ -51,6 +51,7 @@ mod tests {
             uid,
             gid: None,
             inherits: false,
+            lacks_account: None,
             secret,
         };
         let meta = |mode| Meta {

@@ -13,6 +13,8 @@ pub struct Claim {
     /// Where it gives no mode or owner, those of the file that it replaces stay.
     pub inherits: bool,
     pub secret: bool,
+    /// Its owner or group doesn't exist yet, as this says, and the Unit itself may add it.
+    pub lacks_account: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

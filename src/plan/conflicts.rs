@@ -168,6 +168,26 @@ fn claims_of(
         .collect()
 }
 
+/// Whether the rest of a Unit may add the account that `file` is for: it names that in
+/// `/etc/passwd` or `/etc/group`, or has a service to run and names it anywhere, as for `useradd`.
+/// Any other unknown name is a typo, for which nothing is laid.
+fn may_add_account(name: &str, file: &File, candidate: &Candidate, observed: &Observed) -> bool {
+    let Candidate { spec, revision, .. } = candidate;
+    let runs = observed.system.is_some() && (spec.unit.is_some() || !spec.restart.is_empty());
+    let is_table = |it: &File| it.path.ends_with("passwd") || it.path.ends_with("group");
+    let others = spec.files.iter().filter(|it| it.path != file.path);
+    let contents = others.filter(|it| runs || is_table(it));
+    let contents = contents.filter_map(|it| match &it.source {
+        Source::Content(content) => Some(content),
+        Source::Value(value) => revision.values.get(&value.id()),
+        _ => None,
+    });
+    let ends_word = |byte: &u8| !byte.is_ascii_alphanumeric() && !b"-_./".contains(byte);
+    let mut words = contents.flat_map(|content| content.split(ends_word));
+    let is_alone = file.strategy == Strategy::Replace;
+    is_alone && words.any(|word| word == name.as_bytes())
+}
+
 fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) -> Result<Claim> {
     let wanted = match &file.source {
         Source::Content(content) => Wanted::Content(content.clone()),
@@ -181,21 +201,32 @@ fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) ->
         Source::Symlink(target) => Wanted::Symlink(target.as_str().into()),
         Source::Directory => Wanted::Directory,
     };
-    let id = |name: &Option<String>, table: &Facts<String, Option<u32>>, field, lacks| {
+    let mut lacks_account = None;
+    let mut id = |name: &Option<String>, table: &Facts<String, Option<u32>>, field, lacks| {
         let Some(name) = name else { return Ok(None) };
-        match table.get(name).copied().unwrap_or(Some(0)) {
-            Some(id) => Ok(observed.may_chown.then_some(id)),
-            None => bail!("{field} {name}: no such {lacks}"),
+        let id = table.get(name).copied().unwrap_or(Some(0));
+        if id.is_none() {
+            let lack = format!("{field} {name}: no such {lacks}");
+            ensure!(may_add_account(name, file, candidate, observed), lack);
+            lacks_account = Some(lack);
         }
+        Ok(id.filter(|_| observed.may_chown))
     };
-    let Observed { users, groups, .. } = observed;
+    let uid = id(&file.owner, &observed.users, "owner", "user in /etc/passwd")?;
+    let gid = id(
+        &file.group,
+        &observed.groups,
+        "group",
+        "group in /etc/group",
+    )?;
     Ok(Claim {
         unit: unit.to_owned(),
         wanted,
         strategy: file.strategy,
         mode: file.mode,
-        uid: id(&file.owner, users, "owner", "user in /etc/passwd")?,
-        gid: id(&file.group, groups, "group", "group in /etc/group")?,
+        uid,
+        gid,
+        lacks_account,
         inherits: file.inherits,
         secret: file.is_secret(),
     })

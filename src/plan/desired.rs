@@ -5,7 +5,7 @@ use crate::state::exchange::Holders;
 use crate::state::history::Provenance;
 use crate::state::time::{Backoff, Moment};
 use crate::state::unit::Target;
-use crate::unit::{Bytes, File, Labels, Manifest, Revision, Scope, Snapshot, Spec};
+use crate::unit::{Bytes, File, Manifest, NodeFacts, Revision, Scope, Snapshot, Spec};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -115,7 +115,7 @@ pub struct Sources<'a> {
     /// From the API or the cache.
     pub cluster: Option<&'a Snapshot>,
     pub scope: Scope,
-    pub labels: &'a Labels,
+    pub node: NodeFacts<'a>,
 }
 
 impl Occasion {
@@ -155,15 +155,20 @@ impl Broken<'_> {
 impl Sources<'_> {
     /// The Units that select this node. The cluster's wins over a local one of the same name.
     pub fn select(&self) -> BTreeMap<String, Selected> {
-        let selects = |manifest: &Manifest| manifest.selects(self.scope, self.labels);
+        let selects = |manifest: &Manifest| manifest.selects(self.scope, self.node.labels);
         let local = self.local.iter().filter(|(_, it)| selects(&it.manifest));
-        let local = local.map(|(name, unit)| (name.clone(), from_file(unit)));
+        let local = local.map(|(name, unit)| (name.clone(), from_file(unit, self.node)));
         let mut units = BTreeMap::from_iter(local);
         let Some(cluster) = self.cluster else {
             return units;
         };
+        // Early in a boot the hostname may still be the image's own.
+        let node = NodeFacts {
+            name: &cluster.node,
+            ..self.node
+        };
         for manifest in cluster.units.iter().filter(|manifest| selects(manifest)) {
-            let mut unit = selected(manifest, &cluster.values);
+            let mut unit = selected(manifest, &cluster.values, node);
             (unit.target.uid, unit.target.generation) = (manifest.uid.clone(), manifest.generation);
             // A baked Unit is meant to give way. One from `-f` was meant to take effect.
             if let Some(loser) = units.remove(&manifest.name)
@@ -211,21 +216,22 @@ impl Sources<'_> {
     }
 }
 
-fn from_file(local: &LocalUnit) -> Selected {
-    let mut unit = selected(&local.manifest, &BTreeMap::new());
+fn from_file(local: &LocalUnit, node: NodeFacts) -> Selected {
+    let mut unit = selected(&local.manifest, &BTreeMap::new(), node);
     unit.provenance.file = Some(local.file.clone());
+    let spec = local.manifest.spec.parse();
+    if spec.is_ok_and(|spec| spec.fleet_refs().next().is_some()) {
+        let cause = "only a Unit in the cluster can refer to a Secret or a ConfigMap";
+        (unit.revision, unit.target.desired) = (Err(cause.to_owned()), String::new());
+    }
     if let Err(error) = &mut unit.revision {
-        let cause = match local.manifest.spec.parse() {
-            Ok(_) => "only a Unit in the cluster can refer to a Secret or a ConfigMap",
-            Err(_) => error.as_str(),
-        };
-        *error = format!("{}: {cause}", local.place());
+        *error = format!("{}: {error}", local.place());
     }
     unit
 }
 
-fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>) -> Selected {
-    let revision = manifest.resolve(values).map(|(revision, _)| revision);
+fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>, node: NodeFacts) -> Selected {
+    let revision = manifest.resolve(values, node);
     let spec = manifest.spec.parse().ok();
     let required = spec.as_ref().map(|spec| spec.required);
     let has = |test: fn(&Spec) -> bool| spec.as_deref().is_some_and(test);
@@ -234,6 +240,10 @@ fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>) -> Selected {
         provenance: Provenance { file, created },
         target: Target {
             desired: revision.as_ref().map_or(String::new(), |it| it.id.clone()),
+            fleet: match has(|spec| spec.vars.is_some()) {
+                true => manifest.fleet_revision(values).unwrap_or_default(),
+                false => String::new(),
+            },
             required: required.unwrap_or_else(|| manifest.required()),
             secret: has(|spec| spec.files.iter().any(File::is_secret)),
             report_logs: has(|spec| spec.report_logs),
@@ -298,7 +308,11 @@ mod tests {
                 dirs: &[],
                 cluster: None,
                 scope: Scope::System,
-                labels: &Labels::new(),
+                node: NodeFacts {
+                    name: "node",
+                    labels: &Default::default(),
+                    addresses: &BTreeMap::new(),
+                },
             };
             let unreadable = sources.unreadable(&cache, &BTreeMap::new());
             assert_eq!(unreadable.contains_key("app"), stays, "{path}");

@@ -27,6 +27,8 @@ pub struct FilePlan {
     pub losses: Vec<String>,
     /// The Units with files below a mount point, each with the mount unit that isn't active yet.
     pub awaiting: BTreeMap<String, UnitName>,
+    /// The Units with a file that is left as it is until its owner exists, each with the cause.
+    pub ownerless: BTreeMap<String, String>,
 }
 
 /// Takes a revision for each Unit, and plans every path. A revision that can't be laid gives way
@@ -97,6 +99,12 @@ impl<'a> Planner<'a> {
                 let found = self.context.observed.file(path);
                 entry = entry.filter(|it| found.is_ok_and(|found| it.has_laid(&found.shape.body)));
             } else if let Some(claims) = claims {
+                if let Some(lack) = claims.iter().find_map(|it| it.lacks_account.as_ref()) {
+                    let cause = format!("{}: {lack}", path.display());
+                    let units = claims.iter().map(|it| (it.unit.clone(), cause.clone()));
+                    self.plan.ownerless.extend(units);
+                    continue;
+                }
                 match self.plan_claimed(path, claims) {
                     Err(error) if self.may_defer && self.is_ours_in_the_way(path, &error) => {
                         // Clearing the way for a write that has just failed would never end.

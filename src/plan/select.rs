@@ -230,8 +230,9 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
         }
     };
     let id = &revision.id;
-    let mut leases = record.leased.iter().chain(desired.leases.get(name));
-    choice.assigned.leased = leases.find(|leased| *leased == id).cloned();
+    let holds_lease = desired.leases.get(name) == Some(unit.target.revision());
+    choice.assigned.leased =
+        (holds_lease || record.leased.as_ref() == Some(id)).then(|| id.clone());
     let rollout = revision.spec.parse().ok().and_then(|it| it.max_parallel);
     let rollout = rollout.filter(|_| unit.provenance.file.is_none());
     let is_previewed = desired.previewed.as_deref() == Some(name);
@@ -265,7 +266,7 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
     choice.assigned.lease = rollout.map(|max_parallel| LeaseRequest {
         unit_uid: unit.target.uid.clone(),
         generation: unit.target.generation,
-        revision: id.clone(),
+        revision: unit.target.revision().clone(),
         max_parallel,
         need: if takes {
             LeaseNeed::Take

@@ -6,10 +6,10 @@ use super::observed::{Context, System};
 use super::select::{Choice, Choices};
 use super::trial::{checks, is_suspect};
 use crate::state::exchange::{JobRequest, LeaseNeed, Outcome};
-use crate::state::health::{Health, health, report};
+use crate::state::health::{Health, health, report, services_health};
 use crate::state::node::{Assignment, Effect, Intent, NodeState};
 use crate::state::unit::State;
-use crate::unit::Spec;
+use crate::unit::{Phase, Spec};
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
@@ -54,9 +54,31 @@ pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, conte
             let mut unit = assignment(&name, choice, context);
             let mount = files.awaiting.get(&name).cloned();
             unit.obstacle = unit.obstacle.or(mount.map(State::AwaitingMount));
+            if let Some(cause) = files
+                .ownerless
+                .get(&name)
+                .filter(|_| unit.obstacle.is_none())
+            {
+                unit.obstacle = Some(without_owner(&name, &unit, cause, state));
+            }
             intent.units.insert(name, unit);
         }
     }
+}
+
+/// The Unit's services may yet add the account. Once they have run, it is missing for good.
+fn without_owner(name: &str, unit: &Assignment, cause: &str, state: &NodeState) -> State {
+    let record = state.boot.units.get(name);
+    let is_starting = matches!(unit.effect, Effect::Lay { fresh: true, .. })
+        || record.is_some_and(|it| matches!(services_health(&state.boot, it), Health::Pending(_)));
+    let (phase, message) = match is_starting {
+        true => (
+            Phase::Pending,
+            format!("waits for its services to add the account of {cause}"),
+        ),
+        false => (Phase::Failed, format!("cannot lay {cause}")),
+    };
+    State::AwaitingAccount(phase, message)
 }
 
 fn assignment(name: &str, mut choice: Choice, context: Context) -> Assignment {
@@ -113,7 +135,7 @@ pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
         // Within a Unit, the Job comes last.
         let is_working = || matches!(health(boot, record), Health::Working { .. });
         if let Some((job, known)) = record.job.clone()
-            && (known.is_some() || (is_working() && !record.state().awaits_mount()))
+            && (known.is_some() || (is_working() && !record.state().lacks_files()))
         {
             let request = JobRequest {
                 unit_uid: record.target.uid.clone(),
@@ -124,7 +146,8 @@ pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
         }
         if let Some(lease) = leases.get_mut(name)
             && let Some(history) = state.cache.units.get(name)
-            && lease.revision == record.revision
+            && lease.revision == *record.target.revision()
+            && record.target.desired == record.revision
             && history.is_good(&record.revision)
         {
             lease.need = LeaseNeed::Return;

@@ -20,7 +20,7 @@ use crate::{
         time::{Moment, SECOND},
         unit::{Setback, State},
     },
-    unit::{API_VERSION, Bytes, Labels, Scope, Snapshot, UnitName, parse_file},
+    unit::{API_VERSION, Bytes, Labels, NodeFacts, Scope, Snapshot, UnitName, parse_file},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -163,13 +163,18 @@ impl World {
         let results = due.filter_map(|id| Some((id.clone(), self.check(&id)?)));
         self.state.hear_checks(&results.collect());
         self.state.judge();
+        let no_labels = Labels::new();
         let sources = Sources {
             local: &BTreeMap::new(),
             broken: Vec::new(),
             dirs: &[],
             cluster: Some(&self.cluster),
             scope: Scope::System,
-            labels: &Labels::new(),
+            node: NodeFacts {
+                name: "node",
+                labels: self.cluster.labels.as_ref().unwrap_or(&no_labels),
+                addresses: &BTreeMap::new(),
+            },
         };
         Desired {
             occasion: Occasion {

@@ -16,6 +16,9 @@ pub struct Cache {
     pub node: Option<(String, Labels)>,
     /// The name in kubelet's certificate, for the boots in which that can't be read yet.
     pub certified_name: Option<String>,
+    /// By `addressOf`, for the passes that come before the network.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<String, String>,
     pub units: BTreeMap<String, History>,
     #[serde(skip_serializing_if = "Suspects::is_empty")]
     pub suspects: Suspects,

@@ -145,7 +145,7 @@ pub fn report(boot: &Boot, cache: &Cache) -> Report {
             message,
             uid: record.target.uid.clone(),
             generation: record.target.generation,
-            revision: record.target.desired.clone(),
+            revision: record.target.revision().clone(),
             good: *record.state() == State::Good && phase == Phase::Applied,
             logs: logs.cloned().unwrap_or_default(),
             changes: record.changes.clone(),
@@ -176,7 +176,7 @@ pub fn missing_required(boot: &Boot) -> Vec<(&String, String)> {
         let services = boot.followed(record).filter(|(name, service)| {
             !service.is_behind_kubelet() && (record.role.owns(name) || !record.was_ready)
         });
-        let incomplete = record.revision.is_empty() || state.awaits_mount();
+        let incomplete = record.revision.is_empty() || state.lacks_files();
         if record
             .withheld
             .as_ref()

@@ -20,6 +20,8 @@ pub enum State {
     Paused,
     /// Its files below this mount unit are laid once that is mounted or unmounted.
     AwaitingMount(UnitName),
+    /// A file waits for its owner. It is `Pending` while the Unit's services may yet add that.
+    AwaitingAccount(Phase, String),
     /// It is left as it is for now, for this reason.
     Postponed(String),
     /// It failed here for this reason, and the last good revision is in effect, if there is one.
@@ -71,6 +73,11 @@ impl State {
         matches!(self, Self::AwaitingMount(_))
     }
 
+    /// Whether the revision is in effect but for some of its files.
+    pub fn lacks_files(&self) -> bool {
+        matches!(self, Self::AwaitingMount(_) | Self::AwaitingAccount(..))
+    }
+
     /// The phase and the message, where the state alone gives them.
     pub fn phase(&self) -> Option<(Phase, String)> {
         Some(match self {
@@ -78,6 +85,7 @@ impl State {
             Self::Failed(cause) | Self::Blocked(cause) | Self::Removing(cause) => {
                 (Phase::Failed, cause.clone())
             }
+            Self::AwaitingAccount(phase, why) => (*phase, why.clone()),
             Self::Paused => (Phase::Pending, "the Unit is paused".to_owned()),
             Self::AwaitingMount(name) => (Phase::Pending, format!("its files wait for {name}")),
             Self::AwaitingLease(why) | Self::Postponed(why) => (Phase::Pending, why.clone()),
@@ -131,6 +139,9 @@ pub struct Target {
     pub generation: i64,
     /// The desired revision. Empty if the spec is invalid or a value is missing.
     pub desired: String,
+    /// For a Unit with `vars`, the revision that all nodes share. See [`Self::revision`].
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub fleet: String,
     pub required: bool,
     /// Its units' journals may quote a Secret.
     pub secret: bool,
@@ -164,6 +175,17 @@ pub struct Transition {
     pub unit: String,
     pub from: State,
     pub to: State,
+}
+
+impl Target {
+    /// The desired revision, as reports and Leases name it.
+    pub fn revision(&self) -> &String {
+        if self.fleet.is_empty() {
+            &self.desired
+        } else {
+            &self.fleet
+        }
+    }
 }
 
 impl UnitRecord {

@@ -1,10 +1,9 @@
 //! One entry of a Unit's `files`.
 
-use super::{Bytes, HostPath, NAMESPACE, Strategy, check_object_name};
+use super::{Bytes, HostPath, KeyRef, Strategy, ValueKind, ValueRef};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
-use std::fmt;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Written")]
@@ -25,34 +24,6 @@ pub enum Source {
     Value(ValueRef),
     Symlink(String),
     Directory,
-}
-
-/// A key of a Secret or a ConfigMap in `bootunit-system`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ValueRef {
-    pub kind: ValueKind,
-    pub name: String,
-    pub key: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ValueKind {
-    Secret,
-    ConfigMap,
-}
-
-impl ValueRef {
-    /// What the value is filed under, in a [`super::Snapshot`] and on disk.
-    pub fn id(&self) -> String {
-        format!("{:?}/{}/{}", self.kind, self.name, self.key)
-    }
-}
-
-impl fmt::Display for ValueRef {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { kind, name, key } = self;
-        write!(f, "key {key} of {kind:?} {NAMESPACE}/{name}")
-    }
 }
 
 impl File {
@@ -90,18 +61,11 @@ struct Written {
     group: Option<Value>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a name and a key")]
-struct KeyRef {
-    name: String,
-    key: String,
-}
-
 impl TryFrom<Written> for File {
     type Error = anyhow::Error;
 
     fn try_from(file: Written) -> Result<Self> {
-        let refer = |kind| move |KeyRef { name, key }| Source::Value(ValueRef { kind, name, key });
+        let refer = |kind| move |key: KeyRef| Source::Value(key.of(kind));
         let sources = [
             file.content
                 .map(|text| Source::Content(text.into_bytes().into())),
@@ -135,12 +99,6 @@ impl TryFrom<Written> for File {
 fn check_source(file: &File) -> Result<()> {
     let strategy = file.strategy;
     match &file.source {
-        Source::Value(ValueRef { kind, name, key }) => {
-            check_object_name(name)?;
-            let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-            let is_valid = !key.is_empty() && key.chars().all(allowed);
-            ensure!(is_valid, "{key:?} is no valid key of a {kind:?}");
-        }
         Source::Symlink(_) | Source::Directory if strategy != Strategy::Replace => {
             bail!("strategy {strategy:?} needs content, not a symlink or a directory")
         }
@@ -150,7 +108,7 @@ fn check_source(file: &File) -> Result<()> {
                 bail!("symlink: the target is no path");
             }
         }
-        Source::Content(_) | Source::Directory => {}
+        Source::Content(_) | Source::Value(_) | Source::Directory => {}
     }
     Ok(())
 }

@@ -66,8 +66,13 @@ mod tests {
             ("hunter2", &format!("{long}hunter2"), format!("{long}***\n")),
             ("", &"a\n".repeat(50), "a\n".repeat(10)),
         ] {
+            let node = crate::unit::NodeFacts {
+                name: "",
+                labels: &Default::default(),
+                addresses: &Default::default(),
+            };
             let values = [("Secret/s/k".to_owned(), secret.into())].into();
-            assert_eq!(unit.resolve(&values).unwrap().0.excerpt(output), shown);
+            assert_eq!(unit.resolve(&values, node).unwrap().excerpt(output), shown);
         }
     }
 }

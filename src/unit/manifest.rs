@@ -1,7 +1,10 @@
 //! A Unit as its source gave it, and as a revision that can be applied.
 
-use super::{Bytes, Labels, Scope, Selector, Spec, check_object_name, digest};
-use anyhow::{Context, Result};
+use super::vars::expand_spec;
+use super::{
+    Bytes, Labels, NAMESPACE, NodeFacts, Scope, Selector, Spec, ValueRef, check_object_name, digest,
+};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use std::collections::BTreeMap;
@@ -115,31 +118,69 @@ impl Manifest {
         self.spec.field("required").unwrap_or_default()
     }
 
-    /// Validates the spec and looks up the values that it refers to.
-    pub fn resolve(&self, available: &BTreeMap<String, Bytes>) -> Result<(Revision, Arc<Spec>)> {
-        let spec = self.spec.parse()?;
-        let mut values = BTreeMap::new();
-        for wanted in spec.value_refs() {
-            let value = available.get(&wanted.id()).cloned();
-            let value = value.with_context(|| format!("{wanted} is missing"))?;
-            values.insert(wanted.id(), value);
+    /// Validates the spec, fills in `node`'s variables, and looks up the values that it refers to.
+    pub fn resolve(&self, available: &Available, node: NodeFacts) -> Result<Revision> {
+        let (template, mut spec) = (self.spec.parse()?, self.spec.unpaused()?);
+        let mut fleet = None;
+        if let Some(vars) = &template.vars {
+            fleet = Some(self.fleet_revision(available)?);
+            let mut expanded = serde_json::from_str(spec.json())?;
+            expand_spec(&mut expanded, &vars.values(node, available)?);
+            spec = RawSpec::of(&expanded)?;
         }
-        let unpaused = self.spec.unpaused()?;
-        let mut parts = vec![unpaused.json().as_bytes()];
-        parts.extend(values.values().map(|value| &**value));
-        let revision = Revision {
-            id: format!("{:.16}", digest(&parts)),
-            spec: unpaused,
-            values,
-        };
-        Ok((revision, spec))
+        let parsed = spec.parse().context("with this node's variables")?;
+        let values = look_up(parsed.value_refs().cloned(), available)?;
+        let id = hash(&spec, &values, fleet.iter().map(String::as_bytes));
+        Ok(Revision { id, spec, values })
+    }
+
+    /// The revision by which reports and Leases name it on every node. Without `vars`, it is each
+    /// node's own too.
+    pub fn fleet_revision(&self, available: &Available) -> Result<String> {
+        let (spec, mut objects) = (self.spec.parse()?, Vec::new());
+        for (key, is_optional) in spec.shared_refs() {
+            let found = available.get(&key.with_key(ValueRef::HASH).id());
+            let ValueRef { kind, name, .. } = key;
+            ensure!(
+                found.is_some() || is_optional,
+                "{kind:?} {NAMESPACE}/{name} is missing"
+            );
+            objects.push(found.map_or(&[][..], |hash| hash));
+        }
+        let fixed = spec.value_refs().filter(|key| !key.has_variables());
+        let values = look_up(fixed.cloned(), available)?;
+        Ok(hash(&self.spec.unpaused()?, &values, objects))
     }
 }
 
-/// A valid spec with the values that it refers to: all that is needed to apply it again.
+/// Values, by [`ValueRef::id`].
+type Available = BTreeMap<String, Bytes>;
+
+fn look_up(wanted: impl Iterator<Item = ValueRef>, available: &Available) -> Result<Available> {
+    let find = |key: ValueRef| {
+        let value = available.get(&key.id()).cloned();
+        Ok((
+            key.id(),
+            value.with_context(|| format!("{key} is missing"))?,
+        ))
+    };
+    wanted.map(find).collect()
+}
+
+fn hash<'a>(
+    spec: &'a RawSpec,
+    values: &'a Available,
+    more: impl IntoIterator<Item = &'a [u8]>,
+) -> String {
+    let mut parts = vec![spec.json().as_bytes()];
+    parts.extend(values.values().map(|value| &**value).chain(more));
+    format!("{:.16}", digest(&parts))
+}
+
+/// A valid spec, with no variable left, and with the values that it refers to: all that is needed to apply it again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
-    /// A hash of the other two.
+    /// A hash of the other two and, for a Unit with `vars`, of its revision for the fleet.
     pub id: String,
     pub spec: RawSpec,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -13,15 +13,18 @@ mod path;
 mod probe;
 mod report;
 mod selector;
+pub mod slips;
 mod snapshot;
 mod spec;
 mod sysctl;
 mod tree;
+mod value;
+mod vars;
 mod warnings;
 pub mod yaml;
 
 pub use bytes::{Bytes, digest, hex};
-pub use file::{File, Source, ValueKind, ValueRef};
+pub use file::{File, Source};
 pub use fragment::{Strategy, parse_json_object, parse_toml};
 pub use manifest::{Manifest, Revision};
 pub use name::{UnitName, check_object_name};
@@ -33,6 +36,9 @@ pub use selector::{Expression, Labels, Selector, is_label_word};
 pub use snapshot::Snapshot;
 pub use spec::{JobRef, OnChange, Scope, Spec, SystemdUnit};
 pub use sysctl::{Setting, Settings, SysctlKey};
+use value::KeyRef;
+pub use value::{ValueKind, ValueRef};
+pub use vars::{NodeFacts, address_of};
 
 pub const API_VERSION: &str = "core.systemd.warmmetal.tech/v1";
 

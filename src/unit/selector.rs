@@ -55,12 +55,12 @@ impl Selector {
 
     pub(super) fn validate(&self) -> Result<()> {
         for (key, value) in self.match_labels.iter().flatten() {
-            check_key(key)?;
+            check_label_key(key)?;
             check_value(value)?;
         }
         for rule in self.match_expressions.iter().flatten() {
             let (key, operator) = (&rule.key, rule.operator);
-            check_key(key)?;
+            check_label_key(key)?;
             let values = rule.values.as_deref().unwrap_or_default();
             values.iter().try_for_each(|value| check_value(value))?;
             if matches!(operator, Operator::In | Operator::NotIn) {
@@ -73,7 +73,7 @@ impl Selector {
     }
 }
 
-fn check_key(key: &str) -> Result<()> {
+pub fn check_label_key(key: &str) -> Result<()> {
     let is_valid = match key.split_once('/') {
         Some((prefix, name)) => check_object_name(prefix).is_ok() && is_label_word(name),
         None => is_label_word(key),

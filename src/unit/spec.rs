@@ -1,6 +1,7 @@
 //! A Unit's `spec`, parsed into types that can't be wrong.
 
-use super::{Command, Probe};
+use super::vars::{Values, Vars, mentions};
+use super::{Command, Labels, Probe};
 use super::{File, HostPath, Selector, Settings, Source, Strategy, UnitName, ValueRef};
 use super::{OWN_SERVICES, check_object_name, is_unit_directory, sysctl, warnings, yaml};
 use anyhow::{Context, Result, bail, ensure};
@@ -10,6 +11,8 @@ use std::{collections::BTreeMap, path::Path};
 
 #[derive(Clone, Debug)]
 pub struct Spec {
+    /// With these, its texts are yet to be expanded.
+    pub vars: Option<Vars>,
     pub unit: Option<SystemdUnit>,
     /// `unit.definition` and `unit.config` too.
     pub files: Vec<File>,
@@ -73,6 +76,7 @@ impl std::fmt::Display for JobRef {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[serde(expecting = "a Unit's spec")]
 struct Written {
+    vars: Option<Vars>,
     unit: Option<WrittenUnit>,
     job: Option<WrittenJob>,
     files: Option<Vec<File>>,
@@ -129,14 +133,17 @@ impl Spec {
         let written: Written = yaml::typed(serde_json::from_str(json)?, "spec")?;
         let scope = written.scope.unwrap_or_default();
         let (unit, mut files) = parse_unit(written.unit.unwrap_or_default(), scope)?;
+        let stand_ins = written
+            .vars
+            .as_ref()
+            .map(Vars::stand_ins)
+            .unwrap_or_default();
         for (index, file) in written.files.into_iter().flatten().enumerate() {
-            if let Source::Content(content) = &file.source {
-                let checked = file.strategy.check(content);
-                checked.with_context(|| format!("spec.files[{index}]: content"))?;
-            }
+            check_source(&file, &stand_ins).with_context(|| format!("spec.files[{index}]"))?;
             files.push(file);
         }
         let spec = Self {
+            vars: written.vars,
             unit,
             files,
             restart: written.restart.unwrap_or_default(),
@@ -166,6 +173,39 @@ impl Spec {
             Source::Value(value) => Some(value),
             _ => None,
         })
+    }
+
+    /// The references whose key differs from node to node, or may. A revision hashes their objects
+    /// whole. Each comes with whether the Unit can do without it.
+    pub fn shared_refs(&self) -> impl Iterator<Item = (&ValueRef, bool)> {
+        let of_vars = self.vars.iter().flat_map(|vars| {
+            let keys = vars.config_maps();
+            keys.map(|(name, key)| (key, vars.has_default(name)))
+        });
+        let of_files = self.value_refs().filter(|it| it.has_variables());
+        of_vars.chain(of_files.map(|key| (key, false)))
+    }
+
+    /// What the revision for the whole fleet is made from.
+    pub fn fleet_refs(&self) -> impl Iterator<Item = ValueRef> {
+        let fixed = self.value_refs().filter(|it| !it.has_variables()).cloned();
+        fixed.chain(
+            self.shared_refs()
+                .map(|(it, _)| it.with_key(ValueRef::HASH)),
+        )
+    }
+
+    /// All that a node has to read. It takes other nodes' keys only where it can't tell its own yet.
+    pub fn node_refs(&self, name: &str, labels: &Labels) -> impl Iterator<Item = ValueRef> {
+        let known = self.vars.as_ref().map(|vars| vars.of_node(name, labels));
+        let known = known.unwrap_or_default();
+        let own = self
+            .shared_refs()
+            .map(move |(key, _)| match key.expanded(&known) {
+                key if key.has_variables() => key.with_key(ValueRef::ALL),
+                key => key,
+            });
+        self.fleet_refs().chain(own)
     }
 
     /// What is allowed, but probably not meant.
@@ -212,6 +252,18 @@ impl Spec {
             }
         }
         self.selector.validate().context("spec.nodeLabelSelector")
+    }
+}
+
+/// Content with a variable in it is checked on each node, which has the value.
+fn check_source(file: &File, stand_ins: &Values) -> Result<()> {
+    let varies = |text| mentions(text).any(|name| stand_ins.contains_key(name));
+    match &file.source {
+        Source::Content(_) if file.strategy == Strategy::Replace => Ok(()),
+        Source::Content(content) if str::from_utf8(content).is_ok_and(varies) => Ok(()),
+        Source::Content(content) => file.strategy.check(content).context("content"),
+        Source::Value(value) => value.check(stand_ins),
+        _ => Ok(()),
     }
 }
 
