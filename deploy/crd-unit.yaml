@@ -58,11 +58,13 @@ spec:
                     || (has(self.files) && size(self.files) > 0)
                     || (has(self.kernelModules) && size(self.kernelModules) > 0)
                     || (has(self.sysctl) && size(self.sysctl) > 0)
-                  message: a Unit needs at least one of unit, job, files, kernelModules and sysctl
+                    || (has(self.sysfs) && size(self.sysfs) > 0)
+                  message: a Unit needs at least one of unit, job, files, kernelModules, sysctl and sysfs
                 - rule: >-
                     !has(self.scope) || self.scope != 'User'
-                    || ((!has(self.kernelModules) || size(self.kernelModules) == 0) && (!has(self.sysctl) || size(self.sysctl) == 0))
-                  message: kernelModules and sysctl need root, so they cannot have scope User
+                    || ((!has(self.kernelModules) || size(self.kernelModules) == 0) && (!has(self.sysctl) || size(self.sysctl) == 0)
+                    && (!has(self.sysfs) || size(self.sysfs) == 0))
+                  message: kernelModules, sysctl and sysfs need root, so they cannot have scope User
                 - rule: >-
                     !has(self.unit) || !has(self.unit.path) || self.unit.path == ''
                     || (has(self.scope) && self.scope == 'User'
@@ -155,7 +157,7 @@ spec:
                   maxItems: 1024
                   description: >-
                     Files, links and directories to lay down, all or none. Each has exactly one of
-                    content, contentBase64, secretKeyRef, configMapKeyRef, symlink and directory.
+                    content, contentBase64, secretKeyRef, configMapKeyRef, url, symlink and directory.
                   items:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -163,12 +165,16 @@ spec:
                     x-kubernetes-validations:
                       - rule: >-
                           [has(self.content), has(self.contentBase64), has(self.secretKeyRef), has(self.configMapKeyRef),
-                          has(self.symlink), has(self.directory) && self.directory].exists_one(given, given)
-                        message: needs exactly one of content, contentBase64, secretKeyRef, configMapKeyRef, symlink and directory
+                          has(self.url), has(self.symlink), has(self.directory) && self.directory].exists_one(given, given)
+                        message: needs exactly one of content, contentBase64, secretKeyRef, configMapKeyRef, url, symlink and directory
                       - rule: >-
                           !has(self.strategy) || self.strategy == 'Replace'
                           || !(has(self.symlink) || (has(self.directory) && self.directory))
                         message: a symlink or a directory cannot be merged or appended to
+                      - rule: "!has(self.url) || !has(self.strategy) || self.strategy == 'Replace'"
+                        message: a file from a url cannot be merged or appended
+                      - rule: has(self.url) == has(self.sha256)
+                        message: url and sha256 go together
                       - rule: "!has(self.symlink) || !has(self.mode)"
                         message: a symlink has no mode
                     properties:
@@ -209,7 +215,7 @@ spec:
                           its changes. Every node can read that Secret, selected or not.
                         properties:
                           name: {type: string, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', description: "The Secret's name."}
-                          key: {type: string, pattern: '^[\w.-]+$', description: "The key in its data."}
+                          key: {type: string, pattern: '^([\w.-]|[$][(]\w+[)])+$', description: "The key in its data."}
                       configMapKeyRef:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
@@ -217,7 +223,17 @@ spec:
                         description: Takes the content from a ConfigMap in the namespace bootunit-system, and follows its changes.
                         properties:
                           name: {type: string, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', description: "The ConfigMap's name."}
-                          key: {type: string, pattern: '^[\w.-]+$', description: "The key in its data or binaryData."}
+                          key: {type: string, pattern: '^([\w.-]|[$][(]\w+[)])+$', description: "The key in its data or binaryData."}
+                      url:
+                        type: string
+                        pattern: '^https?://[^\s/]\S*$'
+                        description: >-
+                          Takes the content from a web server, up to 1 GiB. Each node fetches it once, and
+                          keeps it for later boots. The Unit is Pending meanwhile.
+                      sha256:
+                        type: string
+                        pattern: '^[0-9A-Fa-f]{64}$'
+                        description: The SHA-256 of what the url serves, as sha256sum prints it.
                       symlink:
                         type: string
                         minLength: 1
@@ -227,12 +243,12 @@ spec:
                         description: Makes the path a directory.
                       strategy:
                         type: string
-                        enum: [Replace, MergeJson, Append]
+                        enum: [Replace, MergeJson, MergeToml, MergeYaml, Append]
                         description: >-
-                          Replace (the default) owns the whole file. MergeJson merges the content into
-                          the file's JSON, as in RFC 7386. Append adds the content's lines, once. These
-                          two share the file with its other writers: removal takes out only what they
-                          put in.
+                          Replace (the default) owns the whole file. MergeJson, MergeToml and MergeYaml
+                          merge the content's keys into the file's, as in RFC 7386. Append adds the
+                          content's lines, once. These share the file with its other writers: removal
+                          takes out only what they put in.
                       mode:
                         x-kubernetes-int-or-string: true
                         pattern: '^(0o)?0*[0-7]{1,4}$'
@@ -265,13 +281,59 @@ spec:
                   type: object
                   maxProperties: 1024
                   x-kubernetes-validations:
-                    - rule: self.all(key, key.matches(r'^[^./\s*?\[=]+([./][^./\s*?\[=]+)+$'))
+                    - rule: self.all(key, key.matches(r'^[^./\s=]+([./][^./\s=]+)+$'))
                       message: each key must be a sysctl's name, such as net.ipv4.ip_forward
                   additionalProperties:
                     x-kubernetes-int-or-string: true
                   description: >-
                     Kernel settings as key to value, restored when the Unit goes. Keys are spelled as in
-                    sysctl.d, with dots or, for an interface with a dot in its name, slashes.
+                    sysctl.d, with dots or, for an interface with a dot in its name, slashes. A key
+                    may be a glob, and with a leading - it is no failure if the kernel lacks it.
+                sysfs:
+                  type: object
+                  maxProperties: 1024
+                  x-kubernetes-validations:
+                    - rule: self.all(key, key.matches(r'^-?/sys(/[.]*[^./\s=][^/\s=]*)+$'))
+                      message: each key must be the path of a file below /sys
+                  additionalProperties:
+                    x-kubernetes-int-or-string: true
+                  description: The same as sysctl, for the files below /sys, by their paths.
+                vars:
+                  type: object
+                  maxProperties: 256
+                  description: >-
+                    Values that differ from node to node. In a Unit that has vars, $(NAME) and
+                    $(NODE_NAME) are replaced in inline contents, the definition, config, sysctl and
+                    sysfs values, and the keys of references. $$(NAME) gives the text $(NAME).
+                  x-kubernetes-validations:
+                    - rule: self.all(name, name.matches(r'^[A-Za-z_]\w*$') && name != 'NODE_NAME')
+                      message: each name must be of letters, digits and _, and NODE_NAME needs no declaring
+                  additionalProperties:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                      - rule: "[has(self.label), has(self.configMapKeyRef), has(self.addressOf)].exists_one(given, given)"
+                        message: needs exactly one of label, configMapKeyRef and addressOf
+                    properties:
+                      label:
+                        type: string
+                        pattern: '^([a-z0-9.-]+/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$'
+                        description: The value of this label of the Node.
+                      configMapKeyRef:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        required: [name, key]
+                        description: A value in a ConfigMap in the namespace bootunit-system.
+                        properties:
+                          name: {type: string, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', description: "The ConfigMap's name."}
+                          key: {type: string, pattern: '^([\w.-]|[$][(]\w+[)])+$', description: "The key, such as $(NODE_NAME)."}
+                      addressOf:
+                        type: string
+                        pattern: '^([^\s/]{1,15}|[0-9A-Fa-f:.]+/[0-9]+)$'
+                        description: The node's first address on this interface, or within this CIDR.
+                      default:
+                        x-kubernetes-int-or-string: true
+                        description: The value for a node that has none. Without it, such a node keeps what it has laid.
                 nodeLabelSelector:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true

@@ -21,21 +21,27 @@ spec:
     - {name: files, expression: "variables.spec.?files.orValue([])"}
     - {name: selector, expression: "variables.spec.?nodeLabelSelector.orValue({})"}
     - {name: probe, expression: "variables.spec.?startupProbe.orValue({})"}
+    - {name: vars, expression: "variables.spec.?vars.orValue({}).map(name, variables.spec.vars[name])"}
     # Each entry: a place in the spec, the objects there, and their known fields.
     - name: places
       expression: >-
         [[dyn("spec"), dyn([variables.spec]),
         dyn(["unit", "job", "files", "restart", "kernelModules", "sysctl", "nodeLabelSelector", "required", "rollout", "scope",
-        "validate", "startupProbe", "minReadySeconds", "reportLogs", "paused"])],
+        "validate", "startupProbe", "minReadySeconds", "reportLogs", "paused", "vars", "sysfs"])],
         [dyn("spec.unit"), dyn([variables.spec.?unit.orValue({})]),
         dyn(["path", "definition", "config", "onChange", "mask"])],
         [dyn("spec.job"), dyn([variables.spec.?job.orValue({})]),
         dyn(["kind", "namespace", "name", "apiVersion", "fieldPath", "resourceVersion", "uid"])],
         [dyn("spec.files[]"), dyn(variables.files),
-        dyn(["path", "content", "contentBase64", "secretKeyRef", "configMapKeyRef", "symlink", "directory", "strategy", "mode", "owner", "group"])],
+        dyn(["path", "content", "contentBase64", "secretKeyRef", "configMapKeyRef", "symlink", "directory", "strategy", "mode", "owner", "group",
+        "url", "sha256"])],
         [dyn("spec.files[].secretKeyRef"), dyn(variables.files.map(f, f.?secretKeyRef.orValue({}))),
         dyn(["name", "key"])],
         [dyn("spec.files[].configMapKeyRef"), dyn(variables.files.map(f, f.?configMapKeyRef.orValue({}))),
+        dyn(["name", "key"])],
+        [dyn("spec.vars[]"), dyn(variables.vars),
+        dyn(["label", "configMapKeyRef", "addressOf", "default"])],
+        [dyn("spec.vars[].configMapKeyRef"), dyn(variables.vars.map(v, v.?configMapKeyRef.orValue({}))),
         dyn(["name", "key"])],
         [dyn("spec.nodeLabelSelector"), dyn([variables.selector]),
         dyn(["matchLabels", "matchExpressions"])],

@@ -14,6 +14,10 @@ impl Deadline {
         Self(Instant::now() + span.min(Self::FURTHEST))
     }
 
+    pub fn never() -> Self {
+        Self::after(Self::FURTHEST)
+    }
+
     pub fn remaining(self) -> Duration {
         self.0.saturating_duration_since(Instant::now())
     }

@@ -1,6 +1,7 @@
 //! `apply`: one pull, one pass, and the wait for its jobs, all within the deadline.
 
 use super::checks::Checker;
+use super::downloads;
 use super::identity::identify;
 use super::pass::{self, Done};
 use super::sources::Input;
@@ -14,10 +15,11 @@ use crate::state::trial::Check;
 use crate::store::envelope;
 use crate::store::local::Local;
 use crate::store::node::{NodeStore, lock};
-use crate::unit::{API_VERSION, Report, digest};
+use crate::unit::{API_VERSION, Download, Report, digest};
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 /// How long a gate tries the API server once the boot's one wait is spent.
@@ -28,8 +30,9 @@ const MAX_EXCHANGES: u32 = 4;
 
 /// The deadline, and its shares. A silent API server leaves time for the cache, and a hung unit
 /// leaves time to cancel it.
-#[derive(Clone, Copy)]
 pub struct Budget {
+    /// The watchdog ends when this is dropped.
+    _leash: Sender<()>,
     pull: Deadline,
     wait: Deadline,
     pub work: Deadline,
@@ -40,9 +43,11 @@ impl Budget {
     /// as safe as any kill.
     pub fn start(deadline: Duration) -> Self {
         let share = |percent| Deadline::after(deadline / 100 * percent);
-        let end = share(99);
+        let (end, (_leash, dropped)) = (share(99), channel());
         let watchdog = std::thread::Builder::new().spawn(move || {
-            end.sleep(deadline);
+            if dropped.recv_timeout(end.remaining()) != Err(RecvTimeoutError::Timeout) {
+                return;
+            }
             let deadline = humantime::format_duration(deadline);
             log::error!("the deadline of {deadline} has come; the next pass finishes the job");
             std::process::exit(1);
@@ -51,6 +56,7 @@ impl Budget {
             log::warn!("cannot start the watchdog: {error}");
         }
         Self {
+            _leash,
             pull: share(50),
             wait: share(80),
             work: share(95),
@@ -65,21 +71,28 @@ pub fn apply(
     mut given: Local,
 ) -> Result<Report> {
     let mut runner = Runner::start(settings, trigger);
-    let budget = runner.budget;
-    store(settings, &mut given, budget.work)?;
+    store(settings, &mut given, runner.budget.work)?;
     runner.input.extra = Some(&given);
     let mut session = if offline { None } else { runner.pull()? };
     let mut done = runner.settle()?;
     for note in &done.reading.notes {
         log::info!("{note}");
     }
+    let mut tried = BTreeSet::new();
+    // At boot, the downloads are left to `watch`.
+    while trigger == Trigger::Command && !done.downloads.is_subset(&tried) {
+        runner.download(&(&done.downloads - &tried));
+        tried.extend(done.downloads);
+        done = runner.settle()?;
+    }
+    let (pull, work) = (runner.budget.pull, runner.budget.work);
     // Reports and Jobs are left to `watch` at boot, so that they never delay kubelet.
     for _ in (0..MAX_EXCHANGES).filter(|_| trigger == Trigger::Command) {
-        if done.reading.is_behind && !budget.pull.expired() {
+        if done.reading.is_behind && !pull.expired() {
             session = runner.pull()?;
         } else {
             let Some(session) = &mut session else { break };
-            let deadline = budget.work.within(budget.work.remaining().mul_f64(0.8));
+            let deadline = work.within(work.remaining().mul_f64(0.8));
             let feedback = session.push(&done.outcome, deadline);
             if feedback == runner.input.feedback {
                 break;
@@ -106,16 +119,16 @@ impl<'a> Runner<'a> {
         let budget = Budget::start(settings.deadline);
         Self {
             settings,
-            budget,
             host: Host::new(&settings.layout),
             input: Input::offline(trigger, budget.work),
+            budget,
             checker: Checker::new(Arc::new(|| ())),
         }
     }
 
     /// Gives `input` the cluster's view, or the reason why there is none.
     pub fn pull(&mut self) -> Result<Option<Session>> {
-        let (settings, budget, input) = (self.settings, self.budget, &mut self.input);
+        let (settings, budget, input) = (self.settings, &self.budget, &mut self.input);
         if !settings.has_cluster() {
             return Ok(None);
         }
@@ -144,6 +157,16 @@ impl<'a> Runner<'a> {
         };
         input.cluster = Some(view);
         Ok(session)
+    }
+
+    /// Stops the clock while it fetches, and then starts it anew.
+    fn download(&mut self, wanted: &BTreeSet<Download>) {
+        self.budget = Budget::start(Deadline::never().remaining());
+        let failures = downloads::fetch_all(wanted, self.settings);
+        self.input.download_failures.extend(failures);
+        self.budget = Budget::start(self.settings.deadline);
+        self.input.deadline = self.budget.work;
+        self.input.overdue = Overdue::ByAge;
     }
 
     /// Runs passes until their jobs and checks have ended, or have had their time.

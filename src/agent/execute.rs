@@ -1,10 +1,12 @@
 //! Executes the first stage of a plan that has any work. It decides nothing.
 
+use super::sources::Input;
 use crate::deadline::Deadline;
 use crate::host::command::setback;
 use crate::host::systemd::Systemd;
 use crate::host::{Host, facts, kernel};
 use crate::plan::action::Work;
+use crate::plan::desired::Trigger;
 use crate::plan::kernel::SysctlWrite;
 use crate::plan::planner::Plan;
 use crate::plan::services::ServicePlan;
@@ -29,8 +31,9 @@ pub fn execute(
     store: &mut NodeStore,
     state: &mut NodeState,
     now: Moment,
-    deadline: Deadline,
+    input: &Input,
 ) -> Result<Results> {
+    let deadline = input.deadline;
     let mut results = Results::default();
     if plan.files.is_empty() {
         // It follows from the files, and the services read it.
@@ -46,7 +49,10 @@ pub fn execute(
     };
     if !plan.files.is_empty() {
         let (boot, yielding) = (intended(state), state.attempts.overtaken < MAX_OVERTAKEN);
-        let transaction = Transaction::new(store, &mut state.ledger, deadline);
+        let mut transaction = Transaction::new(store, &mut state.ledger, deadline);
+        if matches!(input.trigger, Trigger::Watch { .. }) {
+            transaction = transaction.unhurried();
+        }
         results.files_left = transaction.run(&plan.files, &boot, yielding)?;
         for action in &plan.files {
             if matches!(action.work, Work::Lay { repair: true, .. }) {

@@ -18,7 +18,8 @@ const DOCKER: &str = "docker.service";
 const REPLAY: &str = "bootunit-replay.service";
 
 pub fn take_over(layout: &Layout, deadline: Duration) -> Result<()> {
-    let systemd = Systemd::of(layout, Budget::start(deadline).work);
+    let budget = Budget::start(deadline);
+    let systemd = Systemd::of(layout, budget.work);
     let mut systemd = systemd.context("this command is only for bootunit-minikube.service")?;
     bake::take_over(Path::new("/"), || {
         systemd.request("TryRestartUnit", WATCHER).map(drop)

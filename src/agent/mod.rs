@@ -3,8 +3,10 @@
 mod addresses;
 pub mod apply;
 mod boots;
+pub mod capture;
 mod checks;
 pub mod control;
+mod downloads;
 pub mod dry_run;
 mod execute;
 pub mod identity;

@@ -2,14 +2,17 @@
 
 use crate::host::accounts::{GROUPS, USERS, id};
 use crate::host::command::setback;
+use crate::host::files::large;
 use crate::host::files::tree::Tree;
 use crate::host::systemd::{Systemd, list_unit_dirs};
 use crate::host::{Host, facts, kernel};
 use crate::plan::desired::Desired;
-use crate::plan::observed::{Observed, System};
+use crate::plan::observed::{Lost, Observed, System};
 use crate::plan::planner::Plan;
+use crate::state::ledger::Content;
 use crate::state::node::{NodeState, Results};
 use crate::state::service::Event;
+use crate::store::downloads;
 use crate::store::node::NodeStore;
 use crate::unit::UnitName;
 use anyhow::Result;
@@ -54,6 +57,9 @@ pub fn begin(
     // The planner would ask for these in any case, so they are asked for ahead of it.
     let units = desired.units.values();
     for spec in units.filter_map(|unit| unit.revision.as_ref().ok()?.spec.parse().ok()) {
+        for download in spec.downloads() {
+            observed.downloads.get(&download.sha256);
+        }
         let paths = spec.files.iter().flat_map(|file| file.path.ancestors());
         for path in paths.filter(|path| *path != root) {
             observed.files.get(path);
@@ -67,6 +73,15 @@ pub fn begin(
         }
     }
     answer(&mut observed, host, store, state);
+    // A large file that was only touched is read this once.
+    for (path, entry) in &mut state.ledger.files {
+        if let Some(Ok(found)) = observed.files.known.get(path)
+            && let Some(Content::Stored(extent)) = &found.content
+            && entry.has_laid(&found.shape.body)
+        {
+            entry.seal.clone_from(&extent.seal);
+        }
+    }
     observed
 }
 
@@ -78,7 +93,18 @@ pub fn answer(
     state: &mut NodeState,
 ) -> bool {
     let (layout, tree) = (&host.layout, Tree::new(&host.layout));
-    let mut any = observed.files.answer(|path| tree.observe(path))
+    let entries = &state.ledger.files;
+    let lost = |error| Lost {
+        message: format!("{error:#}"),
+        for_good: false,
+    };
+    let mut any = observed
+        .files
+        .answer(|path| tree.observe(path, entries.get(path)))
+        | observed.contents.answer(|it| large::load(it).map_err(lost))
+        | observed
+            .downloads
+            .answer(|it| downloads::find(store.settings, it))
         | observed.listings.answer(|dir| tree.list(dir))
         | observed.backups.answer(|name| store.ledger.read(name))
         | observed.users.answer(|name| id(layout, USERS, name))
@@ -136,7 +162,7 @@ fn ask_systemd(system: &mut System, systemd: Option<&mut Systemd>) -> Result<boo
 /// pass, with a program that keeps changing it.
 pub fn catch_up(observed: &mut Observed, host: &Host, plan: &Plan, results: &Results) {
     if results.files_left.is_some() {
-        (observed.files, observed.listings) = Default::default();
+        (observed.files, observed.listings, observed.downloads) = Default::default();
     } else {
         for action in &plan.files {
             let laid = Ok(action.target().clone());

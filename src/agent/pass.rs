@@ -13,12 +13,16 @@ use crate::plan::preview::outline;
 use crate::plan::status::outcome;
 use crate::state::exchange::Outcome;
 use crate::state::health::timestamp;
+use crate::state::history::History;
 use crate::state::node::{Effect, NodeState};
 use crate::state::time::Moment;
 use crate::state::unit::{State, Transition};
+use crate::store::downloads;
 use crate::store::node::NodeStore;
 use crate::store::transaction::Transaction;
+use crate::unit::Download;
 use anyhow::{Result, bail};
+use std::collections::BTreeSet;
 use std::fs::File;
 
 /// A pass takes a round for each stage of its plan, and again after a rollback or a failed write.
@@ -31,7 +35,7 @@ pub fn run(settings: &Settings, host: &mut Host, input: &Input, _lock: File) -> 
         let (plan, now) = pass.observe_and_plan();
         pass.count_boot(&plan, now);
         let (store, state) = (&mut pass.store, &mut pass.state);
-        let results = execute(&plan, pass.host, store, state, now, input.deadline)?;
+        let results = execute(&plan, pass.host, store, state, now, input)?;
         observe::catch_up(&mut pass.observed, pass.host, &plan, &results);
         if results.files_left.is_none() {
             warn_of_new_revisions(&plan);
@@ -63,6 +67,8 @@ pub struct Done {
     pub reading: Reading,
     /// Whether it has changed a file.
     pub has_written: bool,
+    /// What the Units wait for.
+    pub downloads: BTreeSet<Download>,
 }
 
 impl<'a> Pass<'a> {
@@ -167,9 +173,26 @@ impl<'a> Pass<'a> {
         (self.desired.occasion, self.desired.previewed) = (occasion, None);
     }
 
+    /// Forgets the downloads that no revision needs. Returns those that the Units wait for.
+    fn sort_downloads(&mut self, last: &Plan) -> BTreeSet<Download> {
+        let units = last.intent.units.values();
+        let wanted = BTreeSet::from_iter(units.filter_map(|unit| unit.download.clone()));
+        let failures = &mut self.state.boot.download_failures;
+        failures.retain(|id, _| wanted.iter().any(|it| it.id() == *id));
+        downloads::tidy(self.store.settings, &self.store.disk, || {
+            let desired = self.desired.units.values().flat_map(|unit| &unit.revision);
+            let past = self.state.cache.units.values().flat_map(History::revisions);
+            let specs = Vec::from_iter(desired.chain(past).flat_map(|it| it.spec.parse()));
+            let needed = specs.iter().flat_map(|spec| spec.downloads());
+            needed.map(|it| it.sha256.clone()).collect()
+        });
+        wanted
+    }
+
     /// Saves the state, and says what kubelet has to wait for.
     fn finish(mut self, last: Plan, input: &Input) -> Result<Done> {
         self.preview_paused();
+        let downloads = self.sort_downloads(&last);
         self.state.boot.follow_removals(facts::now());
         if !self.desired.occasion.is_boot() {
             boots::clear_counts(self.host, &mut self.state.cache);
@@ -204,6 +227,7 @@ impl<'a> Pass<'a> {
             state,
             reading: self.reading,
             has_written: self.has_written,
+            downloads,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Reads the sources of a pass: the local Units, and the cluster's from a view or from the cache.
 
 use super::addresses::Addresses;
+use super::downloads::Failures;
 use super::identity::{identify, is_foreign};
 use crate::cluster::{NoView, View};
 use crate::deadline::Deadline;
@@ -26,6 +27,7 @@ pub struct Input<'a> {
     pub cluster: Option<Result<View, NoView>>,
     pub feedback: Feedback,
     pub checks: CheckResults,
+    pub download_failures: Failures,
     /// Units that are in no directory: those of `-f` that weren't stored.
     pub extra: Option<&'a Local>,
     pub deadline: Deadline,
@@ -53,6 +55,7 @@ impl Input<'_> {
             cluster: None,
             feedback: Feedback::default(),
             checks: CheckResults::new(),
+            download_failures: Failures::new(),
             extra: None,
             deadline,
             overdue: Overdue::ByAge,
@@ -76,6 +79,10 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
         is_behind: false,
         addresses: Addresses::default(),
     };
+    state
+        .boot
+        .download_failures
+        .extend(input.download_failures.clone());
     state.boot.waited |= input.booting;
     state.boot.summary = Summary {
         node: reading.identity.name.clone(),

@@ -62,7 +62,7 @@ fn note_drift(report: &mut Report, ledger: &Ledger, tree: &Tree) {
     let mut drifted = BTreeMap::new();
     for (path, entry) in &ledger.files {
         let laid = entry.laid.last();
-        let problem = match tree.observe(path) {
+        let problem = match tree.observe(path, Some(entry)) {
             Ok(found) if laid.is_some_and(|laid| laid.shape.same(&found.shape)) => continue,
             Ok(_) if !entry.settled => "is being laid".to_owned(),
             Ok(_) => "has changed since it was laid; the next pass lays it again".to_owned(),

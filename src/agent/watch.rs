@@ -6,6 +6,7 @@
 use super::addresses::Addresses;
 use super::boots;
 use super::checks::Checker;
+use super::downloads::Downloader;
 use super::pass::{self, Done};
 use super::sources::Input;
 use crate::cluster::Informer;
@@ -50,6 +51,7 @@ struct Watcher {
     alarm: (Arc<UnixStream>, UnixStream),
     informer: Option<Informer>,
     checker: Checker,
+    downloader: Downloader,
     /// The last pass left a count of boots that a clean shutdown clears.
     has_suspects: bool,
     /// The last pass left the node out of touch with the API server.
@@ -83,6 +85,7 @@ pub fn watch(settings: Settings) -> Result<()> {
         host: Host::new(&settings.layout),
         settings,
         checker: Checker::new(waker(&alarm.0)),
+        downloader: Downloader::new(waker(&alarm.0)),
         has_suspects: true,
         was_lost: false,
         alarm,
@@ -124,6 +127,9 @@ impl Watcher {
         if hangup || self.inputs.paths.is_empty() || self.inputs.changed_and_settled() {
             self.read_inputs();
         }
+        if hangup {
+            self.downloader.hurry();
+        }
         self.hostname = facts::hostname(&self.settings.layout);
         self.is_subscribed();
         // The pass gets its whole deadline, however long another one had the lock.
@@ -135,6 +141,7 @@ impl Watcher {
             cluster: informer.and_then(Informer::view),
             feedback: informer.map(Informer::feedback).unwrap_or_default(),
             checks: self.checker.results(),
+            download_failures: self.downloader.failures(),
             ..Input::offline(trigger, Deadline::after(self.settings.deadline))
         };
         let done = pass::run(&self.settings, &mut self.host, &input, held)?;
@@ -148,6 +155,7 @@ impl Watcher {
         self.has_suspects = !done.state.cache.suspects.is_empty();
         self.checker
             .run(done.state.due_checks(), &done.state, &self.settings);
+        self.downloader.run(&done.downloads, &self.settings);
         self.say(&done.outcome.report, &done.reading.notes);
         let pause = self.pause(&done);
         if done.reading.is_behind {

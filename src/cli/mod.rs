@@ -48,6 +48,9 @@ enum Command {
         /// Files, directories, or - for standard input
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
+        /// Fail on a warning too
+        #[arg(long)]
+        strict: bool,
     },
     /// Add bootunit to an ISO, an initrd or a directory tree
     Bake(bake::Bake),
@@ -93,7 +96,7 @@ fn dispatch(global: Global, chosen: Command) -> Result<bool> {
         Command::Status { format, .. } => node::status(&global, format),
         #[cfg(not(target_os = "linux"))]
         Command::Status { .. } => Err(Usage::of("this is no node; use `status --cluster`").into()),
-        Command::Check { paths } => check::run(&paths),
+        Command::Check { paths, strict } => check::run(&paths, strict),
         Command::Bake(bake) => bake::run(bake, &global),
         Command::Completions { shell } => {
             let mut script = Vec::new();

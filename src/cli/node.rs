@@ -1,12 +1,12 @@
 //! The commands that run on a node.
 
 use super::{Format, Global, Usage, output};
-use crate::agent::{apply, control, dry_run, minikube, required, status, watch};
+use crate::agent::{apply, capture, control, dry_run, minikube, required, status, watch};
 use crate::config::Settings;
 use crate::host::files::frozen;
 use crate::plan::desired::Trigger;
 use crate::store::local::Local;
-use crate::unit::{Origin, Report, check_object_name};
+use crate::unit::{Origin, Report, check_object_name, parse_file};
 use anyhow::{Result, bail};
 use nix::sys::stat::{Mode, umask};
 use std::path::{Path, PathBuf};
@@ -27,6 +27,13 @@ pub enum Command {
     Enable {
         #[arg(value_parser = unit_name)]
         name: String,
+    },
+    /// Print a Unit that lays these files, links and directories as they are now
+    Capture {
+        #[arg(value_parser = unit_name)]
+        name: String,
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
     },
     /// Take back everything that bootunit did on this node
     Reset,
@@ -83,6 +90,7 @@ pub fn run(command: Command, global: &Global) -> Result<bool> {
         },
         Command::Disable { name } => conclude(&control::set_disabled(&settings()?, &name, true)?),
         Command::Enable { name } => conclude(&control::set_disabled(&settings()?, &name, false)?),
+        Command::Capture { name, paths } => run_capture(global, &name, &paths).map(|()| true),
         Command::Reset => conclude(&control::reset(&settings()?)?),
         Command::Doctor { format } => super::doctor::run(global, format),
         Command::WaitRequired => {
@@ -107,6 +115,27 @@ fn is_off(settings: &Settings) -> bool {
         log::warn!("bootunit.off is on the kernel command line, so nothing is done");
     }
     settings.off
+}
+
+fn run_capture(global: &Global, name: &str, paths: &[PathBuf]) -> Result<()> {
+    let captured = capture::capture(&global.layout()?, name, paths)?;
+    for path in &captured.private {
+        log::warn!(
+            "{} is private, and every node can read a Unit; put it in a Secret, and use secretKeyRef",
+            path.display()
+        );
+    }
+    for path in &captured.unit_files {
+        log::info!(
+            "to have it started, add `unit: {{path: {}}}`",
+            path.display()
+        );
+    }
+    for (_, unit) in parse_file(captured.yaml.as_bytes())?.units {
+        unit.size_warning()
+            .inspect(|warning| log::warn!("{warning}"));
+    }
+    output::print(&captured.yaml)
 }
 
 fn run_apply(settings: &Settings, flags: &Apply) -> Result<bool> {

@@ -22,6 +22,8 @@ mod token;
 mod trust;
 mod values;
 mod watch;
+#[cfg(target_os = "linux")]
+pub mod web;
 mod workstation;
 
 use credential::Credential;

@@ -36,6 +36,22 @@ impl Tls {
         Self::new(name, config)
     }
 
+    /// Verifies the server against the machine's CA bundle.
+    pub fn public(name: &str) -> Result<Self> {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        if roots.is_empty() {
+            let why = "this node has no CA bundle, such as /etc/ssl/certs/ca-certificates.crt";
+            return Err(Error::config(why));
+        }
+        Self::new(
+            name,
+            builder()?
+                .with_root_certificates(roots)
+                .with_no_client_auth(),
+        )
+    }
+
     /// Only for a probe, and for fetching the CA that a pin then vouches for. No credential may go over this.
     pub fn unverified(name: &str) -> Result<Self> {
         let verifier = AnyServer(provider().signature_verification_algorithms);

@@ -104,7 +104,7 @@ impl Action {
     /// The lines that begin with one of `starts`, before the pass and after it.
     pub fn settings(&self, starts: &[&str]) -> [Vec<String>; 2] {
         [&self.before, self.target()].map(|version| {
-            let text = String::from_utf8_lossy(version.content.as_deref().unwrap_or_default());
+            let text = String::from_utf8_lossy(version.bytes().unwrap_or_default());
             let lines = text.lines().map(str::trim);
             let lines = lines.filter(|line| starts.iter().any(|start| line.starts_with(start)));
             lines.map(str::to_owned).collect()

@@ -1,5 +1,6 @@
 //! What one Unit wants at one path.
 
+use crate::state::ledger::Content;
 use crate::unit::{Bytes, Strategy};
 
 #[derive(Clone, Debug)]
@@ -19,7 +20,7 @@ pub struct Claim {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wanted {
-    Content(Bytes),
+    Content(Content),
     Symlink(Bytes),
     Directory,
 }

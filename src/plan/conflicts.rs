@@ -5,7 +5,7 @@ use super::claim::{Claim, Wanted};
 use super::links::{self, Links, Resolver};
 use super::observed::{Context, Facts, Observed};
 use super::select::{Candidate, Choices};
-use crate::state::ledger::Body;
+use crate::state::ledger::{Body, Content, Extent};
 use crate::unit::{File, HostPath, Setting, Source, Spec, Strategy, SysctlKey};
 use anyhow::{Context as _, Result, bail, ensure};
 use std::collections::BTreeMap;
@@ -190,13 +190,22 @@ fn may_add_account(name: &str, file: &File, candidate: &Candidate, observed: &Ob
 
 fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) -> Result<Claim> {
     let wanted = match &file.source {
-        Source::Content(content) => Wanted::Content(content.clone()),
+        Source::Content(content) => Wanted::Content(Content::Held(content.clone())),
         Source::Value(value) => {
             let content = candidate.revision.values.get(&value.id());
             let content = content.with_context(|| format!("{value} is missing"))?;
             let checked = file.strategy.check(content);
             checked.with_context(|| format!("{value} can't be merged"))?;
-            Wanted::Content(content.clone())
+            Wanted::Content(Content::Held(content.clone()))
+        }
+        Source::Url(download) => {
+            // Only a dry run gets here without it.
+            let unknown = || Extent {
+                digest: download.sha256.clone(),
+                ..Extent::default()
+            };
+            let extent = observed.download(download).cloned();
+            Wanted::Content(Content::Stored(extent.unwrap_or_else(unknown)))
         }
         Source::Symlink(target) => Wanted::Symlink(target.as_str().into()),
         Source::Directory => Wanted::Directory,

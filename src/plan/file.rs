@@ -5,7 +5,7 @@ use super::claim::{Claim, Wanted};
 use super::merge;
 use super::observed::Observed;
 use super::original::{self, Adopted};
-use crate::state::ledger::{Body, Entry, Meta, Shape, Version};
+use crate::state::ledger::{Body, Content, Entry, Meta, Shape, Version};
 use crate::unit::{Bytes, Strategy};
 use anyhow::{Context, Result, bail};
 
@@ -35,9 +35,11 @@ pub fn lay(
     let new = observed.new_file;
     // What is wanted already is ours, even if the ledger could not be told of it.
     let in_place = match (&first.wanted, &found.shape.body) {
-        (Wanted::Content(ours), _) => {
-            first.strategy == Strategy::Replace && found.content.as_ref() == Some(ours)
-        }
+        (Wanted::Content(_), _) if first.strategy != Strategy::Replace => false,
+        (Wanted::Content(ours), body) => match (ours, &found.content) {
+            (Content::Held(ours), Some(Content::Held(theirs))) => ours == theirs,
+            (_, theirs) => theirs.is_some() && ours.body() == *body,
+        },
         (Wanted::Symlink(ours), Body::Symlink(target)) => ours == target,
         _ => false,
     };
@@ -76,7 +78,7 @@ pub fn lay(
             let body = if in_place {
                 found.shape.body.clone()
             } else {
-                Body::of(content)
+                content.body()
             };
             let mut target = bare(body, if inherits { original.meta } else { new });
             target.content = Some(content.clone());
@@ -99,11 +101,11 @@ fn share(
     original: &Shape,
     observed: &Observed,
 ) -> Result<Version> {
-    let present = found.content.clone().unwrap_or_default();
+    let present = observed.bytes_of(found)?;
     let base = match (&step.adopted, entry) {
         _ if step.additive => None,
-        (Some(adopted), _) => Some(adopted.version.content.clone().unwrap_or_default()),
-        (None, Some(entry)) => original::backup(entry, observed).ok().map(|it| it.content),
+        (Some(adopted), _) => Some(observed.bytes_of(&adopted.version)?),
+        (None, Some(entry)) => original::base(entry, observed).ok(),
         (None, None) => None,
     };
     let original_is_secret = step.adopted.as_ref().is_some_and(|it| it.secret)
@@ -114,7 +116,7 @@ fn share(
         _ => original_is_secret.then_some(original.meta),
     };
     let parts = claims.iter().filter_map(|claim| match &claim.wanted {
-        Wanted::Content(part) => Some(&**part),
+        Wanted::Content(Content::Held(part)) => Some(&**part),
         _ => None,
     });
     let base = base.as_ref().unwrap_or(&present);
@@ -130,7 +132,7 @@ fn share(
             body: Body::of(&shared.content),
             meta: access(claims, meta, ceiling),
         },
-        content: Some(shared.content),
+        content: Some(Content::Held(shared.content)),
         xattrs: found.xattrs.clone(),
     })
 }

@@ -6,6 +6,7 @@ pub mod action;
 mod claim;
 mod conflicts;
 pub mod desired;
+mod downloads;
 mod file;
 mod files;
 pub mod kernel;

@@ -6,11 +6,11 @@
 
 use super::desired::Occasion;
 use super::queue::Queue;
-use crate::state::ledger::{Meta, Version, Xattrs};
+use crate::state::ledger::{Content, Extent, Meta, Version, Xattrs};
 use crate::state::node::NodeState;
 use crate::state::systemd::UnitProperties;
 use crate::state::time::Moment;
-use crate::unit::{Bytes, UnitName};
+use crate::unit::{Bytes, Download, UnitName};
 use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -41,6 +41,10 @@ pub struct Observed {
     pub listings: Facts<PathBuf, Vec<PathBuf>>,
     /// By the name in the store.
     pub backups: Facts<String, Result<Backup, Lost>>,
+    /// The large files that a plan has to look into.
+    pub contents: Facts<Extent, Result<Bytes, Lost>>,
+    /// By SHA-256; `None` for one that is yet to be fetched.
+    pub downloads: Facts<String, Option<Extent>>,
     pub users: Facts<String, Option<u32>>,
     pub groups: Facts<String, Option<u32>>,
     /// `None` under `--root`, which has no kernel and no systemd.
@@ -89,7 +93,7 @@ pub enum Unreadable {
 /// An original, or the trace of what was put into a shared file.
 #[derive(Clone, Debug, Default)]
 pub struct Backup {
-    pub content: Bytes,
+    pub content: Content,
     pub xattrs: Option<Xattrs>,
 }
 
@@ -151,6 +155,25 @@ impl Observed {
     pub fn file(&self, path: &Path) -> Result<Version, Unreadable> {
         let unknown = || Ok(Version::absent(self.new_file));
         self.files.get(path).cloned().unwrap_or_else(unknown)
+    }
+
+    pub fn bytes(&self, content: &Content) -> Result<Bytes, Lost> {
+        match content {
+            Content::Held(bytes) => Ok(bytes.clone()),
+            Content::Stored(extent) => {
+                let unknown = || Ok(Bytes::default());
+                self.contents.get(extent).cloned().unwrap_or_else(unknown)
+            }
+        }
+    }
+
+    /// The content of `version`, which is empty unless it is a file.
+    pub fn bytes_of(&self, version: &Version) -> Result<Bytes, Lost> {
+        self.bytes(&version.content.clone().unwrap_or_default())
+    }
+
+    pub fn download(&self, download: &Download) -> Option<&Extent> {
+        self.downloads.get(&download.sha256)?.as_ref()
     }
 
     pub fn backup(&self, name: &str) -> Result<Backup, Lost> {

@@ -2,8 +2,8 @@
 
 use super::merge;
 use super::observed::{Backup, Lost, Observed};
-use crate::state::ledger::{Body, Entry, Laid, Meta, Shape, Version};
-use crate::unit::Strategy;
+use crate::state::ledger::{Body, Content, Entry, Laid, Meta, Shape, Version};
+use crate::unit::{Bytes, Strategy};
 
 /// Another writer's version of a file, without bootunit's part. It is the original from now on.
 #[derive(Clone, Debug)]
@@ -41,12 +41,23 @@ pub fn backup(entry: &Entry, observed: &Observed) -> Result<Backup, Lost> {
     }
 }
 
+/// What a shared file held before our part was put into it.
+pub fn base(entry: &Entry, observed: &Observed) -> Result<Bytes, Lost> {
+    observed.bytes(&backup(entry, observed)?.content)
+}
+
+fn trace(name: &str, observed: &Observed) -> Result<Bytes, Lost> {
+    observed.bytes(&observed.backup(name)?.content)
+}
+
 /// The version to leave at a path that no Unit wants any more.
 pub fn restore(entry: &Entry, found: &Version, observed: &Observed) -> Result<Adopted, Lost> {
     if let Some(theirs) = adopt(Some(entry), found, observed) {
         // Without these, our part of a shared file would pass for theirs.
-        for trace in entry.laid.iter().filter_map(|laid| laid.trace.as_ref()) {
-            observed.backup(trace).and(backup(entry, observed))?;
+        for name in entry.laid.iter().filter_map(|laid| laid.trace.as_ref()) {
+            trace(name, observed)
+                .and(base(entry, observed))
+                .and(observed.bytes_of(found))?;
         }
         return Ok(theirs);
     }
@@ -114,20 +125,22 @@ fn without_our_part(entry: &Entry, found: &Version, observed: &Observed) -> Adop
         return adopted;
     };
     for laid in entry.laid.iter().rev().filter(is_shared) {
-        let trace = laid.trace.as_deref().map(|trace| observed.backup(trace));
-        let (Ok(base), Some(Ok(trace))) = (backup(entry, observed), trace) else {
+        let trace = laid.trace.as_deref().map(|name| trace(name, observed));
+        let (Ok(base), Some(Ok(trace)), Ok(whole)) =
+            (base(entry, observed), trace, observed.bytes(content))
+        else {
             adopted.secret |= entry.secret;
             continue;
         };
-        let (base, trace) = (&base.content, &trace.content);
-        adopted.secret |= entry.secret && !merge::is_intact(laid.strategy, base, trace, content);
-        *content = merge::take_out(laid.strategy, base, trace, content);
-        adopted.displaces |= merge::loses_comments(laid.strategy, base, content);
+        adopted.secret |= entry.secret && !merge::is_intact(laid.strategy, &base, &trace, &whole);
+        let rest = merge::take_out(laid.strategy, &base, &trace, &whole);
+        adopted.displaces |= merge::loses_comments(laid.strategy, &base, &rest);
         shape.meta = rebase(found.shape.meta, laid.shape.meta, entry.original.meta);
         shape.body = match entry.original.body {
-            Body::Absent if merge::is_blank(laid.strategy, content) => Body::Absent,
-            _ => Body::of(content),
+            Body::Absent if merge::is_blank(laid.strategy, &rest) => Body::Absent,
+            _ => Body::of(&rest),
         };
+        *content = Content::Held(rest);
     }
     adopted.secret &= shape.body != Body::Absent;
     if adopted.secret {

@@ -45,7 +45,7 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
         observed,
         now,
     };
-    let mut choices = select(desired, state);
+    let mut choices = select(desired, context);
     let removals = take_turns(&mut choices, desired, state);
     let (mut files, mut pending) = plan_changes(&mut choices, context);
     order(&mut files.actions, &choices, state);

@@ -82,6 +82,9 @@ fn describe(action: &Action, ledger: &Ledger) -> Change {
                 .diff_slices(&old, &new);
             diff += &lines.unified_diff().to_string();
         }
+        _ if old.bytes().and(new.bytes()).is_none() => {
+            diff += "(not shown: it is a download, or over 1 MiB)\n"
+        }
         _ => diff += "(not shown: it is no text)\n",
     }
     Change {
@@ -91,7 +94,7 @@ fn describe(action: &Action, ledger: &Ledger) -> Change {
 }
 
 fn text(version: &Version) -> Option<&str> {
-    let text = str::from_utf8(version.content.as_deref().unwrap_or_default());
+    let text = str::from_utf8(version.bytes()?);
     text.ok().filter(|text| !text.contains('\0'))
 }
 

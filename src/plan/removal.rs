@@ -92,8 +92,10 @@ fn successor(
         let theirs = revision.spec.parse().ok()?;
         let mut paths = spec.files.iter().map(|file| &file.path);
         paths.find(|path| theirs.files.iter().any(|file| file.path == **path))?;
-        match &choices.units.get(name)?.assigned.obstacle {
+        let assigned = &choices.units.get(name)?.assigned;
+        match &assigned.obstacle {
             None => Some((name.clone(), false)),
+            _ if assigned.download.is_some() => Some((name.clone(), true)),
             Some(State::AwaitingLease(_) | State::Paused) => Some((name.clone(), true)),
             Some(_) => None,
         }

@@ -1,6 +1,8 @@
 //! Weighs each desired Unit against its past on this node, and selects the revisions to lay.
 
 use super::desired::{Desired, Outage, Selected, Trigger};
+use super::downloads;
+use super::observed::Context;
 use crate::state::exchange::{Holders, LeaseNeed, LeaseRequest};
 use crate::state::health::{Health, health};
 use crate::state::history::History;
@@ -87,6 +89,25 @@ impl Choice {
         self.assigned.obstacle = Some(state);
     }
 
+    /// Drops the candidates that lack a download. The Unit waits for it if that is the best one.
+    fn await_downloads(&mut self, context: Context) {
+        let best = self.candidates.first();
+        if let Some(download) = best.and_then(|it| downloads::missing(&it.revision, context)) {
+            let waiting = downloads::awaiting(&download, context);
+            match (&self.assigned.obstacle, waiting.phase()) {
+                (None, _) => self.assigned.obstacle = Some(waiting),
+                (Some(State::RolledBack(why)), Some((_, waits))) => {
+                    let cause = format!("{why}; the last good revision is not back yet: {waits}");
+                    self.assigned.obstacle = Some(State::Blocked(cause));
+                }
+                _ => {}
+            }
+            self.assigned.download.get_or_insert(download);
+        }
+        self.candidates
+            .retain(|it| downloads::missing(&it.revision, context).is_none());
+    }
+
     /// Offers the good revision in place of `current`. With none, the Unit is taken off the node.
     fn go_back(&mut self, good: Option<&Revision>, current: Option<&Revision>) {
         self.offer(good);
@@ -135,10 +156,10 @@ impl Choices {
     }
 }
 
-pub fn select(desired: &Desired, state: &NodeState) -> Choices {
-    let mut units = BTreeMap::new();
+pub fn select(desired: &Desired, context: Context) -> Choices {
+    let (state, mut units) = (context.state, BTreeMap::new());
     for (name, unit) in &desired.units {
-        units.insert(name.clone(), choose(name, unit, desired, state));
+        units.insert(name.clone(), choose(name, unit, desired, context));
     }
     for (name, history) in &state.cache.units {
         if let Some(outage) = desired.unreadable.get(name) {
@@ -158,7 +179,11 @@ pub fn select(desired: &Desired, state: &NodeState) -> Choices {
         } else if state.attempts.postponed.contains(name) {
             let why = "the deadline left no time for its files, so the next pass lays them";
             choice.hold(State::Postponed(why.to_owned()));
+        } else if state.attempts.too_slow.contains(name) {
+            let why = "the deadline left no time to copy a large file, so `watch` lays it";
+            choice.hold(State::Postponed(why.to_owned()));
         }
+        choice.await_downloads(context);
     }
     let complete = desired.complete;
     let mut choices = Choices { units, complete };
@@ -192,7 +217,8 @@ fn keep(history: &History, record: Option<&UnitRecord>, outage: &Outage) -> Choi
 }
 
 /// Decides on rollback, and then on rollout.
-fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> Choice {
+fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> Choice {
+    let state = context.state;
     let (no_history, no_record) = Default::default();
     let (history, record) = (state.cache.units.get(name), state.boot.units.get(name));
     // A Unit that was deleted and made again inherits nothing, and the old one's files go.
@@ -262,7 +288,10 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
     choice.assigned.retries = retry_is_due && admitted;
     let is_retried = choice.assigned.retries || (may_retry && tried && record.retrying);
     let rejected = rejected.filter(|_| !is_retried);
-    let takes = !admitted && !is_paused && (rejected.is_none() || retry_is_due);
+    // Nodes download side by side, and only then take turns.
+    let download = downloads::missing(revision, context).filter(|_| !is_paused);
+    let takes =
+        !admitted && !is_paused && download.is_none() && (rejected.is_none() || retry_is_due);
     choice.assigned.lease = rollout.map(|max_parallel| LeaseRequest {
         unit_uid: unit.target.uid.clone(),
         generation: unit.target.generation,
@@ -282,14 +311,16 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, state: &NodeState) -> 
     } else if contact.is_suspended(name, id) {
         choice.assigned.obstacle = Some(State::Postponed(SUSPENDED.to_owned()));
         choice.go_back(good, current);
-    } else if admitted && !is_paused {
+    } else if admitted && !is_paused && download.is_none() {
         choice.offer(Some(revision));
         choice.offer(current);
     } else {
-        let obstacle = match is_paused {
-            true => State::Paused,
-            false => State::AwaitingLease(awaiting_lease(name, desired)),
+        let obstacle = match &download {
+            _ if is_paused => State::Paused,
+            Some(download) => downloads::awaiting(download, context),
+            None => State::AwaitingLease(awaiting_lease(name, desired)),
         };
+        choice.assigned.download = download;
         if is_new {
             // The files of its namesake stay until its own can take their place.
             choice.hold(obstacle);

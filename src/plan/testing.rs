@@ -13,14 +13,14 @@ use super::{
 use crate::{
     state::{
         health::report,
-        ledger::{Body, Entry, Lifetime, Meta, Shape, Version},
+        ledger::{Body, Content, Entry, Extent, Lifetime, Meta, Shape, Version},
         node::{FilesLeft, NodeState, Results},
         service::Event,
         systemd::{Activity, JobResult, UnitProperties, Verb},
         time::{Moment, SECOND},
         unit::{Setback, State},
     },
-    unit::{API_VERSION, Bytes, Labels, NodeFacts, Scope, Snapshot, UnitName, parse_file},
+    unit::{API_VERSION, Labels, NodeFacts, Scope, Snapshot, UnitName, parse_file},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -44,10 +44,12 @@ pub struct World {
     pub cluster: Snapshot,
     pub disabled: BTreeSet<String>,
     pub leases: BTreeMap<String, String>,
-    pub disk: BTreeMap<PathBuf, (Shape, Option<Bytes>)>,
+    pub disk: BTreeMap<PathBuf, (Shape, Option<Content>)>,
     /// The paths at which a rename fails.
     pub immutable: BTreeSet<PathBuf>,
     pub sysctls: BTreeMap<String, String>,
+    /// By SHA-256, which also stands for the content.
+    pub downloads: BTreeSet<String>,
     pub units: BTreeMap<UnitName, UnitProperties>,
     pub state: NodeState,
     pub now: Moment,
@@ -87,7 +89,7 @@ impl World {
 
     pub fn write(&mut self, path: &str, content: &str, mode: u32) -> &mut Self {
         let (body, meta) = (Body::of(content.as_bytes()), Meta { mode, ..ROOT_FILE });
-        let file = (Shape { body, meta }, Some(content.into()));
+        let file = (Shape { body, meta }, Some(Content::Held(content.into())));
         self.disk.insert(path.into(), file);
         self
     }
@@ -105,7 +107,10 @@ impl World {
     }
 
     pub fn read(&self, path: &str) -> Option<&str> {
-        str::from_utf8(self.disk.get(Path::new(path))?.1.as_ref()?).ok()
+        match self.disk.get(Path::new(path))?.1.as_ref()? {
+            Content::Held(bytes) => str::from_utf8(bytes).ok(),
+            Content::Stored(extent) => Some(&extent.digest),
+        }
     }
 
     pub fn mode(&self, path: &str) -> u32 {
@@ -244,10 +249,18 @@ impl World {
             let (pattern, keys) = (glob::Pattern::new(key).unwrap(), self.sysctls.keys());
             Vec::from_iter(keys.filter(|key| pattern.matches(key)).cloned())
         };
+        let download = |sha256: &String| {
+            let digest = self.downloads.get(sha256)?.clone();
+            Some(Extent {
+                digest,
+                ..Extent::default()
+            })
+        };
         let account = |name: &String| (name == "alice").then_some(1000);
         observed.files.answer(|path| self.observe(path))
             | observed.listings.answer(|dir| self.inside(dir))
             | (observed.backups).answer(|name| Ok(self.backups[name].clone()))
+            | observed.downloads.answer(download)
             | observed.users.answer(account)
             | observed.groups.answer(account)
             | system.sysctls.answer(|key| self.sysctls.get(key).cloned())
@@ -354,12 +367,12 @@ impl World {
         if let Some(adopted) = &step.adopted {
             entry.copy = adopted.version.content.clone().map(|it| self.keep(it));
         }
-        let trace = step.trace.clone().map(|trace| self.keep(trace));
+        let trace = step.trace.clone().map(|it| self.keep(Content::Held(it)));
         action.begin(entry, trace, &mut self.state.ledger);
     }
 
-    fn keep(&mut self, content: Bytes) -> String {
-        let (name, xattrs) = (crate::unit::digest(&[&content]), None);
+    fn keep(&mut self, content: Content) -> String {
+        let (name, xattrs) = (format!("{:?}", content.body()), None);
         self.backups
             .insert(name.clone(), Backup { content, xattrs });
         name

@@ -34,6 +34,9 @@ pub struct Boot {
     /// By path under `/proc/sys`.
     pub sysctls: BTreeMap<String, Sysctl>,
     pub write_failures: BTreeMap<PathBuf, Vec<WriteFailure>>,
+    /// Why the last try at each download that is wanted has failed, by its id.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub download_failures: BTreeMap<String, String>,
     pub contact: Contact,
     /// By the name of the Unit.
     pub removals: BTreeMap<String, Removal>,

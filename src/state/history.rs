@@ -197,8 +197,12 @@ impl History {
         };
     }
 
+    /// Every revision that the node may lay again.
+    pub fn revisions(&self) -> impl Iterator<Item = &Revision> {
+        self.current.iter().chain(self.good()).chain(self.booted())
+    }
+
     pub fn holds_values(&self) -> bool {
-        let mut revisions = self.current.iter().chain(self.good()).chain(self.booted());
-        revisions.any(|revision| !revision.values.is_empty())
+        self.revisions().any(|revision| !revision.values.is_empty())
     }
 }

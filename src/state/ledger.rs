@@ -45,6 +45,9 @@ pub struct Entry {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
     pub lifetime: Lifetime,
+    /// For a large file, what shows without reading it that it is still as it was laid.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seal: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,9 +66,28 @@ pub type Xattrs = BTreeMap<String, Bytes>;
 #[derive(Clone, Debug)]
 pub struct Version {
     pub shape: Shape,
-    pub content: Option<Bytes>,
+    pub content: Option<Content>,
     /// `None` for whatever a new file gets.
     pub xattrs: Option<Xattrs>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Content {
+    Held(Bytes),
+    /// That of a large file, which stays on its disk.
+    Stored(Extent),
+}
+
+/// Where some bytes are to be found. Whoever reads them checks the digest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Extent {
+    pub file: PathBuf,
+    pub offset: u64,
+    pub length: u64,
+    /// As in [`Body::File`].
+    pub digest: String,
+    /// If they are a whole file that was observed, its [`Entry::seal`].
+    pub seal: Option<String>,
 }
 
 /// What stands at a path.
@@ -104,7 +126,31 @@ impl Body {
     }
 }
 
+impl Default for Content {
+    fn default() -> Self {
+        Self::Held(Bytes::default())
+    }
+}
+
+impl Content {
+    pub fn body(&self) -> Body {
+        match self {
+            Self::Held(bytes) => Body::of(bytes),
+            Self::Stored(extent) => Body::File(extent.digest.clone()),
+        }
+    }
+}
+
 impl Version {
+    /// Its content, which is empty unless it is a file. `None` for a large one.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match &self.content {
+            Some(Content::Held(bytes)) => Some(bytes),
+            Some(Content::Stored(_)) => None,
+            None => Some(&[]),
+        }
+    }
+
     /// `meta` is what a new file would get.
     pub fn absent(meta: Meta) -> Self {
         Self::bare(Body::Absent, meta)
@@ -139,6 +185,7 @@ impl Entry {
             original_is_secret: false,
             adopted: false,
             lifetime,
+            seal: None,
         }
     }
 

@@ -9,7 +9,7 @@ use super::service::{self, PendingAction, State as ServiceState};
 use super::time::{Backoff, Moment, SECOND};
 use super::trial::{Check, Trial, Withheld};
 use super::unit::{Event, Role, Setback, State, Target, Transition, UnitRecord};
-use crate::unit::{DEFAULT_MIN_READY, Revision, UnitName};
+use crate::unit::{DEFAULT_MIN_READY, Download, Revision, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
@@ -35,6 +35,8 @@ pub struct Attempts {
     pub cleared: BTreeSet<PathBuf>,
     /// The Units whose files there was no time for.
     pub postponed: BTreeSet<String>,
+    /// Those with a file so large that another try within the deadline is no use.
+    pub too_slow: BTreeSet<String>,
     /// How often another program wrote a file between the plan and the rename.
     pub overtaken: u32,
     /// By Unit and revision.
@@ -74,6 +76,8 @@ pub struct Assignment {
     pub follows: BTreeSet<UnitName>,
     pub lease: Option<LeaseRequest>,
     pub leased: Option<String>,
+    /// The download that it waits for.
+    pub download: Option<Download>,
     /// The rejected revision gets its one try of this boot.
     pub retries: bool,
     pub kernel_error: Option<Setback>,
@@ -122,10 +126,18 @@ pub struct FilesLeft {
     /// Each path with the revisions that wanted it, and the error.
     pub failed: Vec<(PathBuf, Vec<String>, String)>,
     pub postponed: BTreeSet<String>,
+    pub too_slow: BTreeSet<String>,
     pub former: Vec<(PathBuf, Vec<String>)>,
     pub cleared: Vec<PathBuf>,
     pub overtaken: bool,
     pub replaced: Vec<(PathBuf, Version)>,
+}
+
+impl FilesLeft {
+    /// Whether every file that was tried could be written.
+    pub fn is_sound(&self) -> bool {
+        self.failed.is_empty() && self.too_slow.is_empty()
+    }
 }
 
 impl UnitRecord {
@@ -274,6 +286,7 @@ impl NodeState {
         }
         self.attempts.cleared.extend(left.cleared);
         self.attempts.postponed.extend(left.postponed);
+        self.attempts.too_slow.extend(left.too_slow);
         self.attempts.overtaken += u32::from(left.overtaken);
     }
 

@@ -1,15 +1,18 @@
 //! The copies in `originals/`: what files replaced, and the traces of what was put into shared ones.
 
-use super::envelope::{self, Previous, Unreadable};
+use super::envelope::{self, Unreadable};
 use super::state_dir::StateDir;
+use crate::deadline::Deadline;
+use crate::host::files::large;
 use crate::host::files::tree::dir_entries;
 use crate::plan::observed::{Backup, Lost};
-use crate::state::ledger::{Shape, Xattrs};
-use crate::unit::{Bytes, digest};
+use crate::state::ledger::{Body, Content, Extent, Shape, Xattrs};
+use crate::unit::digest;
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::{BufRead, Read, Write};
 use std::path::{Path, PathBuf};
 
 const ORIGINALS: &str = "originals";
@@ -28,17 +31,36 @@ pub struct Label {
 }
 
 /// Returns the copy's name.
-pub fn keep(state_dir: &StateDir, label: &Label, content: &[u8]) -> Result<String> {
-    let payload = [&serde_json::to_vec(label)?[..], b"\n", content].concat();
+pub fn keep(state_dir: &StateDir, label: &Label, content: &Content) -> Result<String> {
+    let line = [&serde_json::to_vec(label)?[..], b"\n"].concat();
     let suffix = if label.original.is_some() { "" } else { TRACE };
-    let name = format!("{:.NAME_LENGTH$}{suffix}", digest(&[&payload]));
-    put(state_dir, &name, &payload)?;
+    let hash = match content {
+        Content::Held(bytes) => digest(&[&[&line[..], bytes].concat()]),
+        // Its label has its digest.
+        Content::Stored(_) => digest(&[&line]),
+    };
+    let name = format!("{hash:.NAME_LENGTH$}{suffix}");
+    put(state_dir, &name, |file| {
+        file.write_all(&line)?;
+        large::copy(content, file, Deadline::never())
+    })?;
     Ok(name)
 }
 
-fn put<'a>(state_dir: &'a StateDir, name: &str, payload: &[u8]) -> Result<&'a PathBuf> {
+fn put<'a>(
+    state_dir: &'a StateDir,
+    name: &str,
+    fill: impl Fn(&mut dyn Write) -> Result<()>,
+) -> Result<&'a PathBuf> {
     state_dir.put(&Path::new(ORIGINALS).join(name), |path| {
-        envelope::verify(path).or_else(|_| envelope::write(path, payload, 0o600, Previous::None))
+        envelope::verify(path).or_else(|_| envelope::write_from(path, &fill))
+    })
+}
+
+/// Keeps the copy at `path` under `name` too.
+fn duplicate<'a>(state_dir: &'a StateDir, name: &str, path: &Path) -> Result<&'a PathBuf> {
+    put(state_dir, name, |mut file| {
+        Ok(envelope::unseal(&mut envelope::open(path)?, &mut file)?)
     })
 }
 
@@ -56,16 +78,17 @@ pub fn read(state_dirs: [&StateDir; 2], name: &str) -> Result<Backup, Lost> {
         }
     }
     let unreadable = problem.downcast_ref();
-    let for_good = !unreadable.is_some_and(Unreadable::may_be_sound);
+    let for_good =
+        !unreadable.is_some_and(Unreadable::may_be_sound) && !problem.is::<std::io::Error>();
     let message = format!("{problem:#}");
     Err(Lost { message, for_good })
 }
 
 /// Keeps the copy `name` under another name too, which only a person deletes.
 pub fn keep_superseded(state_dir: &StateDir, name: &str) -> Result<()> {
-    let read = |place: &PathBuf| envelope::read(&place.join(ORIGINALS).join(name)).ok();
-    if let Some(payload) = state_dir.places().find_map(read) {
-        put(state_dir, &format!("{name}{SUPERSEDED}"), &payload)?;
+    let mut paths = state_dir.places().map(|it| it.join(ORIGINALS).join(name));
+    if let Some(path) = paths.find(|path| envelope::verify(path).is_ok()) {
+        duplicate(state_dir, &format!("{name}{SUPERSEDED}"), &path)?;
     }
     Ok(())
 }
@@ -81,12 +104,27 @@ pub fn superseded(state_dir: &StateDir) -> Vec<(PathBuf, PathBuf)> {
         .collect()
 }
 
-fn open(path: &Path) -> Result<(Label, Bytes)> {
-    let mut payload =
-        envelope::read(path).with_context(|| format!("its copy {}", path.display()))?;
-    let end = payload.iter().position(|byte| *byte == b'\n');
-    let content = payload.split_off(end.context("its copy has no label")? + 1);
-    Ok((serde_json::from_slice(&payload)?, content.into()))
+fn open(path: &Path) -> Result<(Label, Content)> {
+    envelope::verify(path).with_context(|| format!("its copy {}", path.display()))?;
+    let (mut file, mut line) = (envelope::open(path)?, Vec::new());
+    let offset = (file.skip_until(b'\n')? + file.read_until(b'\n', &mut line)?) as u64;
+    let label: Label = serde_json::from_slice(&line).context("its copy has no label")?;
+    let length = path.metadata()?.len().saturating_sub(offset);
+    let content = match label.original.as_ref().map(|shape| &shape.body) {
+        Some(Body::File(digest)) if length > large::LARGE => Content::Stored(Extent {
+            file: path.to_owned(),
+            offset,
+            length,
+            digest: digest.clone(),
+            seal: None,
+        }),
+        _ => {
+            let mut bytes = Vec::with_capacity(length as usize);
+            file.read_to_end(&mut bytes)?;
+            Content::Held(bytes.into())
+        }
+    };
+    Ok((label, content))
 }
 
 /// Each intact original's name, path and shape, the oldest first.
@@ -115,8 +153,8 @@ pub fn tidy(state_dir: &StateDir, needed: &BTreeSet<&str>) {
             discard(state_dir, &name, &path);
         } else if writable
             && !path.starts_with(own)
-            && let Ok(payload) = envelope::read(&path)
-            && put(state_dir, &name, &payload).is_ok_and(|place| place == *own)
+            && envelope::verify(&path).is_ok()
+            && duplicate(state_dir, &name, &path).is_ok_and(|place| place == *own)
         {
             let _ = fs::remove_file(path);
         }

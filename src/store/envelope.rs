@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use libc::O_NONBLOCK;
 use std::fs;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// Later formats keep the first line as it is, so that this one can tell them from damage.
@@ -61,7 +61,7 @@ pub fn verify(path: &Path) -> Result<(), Unreadable> {
     unseal(&mut open(path)?, &mut io::sink())
 }
 
-fn open(path: &Path) -> io::Result<impl BufRead> {
+pub fn open(path: &Path) -> io::Result<impl BufRead> {
     // A pipe in its place would wait for a writer.
     let mut options = fs::File::options();
     let file = options.read(true).custom_flags(O_NONBLOCK).open(path)?;
@@ -120,7 +120,35 @@ pub fn header_for(payload: &[u8]) -> String {
 pub fn write(path: &Path, payload: &[u8], mode: u32, previous: Previous) -> Result<()> {
     refuse_newer(path)?;
     let header = header_for(payload);
-    replace(path, &[header.as_bytes(), payload], mode, previous)
+    let fill = |file: &mut fs::File| {
+        file.write_all(header.as_bytes())?;
+        Ok(file.write_all(payload)?)
+    };
+    replace(path, &fill, mode, previous)
+}
+
+/// Like [`write`], for a private file whose payload `fill` writes in pieces.
+pub fn write_from(path: &Path, fill: impl Fn(&mut dyn Write) -> Result<()>) -> Result<()> {
+    struct Summed<'a>(&'a fs::File, crc32fast::Hasher);
+    impl Write for Summed<'_> {
+        fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
+            self.1.update(piece);
+            self.0.write_all(piece).map(|()| piece.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    refuse_newer(path)?;
+    let seal = |file: &mut fs::File| {
+        // Every header is as long as this one.
+        file.write_all(header_for(b"").as_bytes())?;
+        let mut payload = Summed(file, checksum());
+        fill(&mut payload)?;
+        Ok(file.write_all_at(header(payload.1).as_bytes(), 0)?)
+    };
+    replace(path, &seal, 0o600, Previous::None)
 }
 
 /// Like [`write`], for a file with no header, and not at all if it holds `content` already.
@@ -128,7 +156,12 @@ pub fn write_plain(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     if fs::read(path).is_ok_and(|present| present == content) {
         return Ok(());
     }
-    replace(path, &[content], mode, Previous::None)
+    replace(
+        path,
+        &|file| Ok(file.write_all(content)?),
+        mode,
+        Previous::None,
+    )
 }
 
 fn refuse_newer(path: &Path) -> Result<()> {
@@ -140,14 +173,19 @@ fn refuse_newer(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn replace(path: &Path, parts: &[&[u8]], mode: u32, policy: Previous) -> Result<()> {
+fn replace(
+    path: &Path,
+    fill: &dyn Fn(&mut fs::File) -> Result<()>,
+    mode: u32,
+    policy: Previous,
+) -> Result<()> {
     let earlier = previous(path);
     let stage = |path: &Path| {
         let mut options = fs::File::options();
         let options = options.write(true).create(true).truncate(true).mode(mode);
         let mut file = options.open(unfinished(path))?;
-        parts.iter().try_for_each(|part| file.write_all(part))?;
-        file.sync_all()
+        fill(&mut file)?;
+        anyhow::Ok(file.sync_all()?)
     };
     let attempt = || {
         // Staged first and renamed last, so that it marks a write that was cut off anywhere.
@@ -155,7 +193,8 @@ fn replace(path: &Path, parts: &[&[u8]], mode: u32, policy: Previous) -> Result<
         match policy {
             Previous::None => {}
             Previous::Same => {
-                stage(&earlier).and_then(|()| fs::rename(unfinished(&earlier), &earlier))?
+                stage(&earlier)?;
+                fs::rename(unfinished(&earlier), &earlier)?;
             }
             Previous::Rotate => {
                 // A link, so that there is no moment without the current generation.
@@ -166,7 +205,7 @@ fn replace(path: &Path, parts: &[&[u8]], mode: u32, policy: Previous) -> Result<
             }
         }
         fs::rename(unfinished(path), path)?;
-        sync_parent(path)
+        anyhow::Ok(sync_parent(path)?)
     };
     let written = attempt().inspect_err(|_| {
         let _ = [path, &earlier].map(|file| fs::remove_file(unfinished(file)));

@@ -3,7 +3,7 @@
 use super::backups::{self, Label};
 use super::state_dir::StateDir;
 use crate::plan::observed::{Backup, Lost};
-use crate::state::ledger::{Entry, Ledger, Lifetime, Version};
+use crate::state::ledger::{Content, Entry, Ledger, Lifetime, Version};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -107,7 +107,12 @@ impl LedgerStore {
 impl Part {
     /// Keeps the content of `original`, or with none the trace of what was put into a shared
     /// file. Returns the copy's name.
-    pub fn keep(&mut self, path: &Path, original: Option<&Version>, data: &[u8]) -> Result<String> {
+    pub fn keep(
+        &mut self,
+        path: &Path,
+        original: Option<&Version>,
+        data: &Content,
+    ) -> Result<String> {
         // The ledger comes first, so that copies without one always mean that it was lost.
         if !self.exists {
             self.save(Ledger::default(), false)?;

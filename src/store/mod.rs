@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 mod backups;
+#[cfg(target_os = "linux")]
+pub mod downloads;
 pub mod envelope;
 #[cfg(target_os = "linux")]
 mod ledger;

@@ -198,7 +198,7 @@ impl StateDir {
 }
 
 /// Makes `dir` with mode 0700. The directories above it, which aren't ours alone, get the usual one.
-fn make_private_dir(dir: &Path) -> Result<()> {
+pub fn make_private_dir(dir: &Path) -> Result<()> {
     if dir.is_dir() {
         return Ok(());
     }

@@ -2,14 +2,17 @@
 //! boot's record covers the restarts that are pending, so a killed pass is finished by the next.
 
 use super::backups::keep_superseded;
+use super::downloads;
 use super::node::NodeStore;
 use crate::deadline::Deadline;
+use crate::host::command::Unfinished;
 use crate::host::files::frozen::is_in_memory;
+use crate::host::files::large::{self, Changed};
 use crate::host::files::tree::split;
 use crate::host::files::write::Writer;
 use crate::plan::action::{Action, Work};
 use crate::state::boot::Boot;
-use crate::state::ledger::{Body, Entry, Ledger, Lifetime, Version};
+use crate::state::ledger::{Body, Content, Entry, Ledger, Lifetime, Version};
 use crate::state::node::FilesLeft;
 use crate::unit::Strategy;
 use anyhow::{Result, ensure};
@@ -27,6 +30,8 @@ pub struct Transaction<'a, 'b> {
     store: &'a mut NodeStore<'b>,
     ledger: &'a mut Ledger,
     deadline: Deadline,
+    /// When the copying of large files has to end.
+    copy_by: Deadline,
     left: FilesLeft,
 }
 
@@ -36,7 +41,16 @@ impl<'a, 'b> Transaction<'a, 'b> {
             store,
             ledger,
             deadline,
+            copy_by: deadline.within(deadline.remaining() / 2),
             left: FilesLeft::default(),
+        }
+    }
+
+    /// Lets a large file take as long as it needs.
+    pub fn unhurried(self) -> Self {
+        Self {
+            copy_by: Deadline::never(),
+            ..self
         }
     }
 
@@ -58,21 +72,20 @@ impl<'a, 'b> Transaction<'a, 'b> {
         let former = all.iter().map(|it| (it.path.clone(), it.former.clone()));
         self.left.former = former.collect();
         let ready = self.make_ready(&mut actions, boot);
-        self.left.overtaken =
-            yielding && self.left.failed.is_empty() && self.is_overtaken(&actions);
-        if ready.is_err() || self.left.overtaken || !self.left.failed.is_empty() {
+        self.left.overtaken = yielding && self.left.is_sound() && self.is_overtaken(&actions);
+        if ready.is_err() || self.left.overtaken || !self.left.is_sound() {
             actions.clear();
         }
         self.abort(earlier.into_iter().skip(actions.len()));
         ready?;
         self.commit(&actions);
         let is_whole = actions.len() == all.len();
-        if self.left.failed.is_empty() && (is_whole || clearing) {
+        if self.left.is_sound() && (is_whole || clearing) {
             self.settle(&actions);
             self.prune();
             self.store.ledger.save(self.ledger, true)?;
         }
-        Ok((!is_whole || clearing || !self.left.failed.is_empty()).then_some(self.left))
+        Ok((!is_whole || clearing || !self.left.is_sound()).then_some(self.left))
     }
 
     /// Does all that changes no path yet. The actions that there is no time for are dropped.
@@ -81,7 +94,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
         self.each_until(actions, self.deadline.remaining() / 4, |this, action| {
             this.prepare(action, &writer)
         });
-        if !self.left.failed.is_empty() {
+        if !self.left.is_sound() {
             return Ok(());
         }
         self.store.ledger.save(self.ledger, false)?;
@@ -98,7 +111,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
                 self.note(action, writer.sync_staged(&action.path));
             }
         }
-        match self.left.failed.is_empty() {
+        match self.left.is_sound() {
             true => self.store.save_boot(boot),
             false => Ok(()),
         }
@@ -128,6 +141,12 @@ impl<'a, 'b> Transaction<'a, 'b> {
 
     fn note(&mut self, action: &Action, result: Result<()>) {
         if let Err(error) = result {
+            if error.is::<Unfinished>() {
+                return self.left.too_slow.extend(action.units().cloned());
+            }
+            if let Some(Changed(file)) = error.downcast_ref() {
+                downloads::discard(self.store.settings, &self.store.disk, file);
+            }
             let (path, revisions) = (action.path.clone(), action.revisions.clone());
             let failure = (path, revisions, format!("{error:#}"));
             self.left.failed.push(failure);
@@ -172,12 +191,12 @@ impl<'a, 'b> Transaction<'a, 'b> {
         let part = store.part(entry.lifetime);
         let adopted = step.adopted.as_ref().map(|adopted| &adopted.version);
         if let Some(version) = adopted.or(moved.as_ref()) {
-            let content = version.content.as_deref().unwrap_or_default();
-            let keep = || part.keep(path, Some(version), content);
+            let content = version.content.clone().unwrap_or_default();
+            let keep = || part.keep(path, Some(version), &content);
             entry.copy = version.shape.body.needs_copy().then(keep).transpose()?;
         }
         let trace = match &step.trace {
-            Some(trace) => Some(part.keep(path, None, trace)?),
+            Some(trace) => Some(part.keep(path, None, &Content::Held(trace.clone()))?),
             None => None,
         };
         if step.target.shape.body == Body::Directory && action.found.shape.body == Body::Absent {
@@ -213,7 +232,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
                 "it is a mount point, which can't be replaced; Append and the merges edit it in place"
             );
         }
-        writer.stage(path, action.target())?;
+        writer.stage(path, action.target(), self.copy_by)?;
         if self.is_durable(action) && !sync_later {
             writer.sync_staged(path)?;
         }
@@ -226,9 +245,21 @@ impl<'a, 'b> Transaction<'a, 'b> {
         // A directory replaces nothing, and staging may have made it.
         let replaces = |it: &Action| it.writes() && it.target().shape.body != Body::Directory;
         actions.iter().filter(|it| replaces(it)).any(|action| {
-            let now = tree.observe(&action.path);
+            if let Some(Content::Stored(found)) = &action.found.content {
+                return self.seal(&action.path, &action.found) != found.seal;
+            }
+            let now = tree.observe(&action.path, None);
             !now.is_ok_and(|now| now.shape.same(&action.found.shape))
         })
+    }
+
+    /// The seal of the file at `path`, which is taken to be `version`.
+    fn seal(&self, path: &Path, version: &Version) -> Option<String> {
+        let meta = self.store.writer().tree.outer(path).symlink_metadata().ok();
+        Some(large::seal(
+            &version.shape.body,
+            &meta.filter(|it| it.len() > large::LARGE)?,
+        ))
     }
 
     /// Leaves nothing of actions that were prepared and staged. Each comes with its entry from before.
@@ -251,7 +282,17 @@ impl<'a, 'b> Transaction<'a, 'b> {
             let is_doomed = !action.owners.is_empty()
                 && action.owners.iter().all(|owner| failed.contains(owner));
             match (!is_doomed).then(|| writer.commit(&action.path, action.target())) {
-                Some(Ok(())) => written.push(*action),
+                Some(Ok(())) => {
+                    let is_small = action
+                        .target()
+                        .bytes()
+                        .is_some_and(|it| it.len() as u64 <= large::LARGE);
+                    let seal = (!is_small).then(|| self.seal(&action.path, action.target()));
+                    if let Some(entry) = self.ledger.files.get_mut(&action.path) {
+                        entry.seal = seal.flatten();
+                    }
+                    written.push(*action)
+                }
                 result => {
                     writer.discard(&action.path);
                     failed.extend(&action.owners);

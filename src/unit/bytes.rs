@@ -3,7 +3,7 @@
 use anyhow::Context;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{fmt, io, ops::Deref, sync::Arc};
 
 /// Shared bytes, base64 in JSON. They may be a Secret's, so `Debug` shows only their length.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -65,6 +65,39 @@ pub fn digest(parts: &[&[u8]]) -> String {
         hash.update(part);
     }
     hex(hash.finish().as_ref())
+}
+
+/// The SHA-256 of what is written to it.
+pub struct Hasher(ring::digest::Context);
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self(ring::digest::Context::new(&ring::digest::SHA256))
+    }
+}
+
+impl Hasher {
+    /// For the [`digest`] of one part of this length.
+    pub fn of_part(length: u64) -> Self {
+        let mut hasher = Self::default();
+        hasher.0.update(&length.to_le_bytes());
+        hasher
+    }
+
+    pub fn finish(self) -> String {
+        hex(self.0.finish().as_ref())
+    }
+}
+
+impl io::Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub fn hex(bytes: &[u8]) -> String {

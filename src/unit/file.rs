@@ -1,6 +1,6 @@
 //! One entry of a Unit's `files`.
 
-use super::{Bytes, HostPath, KeyRef, Strategy, ValueKind, ValueRef};
+use super::{Bytes, Download, HostPath, KeyRef, Strategy, ValueKind, ValueRef};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
@@ -22,6 +22,7 @@ pub struct File {
 pub enum Source {
     Content(Bytes),
     Value(ValueRef),
+    Url(Download),
     Symlink(String),
     Directory,
 }
@@ -53,6 +54,8 @@ struct Written {
     content_base64: Option<Bytes>,
     secret_key_ref: Option<KeyRef>,
     config_map_key_ref: Option<KeyRef>,
+    url: Option<String>,
+    sha256: Option<String>,
     symlink: Option<String>,
     directory: Option<bool>,
     strategy: Option<Strategy>,
@@ -66,12 +69,18 @@ impl TryFrom<Written> for File {
 
     fn try_from(file: Written) -> Result<Self> {
         let refer = |kind| move |key: KeyRef| Source::Value(key.of(kind));
+        let download = match (file.url, file.sha256) {
+            (Some(url), Some(sha256)) => Some(Download::new(url, &sha256)?),
+            (None, None) => None,
+            _ => bail!("url and sha256 go together"),
+        };
         let sources = [
             file.content
                 .map(|text| Source::Content(text.into_bytes().into())),
             file.content_base64.map(Source::Content),
             file.secret_key_ref.map(refer(ValueKind::Secret)),
             file.config_map_key_ref.map(refer(ValueKind::ConfigMap)),
+            download.map(Source::Url),
             file.symlink.map(Source::Symlink),
             (file.directory == Some(true)).then_some(Source::Directory),
         ];
@@ -79,7 +88,7 @@ impl TryFrom<Written> for File {
         let (Some(source), None) = (sources.next(), sources.next()) else {
             bail!(
                 "give exactly one of content, contentBase64, secretKeyRef, configMapKeyRef, \
-                 symlink and directory (an empty file is `content: \"\"`)"
+                 url, symlink and directory (an empty file is `content: \"\"`)"
             );
         };
         let file = Self {
@@ -102,13 +111,16 @@ fn check_source(file: &File) -> Result<()> {
         Source::Symlink(_) | Source::Directory if strategy != Strategy::Replace => {
             bail!("strategy {strategy:?} needs content, not a symlink or a directory")
         }
+        Source::Url(_) if strategy != Strategy::Replace => {
+            bail!("strategy {strategy:?} needs content, not a url")
+        }
         Source::Symlink(target) => {
             ensure!(file.mode.is_none(), "a symlink has no mode");
             if !(1..4096).contains(&target.len()) || target.contains('\0') {
                 bail!("symlink: the target is no path");
             }
         }
-        Source::Content(_) | Source::Value(_) | Source::Directory => {}
+        Source::Content(_) | Source::Value(_) | Source::Url(_) | Source::Directory => {}
     }
     Ok(())
 }

@@ -2,10 +2,11 @@
 
 use super::vars::expand_spec;
 use super::{
-    Bytes, Labels, NAMESPACE, NodeFacts, Scope, Selector, Spec, ValueRef, check_object_name, digest,
+    Bytes, Labels, MAX_FILES, NAMESPACE, NodeFacts, Scope, Selector, Spec, ValueRef,
+    check_object_name, digest,
 };
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -116,6 +117,30 @@ impl Manifest {
     /// `spec.required`, which counts in an invalid spec too.
     pub fn required(&self) -> bool {
         self.spec.field("required").unwrap_or_default()
+    }
+
+    /// Says so if a cluster with the usual limits would refuse it. A local Unit may be larger.
+    pub fn size_warning(&self) -> Option<String> {
+        // etcd takes 1.5 MiB, and `kubectl apply` keeps a copy in 256 KiB of annotations.
+        const OBJECT: usize = (3 << 19) - 1024;
+        const ANNOTATION: usize = (256 << 10) - 256;
+        let json = self.spec.json();
+        // The server spells each of these in six bytes.
+        let size = json.len() + 5 * json.matches(['<', '>', '&']).count() + self.name.len();
+        let (kib, files) = (size >> 10, self.spec.field::<Vec<IgnoredAny>>("files"));
+        if size > OBJECT {
+            Some(format!(
+                "at {kib} KiB it is too big for the API server, which takes 1.5 MiB; give the large files by `url`"
+            ))
+        } else if files.is_some_and(|files| files.len() > MAX_FILES) {
+            Some(format!(
+                "it is too big for the API server, which takes {MAX_FILES} files in a Unit"
+            ))
+        } else {
+            (size > ANNOTATION).then(|| {
+                format!("at {kib} KiB it is too big for `kubectl apply`; add --server-side")
+            })
+        }
     }
 
     /// Validates the spec, fills in `node`'s variables, and looks up the values that it refers to.

@@ -1,6 +1,7 @@
 //! The Unit API: its types, parsing, validation and selectors. Nothing here touches the machine.
 
 mod bytes;
+mod download;
 pub mod escape;
 mod file;
 mod fragment;
@@ -23,7 +24,8 @@ mod vars;
 mod warnings;
 pub mod yaml;
 
-pub use bytes::{Bytes, digest, hex};
+pub use bytes::{Bytes, Hasher, digest, hex};
+pub use download::{Download, MAX_DOWNLOAD_BYTES};
 pub use file::{File, Source};
 pub use fragment::{Strategy, parse_json_object, parse_toml};
 pub use manifest::{Manifest, Revision};
@@ -64,6 +66,9 @@ pub const OWN_SERVICES: [&str; 5] = [
     "bootunit-required.service",
     WATCHER,
 ];
+
+/// The most that the CRD lets one Unit have.
+pub const MAX_FILES: usize = 1024;
 
 pub const MAX_UNITS: usize = 10_000;
 pub const MAX_TOTAL_BYTES: u64 = 256 << 20;

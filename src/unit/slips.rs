@@ -20,6 +20,7 @@ pub fn of(spec: &Spec) -> Vec<String> {
                 replaced.push(text);
             }
             Source::Value(value) => replaced.push(&value.key),
+            Source::Url(download) => literal.push(&download.url),
             Source::Symlink(target) => literal.push(target),
             Source::Directory => {}
         }

@@ -1,7 +1,7 @@
 //! A Unit's `spec`, parsed into types that can't be wrong.
 
 use super::vars::{Values, Vars, mentions};
-use super::{Command, Labels, Probe};
+use super::{Command, Download, Labels, Probe};
 use super::{File, HostPath, Selector, Settings, Source, Strategy, UnitName, ValueRef};
 use super::{OWN_SERVICES, check_object_name, is_unit_directory, sysctl, warnings, yaml};
 use anyhow::{Context, Result, bail, ensure};
@@ -171,6 +171,13 @@ impl Spec {
     pub fn value_refs(&self) -> impl Iterator<Item = &ValueRef> {
         self.files.iter().filter_map(|file| match &file.source {
             Source::Value(value) => Some(value),
+            _ => None,
+        })
+    }
+
+    pub fn downloads(&self) -> impl Iterator<Item = &Download> {
+        self.files.iter().filter_map(|file| match &file.source {
+            Source::Url(download) => Some(download),
             _ => None,
         })
     }

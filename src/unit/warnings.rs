@@ -1,6 +1,6 @@
 //! Finds what a Unit's files may say, but which won't do what their author expects.
 
-use super::{File, Source, is_unit_directory};
+use super::{File, Source, Strategy, UnitName, is_unit_directory};
 use std::path::Path;
 
 /// The targets that a boot reaches by itself. Being wanted by one only means "start at boot".
@@ -60,6 +60,20 @@ fn is_link(file: &File, link: &str) -> bool {
     matches!(file.source, Source::Symlink(_))
         && (file.path.ends_with(link)
             || stem.is_some_and(|stem| file.path.to_string_lossy().contains(stem)))
+}
+
+impl File {
+    /// If this is a systemd unit's file or drop-in, the type of that unit and the text.
+    pub fn as_unit_file(&self) -> Option<(&str, &[u8])> {
+        let (_, name) = systemd_unit(&self.path)?;
+        let is_unit = UnitName::try_from(name.to_owned()).is_ok();
+        match &self.source {
+            Source::Content(text) if is_unit && self.strategy == Strategy::Replace => {
+                Some((name.rsplit('.').next()?, text))
+            }
+            _ => None,
+        }
+    }
 }
 
 /// The directory and the name of the systemd unit that `path` defines, or is a drop-in of.

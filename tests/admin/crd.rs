@@ -82,6 +82,20 @@ fn the_server_accepts_what_check_accepts() {
         plus("restart", json!(["docker.service", "getty@tty1.service"])),
         plus("rollout", json!({"maxParallel": 2})),
         plus("required", json!(true)),
+        json!({"sysctl": {"net.ipv4.conf.*.rp_filter": 2, "-net.ipv4.conf.eth[01].rp_filter": ""}}),
+        json!({"sysfs": {"/sys/block/*/queue/scheduler": "none", "-/sys/a.b/0000:00:1f.2": 1}}),
+        file(json!({"path": "/a", "url": "http://a:1/b?c", "sha256": "aB".repeat(32)})),
+        file(json!({"path": "/a", "content": "a = 1", "strategy": "MergeToml"})),
+        file(json!({"path": "/a", "content": "a: 1", "strategy": "MergeYaml"})),
+        plus("vars", json!({})),
+        json!({
+            "vars": {
+                "A": {"label": "a.io/b", "default": 1},
+                "b_2": {"addressOf": "fd00::/8", "default": ""},
+                "C": {"configMapKeyRef": {"name": "a", "key": "$(NODE_NAME).$(A)"}},
+            },
+            "files": [{"path": "/a", "secretKeyRef": {"name": "a", "key": "$(C)"}}],
+        }),
         plus("validate", json!(["sshd", "-t"])),
         plus("minReadySeconds", json!(0)),
         plus("reportLogs", json!(true)),
@@ -238,6 +252,88 @@ fn bad_values_are_refused_by_both() {
             "operator",
         ),
     ]);
+}
+
+#[test]
+fn bad_variables_downloads_and_sysfs_paths_are_refused_by_both() {
+    let var = |var| plus("vars", json!({"A": var}));
+    let (url, sha256) = ("https://a/b", "0".repeat(64));
+    let key = json!({"name": "a", "key": "b", "optional": true});
+    both_refuse(&[
+        (var(json!({})), "exactly one"),
+        (var(json!({"label": "a", "addressOf": "b"})), "exactly one"),
+        (var(json!({"label": "a", "defualt": "b"})), "vars[].defualt"),
+        (
+            var(json!({"configMapKeyRef": key})),
+            "configMapKeyRef.optional",
+        ),
+        (var(json!({"label": "a b"})), "label"),
+        (var(json!({"addressOf": "eth0/1"})), "addressOf"),
+        (plus("vars", json!({"A-B": {"label": "a"}})), "each name"),
+        (
+            plus("vars", json!({"NODE_NAME": {"label": "a"}})),
+            "each name",
+        ),
+        (file(json!({"path": "/a", "url": url})), "go together"),
+        (
+            file(json!({"path": "/a", "content": "", "sha256": sha256})),
+            "go together",
+        ),
+        (
+            file(json!({"path": "/a", "url": url, "sha256": "abc"})),
+            "sha256",
+        ),
+        (
+            file(json!({"path": "/a", "url": "file:///a", "sha256": sha256})),
+            "url",
+        ),
+        (
+            file(json!({"path": "/a", "url": url, "sha256": sha256, "strategy": "Append"})),
+            "from a url",
+        ),
+        (json!({"sysfs": {"/proc/sys/a": "1"}}), "below /sys"),
+        (json!({"sysfs": {"/sys/../etc/a": "1"}}), "below /sys"),
+        (
+            json!({"sysfs": {"/sys/a": "1"}, "scope": "User"}),
+            "need root",
+        ),
+    ]);
+}
+
+#[test]
+fn check_warns_of_the_sizes_that_the_server_and_kubectl_refuse() {
+    let (plane, _) = installed();
+    // A `<` takes six bytes there.
+    for (content, is_stored, is_applied) in [
+        ("a".repeat(255 << 10), true, true),
+        ("a".repeat(257 << 10), true, false),
+        ("<".repeat(50 << 10), true, false),
+        ("a".repeat(1530 << 10), true, false),
+        ("a".repeat(1540 << 10), false, false),
+        ("<".repeat(260 << 10), false, false),
+    ] {
+        let mut spec = team_spec("sizes", "a");
+        spec["files"] = json!([{"path": "/a", "content": content}]);
+        let (object, path) = (unit("sizes", spec), plane.fresh_path("unit.json"));
+        lab::write(&path, object.to_string());
+        let path = path.to_str().unwrap();
+        let applied = plane.kubectl(&["apply", "--dry-run=server", "-f", path]);
+        let created = plane.kubectl(&["create", "-f", path]);
+        plane.kubectl(&["delete", "unit", "sizes"]);
+        let said = plane.bootunit().args(["check", path]).run().stderr;
+        let size = content.len();
+        assert_eq!(
+            (created.success(), applied.success()),
+            (is_stored, is_applied),
+            "{size}"
+        );
+        assert_eq!(
+            said.contains("too big for the API server"),
+            !is_stored,
+            "{said}"
+        );
+        assert_eq!(said.contains("too big"), !is_applied, "{said}");
+    }
 }
 
 #[test]

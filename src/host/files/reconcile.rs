@@ -25,7 +25,7 @@ fn park(lasting: &mut Ledger, volatile: &mut Ledger, writer: &Writer) {
     (lasting.parked, lasting.files) = files.partition(|(path, _)| out_of_reach(path));
     for (path, entry) in &lasting.parked {
         if !volatile.files.contains_key(path)
-            && let Ok(found) = writer.tree.observe(path)
+            && let Ok(found) = writer.tree.observe(path, Some(entry))
             && entry.has_laid(&found.shape.body)
             && !found.shape.same(&entry.original)
         {
@@ -52,14 +52,14 @@ fn follow_moves(ledger: &mut Ledger, tree: &Tree) {
 }
 
 /// Follows the links among the directories of `path` as the planner does, and so no other user's.
-fn resolve(path: &Path, tree: &Tree) -> Option<PathBuf> {
+pub fn resolve(path: &Path, tree: &Tree) -> Option<PathBuf> {
     let mut observed = Observed {
         new_file: tree.owner,
         ..Observed::default()
     };
     loop {
         let resolved = Resolver::new(&observed, &Links::new()).resolve(path, false);
-        if !observed.files.answer(|path| tree.observe(path)) {
+        if !observed.files.answer(|path| tree.observe(path, None)) {
             return resolved.ok();
         }
     }

@@ -3,11 +3,11 @@
 //! The planner resolves links. Everything here walks from the root with `O_NOFOLLOW`, so a link
 //! that is swapped in later leads nowhere.
 
-use super::xattrs;
+use super::{large, xattrs};
 use crate::config::Layout;
 use crate::plan::observed::Unreadable;
-use crate::state::ledger::{Body, Meta, Shape, Version};
-use crate::unit::MAX_TOTAL_BYTES;
+use crate::state::ledger::{Body, Content, Entry, Extent, Meta, Shape, Version};
+use crate::unit::MAX_DOWNLOAD_BYTES;
 use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat};
@@ -87,15 +87,16 @@ impl Tree {
         Ok((fd, reached))
     }
 
-    /// What stands at a resolved path.
-    pub fn observe(&self, path: &Path) -> Result<Version, Unreadable> {
-        self.read(path).map_err(|error| match error.downcast() {
-            Ok(unreadable) => unreadable,
-            Err(other) => Unreadable::Other(format!("{other:#}")),
-        })
+    /// What stands at a resolved path. A large file isn't read if its `entry` vouches for it.
+    pub fn observe(&self, path: &Path, entry: Option<&Entry>) -> Result<Version, Unreadable> {
+        self.read(path, entry)
+            .map_err(|error| match error.downcast() {
+                Ok(unreadable) => unreadable,
+                Err(other) => Unreadable::Other(format!("{other:#}")),
+            })
     }
 
-    fn read(&self, path: &Path) -> Result<Version> {
+    fn read(&self, path: &Path, entry: Option<&Entry>) -> Result<Version> {
         let (dir, name) = split(path);
         let (fd, reached) = self.open_nearest(dir)?;
         if reached != dir {
@@ -116,7 +117,21 @@ impl Tree {
                 let target = readlinkat(&*fd, name)?.into_vec();
                 Ok(Version::bare(Body::Symlink(target.into()), meta))
             }
-            SFlag::S_IFREG => read_file(&fd, name, stat.st_size as u64, meta),
+            SFlag::S_IFREG => {
+                let file = open_to_read(&fd, name)?;
+                let content = match stat.st_size as u64 {
+                    size @ ..=large::LARGE => read_small(&file, size)?,
+                    _ => locate_large(&file, self.outer(path), entry)?,
+                };
+                Ok(Version {
+                    shape: Shape {
+                        body: content.body(),
+                        meta,
+                    },
+                    content: Some(content),
+                    xattrs: Some(xattrs::read(&file)),
+                })
+            }
             _ => bail!("it is a device, a socket or a pipe"),
         }
     }
@@ -143,19 +158,32 @@ pub fn os<T>(result: nix::Result<T>) -> Result<T> {
     Ok(result.map_err(std::io::Error::from)?)
 }
 
-fn read_file(dir: &OwnedFd, name: &OsStr, size: u64, meta: Meta) -> Result<Version> {
-    ensure!(
-        size <= MAX_TOTAL_BYTES,
-        "it is over 256 MiB, too large to keep a copy of"
-    );
-    let file = open_to_read(dir, name)?;
+fn read_small(file: &File, size: u64) -> Result<Content> {
     let mut content = Vec::with_capacity(size as usize + 1);
-    let mut limited = (&file).take(2 * MAX_TOTAL_BYTES);
-    limited.read_to_end(&mut content)?;
-    let body = Body::of(&content);
-    Ok(Version {
-        shape: Shape { body, meta },
-        content: Some(content.into()),
-        xattrs: Some(xattrs::read(&file)),
-    })
+    file.take(MAX_DOWNLOAD_BYTES).read_to_end(&mut content)?;
+    Ok(Content::Held(content.into()))
+}
+
+fn locate_large(file: &File, path: PathBuf, entry: Option<&Entry>) -> Result<Content> {
+    let meta = file.metadata()?;
+    let length = meta.len();
+    ensure!(
+        length <= MAX_DOWNLOAD_BYTES,
+        "it is over 1 GiB, too large to keep a copy of"
+    );
+    let sealed = entry.and_then(|entry| {
+        let mut bodies = entry.laid.iter().map(|laid| &laid.shape.body);
+        bodies.find(|body| entry.seal == Some(large::seal(body, &meta)))
+    });
+    let digest = match sealed {
+        Some(Body::File(digest)) => digest.clone(),
+        _ => large::hash(file, length)?,
+    };
+    Ok(Content::Stored(Extent {
+        seal: Some(large::seal(&Body::File(digest.clone()), &meta)),
+        file: path,
+        offset: 0,
+        length,
+        digest,
+    }))
 }

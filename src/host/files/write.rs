@@ -2,10 +2,11 @@
 
 use super::frozen::{IN_MEMORY, Probe};
 use super::tree::{DIRECTORY, Tree, open_to_read, os, split};
-use super::{in_place, overlay, xattrs};
+use super::{in_place, large, overlay, xattrs};
 use crate::config::Layout;
-use crate::state::ledger::{Body, Lifetime, Meta, Version, Xattrs};
-use crate::unit::digest;
+use crate::deadline::Deadline;
+use crate::state::ledger::{Body, Content, Lifetime, Meta, Version, Xattrs};
+use crate::unit::{Bytes, digest};
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, renameat};
@@ -17,7 +18,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -102,10 +103,10 @@ impl<'a> Writer<'a> {
     }
 
     /// Does all that can fail for want of room or rights, and changes nothing at `path`.
-    pub fn stage(&self, path: &Path, target: &Version) -> Result<()> {
+    pub fn stage(&self, path: &Path, target: &Version, deadline: Deadline) -> Result<()> {
         let Meta { uid, gid, .. } = target.shape.meta;
         if let Some(file) = self.open_mounted(path, target)? {
-            return in_place::reserve(&file, target.content.as_deref().unwrap_or_default());
+            return in_place::reserve(&file, &whole(target)?);
         }
         if target.shape.body == Body::Absent {
             return Ok(());
@@ -124,7 +125,11 @@ impl<'a> Writer<'a> {
                 let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
                 let private = Mode::from_bits_truncate(0o600);
                 let mut file = File::from(os(openat(&*dir, &*staged, flags, private))?);
-                file.write_all(target.content.as_deref().unwrap_or_default())?;
+                large::copy(
+                    &target.content.clone().unwrap_or_default(),
+                    &mut file,
+                    deadline,
+                )?;
                 self.set_meta(&file, target.shape.meta, target.xattrs.as_ref())
             }
             Body::Directory | Body::Absent => Ok(()),
@@ -134,8 +139,7 @@ impl<'a> Writer<'a> {
     /// Puts what was staged in its place.
     pub fn commit(&self, path: &Path, target: &Version) -> Result<()> {
         if let Some(file) = self.open_mounted(path, target)? {
-            let content = target.content.as_deref().unwrap_or_default();
-            in_place::rewrite(&file, content, target.shape.meta.mode)?;
+            in_place::rewrite(&file, &whole(target)?, target.shape.meta.mode)?;
             return self.set_meta(&file, target.shape.meta, None);
         }
         let (dir, name) = split(path);
@@ -217,6 +221,13 @@ impl<'a> Writer<'a> {
             Err(errno) => bail!("cannot set its owner: {}", io::Error::from(errno)),
             Ok(()) => Ok(()),
         }
+    }
+}
+
+fn whole(version: &Version) -> Result<Bytes> {
+    match version.content.clone().unwrap_or_default() {
+        Content::Held(bytes) => Ok(bytes),
+        Content::Stored(extent) => large::load(&extent),
     }
 }
 

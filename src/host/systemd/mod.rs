@@ -1,5 +1,6 @@
 //! systemd, over D-Bus.
 
+pub mod analyze;
 mod bus;
 mod jobs;
 mod journal;
