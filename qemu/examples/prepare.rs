@@ -12,7 +12,12 @@ fn main() {
             tools.extend([host::SANDBOX, host::API].concat());
         }
         tools.extend(match tier.as_str() {
-            "root" => [host::ISO, host::LIVE, &[("strace", "strace")]].concat(),
+            "root" => [
+                host::ISO,
+                host::LIVE,
+                &[("strace", "strace"), ("systemd-analyze", "systemd")],
+            ]
+            .concat(),
             "systemd" => [host::DEBIAN, host::CONTAINER].concat(),
             "boot" => [&Arch::X86_64.tools(), host::LIVE].concat(),
             "minikube" => [&Arch::X86_64.tools(), host::SSH].concat(),

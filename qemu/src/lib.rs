@@ -18,6 +18,7 @@ mod sandbox;
 mod shell;
 mod vm;
 mod wait;
+mod web;
 
 pub use container::{Container, ContainerBuilder, Systemd};
 pub use control_plane::ControlPlane;
@@ -26,11 +27,12 @@ pub use files::write;
 pub use host::binary;
 pub use pki::Certificate;
 pub use process::{Output, Process, Run, Signal};
-pub use programs::program;
+pub use programs::{containerd, program};
 pub use sandbox::Sandbox;
 pub use shell::{Shell, quote};
 pub use vm::{Arch, BUSYBOX, Firmware, Image, Iso, Live, Minikube, Vm, Workstation};
 pub use wait::{wait_for, wait_for_some, wait_within};
+pub use web::{Web, sha256};
 
 /// A line for a guest's `config.yaml`. The default is too short for emulation on a busy host.
 pub const EMULATED_DEADLINE: &str = "deadline: 60s\n";

@@ -1,10 +1,10 @@
-//! Finds or fetches etcd, Kubernetes' programs and minikube.
+//! Finds or fetches etcd, Kubernetes' programs, minikube and containerd.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use crate::{Run, cache, host};
+use crate::{Run, cache, debian, host};
 
 pub(crate) const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.6.5";
@@ -32,6 +32,11 @@ pub(crate) fn minikube() -> PathBuf {
     let releases = "https://github.com/kubernetes/minikube/releases/download";
     let url = format!("{releases}/v{MINIKUBE}/minikube-linux-amd64");
     executable("minikube", &url).join("minikube")
+}
+
+/// The path of containerd 2, which reads versions 2 and 3 of its config. Never start its daemon here.
+pub fn containerd() -> PathBuf {
+    debian::bootstrap("forky", &["--variant=extract"], &["containerd"]).join("usr/bin/containerd")
 }
 
 fn installed(name: &str) -> Option<PathBuf> {

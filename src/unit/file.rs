@@ -1,6 +1,7 @@
 //! One entry of a Unit's `files`.
 
-use super::{Bytes, Download, HostPath, KeyRef, Strategy, ValueKind, ValueRef};
+use super::value::KeyRef;
+use super::{Bytes, Download, HostPath, Strategy, ValueKind, ValueRef};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;

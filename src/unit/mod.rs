@@ -38,7 +38,6 @@ pub use selector::{Expression, Labels, Selector, is_label_word};
 pub use snapshot::Snapshot;
 pub use spec::{JobRef, OnChange, Scope, Spec, SystemdUnit};
 pub use sysctl::{Setting, Settings, SysctlKey};
-use value::KeyRef;
 pub use value::{ValueKind, ValueRef};
 pub use vars::{NodeFacts, address_of};
 

@@ -1,7 +1,8 @@
 //! A Unit's `vars`: where each value comes from, and how it gets into the spec's texts.
 
 use super::selector::check_label_key;
-use super::{Bytes, KeyRef, Labels, ValueKind, ValueRef};
+use super::value::KeyRef;
+use super::{Bytes, Labels, ValueKind, ValueRef};
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use serde::Deserialize;

@@ -17,5 +17,6 @@ mod team;
 mod trust;
 mod turns;
 mod values;
+mod vars;
 mod views;
 mod watch;

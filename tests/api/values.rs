@@ -12,7 +12,7 @@ use crate::tap::Tap;
 use crate::team::{Team, assert_mentions, text};
 
 pub const SECRETS: &str = "/api/v1/namespaces/bootunit-system/secrets";
-const CONFIG_MAPS: &str = "/api/v1/namespaces/bootunit-system/configmaps";
+pub const CONFIG_MAPS: &str = "/api/v1/namespaces/bootunit-system/configmaps";
 
 /// Creates or changes the team's Secret, whose one key is `key`.
 pub fn put_secret(team: &Team, value: &str) {
@@ -41,7 +41,7 @@ fn reveals(text: &[u8], secret: &str) -> bool {
         .any(|form| text.contains(&form))
 }
 
-fn files_with(secret: &str, dir: &Path) -> Vec<PathBuf> {
+pub fn files_with(secret: &str, dir: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(dir)
         .into_iter()
         .flatten()

@@ -1,4 +1,4 @@
-//! Modules and sysctls, which only a kernel of the test's own can show.
+//! Modules, sysctls and sysfs, which only a kernel of the test's own can show.
 
 use lab::{Image, Sandbox, Shell, Vm};
 
@@ -7,6 +7,8 @@ use crate::{assert_kubelet_saw, cluster_with, lone_node};
 #[test]
 fn kernel_settings_are_in_effect_before_kubelet_and_sysctls_come_back_on_removal() {
     let (plane, config) = cluster_with("tests/boot/units/kernel.yaml");
+    let huge_pages = "examples/transparent-huge-pages.yaml";
+    plane.kubectl(&["apply", "-f", huge_pages]).ok();
     let vlan = include_str!("units/vlan.service");
     let image = Image::node().stand_in_kubelet();
     let image = image
@@ -20,8 +22,20 @@ fn kernel_settings_are_in_effect_before_kubelet_and_sysctls_come_back_on_removal
     assert_kubelet_saw(&node, "net.ipv4.ip_local_port_range = 20000\t50000");
     assert_kubelet_saw(&node, "fs.inotify.max_user_instances = 4321");
     assert_kubelet_saw(&node, "vm.nr_hugepages = 8");
+    for (interface, value) in [("all", 2), ("eth0", 1), ("eth0/103", 2)] {
+        assert_kubelet_saw(
+            &node,
+            &format!("net.ipv4.conf.{interface}.arp_ignore = {value}"),
+        );
+    }
     node.assert_before("huge-pages.service", "kubelet.service");
-    for name in ["bridge", "inotify", "huge-pages"] {
+    for name in [
+        "bridge",
+        "inotify",
+        "huge-pages",
+        "globs",
+        "transparent-huge-pages",
+    ] {
         assert_eq!(node.phase(name), "Applied", "{name}");
     }
     for (name, cause) in [
@@ -47,6 +61,19 @@ fn kernel_settings_are_in_effect_before_kubelet_and_sysctls_come_back_on_removal
     plane.kubectl(&["delete", "unit", "bridge"]).ok();
     node.wait_for("the kernel's own values", || {
         node.sh(values) == "0 0 32768 60999"
+    });
+
+    let values = "cd /sys; echo $(grep -o '.[a-z]*]' kernel/mm/transparent_hugepage/defrag; cat \
+                  class/net/eth0*/tx_queue_len /proc/sys/net/ipv4/conf/eth0*/arp_ignore)";
+    assert_eq!(node.sh(values), "[never] 77 77 2 1");
+    assert!(
+        node.read("/sys/kernel/mm/transparent_hugepage/enabled")
+            .contains("[never]")
+    );
+    let delete = ["delete", "unit", "globs", "transparent-huge-pages"];
+    plane.kubectl(&delete).ok();
+    node.wait_for("the kernel's own choices", || {
+        node.sh(values) == "[madvise] 1000 1000 0 0"
     });
 }
 

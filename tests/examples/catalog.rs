@@ -26,7 +26,11 @@ fn every_example_is_listed_and_passes_both_check_and_the_api_server() {
             "{file} is not listed"
         );
         let path = format!("{EXAMPLES}/{file}");
-        plane.bootunit().args(["check", &path]).run().ok();
+        plane
+            .bootunit()
+            .args(["check", "--strict", &path])
+            .run()
+            .ok();
         plane.kubectl(&["apply", "-f", &path]).ok();
     }
     let units = plane.get(&["units"]);

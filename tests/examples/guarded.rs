@@ -2,7 +2,6 @@
 
 use lab::{Shell, wait_for};
 
-use crate::kubelet::kubeadm_node;
 use crate::node::{Image, Node, edited, example, image};
 
 #[test]
@@ -47,15 +46,17 @@ fn no_edit_of_sshd_locks_the_operator_out() {
 
 #[test]
 fn the_kubelet_setting_works_beside_kubeadms_files_and_an_unhealthy_kubelet_goes_back() {
-    let kubeadm = "[Service]\nEnvironment=KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml\n\
-                   EnvironmentFile=-/etc/default/kubelet\n\
-                   ExecStart=\nExecStart=/usr/bin/kubelet $KUBELET_CONFIG_ARGS $KUBELET_EXTRA_ARGS\n";
     let healthz = "[Service]\nStandardInput=socket\nExecStart=/usr/bin/healthz\n";
     let answer = "while read -r line && [ ${#line} -gt 1 ]; do :; done\n\
-                  grep -q max-pods=200 /run/kubelet.saw && status=200\n\
+                  grep -q 'maxPods: 200' /run/kubelet.saw && status=200\n\
                   printf 'HTTP/1.1 %s X\\r\\ncontent-length: 0\\r\\n\\r\\n' ${status:-500}";
-    let node = kubeadm_node(kubeadm)
-        .file("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--v=2\n")
+    let node = image()
+        .stand_in("kubelet", "cat /var/lib/kubelet/config.yaml")
+        .enable("kubelet")
+        .file(
+            "/var/lib/kubelet/config.yaml",
+            "kind: KubeletConfiguration\n",
+        )
         .file(
             "/etc/systemd/system/healthz.socket",
             "[Socket]\nListenStream=127.0.0.1:10248\nAccept=yes\n",
@@ -71,13 +72,13 @@ fn the_kubelet_setting_works_beside_kubeadms_files_and_an_unhealthy_kubelet_goes
         "minReadySeconds: 0",
     );
     node.apply(&quick);
-    let good = "--config=/var/lib/kubelet/config.yaml --max-pods=200 --v=2";
+    let good = "kind: KubeletConfiguration\nmaxPods: 200";
     assert_eq!(node.saw("kubelet", 2), good);
     assert_eq!(node.status("kubelet-max-pods")["good"], true);
 
     node.put(
         &quick
-            .replace("=200", "=0")
+            .replace(": 200", ": 0")
             .replace("Threshold: 60", "Threshold: 2"),
     );
     node.wait_for_phase("kubelet-max-pods", "RolledBack");

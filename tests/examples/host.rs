@@ -88,16 +88,13 @@ fn a_registry_mirror_joins_dockers_own_settings_and_leaves_them_when_it_goes() {
         .boot();
     let settings = |start| serde_json::from_str::<Value>(&node.saw("docker", start)).unwrap();
 
-    node.apply(&example("registry-mirror"));
+    node.apply(&example("docker-mirror"));
     let mut merged = own.clone();
     merged["registry-mirrors"] = json!(["https://mirror.example.invalid"]);
     assert_eq!(settings(2), merged);
-    let hosts = node.read("/etc/containerd/certs.d/docker.io/hosts.toml");
-    assert!(hosts.starts_with("[host.\"https://mirror.example.invalid\"]\n"));
 
     node.remove();
     assert_eq!(settings(3), own);
-    assert!(!node.exists("/etc/containerd"));
 }
 
 #[test]

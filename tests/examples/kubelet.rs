@@ -4,10 +4,10 @@ use lab::{ContainerBuilder, ControlPlane, Sandbox, Shell, wait_for};
 use serde_json::Value;
 
 use crate::mock::Mock;
-use crate::node::{Image, Node, example, image};
+use crate::node::{Image, Node, edited, example, image};
 
 /// A node with this as kubeadm's drop-in, whose kubelet prints its arguments.
-pub fn kubeadm_node(drop_in: &str) -> ContainerBuilder {
+fn kubeadm_node(drop_in: &str) -> ContainerBuilder {
     image()
         .stand_in("kubelet", "echo \"$@\"")
         .enable("kubelet")
@@ -36,6 +36,20 @@ fn kubelet_gets_the_nodes_cgroup_driver_and_a_resolv_conf_that_pods_can_use() {
     );
     node.remove();
     assert_eq!(node.saw("kubelet", 2), "--config=/c --v=2");
+}
+
+#[test]
+fn kubelet_gets_the_nodes_own_address_from_its_first_start() {
+    let kubeadm = "[Service]\nEnvironmentFile=-/etc/default/kubelet\n\
+                   ExecStart=\nExecStart=/usr/bin/kubelet $KUBELET_EXTRA_ARGS\n";
+    let node = kubeadm_node(kubeadm)
+        .file("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--v=2\n")
+        .unit(&edited("kubelet/node-ip", "192.0.2.0/24", "127.0.0.0/8"))
+        .bake(&[])
+        .boot();
+    assert_eq!(node.saw("kubelet", 1), "--node-ip=127.0.0.1");
+    node.remove();
+    assert_eq!(node.saw("kubelet", 2), "--v=2");
 }
 
 #[test]

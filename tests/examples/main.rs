@@ -5,6 +5,7 @@
 //! that change the kernel are tested in `tests/boot/examples.rs`.
 
 mod catalog;
+mod containerd;
 mod cut_off;
 mod distributions;
 mod docker_driver;

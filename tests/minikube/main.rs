@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use lab::{EMULATED_DEADLINE, Shell, Workstation, quote};
+use lab::{EMULATED_DEADLINE, Shell, Web, Workstation, quote, sha256};
 
 const README: &str = include_str!("../../README.md");
 const HELLO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/qemu/units/hello.yaml");
+const CRUN: &[u8] = b"#!/bin/sh\necho crun\n";
 const BAKE: &str = "bootunit bake --minikube --dir ~/.minikube/files";
 
 /// The first block of `language` that follows `heading` in the README.
@@ -13,6 +14,11 @@ fn readme_block(heading: &str, language: &str) -> &'static str {
     let (_, section) = README.split_once(heading).unwrap();
     let (_, block) = section.split_once(&format!("```{language}\n")).unwrap();
     block.split_once("```").unwrap().0
+}
+
+fn example(name: &str) -> String {
+    let dir = env!("CARGO_MANIFEST_DIR");
+    std::fs::read_to_string(format!("{dir}/examples/{name}.yaml")).unwrap()
 }
 
 /// The only setting that the lab adds is a deadline which an emulated node can meet.
@@ -61,6 +67,60 @@ fn assert_hello_came_first(node: &Workstation) {
     }
 }
 
+/// Applies the README's Unit, a runtime by URL and a setting of kubelet's, and captures a fix by hand.
+fn merge_real_configs(node: &Workstation, web: &Web) {
+    let url = web.url("/crun").replace("127.0.0.1", "10.0.2.2");
+    let runtime = example("extra-runtime").replace(&"0".repeat(64), &sha256(CRUN));
+    let runtime = runtime.replace("https://files.example.invalid/crun-linux-amd64", &url);
+    let mirror = readme_block("## A Unit", "yaml").to_owned();
+    let pods = example("kubelet/max-pods").replace("Seconds: 30", "Seconds: 5");
+    lab::write(
+        node.home().join("units.yaml"),
+        [mirror, runtime, pods].join("---\n"),
+    );
+    node.sh("echo 'by hand' >/etc/fix");
+    step(
+        node,
+        "kubectl apply -f units.yaml
+         minikube ssh -- sudo bootunit capture fix /etc/fix | kubectl apply -f -
+         for unit in registry-mirror extra-runtime kubelet-max-pods fix; do bootunit wait $unit; done",
+    );
+
+    // The README's `hosts.toml` as containerd reads it, with hosts of the test's own in both places.
+    let mirror = Web::serving(node.network().enter(Web::listener), Vec::new());
+    let url = mirror.url("").replace("127.0.0.1", "10.0.2.2");
+    node.run(&format!(
+        "mkdir -p /run/hosts/localhost; cd /run/hosts
+         sed 's|https://mirror.example|{url}|' /etc/containerd/certs.d/docker.io/hosts.toml >localhost/hosts.toml
+         ctr images pull --hosts-dir . localhost/a:1"
+    ));
+    assert!(mirror.requests()[0].starts_with("/v2/a/manifests/1"));
+}
+
+#[track_caller]
+fn assert_real_configs_are_live(node: &Workstation) {
+    let pods = "kubectl get node minikube -o jsonpath={.status.capacity.pods}";
+    node.wait_for("kubelet to report maxPods", || {
+        node.terminal(pods).stdout == "200"
+    });
+    let run = node.property("containerd.service", "InvocationID");
+    let started = node.sh(&format!(
+        "journalctl -a _SYSTEMD_INVOCATION_ID={run} | grep 'Start cri plugin'"
+    ));
+    // Ours, and then one that minikube's `sed` has made.
+    for setting in [
+        "BinaryName:/usr/local/bin/crun",
+        "ConfigPath:/etc/containerd/certs.d",
+        "EnableUnprivilegedPorts:true",
+    ] {
+        assert!(started.contains(setting), "no {setting} in {started}");
+    }
+    assert_eq!(
+        node.sh("/usr/local/bin/crun; cat /etc/fix"),
+        "crun\nby hand"
+    );
+}
+
 /// Bakes another build into minikube's files, starts the running node again, and finds that build at work.
 fn upgrade(station: &Workstation, bake: &str, start: &str) {
     let mut newer = std::fs::read(lab::binary()).unwrap();
@@ -90,12 +150,17 @@ fn the_quick_start_works_and_its_units_precede_the_runtime_and_kubelet_at_the_ne
 
     let wait = "bootunit wait hello; bootunit wait map-count";
     step(&node, &format!("kubectl apply -f {}\n{wait}", quote(HELLO)));
+    let web = Web::serving(node.network().enter(Web::listener), CRUN.into());
+    merge_real_configs(&node, &web);
+    assert_real_configs_are_live(&node);
     assert_node_is_quiet(&node);
 
     step(&node, "minikube stop; minikube start");
     assert_eq!(node.read("/etc/motd"), "Managed by bootunit\n");
     assert_hello_came_first(&node);
     step(&node, wait);
+    assert_real_configs_are_live(&node);
+    assert_eq!(web.requests(), ["/crun"]);
     assert_node_is_quiet(&node);
     // The name is in /etc/hosts, behind NSS modules that were built for another glibc.
     let doctor = node.sh("bootunit doctor --server https://control-plane.minikube.internal:8443");
@@ -135,15 +200,12 @@ fn a_baked_iso_has_its_units_from_the_boot_and_is_upgraded_while_it_runs() {
 
 #[test]
 #[ignore = "slow: run by `tests/run slow`"]
-fn docker_without_kubernetes_gets_the_readmes_mirror_at_each_start_and_never_fails() {
+fn docker_without_kubernetes_gets_its_mirror_at_each_start_and_never_fails() {
     let node = workstation("docker");
-    lab::write(
-        node.home().join("mirror.yaml"),
-        readme_block("## A Unit", "yaml"),
-    );
+    lab::write(node.home().join("mirror.yaml"), example("docker-mirror"));
     let assert_mirror_is_live = || {
         let mirrors = node.sh("docker info --format '{{.RegistryConfig.Mirrors}}'");
-        assert_eq!(mirrors, "[https://mirror.example/]");
+        assert_eq!(mirrors, "[https://mirror.example.invalid/]");
         assert!(
             node.read("/etc/docker/daemon.json")
                 .contains("native.cgroupdriver")

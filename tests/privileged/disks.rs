@@ -1,8 +1,9 @@
 //! Filesystems that are full, read-only or not mounted.
 
 use crate::{root::*, scene};
-use lab::{Container, Run, Shell, Systemd};
+use lab::{Container, Run, Shell, Systemd, Web};
 use serde_json::json;
+use std::io::Write;
 use std::process::Command;
 
 /// A small tmpfs over a directory of a root, holding what that held. Only this thread, and what
@@ -49,6 +50,36 @@ impl<'a> Disk<'a> {
 impl Drop for Disk<'_> {
     fn drop(&mut self) {
         Command::new("umount").arg(self.0.path(self.1)).run();
+    }
+}
+
+#[test]
+fn a_download_that_has_no_room_fails_only_its_unit_and_leaves_the_disk_as_it_was() {
+    let body = vec![7; 2 << 20];
+    let sha256 = lab::sha256(&body);
+    let web = Web::start(Web::listener(), move |target, stream| {
+        if target == "/endless" {
+            stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+            return std::io::copy(&mut std::io::repeat(7), stream).map(drop);
+        }
+        Web::send(stream, "200 OK", &body)
+    });
+    for (dir, path) in [("/var", "/whole"), ("/var", "/endless"), ("/opt", "/whole")] {
+        let root = Root::new();
+        root.mkdir(dir, 0o755);
+        root.files("tool", &[file("/opt/tool", "old")]);
+        root.apply();
+        let disk = Disk::at(&root, dir);
+        let tool = json!({"path": "/opt/tool", "url": web.url(path), "sha256": sha256});
+        root.files("tool", &[tool]);
+        root.files("other", &[file("/opt/other", "new")]);
+        assert_has(&root.apply_failing("tool"), &["No space left"]);
+        assert_eq!(root.walk("/opt"), ["/opt/other", "/opt/tool"]);
+        assert_eq!(root.read("/opt/tool"), "old");
+        assert_eq!(root.try_apply().json()["warnings"], json!(null));
+
+        disk.mount(&["-o", "remount,size=8m"]);
+        assert_eq!(root.try_apply().success(), path == "/whole");
     }
 }
 

@@ -1,7 +1,10 @@
 //! The binary against a directory as `--root`: files, Unit files, settings and commands.
 
 mod bad_input;
+mod capture;
 mod commands;
+mod configs;
+mod downloads;
 mod files;
 mod links;
 mod originals;

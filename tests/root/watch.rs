@@ -9,10 +9,10 @@ use nix::{
 use serde_json::json;
 use std::process::{Child, Stdio};
 
-struct Watch(Child);
+pub struct Watch(Child);
 
 impl Watch {
-    fn start(root: &Root) -> Self {
+    pub fn start(root: &Root) -> Self {
         let mut command = root.command(&["watch", "--deadline=2m"]);
         Self(command.stderr(Stdio::null()).spawn().unwrap())
     }

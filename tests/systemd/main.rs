@@ -44,6 +44,7 @@ macro_rules! on_the_outer_systemds {
 
 mod bystanders;
 mod changes;
+mod configs;
 mod gate;
 mod guards;
 mod interruptions;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use lab::Run;
+use lab::{Run, Web};
 
 use crate::node::Node;
 use crate::sheet::{Goal, Sheet};
@@ -26,6 +26,39 @@ pub fn memory(sheet: &mut Sheet) {
     let peaks = (0..5).map(|_| pull(&cluster, 100).mebibytes);
     let what = "`apply`, pulling 100 Units, at its peak";
     sheet.judge(what, peaks.fold(0.0, f64::max), "MiB", MEMORY);
+    let what = "`apply`, fetching 200 MB and laying it over a file of 200 MB, at its peak";
+    sheet.judge(what, download(), "MiB", Goal::Under(16.0));
+}
+
+/// The peak, in MiB.
+fn download() -> f64 {
+    let (root, body) = (
+        Path::new(TMPFS).join("bootunit-download"),
+        vec![1; 200_000_000],
+    );
+    let (sha256, tool) = (lab::sha256(&body), root.join("opt/tool"));
+    let web = Web::serving(Web::listener(), body.clone());
+    let unit = format!(
+        "{{apiVersion: core.systemd.warmmetal.tech/v1, kind: Unit, metadata: {{name: tool}}, \
+         spec: {{files: [{{path: /opt/tool, url: '{}', sha256: '{sha256}'}}]}}}}",
+        web.url("/")
+    );
+    lab::write(root.join("etc/bootunit/units.d/tool.yaml"), unit);
+    lab::write(&tool, vec![2; body.len()]);
+    let mut command = bare(TIME);
+    command.args(["-f", "%M"]).arg(lab::binary());
+    let output = command
+        .args(["apply", "--deadline=2m", "--root"])
+        .arg(&root)
+        .run();
+    assert!(fs::read(tool).is_ok_and(|laid| laid == body), "{output}");
+    fs::remove_dir_all(root).expect("the root is ours");
+    peak(&output)
+}
+
+fn peak(timed: &lab::Output) -> f64 {
+    let kibibytes = timed.stderr.lines().last().map(str::parse::<f64>);
+    kibibytes.and_then(Result::ok).expect("time gave it") / 1024.0
 }
 
 /// The window is longer than any watch, so that it includes their renewal.
@@ -64,10 +97,9 @@ pub fn pull(cluster: &Cluster, count: usize) -> Cost {
     assert_applied(&output.json(), count);
     Service::first(count).for_each(|service| service.assert_laid(&root));
     fs::remove_dir_all(root).expect("the root is ours");
-    let kibibytes = output.stderr.lines().last().map(str::parse::<f64>);
     Cost {
         seconds: took.as_secs_f64(),
-        mebibytes: kibibytes.and_then(Result::ok).expect("time gave it") / 1024.0,
+        mebibytes: peak(&output),
     }
 }
 

@@ -45,7 +45,8 @@ pub fn complaints(files: &[(&str, &[u8])]) -> Result<Vec<(usize, String)>> {
     let complaint = |line: &str| {
         let (index, rest) = line.split_once("/bootunit_check_")?.1.split_once('.')?;
         let (_, said) = rest.split_once(':')?;
-        let is_skipped = SKIPPED.iter().any(|words| said.contains(words));
+        // bootunit doesn't use `[Install]` in any case.
+        let is_skipped = SKIPPED.iter().any(|it| said.contains(it)) && !said.contains("Install");
         Some((index.parse().ok()?, format!("line {said}"))).filter(|_| is_skipped)
     };
     let mut found = Vec::from_iter(output.stderr.lines().filter_map(complaint));

@@ -43,3 +43,16 @@ kind: Unit
 metadata: {name: no-such-sysctl}
 spec:
   sysctl: {vm.no_such_sysctl: "1"}
+---
+apiVersion: core.systemd.warmmetal.tech/v1
+kind: Unit
+metadata: {name: globs}
+spec:
+  sysctl:
+    net.ipv4.conf.*.arp_ignore: 2
+    net.ipv4.conf.eth0.arp_ignore: 1
+    -net.ipv4.conf.lo.arp_ignore: ""
+    -vm.no_such_optional_sysctl: 1
+    -vm.swappiness: refused
+  sysfs:
+    /sys/class/net/eth0*/tx_queue_len: 77

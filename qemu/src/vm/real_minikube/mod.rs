@@ -59,6 +59,11 @@ impl Workstation {
         self.plane.dir().join("home")
     }
 
+    /// Its loopback, which is 10.0.2.2 in the node.
+    pub fn network(&self) -> &crate::Sandbox {
+        &self.plane
+    }
+
     /// The stand-in for minikube's ISO.
     pub fn iso(&self) -> &Path {
         self.iso.path()

@@ -1,0 +1,23 @@
+# Pulls Docker Hub's images through your mirror, with containerd.
+# Edit: the mirror's address. For a config.toml of version 3, give that version, and write
+# io.containerd.cri.v1.images for the plugin's name.
+apiVersion: core.systemd.warmmetal.tech/v1
+kind: Unit
+metadata:
+  name: containerd-mirror
+spec:
+  files:
+    # Merged, because minikube and most installers edit this file too.
+    - path: /etc/containerd/config.toml
+      strategy: MergeToml
+      content: |
+        version = 2
+        [plugins."io.containerd.grpc.v1.cri".registry]
+        config_path = "/etc/containerd/certs.d"
+    - path: /etc/containerd/certs.d/docker.io/hosts.toml
+      content: |
+        [host."https://mirror.example.invalid"]
+        capabilities = ["pull", "resolve"]
+  validate: [containerd, config, dump]
+  restart: [containerd.service]
+  rollout: {maxParallel: 2}

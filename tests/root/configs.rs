@@ -1,0 +1,245 @@
+//! `MergeToml`, `MergeYaml`, `vars` in local Units, owners, and what `check` says of them.
+
+use crate::root::*;
+use lab::Run;
+use serde_json::{Value, json};
+use std::os::unix::fs::MetadataExt;
+
+const CONFIG: &str = "/etc/app/config";
+
+fn merged(strategy: &str, content: &str) -> [Value; 1] {
+    [json!({"path": CONFIG, "strategy": strategy, "content": content})]
+}
+
+#[test]
+fn two_units_and_another_program_share_a_file_and_each_takes_only_its_keys_along() {
+    for (strategy, [own, a, b], left) in [
+        (
+            "MergeToml",
+            ["[t] # c\nown = 1\n", "t.a = 1", "[t.b]\nk = 1"],
+            "[t] # c\nown = 2\n",
+        ),
+        (
+            "MergeYaml",
+            ["t:\n  own: 1\n", "t: {a: 1}", "t: {b: {k: 1}}"],
+            "t:\n  own: 2\n",
+        ),
+    ] {
+        let root = Root::new();
+        root.put(CONFIG, own, 0o600);
+        root.files("a", &merged(strategy, a));
+        root.files("b", &merged(strategy, b));
+        root.apply();
+        let edited = root
+            .read(CONFIG)
+            .replace("own = 1", "own = 2")
+            .replace("own: 1", "own: 2");
+        root.put(CONFIG, &edited, 0o600);
+        root.apply();
+        assert_eq!(root.read(CONFIG), edited);
+        root.assert_settled();
+
+        root.delete("a");
+        root.apply();
+        let text = root.read(CONFIG);
+        assert!(!text.contains('a') && text.contains('k'), "{text}");
+        root.delete("b");
+        root.apply();
+        assert_eq!(root.item(CONFIG), plain(left, 0o600));
+    }
+}
+
+#[test]
+fn a_target_that_does_not_parse_is_left_alone_until_it_is_mended() {
+    for (strategy, broken, part) in [
+        ("MergeToml", "a = 1\n\nb = = 2\n", "c = 1"),
+        ("MergeYaml", "a: 1\n\nb: : ]\n", "c: 1"),
+    ] {
+        let root = Root::new();
+        root.write(CONFIG, broken);
+        root.files("a", &merged(strategy, part));
+        assert_has(&root.apply_failing("a"), &[CONFIG, "line 3"]);
+        assert_eq!(root.read(CONFIG), broken);
+        root.write(CONFIG, "");
+        root.apply();
+        assert_eq!(root.read(CONFIG), format!("{part}\n"));
+    }
+}
+
+#[test]
+fn toml_for_another_version_fails_its_own_unit_even_when_all_are_new() {
+    let root = Root::new();
+    root.write(CONFIG, "version = 3\n");
+    root.files("a", &merged("MergeToml", "version = 2\na = 1"));
+    root.files("b", &merged("MergeToml", "version = 3\nb = 1"));
+    assert_has(
+        &root.apply_failing("a"),
+        &["has version 3", "for version 2"],
+    );
+    assert_eq!(root.read(CONFIG), "version = 3\nb = 1\n");
+}
+
+#[test]
+fn the_comments_of_a_yaml_file_come_back_or_else_are_kept_aside() {
+    let (root, own) = (Root::new(), "# why\nown: 1\n");
+    for is_edited in [false, true] {
+        root.write(CONFIG, own);
+        root.files("a", &merged("MergeYaml", "a: 1"));
+        root.apply();
+        if is_edited {
+            root.write(CONFIG, root.read(CONFIG) + "theirs: 1\n");
+        }
+        root.delete("a");
+        root.apply();
+        let status = root.run(&["status"]).to_string();
+        assert_eq!(status.contains("first original"), is_edited, "{status}");
+        assert_eq!(
+            root.read(CONFIG),
+            if is_edited {
+                "own: 1\ntheirs: 1\n"
+            } else {
+                own
+            }
+        );
+    }
+}
+
+#[test]
+fn a_local_unit_takes_the_nodes_name_labels_and_addresses() {
+    let root = Root::new();
+    let labelled = |zone| {
+        root.write(
+            "/etc/bootunit/config.yaml",
+            format!("nodeLabels: {{{zone}}}"),
+        )
+    };
+    labelled("zone: a");
+    let vars = json!({
+        "ZONE": {"label": "zone"}, "PODS": {"label": "pods", "default": 110},
+        "LO": {"addressOf": "lo"}, "NET": {"addressOf": "127.0.0.0/24"},
+    });
+    let text = "$(NODE_NAME) $(ZONE) $(LO) $(NET) $$(ZONE) $(date) $$";
+    let json = json!({"path": "/etc/b", "strategy": "MergeJson", "content": "{\"n\":$(PODS)}"});
+    root.unit(
+        "a",
+        json!({"vars": vars, "files": [file("/etc/a", text), json]}),
+    );
+    root.files("plain", &[file("/etc/plain", text)]);
+    root.apply();
+    assert_eq!(
+        root.read("/etc/a"),
+        "node-1 a 127.0.0.1 127.0.0.1 $(ZONE) $(date) $$"
+    );
+    assert_eq!(
+        (root.json("/etc/b"), root.read("/etc/plain")),
+        (json!({"n": 110}), text.into())
+    );
+    root.assert_settled();
+
+    labelled("zone: b");
+    root.apply();
+    let laid = root.listing();
+    assert!(root.read("/etc/a").starts_with("node-1 b "));
+    for (labels, cause) in [
+        ("", "$(ZONE) has no value: this node has no label zone"),
+        ("zone: c, pods: many", "MergeJson needs"),
+    ] {
+        labelled(labels);
+        assert_has(&root.apply_failing("a"), &[cause]);
+        assert_eq!(root.listing(), laid);
+    }
+}
+
+/// The warnings of a `check` that has to pass, and that `--strict` fails if there are any.
+fn warnings(spec: Value) -> String {
+    let (root, unit) = (Root::new(), manifest("a", spec).to_string());
+    let check = |args: &[&str]| root.command(args).run_with(unit.as_bytes());
+    let output = check(&["check", "-"]);
+    assert!(output.success(), "{output}");
+    assert_eq!(
+        check(&["check", "--strict", "-"]).success(),
+        output.stderr.is_empty()
+    );
+    output.stderr
+}
+
+#[test]
+fn check_names_a_variable_that_looks_like_a_slip() {
+    let ip = json!({"IP": {"addressOf": "eth0"}});
+    for (vars, path, content, words) in [
+        (
+            &ip,
+            "/a",
+            "$(IP) $$(OTHER) $(hostname) $(NODE_NAME)",
+            &[][..],
+        ),
+        (&ip, "/a", "$(IP) $(ZONE)", &["$(ZONE) is not in `vars`"]),
+        (
+            &ip,
+            "/a",
+            "$(ip)",
+            &["did you mean $(IP)?", "IP is never used"],
+        ),
+        (&ip, "/a", "${IP}", &["it is written $(IP)"]),
+        (&ip, "/$(IP)", "$(IP)", &["not replaced in /$(IP)"]),
+        (&json!(null), "/a", "$(NODE_NAME)", &["add `vars: {}`"]),
+    ] {
+        let said = warnings(json!({"vars": vars, "files": [file(path, content)]}));
+        assert_has(&said, words);
+        assert_eq!(said.lines().count(), words.len(), "{said}");
+    }
+    let said = warnings(json!({"vars": ip, "files": merged("MergeToml", "a = \"$(IP)")}));
+    assert_has(&said, &["MergeToml needs TOML: line 1"]);
+}
+
+#[test]
+fn check_has_systemd_read_each_definition_where_it_is_installed() {
+    let unit =
+        |name, text| json!({"path": format!("/etc/systemd/system/{name}"), "definition": text});
+    let sound =
+        "[Unit]\nRequires=only-on-nodes.service\n[Service]\nExecStart=/only/on/nodes\nUser=them\n";
+    assert_eq!(warnings(json!({"unit": unit("a.service", sound)})), "");
+    let spec = json!({
+        "unit": unit("a@.service", "[Service]\nExecStart=/bin/true\nRestrat=always\n"),
+        "files": [file("/etc/systemd/system/b.timer.d/c.conf", "[Timers]\nOnBootSec=1\n")],
+    });
+    let said = warnings(spec.clone());
+    assert_has(
+        &said,
+        &["a@.service: line 3", "Restrat", "c.conf: line 1", "Timers"],
+    );
+
+    let mut check = Root::new().command(&["check", "--strict", "-"]);
+    let unit = manifest("a", spec).to_string();
+    check.env("PATH", "/nowhere").run_with(unit.as_bytes()).ok();
+}
+
+#[test]
+fn an_owner_is_found_in_the_images_own_tables_and_in_the_line_that_the_unit_adds() {
+    let owned = json!({"path": "/srv/a", "content": "", "owner": "core", "group": "core"});
+    let lines = [
+        ("passwd", "core:x:500:500::/:/bin/sh\n"),
+        ("group", "core:x:501:\n"),
+    ];
+    for dir in ["/usr/lib", "/usr/share/baselayout", ""] {
+        let (root, mut files) = (Root::new(), vec![owned.clone()]);
+        for (table, line) in lines {
+            root.write(&format!("/etc/{table}"), "root:x:0:\n");
+            match dir {
+                "" => files.push(append(&format!("/etc/{table}"), line)),
+                _ => root.write(&format!("{dir}/{table}"), line),
+            }
+        }
+        let before = root.listing();
+        root.files("a", &files);
+        root.apply();
+        let meta = root.path("/srv/a").metadata().unwrap();
+        let ids = (meta.uid(), meta.gid());
+        // Without privilege, an owner is checked and not set.
+        assert_eq!(ids == (500, 501), nix::unistd::geteuid().is_root());
+        root.assert_settled();
+        root.delete("a");
+        root.apply();
+        assert_eq!(root.listing(), before);
+    }
+}
