@@ -99,7 +99,7 @@ fn an_address_is_remembered_for_the_boot_and_followed_afterwards(systemd: System
 
     node.0.shut_down();
     ip("address del 192.0.2.1/32");
-    node.0.restart();
+    node.0.reboot();
     assert_eq!(node.log()[0], "192.0.2.1");
     wait_for("the default", || node.log().last().unwrap() == "none");
     ip("address add 192.0.2.2/32");
