@@ -1,4 +1,4 @@
-# Sends the container runtime's pulls through an HTTP proxy. bootunit itself ignores these variables.
+# Sends the container runtime's pulls through an HTTP proxy.
 # Edit: the proxy's address, and your node, Pod and Service networks in NO_PROXY.
 apiVersion: core.systemd.warmmetal.tech/v1
 kind: Unit
