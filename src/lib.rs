@@ -16,6 +16,7 @@ mod config;
 mod deadline;
 #[cfg(target_os = "linux")]
 mod doctor;
+mod fleet;
 #[cfg(test)]
 mod fuzz;
 #[cfg(target_os = "linux")]

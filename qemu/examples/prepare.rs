@@ -18,6 +18,7 @@ fn main() {
                 &[("strace", "strace"), ("systemd-analyze", "systemd")],
             ]
             .concat(),
+            "api" => vec![("lua5.1", "lua5.1"), ("cpio", "cpio")],
             "systemd" => [host::DEBIAN, host::CONTAINER].concat(),
             "boot" => [&Arch::X86_64.tools(), host::LIVE].concat(),
             "minikube" => [&Arch::X86_64.tools(), host::SSH].concat(),

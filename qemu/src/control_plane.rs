@@ -26,6 +26,7 @@ pub struct ControlPlane {
 struct Servers {
     port: u16,
     flags: Vec<String>,
+    is_oldest: bool,
     api: Option<Process>,
     others: Vec<Process>,
 }
@@ -48,6 +49,14 @@ impl ControlPlane {
         plane.servers().flags = flags.to_vec();
         plane.start_servers();
         plane.publish_cluster_info();
+        plane
+    }
+
+    /// [`Self::start`], with the API server of the oldest Kubernetes that bootunit supports.
+    pub fn start_oldest() -> Self {
+        let plane = Self::unstarted(6443);
+        plane.servers().is_oldest = true;
+        plane.start_servers();
         plane
     }
 
@@ -87,6 +96,7 @@ impl ControlPlane {
             servers: Mutex::new(Servers {
                 port,
                 flags: Vec::new(),
+                is_oldest: false,
                 api: None,
                 others: Vec::new(),
             }),
@@ -134,7 +144,11 @@ impl ControlPlane {
         self.stop();
         self.servers().port = port;
         self.write_kubeconfig();
-        let mut command = self.command(program("kube-apiserver"));
+        let is_oldest = self.servers().is_oldest;
+        let mut command = self.command(match is_oldest {
+            true => crate::programs::oldest_api_server(),
+            false => program("kube-apiserver"),
+        });
         command.args(api_flags(&self.dir().to_string_lossy(), port));
         command.args(&self.servers().flags);
         let mut api = self.spawn(command.arg("--bind-address=127.0.0.1"));

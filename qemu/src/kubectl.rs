@@ -20,6 +20,13 @@ impl ControlPlane {
         self.kubectl_command().args(args).run()
     }
 
+    /// Runs `helm`, which may fail.
+    pub fn helm(&self, args: &[&str]) -> Output {
+        let mut command = self.command(crate::helm());
+        command.env("KUBECONFIG", self.kubeconfig());
+        command.env("HOME", self.dir()).args(args).run()
+    }
+
     /// Runs `kubeadm`, which may fail.
     pub fn kubeadm(&self, args: &[&str]) -> Output {
         let mut command = self.command(program("kubeadm"));

@@ -27,7 +27,7 @@ pub use files::write;
 pub use host::binary;
 pub use pki::Certificate;
 pub use process::{Output, Process, Run, Signal};
-pub use programs::{containerd, program};
+pub use programs::{containerd, helm, lua_language_server, program};
 pub use sandbox::Sandbox;
 pub use shell::{Shell, quote};
 pub use vm::{Arch, BUSYBOX, Firmware, Image, Iso, Live, Minikube, Vm, Workstation};

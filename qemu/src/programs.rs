@@ -1,4 +1,4 @@
-//! Finds or fetches etcd, Kubernetes' programs, minikube and containerd.
+//! Finds or fetches etcd, Kubernetes' programs, minikube, Helm and containerd.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,6 +7,9 @@ use std::{env, fs};
 use crate::{Run, cache, debian, host};
 
 pub(crate) const KUBERNETES: &str = "1.34.3";
+/// The oldest that bootunit supports.
+const OLDEST_KUBERNETES: &str = "1.30.3";
+const HELM: &str = "4.2.0";
 const ETCD: &str = "3.6.5";
 const MINIKUBE: &str = "1.38.1";
 
@@ -22,6 +25,32 @@ pub fn program(name: &str) -> PathBuf {
     } else {
         release(name).join(name)
     }
+}
+
+/// The path of the oldest `kube-apiserver`, from the same sources as minikube.
+pub(crate) fn oldest_api_server() -> PathBuf {
+    if host::which("micromamba").is_some() {
+        let package = format!("kubernetes-server={OLDEST_KUBERNETES}");
+        return conda("oldest-kubernetes", &package).join("bin/kube-apiserver");
+    }
+    let releases = format!("https://dl.k8s.io/release/v{OLDEST_KUBERNETES}");
+    let url = format!("{releases}/bin/linux/amd64/kube-apiserver");
+    executable("kube-apiserver", &url).join("kube-apiserver")
+}
+
+/// The path of Helm 4, from the same sources as minikube.
+pub fn helm() -> PathBuf {
+    if host::which("micromamba").is_some() {
+        return conda("helm", &format!("kubernetes-helm={HELM}")).join("bin/helm");
+    }
+    let url = format!("https://get.helm.sh/helm-v{HELM}-linux-amd64.tar.gz");
+    unpacked("helm", &url, &format!("{url}.sha256sum")).join("helm")
+}
+
+/// The path of Lua's type checker, from `PATH` or else from conda-forge.
+pub fn lua_language_server() -> PathBuf {
+    let name = "lua-language-server";
+    host::which(name).unwrap_or_else(|| conda(name, &format!("{name}=3.17")).join("bin").join(name))
 }
 
 /// The path of minikube: from conda-forge if there is a `micromamba`, else the official release.
@@ -80,16 +109,20 @@ fn release(name: &str) -> PathBuf {
     };
     if name == "etcd" {
         let base = format!("https://github.com/etcd-io/etcd/releases/download/v{ETCD}");
-        let archive = format!("etcd-v{ETCD}-linux-{arch}.tar.gz");
-        let url = format!("{base}/{archive}");
-        return cache::cached(name, &url, |dir| {
-            download(&url, &format!("{base}/SHA256SUMS"), &dir.join(&archive));
-            let unpack = ["--strip-components=1", "-xf", &archive];
-            Command::new("tar").args(unpack).current_dir(dir).run().ok();
-        });
+        let url = format!("{base}/etcd-v{ETCD}-linux-{arch}.tar.gz");
+        return unpacked(name, &url, &format!("{base}/SHA256SUMS"));
     }
     let url = format!("https://dl.k8s.io/release/v{KUBERNETES}/bin/linux/{arch}/{name}");
     executable(name, &url)
+}
+
+/// A directory with what is in the top directory of the archive at `url`.
+fn unpacked(name: &str, url: &str, checksums: &str) -> PathBuf {
+    cache::cached(name, url, |dir| {
+        download(url, checksums, &dir.join("archive"));
+        let unpack = ["--strip-components=1", "-xf", "archive"];
+        Command::new("tar").args(unpack).current_dir(dir).run().ok();
+    })
 }
 
 /// A directory with the program at `url`.

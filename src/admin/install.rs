@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, time::Duration};
 
+const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+
 const OLD_CONTROLLER: &str =
     "/apis/apps/v1/namespaces/kube-systemd-system/daemonsets/kube-systemd-controller-manager";
 
@@ -20,16 +22,14 @@ pub fn install(
 ) -> Result<String> {
     check_cluster(client)?;
     config.iter().try_for_each(NodeConfig::make_directory)?;
-    let all = manifests::all()?.into_iter();
-    let (rights, rest): (Vec<_>, Vec<_>) = all.partition(|object| object["apiVersion"] == RBAC);
-    for object in &rest {
-        manifests::apply(client, object)?;
-    }
-    await_policies(client)?;
-    for object in &rights {
-        manifests::apply(client, object)?;
-    }
-    let mut summary = format!("installed in {}\n", client.server());
+    let role = manifests::node_role(client)?.unwrap_or_default();
+    let mut summary = match role["metadata"]["annotations"][HELM_RELEASE].as_str() {
+        // Once a field has a second manager, Helm refuses to change it.
+        Some(release) => format!(
+            "left the manifests to the Helm release {release}; `helm upgrade` updates them\n"
+        ),
+        None => apply_manifests(client)?,
+    };
     for job in adopt_units(client)? {
         match jobs::find(client, &job)? {
             Some(_) => summary += &jobs::allow_job(client, &job)?,
@@ -49,6 +49,30 @@ pub fn install(
         );
     }
     Ok(summary)
+}
+
+/// Makes or renews the token and writes the nodes' files, for a cluster that has its manifests
+/// from elsewhere. Returns what to tell the user.
+pub fn install_token(client: &Client, config: NodeConfig, ttl: Option<Duration>) -> Result<String> {
+    // Whoever may make tokens need not be allowed to read RBAC.
+    if let Ok(None) = manifests::node_role(client) {
+        log::warn!("the token has no rights until the manifests are installed");
+    }
+    config.make_directory()?;
+    config.write(client, ttl)
+}
+
+fn apply_manifests(client: &Client) -> Result<String> {
+    let all = manifests::all()?.into_iter();
+    let (rights, rest): (Vec<_>, Vec<_>) = all.partition(|object| object["apiVersion"] == RBAC);
+    for object in &rest {
+        manifests::apply(client, object)?;
+    }
+    await_policies(client)?;
+    for object in &rights {
+        manifests::apply(client, object)?;
+    }
+    Ok(format!("installed in {}\n", client.server()))
 }
 
 /// Fails before anything is changed if the installation could not be finished.

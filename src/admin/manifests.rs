@@ -1,4 +1,4 @@
-//! The manifests of `deploy/`, and where the API keeps each.
+//! The manifests of `deploy/chart/manifests/`, and where the API keeps each.
 
 use crate::kube::{Client, paths};
 use crate::unit::{NAMESPACE, yaml};
@@ -7,14 +7,14 @@ use serde_json::Value;
 
 /// In the order of `kustomization.yaml`.
 const FILES: [&str; 8] = [
-    include_str!("../../deploy/namespace.yaml"),
-    include_str!("../../deploy/crd-unit.yaml"),
-    include_str!("../../deploy/crd-unitreport.yaml"),
-    include_str!("../../deploy/crd-unitlease.yaml"),
-    include_str!("../../deploy/policy-status.yaml"),
-    include_str!("../../deploy/policy-jobs.yaml"),
-    include_str!("../../deploy/policy-fields.yaml"),
-    include_str!("../../deploy/rbac.yaml"),
+    include_str!("../../deploy/chart/manifests/namespace.yaml"),
+    include_str!("../../deploy/chart/manifests/crd-unit.yaml"),
+    include_str!("../../deploy/chart/manifests/crd-unitreport.yaml"),
+    include_str!("../../deploy/chart/manifests/crd-unitlease.yaml"),
+    include_str!("../../deploy/chart/manifests/policy-status.yaml"),
+    include_str!("../../deploy/chart/manifests/policy-jobs.yaml"),
+    include_str!("../../deploy/chart/manifests/policy-fields.yaml"),
+    include_str!("../../deploy/chart/manifests/rbac.yaml"),
 ];
 
 /// The label and value on everything that `install` and `allow-job` make.
@@ -58,6 +58,12 @@ pub fn describe(object: &Value) -> String {
 
 pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+/// The ClusterRole of the nodes, if it is installed.
+pub fn node_role(client: &Client) -> Result<Option<Value>> {
+    let path = paths::object(&collection(RBAC, "ClusterRole", None), "bootunit-node");
+    Ok(client.find(&path, super::soon())?)
 }
 
 /// Whether bootunit's namespace is being deleted.

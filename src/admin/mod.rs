@@ -1,7 +1,6 @@
 //! What an operator does to the cluster, from a workstation.
 
 mod confinement;
-mod fleet;
 mod install;
 mod jobs;
 mod manifests;
@@ -9,14 +8,15 @@ mod node_config;
 mod status;
 mod token;
 mod uninstall;
+mod units;
 mod wait;
 
-pub use install::install;
+pub use install::{install, install_token};
 pub use jobs::allow_job;
 pub use node_config::NodeConfig;
-pub use status::{Overview, status};
+pub use status::{NOT_READY, NodeOverview, Overview, status};
 pub use uninstall::{consequences, uninstall};
-pub use wait::wait;
+pub use wait::{Awaited, wait};
 
 use crate::deadline::Deadline;
 use crate::kube::{self, Client, paths};

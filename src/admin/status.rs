@@ -1,16 +1,30 @@
-//! `bootunit status --cluster`: each Unit on each node.
+//! `bootunit status --cluster`: each Unit in sum, and on each node.
 
-use super::fleet::{self, Desired, Member, UnitOnNode};
-use super::soon;
-use crate::kube::{Client, paths};
-use anyhow::Result;
+use super::{soon, units};
+use crate::fleet::{self, ANOTHER_BOOT, Desired, Member, Tally, UnitOnNode};
+use crate::kube::Client;
+use crate::unit::Phase;
+use anyhow::{Result, ensure};
 use serde::Serialize;
+
+pub const NOT_READY: &str = "its Node is NotReady";
 
 #[derive(Serialize)]
 pub struct Overview {
     pub nodes: Vec<NodeOverview>,
     /// The Units that select no node.
     pub unselected: Vec<String>,
+    pub units: Vec<UnitOverview>,
+}
+
+#[derive(Serialize)]
+pub struct UnitOverview {
+    pub name: String,
+    /// Leaves out the nodes that are NotReady, whatever they last reported.
+    pub good: usize,
+    /// Leaves out the nodes where it is disabled.
+    pub selected: usize,
+    pub causes: String,
 }
 
 #[derive(Serialize)]
@@ -20,7 +34,12 @@ pub struct NodeOverview {
     pub node: String,
     pub reported: bool,
     boot_id: String,
-    version: String,
+    pub version: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub not_ready: bool,
+    /// It has booted since its report.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rebooted: bool,
     pub units: Vec<UnitOnNode>,
 }
 
@@ -31,17 +50,62 @@ impl Overview {
     }
 }
 
-pub fn status(client: &Client) -> Result<Overview> {
-    let members = fleet::members(client)?;
-    let mut units = Vec::new();
-    for unit in client.list(paths::UNITS, soon())?.items {
-        units.push(Desired::resolve(client, unit)?);
+/// It leaves out all but `unit` and `node`, where those are given.
+pub fn status(client: &Client, unit: Option<&str>, node: Option<&str>) -> Result<Overview> {
+    let mut members = fleet::members(client, soon())?;
+    if let Some(node) = node {
+        members.retain(|member| member.name == node || member.host() == node);
+        ensure!(!members.is_empty(), "there is no Node or UnitReport {node}");
     }
-    let nodes = members.iter().map(|it| overview(it, &units)).collect();
-    let selects_none = |unit: &&Desired| members.iter().all(|it| it.state(unit).is_none());
-    let unselected = units.iter().filter(selects_none);
-    let unselected = unselected.map(|it| it.unit.name.clone()).collect();
-    Ok(Overview { nodes, unselected })
+    let is_shown = |name: &String| unit.is_none_or(|unit| unit == name);
+    let mut units = units::matching(client, "")?;
+    units.retain(|it| is_shown(&it.name));
+    let units = Desired::resolve(client, units, soon())?;
+    let mut nodes = Vec::from_iter(members.iter().map(|it| overview(it, &units)));
+    if let Some(unit) = unit {
+        nodes
+            .iter_mut()
+            .for_each(|node| node.units.retain(|it| is_shown(&it.name)));
+        nodes.retain(|node| !node.units.is_empty());
+        ensure!(
+            !units.is_empty() || !nodes.is_empty(),
+            "there is no Unit {unit}"
+        );
+    }
+    let (mut summaries, mut unselected) = (Vec::new(), Vec::new());
+    for unit in &units {
+        let is_unselected = members.iter().all(|member| member.state(unit).is_none());
+        if !is_unselected || node.is_none() {
+            summaries.push(summary(unit, &members));
+            unselected.extend(is_unselected.then(|| unit.unit.name.clone()));
+        }
+    }
+    Ok(Overview {
+        nodes,
+        unselected,
+        units: summaries,
+    })
+}
+
+fn summary(desired: &Desired, members: &[Member]) -> UnitOverview {
+    let mut tally = Tally::default();
+    for member in members {
+        match member.is_not_ready() && member.state(desired).is_some_and(|it| it.good) {
+            true => tally.behind.add(&member.name, NOT_READY.to_owned()),
+            false => tally.add(desired, member),
+        }
+    }
+    let causes = [&tally.failed, &tally.behind, &tally.disabled].into_iter();
+    let causes = Vec::from_iter(causes.filter(|it| !it.is_empty()).map(|it| it.to_string()));
+    UnitOverview {
+        name: desired.unit.name.clone(),
+        good: tally.good,
+        selected: tally.total(),
+        causes: match causes.is_empty() && tally.good == 0 {
+            true => "selects no node".to_owned(),
+            false => causes.join("; "),
+        },
+    }
 }
 
 fn overview(member: &Member, desired: &[Desired]) -> NodeOverview {
@@ -49,12 +113,14 @@ fn overview(member: &Member, desired: &[Desired]) -> NodeOverview {
     // What only the node knows of: its local Units, and those that it has yet to take back.
     for entry in member.entries() {
         if units.iter().all(|unit| unit.name != entry.name) {
-            let is_local = entry.uid.is_empty();
+            let (is_local, mut unit) = (entry.uid.is_empty(), UnitOnNode::from(entry));
+            if member.has_rebooted() {
+                (unit.phase, unit.good, unit.message) =
+                    (Phase::Pending, false, ANOTHER_BOOT.into());
+            }
             let note = if is_local { "local" } else { "to be removed" };
-            units.push(UnitOnNode {
-                message: format!("({note}) {}", entry.message).trim_end().to_owned(),
-                ..entry.into()
-            });
+            unit.message = format!("({note}) {}", unit.message).trim_end().to_owned();
+            units.push(unit);
         }
     }
     units.sort_by(|a, b| a.name.cmp(&b.name));
@@ -64,6 +130,8 @@ fn overview(member: &Member, desired: &[Desired]) -> NodeOverview {
         reported: status.is_some(),
         boot_id: status.map(|it| it.boot_id.clone()).unwrap_or_default(),
         version: status.map(|it| it.version.clone()).unwrap_or_default(),
+        not_ready: member.is_not_ready(),
+        rebooted: member.has_rebooted(),
         units,
     }
 }

@@ -3,11 +3,12 @@
 use super::confinement::{BINDING, POLICY, SOURCE};
 use super::manifests::{self, ADMISSION, RBAC};
 use super::{Progress, poll, some_of, soon, token, wait::is_transient};
-use crate::kube::{Client, Kind, items, paths, report::UnitReport};
+use crate::kube::meta::{NODE_CONDITION, UNIT_LABEL};
+use crate::kube::{Client, Kind, Node, items, paths, report::UnitReport};
 use crate::unit::{Manifest, NAMESPACE, OnChange, Spec};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 use std::time::Duration;
 
 /// Deleting a namespace is the controller manager's work, and takes it at least five seconds.
@@ -77,6 +78,7 @@ pub fn uninstall(client: &Client, timeout: Duration, force: bool) -> Result<Stri
         ),
     }
     remove_the_rest(client)?;
+    unmark_nodes(client)?;
     let server = client.server();
     Ok(format!(
         "deleted {deleted} Units, and removed bootunit from {server}\n"
@@ -154,6 +156,28 @@ fn remove_the_rest(client: &Client) -> Result<()> {
         log::warn!(
             "the cluster is still deleting the {what}; until {NAMESPACE} is gone, `install` has to wait"
         );
+    }
+    Ok(())
+}
+
+/// It comes last, because a node that still follows the cluster would put its condition back.
+fn unmark_nodes(client: &Client) -> Result<()> {
+    for node in list::<Node>(client, paths::NODES)? {
+        let path = paths::object(paths::NODES, &node.metadata.name);
+        let ours = node
+            .metadata
+            .labels
+            .keys()
+            .filter(|it| it.starts_with(UNIT_LABEL));
+        let labels = Map::from_iter(ours.map(|key| (key.clone(), Value::Null)));
+        if !labels.is_empty() {
+            client.strategic_patch(&path, &json!({"metadata": {"labels": labels}}), soon())?;
+        }
+        if node.condition(NODE_CONDITION).is_some() {
+            let conditions = json!([{"type": NODE_CONDITION, "$patch": "delete"}]);
+            let patch = json!({"status": {"conditions": conditions}});
+            client.strategic_patch(&(path + "/status"), &patch, soon())?;
+        }
     }
     Ok(())
 }

@@ -1,37 +1,64 @@
-//! `bootunit wait`: until a Unit's current revision is good on every node that it selects.
+//! `bootunit wait`: until each Unit's current revision is good on every node that it selects.
 
-use super::fleet::{self, Desired, UnitOnNode};
-use super::{Progress, poll, some_of, soon};
-use crate::kube::{self, Client, paths};
-use crate::unit::Phase;
-use anyhow::{Context, Result, bail};
+use super::{Progress, poll, some_of, soon, units};
+use crate::fleet::{self, Desired, Tally};
+use crate::kube::{self, Client};
+use anyhow::{Result, bail, ensure};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+/// The Units to wait for.
+pub enum Awaited {
+    Named(BTreeSet<String>),
+    /// Those that match this label selector at each look. An empty one matches all.
+    Matching(String),
+}
+
 /// Returns what to tell the user.
-pub fn wait(client: &Client, name: &str, timeout: Duration) -> Result<String> {
-    let mut said = None;
+pub fn wait(client: &Client, awaited: &Awaited, timeout: Duration) -> Result<String> {
+    // By Unit, the last line of progress.
+    let mut said: Option<BTreeMap<String, String>> = None;
     let progress = poll(timeout, || {
-        // A Unit may restart the API server, but a server that never answered is a mistake.
-        let progress = match look(client, name) {
+        let looked = look(client, awaited);
+        let units = match looked {
+            // A Unit may restart the API server, but a server that never answered is a mistake.
             Err(error) if said.is_some() && is_transient(&error) => {
-                Progress::Waiting(format!("{error:#}"))
+                let why = format!("{error:#}");
+                say(said.get_or_insert_default(), "", format!("waiting: {why}"));
+                return Ok(Progress::Waiting(format!("the API server: {why}")));
             }
             other => other?,
         };
-        if let Progress::Waiting(why) = &progress
-            && said.as_ref() != Some(why)
-        {
-            log::info!("waiting: {why}");
-            said = Some(why.clone());
+        let failures = Vec::from_iter(units.iter().filter_map(failure));
+        ensure!(failures.is_empty(), failures.join("\n"));
+        let lacks = |unit: &(Desired, Tally)| {
+            Some(format!("Unit {}: {}", unit.0.unit.name, lack(&unit.1)?))
+        };
+        let open = Vec::from_iter(units.iter().filter_map(lacks));
+        if open.is_empty() {
+            return Ok(Progress::Done(units.iter().map(success).collect()));
         }
-        Ok(progress)
+        for unit in &units {
+            let (name, Tally { good, .. }) = (&unit.0.unit.name, &unit.1);
+            let line = lacks(unit).map(|why| format!("waiting for {why}"));
+            let line = line.unwrap_or(format!("Unit {name}: good on {good} of {good} nodes"));
+            say(said.get_or_insert_default(), name, line);
+        }
+        Ok(Progress::Waiting(some_of(&open)))
     })?;
     match progress {
         Progress::Done(summary) => Ok(summary),
         Progress::Waiting(why) => {
             let timeout = humantime::format_duration(timeout);
-            bail!("timed out after {timeout} on Unit {name}: {why}")
+            bail!("timed out after {timeout} on {why}")
         }
+    }
+}
+
+fn say(said: &mut BTreeMap<String, String>, about: &str, line: String) {
+    if said.get(about) != Some(&line) {
+        log::info!("{line}");
+        said.insert(about.to_owned(), line);
     }
 }
 
@@ -39,56 +66,51 @@ pub(super) fn is_transient(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(kube::Error::is_transient)
 }
 
-fn look(client: &Client, name: &str) -> Result<Progress<String>> {
-    let members = fleet::members(client)?;
-    // Read last, so that an edit in between makes the reports old, and never the Unit.
-    let unit = client.find(&paths::object(paths::UNITS, name), soon())?;
-    let unit = unit.with_context(|| format!("there is no Unit {name}"))?;
-    let desired = Desired::resolve(client, unit)?;
-    let mut logs = None;
-    let (mut good, mut failed, mut disabled, mut behind) = (0, vec![], vec![], vec![]);
-    for member in &members {
-        let Some(state) = member.state(&desired) else {
-            continue;
-        };
-        match state.phase {
-            _ if state.good => good += 1,
-            phase if phase.is_failure() && !state.waiting && !desired.lacks_a_value() => {
-                failed.push(describe(&member.name, &state));
-                let said = format!("\nOn {} it said:\n{}", member.name, state.logs.trim_end());
-                logs = logs.or((!state.logs.is_empty()).then_some(said));
-            }
-            Phase::Disabled => disabled.push(describe(&member.name, &state)),
-            _ => behind.push(describe(&member.name, &state)),
+fn look(client: &Client, awaited: &Awaited) -> Result<Vec<(Desired, Tally)>> {
+    let members = fleet::members(client, soon())?;
+    // Read last, so that an edit in between makes the reports old, and never a Unit.
+    let units = match awaited {
+        Awaited::Named(names) => {
+            let units = names.iter().map(|name| units::named(client, name));
+            units.collect::<Result<_>>()?
         }
-    }
-    if !failed.is_empty() {
-        bail!(
-            "Unit {name} failed on {}{}",
-            some_of(&failed),
-            logs.unwrap_or_default()
-        );
-    }
-    Ok(if !behind.is_empty() {
-        let (all, behind) = (good + behind.len(), some_of(&behind));
-        Progress::Waiting(format!("good on {good} of {all} nodes; {behind}"))
-    } else if good == 0 {
-        Progress::Waiting("it selects no node, or only nodes where it is disabled".into())
-    } else {
-        if !disabled.is_empty() {
-            log::warn!("not waited for: {}", some_of(&disabled));
+        Awaited::Matching(selector) => {
+            let units = units::matching(client, selector)?;
+            let wanted = format!(" with the labels {selector}");
+            let wanted = if selector.is_empty() { "" } else { &wanted };
+            ensure!(!units.is_empty(), "there is no Unit{wanted}");
+            units
         }
-        let (generation, plural) = (desired.unit.generation, if good == 1 { "" } else { "s" });
-        Progress::Done(format!(
-            "Unit {name}, generation {generation}, is good on {good} node{plural}\n"
-        ))
-    })
+    };
+    let units = Desired::resolve(client, units, soon())?.into_iter();
+    let count = |unit| {
+        let tally = Tally::of(&unit, &members);
+        (unit, tally)
+    };
+    Ok(units.map(count).collect())
 }
 
-fn describe(node: &str, UnitOnNode { phase, message, .. }: &UnitOnNode) -> String {
-    match message.as_str() {
-        "" if *phase == Phase::Applied => format!("{node}: Applied, and has yet to prove good"),
-        "" => format!("{node}: {phase:?}"),
-        _ => format!("{node}: {phase:?}: {message}"),
+fn failure((desired, tally): &(Desired, Tally)) -> Option<String> {
+    let logs = tally.logs.as_ref();
+    let logs = logs.map(|(node, logs)| format!("\nOn {node} it said:\n{}", logs.trim_end()));
+    let (name, failed, logs) = (&desired.unit.name, &tally.failed, logs.unwrap_or_default());
+    (!failed.is_empty()).then(|| format!("Unit {name} failed on {failed}{logs}"))
+}
+
+/// Why it isn't done.
+fn lack(tally: &Tally) -> Option<String> {
+    let (good, total, behind) = (tally.good, tally.total(), &tally.behind);
+    if !behind.is_empty() {
+        return Some(format!("good on {good} of {total} nodes; {behind}"));
     }
+    (good == 0).then(|| "it selects no node, or only nodes where it is disabled".to_owned())
+}
+
+fn success((Desired { unit, .. }, Tally { good, disabled, .. }): &(Desired, Tally)) -> String {
+    let (name, generation) = (&unit.name, unit.generation);
+    if !disabled.is_empty() {
+        log::warn!("Unit {name} was not waited for on {disabled}");
+    }
+    let plural = if *good == 1 { "" } else { "s" };
+    format!("Unit {name}, generation {generation}, is good on {good} node{plural}\n")
 }

@@ -1,9 +1,9 @@
 //! Looks up the addresses that the Units' `vars` name.
 
 use crate::host::facts;
-use crate::plan::desired::{Occasion, Trigger};
+use crate::plan::desired::Trigger;
 use crate::unit::{Manifest, address_of};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// By `addressOf`, what the node had when it was last looked at.
 #[derive(Default, PartialEq)]
@@ -11,7 +11,7 @@ pub struct Addresses(BTreeMap<String, Option<String>>);
 
 impl Addresses {
     pub fn for_units<'a>(units: impl Iterator<Item = &'a Manifest>) -> Self {
-        let units = units.filter(|unit| unit.spec.json().contains("addressOf"));
+        let units = units.flat_map(|unit| unit.versions_with("addressOf"));
         let specs = Vec::from_iter(units.filter_map(|unit| unit.spec.parse().ok()));
         let vars = specs.iter().filter_map(|spec| spec.vars.as_ref());
         Self::look_up(vars.flat_map(|vars| vars.places()))
@@ -32,20 +32,57 @@ impl Addresses {
         self.0.values().any(Option::is_none)
     }
 
-    /// The addresses to apply with. Early in a boot an interface has none yet, so the one in
-    /// `remembered` stands in. That is brought up to date.
+    /// The addresses to apply with. Early in a boot an interface has none yet, so its last one
+    /// stands in, until a pass that is not so early has found it missing.
     pub fn or_remembered(
         &self,
         remembered: &mut BTreeMap<String, String>,
-        occasion: Occasion,
+        lost: &mut BTreeSet<String>,
+        trigger: Trigger,
     ) -> BTreeMap<String, String> {
-        let is_early =
-            occasion.is_boot() || matches!(occasion.trigger, Trigger::Watch { settled: false, .. });
-        let found = self.0.iter();
-        let found = found.filter_map(|(place, it)| Some((place.clone(), it.clone()?)));
-        let found = BTreeMap::from_iter(found);
+        let is_early = matches!(
+            trigger,
+            Trigger::Replay | Trigger::Gate | Trigger::Watch { settled: false, .. }
+        );
         remembered.retain(|place, _| self.0.contains_key(place));
-        remembered.extend(found.clone());
-        if is_early { remembered.clone() } else { found }
+        for (place, found) in &self.0 {
+            if let Some(address) = found {
+                remembered.insert(place.clone(), address.clone());
+                lost.remove(place);
+            } else if !is_early {
+                lost.insert(place.clone());
+            }
+        }
+        let mut addresses = remembered.clone();
+        addresses.retain(|place, _| !lost.contains(place));
+        addresses
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_address_is_stood_in_for_until_it_is_given_up_and_never_again_in_that_boot() {
+        let watch = |settled| Trigger::Watch {
+            hangup: false,
+            settled,
+        };
+        let (mut remembered, mut lost) = Default::default();
+        for (trigger, found, used) in [
+            (Trigger::Replay, Some("1"), Some("1")),
+            (Trigger::Replay, None, Some("1")),
+            (watch(false), None, Some("1")),
+            (Trigger::Gate, None, Some("1")),
+            (watch(true), None, None),
+            (Trigger::Gate, None, None),
+            (watch(false), None, None),
+            (watch(false), Some("2"), Some("2")),
+        ] {
+            let addresses = Addresses([("eth0".into(), found.map(Into::into))].into());
+            let result = addresses.or_remembered(&mut remembered, &mut lost, trigger);
+            assert_eq!(result.get("eth0").map(String::as_str), used, "{trigger:?}");
+        }
     }
 }

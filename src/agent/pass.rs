@@ -180,7 +180,8 @@ impl<'a> Pass<'a> {
         let failures = &mut self.state.boot.download_failures;
         failures.retain(|id, _| wanted.iter().any(|it| it.id() == *id));
         downloads::tidy(self.store.settings, &self.store.disk, || {
-            let desired = self.desired.units.values().flat_map(|unit| &unit.revision);
+            let desired = self.desired.units.values();
+            let desired = desired.flat_map(|it| it.revision.iter().chain(it.last_good.revision()));
             let past = self.state.cache.units.values().flat_map(History::revisions);
             let specs = Vec::from_iter(desired.chain(past).flat_map(|it| it.spec.parse()));
             let needed = specs.iter().flat_map(|spec| spec.downloads());

@@ -114,9 +114,11 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
         let manifests = local.units.values().map(|unit| &unit.manifest);
         reading.addresses = Addresses::for_units(manifests.chain(of_cluster));
         let remembered = &mut state.cache.addresses;
-        let addresses = &reading
-            .addresses
-            .or_remembered(remembered, desired.occasion);
+        let addresses = &reading.addresses.or_remembered(
+            remembered,
+            &mut state.boot.lost_addresses,
+            input.trigger,
+        );
         let sources = Sources {
             local: &local.units,
             broken: local.suspects(),

@@ -1,12 +1,13 @@
 //! The commands that act on the cluster, from a workstation.
 
-use super::{Format, Global, Usage, output};
-use crate::admin::{self, NodeConfig, Overview};
+use super::{Global, Usage, output};
+use crate::admin::{self, Awaited, NodeConfig};
 use crate::config::parse_duration;
 use crate::kube::Client;
-use crate::unit::{Change, JobRef, check_object_name};
+use crate::store::local::Local;
+use crate::unit::{JobRef, check_object_name};
 use anyhow::{Result, bail, ensure};
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::{path::PathBuf, time::Duration};
 
 #[derive(clap::Subcommand)]
@@ -24,6 +25,9 @@ pub enum Command {
         /// Make no token and write no file: for nodes that have kubelet's kubeconfig, as minikube's do
         #[arg(long, conflicts_with_all = ["out", "token_ttl"])]
         no_token: bool,
+        /// Only make the token and write the files: for manifests that come from Helm or GitOps
+        #[arg(long, conflicts_with = "no_token")]
+        token_only: bool,
         #[command(flatten)]
         cluster: Cluster,
     },
@@ -35,11 +39,10 @@ pub enum Command {
         #[command(flatten)]
         cluster: Cluster,
     },
-    /// Wait until a Unit's current revision is good on every node that it selects
+    /// Wait until each Unit's current revision is good on every node that it selects
     Wait {
-        /// The Unit
-        #[arg(value_parser = unit)]
-        name: String,
+        #[command(flatten)]
+        units: Units,
         /// How long to wait; 0 looks once
         #[arg(long, value_name = "TIME", default_value = "5m", value_parser = span)]
         timeout: Duration,
@@ -63,6 +66,23 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
+#[group(required = true)]
+pub struct Units {
+    /// The Units
+    #[arg(value_name = "NAME", value_parser = unit)]
+    names: Vec<String>,
+    /// The Units that are named in a file or directory; - is standard input
+    #[arg(short, long, value_name = "PATH")]
+    filename: Vec<PathBuf>,
+    /// The Units with these labels, as in app=web,tier!=test
+    #[arg(short = 'l', long, value_name = "LABELS", conflicts_with_all = ["names", "filename"])]
+    selector: Option<String>,
+    /// Every Unit
+    #[arg(long, conflicts_with_all = ["names", "filename", "selector"])]
+    all: bool,
+}
+
+#[derive(clap::Args)]
 pub struct Cluster {
     /// The kubeconfig's context [default: its current one]
     #[arg(long, value_name = "NAME")]
@@ -70,7 +90,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    fn connect(self, global: &Global) -> Result<Client, Usage> {
+    pub fn connect(self, global: &Global) -> Result<Client, Usage> {
         let flags = &global.settings;
         // Ignoring one of these would act on a cluster that the user did not mean.
         let for_nodes = [
@@ -100,20 +120,28 @@ pub fn run(command: Command, mut global: Global) -> Result<bool> {
             out,
             token_ttl,
             no_token,
+            token_only,
             cluster,
         } => {
             // This address is for the nodes, and not the way to the cluster from here.
             let server = global.settings.server.take();
             let config = (!no_token).then(|| NodeConfig::open(&out, server.as_deref()));
             let config = config.transpose().map_err(Usage)?;
-            admin::install(&cluster.connect(&global)?, config, token_ttl)
+            let client = cluster.connect(&global)?;
+            match config {
+                Some(config) if token_only => admin::install_token(&client, config, token_ttl),
+                config => admin::install(&client, config, token_ttl),
+            }
         }
         Command::AllowJob { job, cluster } => admin::allow_job(&cluster.connect(&global)?, &job),
         Command::Wait {
-            name,
+            units,
             timeout,
             cluster,
-        } => admin::wait(&cluster.connect(&global)?, &name, timeout),
+        } => {
+            let awaited = units.awaited()?;
+            admin::wait(&cluster.connect(&global)?, &awaited, timeout)
+        }
         Command::Uninstall {
             timeout,
             force,
@@ -132,60 +160,24 @@ pub fn run(command: Command, mut global: Global) -> Result<bool> {
     Ok(true)
 }
 
-pub fn status(global: &Global, cluster: Cluster, format: Format) -> Result<bool> {
-    let overview = admin::status(&cluster.connect(global)?)?;
-    format.print(&overview, table)?;
-    Ok(!overview.failed())
-}
-
-fn table(overview: &Overview) -> String {
-    let mut rows = Vec::new();
-    let mut add = |cells: [&str; 4]| rows.push(cells.map(str::to_owned));
-    add(["NODE", "UNIT", "PHASE", "MESSAGE"]);
-    for node in &overview.nodes {
-        if !node.reported && node.units.is_empty() {
-            add([&node.node, "-", "-", "no report"]);
-        } else if node.units.is_empty() {
-            add([&node.node, "-", "-", "no Units"]);
+impl Units {
+    fn awaited(self) -> Result<Awaited> {
+        if self.all || self.selector.is_some() {
+            return Ok(Awaited::Matching(self.selector.unwrap_or_default()));
         }
-        for unit in &node.units {
-            let phase = format!("{:?}", unit.phase);
-            add([&node.node, &unit.name, &phase, &unit.message]);
-        }
-    }
-    for unit in &overview.unselected {
-        add(["-", unit, "-", "selects no node"]);
-    }
-    output::table(&rows) + &details(overview)
-}
-
-/// What the paused edits would do, and each different output of a failed revision.
-fn details(overview: &Overview) -> String {
-    let (mut paused, mut logs) = (BTreeMap::new(), BTreeMap::new());
-    for node in &overview.nodes {
-        for unit in &node.units {
-            for Change { action, target, .. } in &unit.changes {
-                let changes: &mut BTreeMap<_, usize> = paused.entry(&unit.name).or_default();
-                *changes.entry((target, action)).or_default() += 1;
+        let mut names = BTreeSet::from_iter(self.names);
+        for path in &self.filename {
+            let mut local = Local::default();
+            local.read_argument(path);
+            if let Some((_, error)) = local.broken.first() {
+                bail!(Usage::of(error));
             }
-            if !unit.logs.is_empty() {
-                logs.entry((&unit.name, &unit.logs)).or_insert(&node.node);
-            }
+            let none = format!("{}: holds no Unit", path.display());
+            ensure!(!local.units.is_empty(), Usage::of(none));
+            names.extend(local.units.into_keys());
         }
+        Ok(Awaited::Named(names))
     }
-    let mut text = String::new();
-    for (unit, changes) in paused {
-        text += &format!("\nThe paused edit of {unit} would:\n");
-        for ((target, action), count) in changes {
-            let plural = if count == 1 { "" } else { "s" };
-            text += &output::indented(&format!("{action} {target} on {count} node{plural}"));
-        }
-    }
-    for ((unit, logs), node) in logs.into_iter().take(5) {
-        text += &format!("\nThe failed revision of {unit} said on {node}:\n");
-        text += &output::indented(logs);
-    }
-    text
 }
 
 fn span(text: &str) -> Result<Duration> {
@@ -208,7 +200,7 @@ fn job(text: &str) -> Result<JobRef> {
 }
 
 /// Also takes a name as `kubectl apply -o name` prints it.
-fn unit(text: &str) -> Result<String> {
+pub fn unit(text: &str) -> Result<String> {
     let mut kinds = ["unit/", "units/", "unit.core.systemd.warmmetal.tech/"].into_iter();
     let bare = kinds.find_map(|kind| text.strip_prefix(kind));
     let name = bare.unwrap_or(text);

@@ -5,10 +5,12 @@ mod bake;
 mod check;
 #[cfg(target_os = "linux")]
 mod doctor;
+mod flags;
 mod global;
 #[cfg(target_os = "linux")]
 mod node;
 mod output;
+mod overview;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
@@ -33,15 +35,15 @@ enum Command {
     Node(node::Command),
     #[command(flatten)]
     Admin(admin::Command),
-    /// Show this node's Units, or the cluster's by node
+    /// Show this node's Units, or the whole cluster's
     Status {
-        /// Show every node's report, from a workstation
+        /// Sum up each Unit, and list the nodes that need attention; from a workstation
         #[arg(long)]
         cluster: bool,
         #[command(flatten)]
-        context: admin::Cluster,
-        #[command(flatten)]
         format: Format,
+        #[command(flatten)]
+        scope: overview::Scope,
     },
     /// Validate Unit files, offline
     Check {
@@ -61,8 +63,8 @@ enum Command {
 /// Runs the command in this process's arguments, and returns its exit status.
 pub fn run() -> ExitCode {
     crate::kube::avoid_nss_modules();
-    let arguments = parse_arguments().unwrap_or_else(|error| output::exit_with(&error));
     output::init_logger();
+    let arguments = parse_arguments().unwrap_or_else(|error| output::exit_with(&error));
     match dispatch(arguments.global, arguments.command) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
@@ -74,11 +76,14 @@ pub fn run() -> ExitCode {
 }
 
 fn command() -> clap::Command {
-    Arguments::command().mut_args(|flag| flag.global(true))
+    flags::share(Arguments::command())
 }
 
 fn parse_arguments() -> Result<Arguments, clap::Error> {
-    Arguments::from_arg_matches(&command().try_get_matches()?)
+    let mut command = command();
+    let matches = command.try_get_matches_from_mut(std::env::args_os())?;
+    flags::warn_of_idle(&command, &matches);
+    Arguments::from_arg_matches(&matches)
 }
 
 /// `Ok(false)` is a failure that has been reported already.
@@ -89,9 +94,9 @@ fn dispatch(global: Global, chosen: Command) -> Result<bool> {
         Command::Admin(command) => admin::run(command, global),
         Command::Status {
             cluster: true,
-            context,
+            scope,
             format,
-        } => admin::status(&global, context, format),
+        } => overview::run(&global, scope, format),
         #[cfg(target_os = "linux")]
         Command::Status { format, .. } => node::status(&global, format),
         #[cfg(not(target_os = "linux"))]

@@ -94,7 +94,7 @@ impl Jobs {
 
 impl Run {
     fn step(&mut self, round: &mut Round) {
-        let labels = &round.contact.node_labels;
+        let labels = &round.contact.node_labels().cloned();
         let ruled_out = self.ruled_out_by.as_ref() == Some(labels);
         if self.state == Some(JobState::Complete) || ruled_out || !round.is_due(&self.timer) {
             return;
@@ -200,7 +200,7 @@ impl Run {
     fn start(&mut self, round: &Round, attempt: u32) -> Result<Option<JobCopy>> {
         let (client, deadline, jobs) = (round.client, round.deadline, self.collection());
         let source: Value = client.get(&paths::object(&jobs, &self.request.job.name), deadline)?;
-        let labels = &round.contact.node_labels;
+        let labels = &round.contact.node_labels().cloned();
         if let Some(state) = self.rule_out(&source, labels.as_ref()) {
             (self.state, self.ruled_out_by) = (Some(state), Some(labels.clone()));
             return Ok(None);

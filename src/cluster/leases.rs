@@ -290,7 +290,9 @@ fn is_latest(round: &Round, unit: &str, request: &LeaseRequest) -> Result<bool> 
         return Ok(false);
     };
     let (unit, remote) = objects::unit(text.get())?;
-    let revision = round.client.revision(&unit, round.deadline)?;
+    let revision = round
+        .client
+        .revision(&unit, &mut BTreeMap::new(), round.deadline)?;
     let same_revision = revision.as_ref() == Some(&request.revision);
     Ok(same_revision && remote.uid == request.unit_uid && remote.generation == request.generation)
 }

@@ -3,12 +3,17 @@
 //! A [`store::Store`] is what the node reads, and a [`writer::Writer`] makes what it writes.
 //! `apply` uses each once, through [`Session`]; `watch` keeps them going, through [`Informer`].
 
+mod conditions;
+mod counting;
+mod election;
+mod events;
 mod informer;
 mod job_copy;
 mod job_placement;
 mod jobs;
 mod leases;
 mod no_view;
+mod node_marks;
 mod objects;
 mod pace;
 mod reflector;

@@ -1,11 +1,12 @@
 //! The API's Units, Secrets and ConfigMaps, reduced to what a node keeps of them.
 
+use super::conditions::Published;
 use crate::kube::meta::{malformed, metadata, parse};
 use crate::kube::{Result, values_in};
 use crate::unit::{Bytes, Manifest, ValueKind, ValueRef};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
-use std::{collections::BTreeSet, time::SystemTime};
+use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
 /// What decides whether to write a Unit's status.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -17,6 +18,7 @@ pub struct RemoteStatus {
     pub edited: Option<SystemTime>,
     pub stamp: Option<SystemTime>,
     pub error: String,
+    pub published: Option<Arc<Published>>,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +67,7 @@ pub fn unit(text: &str) -> Result<(Manifest, RemoteStatus)> {
     }});
     object["spec"] = serde_json::from_str(spec).unwrap_or_else(|why| json!(why.to_string()));
     let manifest = Manifest::from_object(object).map_err(|_| malformed("Unit"))?;
+    let manifest = manifest.with_last_good(status.get("lastGoodSpec"));
     let time = |text: &str| humantime::parse_rfc3339_weak(text).ok();
     let mut edits = metadata.managed_fields;
     edits.retain(|it| it.fields.as_ref().is_some_and(|it| it.spec.is_some()));
@@ -74,6 +77,7 @@ pub fn unit(text: &str) -> Result<(Manifest, RemoteStatus)> {
         edited: times.filter_map(|text| time(&text)).max(),
         stamp: status["execTimestamp"].as_str().and_then(time),
         error: status["error"].as_str().unwrap_or_default().to_owned(),
+        published: Published::read(&status).map(Arc::new),
         uid: metadata.uid,
         generation: metadata.generation,
         version: metadata.resource_version,

@@ -121,7 +121,7 @@ impl Reflector {
     fn follow(&mut self, mut view: Store, mut streams: BTreeMap<Feed, Stream>) -> Result<()> {
         let relist = Deadline::after(spread(RELIST));
         while let Ok(first) = self.inbox.recv_timeout(relist.remaining()) {
-            let (mut changed, mut renewed) = (false, false);
+            let (mut changed, mut renewed, mut of_node) = (false, false, false);
             for message in [first].into_iter().chain(self.inbox.try_iter().take(BATCH)) {
                 let Message::From(feed, news) = message else {
                     continue;
@@ -129,6 +129,7 @@ impl Reflector {
                 let Some(feed) = feed.upgrade().map(|feed| *feed) else {
                     continue;
                 };
+                of_node |= feed == Feed::Node;
                 match news {
                     News::Event(event) => changed |= view.update(feed, event)?,
                     News::Renewed => renewed |= feed == Feed::Units,
@@ -141,10 +142,11 @@ impl Reflector {
             }
             if renewed {
                 self.reload();
-                if view.client.is_outdated(&self.settings) {
-                    return Ok(());
-                }
                 view.forget_denials();
+            }
+            // kubelet has its certificate by the time that it writes to the Node.
+            if (renewed || of_node) && view.client.is_outdated(&self.settings) {
+                return Ok(());
             }
             let mut state = self.shared.lock();
             if state.stopped || state.identity.name != view.identity.name {

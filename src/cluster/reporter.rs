@@ -40,7 +40,11 @@ impl Reporter {
 
     pub fn step(&mut self, round: &mut Round) {
         let wanted = Stored {
-            owner: round.contact.node_uid.clone(),
+            owner: round
+                .contact
+                .node
+                .as_ref()
+                .map(|it| it.metadata.uid.clone()),
             status: status(round.identity, &round.outcome.report),
         };
         if self.stored.as_ref() != Some(&wanted) && round.is_due(&self.timer) {

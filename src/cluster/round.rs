@@ -1,11 +1,15 @@
 //! One round of writes to the cluster, which the Leases, the Jobs, the report and the statuses share.
 
 use super::{Feedback, Identity, Outcome, pace::Timer, store::Contact};
+use super::{conditions::Published, objects::RemoteStatus};
 use crate::deadline::Deadline;
 use crate::kube::{Client, Error, Kind, Metadata, Result, paths};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use std::time::Duration;
+
+/// Leases, Jobs and the report get a turn after this much of a long run of writes.
+pub const SLICE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -40,7 +44,15 @@ pub struct Round<'a> {
     pub rejection: Option<Error>,
 }
 
-impl Round<'_> {
+impl<'a> Round<'a> {
+    /// Each Unit by name, unless the CRD is too old for conditions.
+    pub fn published(
+        &self,
+    ) -> impl Iterator<Item = (&'a String, &'a RemoteStatus, &'a Published)> + use<'a> {
+        let statuses = self.contact.statuses.iter();
+        statuses.filter_map(|(name, remote)| Some((name, remote, remote.published.as_deref()?)))
+    }
+
     pub fn find<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<Option<T>> {
         let path = paths::object(collection, name);
         self.client.find(&path, self.deadline)

@@ -34,16 +34,16 @@ impl Feed {
 pub struct Contact {
     pub client: Client,
     pub identity: Identity,
-    pub node_uid: Option<String>,
-    pub node_labels: Option<Labels>,
+    pub node: Option<Arc<Node>>,
     /// Why this node must not write under its name.
     pub refusal: Option<String>,
+    pub units: Arc<BTreeMap<String, Manifest>>,
     pub statuses: Arc<BTreeMap<String, RemoteStatus>>,
 }
 
 #[derive(Default)]
 struct Units {
-    objects: BTreeMap<String, Manifest>,
+    objects: Arc<BTreeMap<String, Manifest>>,
     statuses: Arc<BTreeMap<String, RemoteStatus>>,
     bytes: u64,
 }
@@ -67,7 +67,7 @@ pub struct Store {
     pub client: Client,
     pub identity: Identity,
     units: Units,
-    node: Option<Node>,
+    node: Option<Arc<Node>>,
     /// The keys that this node's Units refer to. No other is kept, even in memory.
     wanted: BTreeSet<ValueRef>,
     values: BTreeMap<ValueRef, Bytes>,
@@ -76,6 +76,12 @@ pub struct Store {
     denied: BTreeMap<Feed, Error>,
     /// The Node's last labels, which outlast it.
     labels: Option<Labels>,
+}
+
+impl Contact {
+    pub fn node_labels(&self) -> Option<&Labels> {
+        self.node.as_ref().map(|node| &node.metadata.labels)
+    }
 }
 
 impl Store {
@@ -111,7 +117,7 @@ impl Store {
         let (identity, units) = (&self.identity, self.units.objects.values());
         let labels = self.labels.as_ref().unwrap_or(&identity.fallback_labels);
         let mut wanted = BTreeSet::new();
-        for unit in units.filter(|it| it.spec.json().contains("KeyRef")) {
+        for unit in units.flat_map(|it| it.versions_with("KeyRef")) {
             if unit.selects(identity.scope, labels)
                 && let Ok(spec) = unit.spec.parse()
             {
@@ -187,7 +193,7 @@ impl Store {
             }
             Feed::Node => {
                 let mut list = client.list::<Node>(&path, deadline)?;
-                self.node = list.items.pop();
+                self.node = list.items.pop().map(Arc::new);
                 list.version
             }
             Feed::Values(kind) => {
@@ -210,9 +216,9 @@ impl Store {
             Feed::Units if deleted => Ok(self.units.remove(&meta::metadata(text)?.name).is_some()),
             Feed::Units => self.units.put(text),
             Feed::Node => {
-                let node = (!deleted).then_some(meta::parse(text, "Node")?);
+                let node = (!deleted).then_some(Arc::new(meta::parse(text, "Node")?));
                 let old = std::mem::replace(&mut self.node, node);
-                Ok(old.as_ref().map(Node::identity) != self.node.as_ref().map(Node::identity))
+                Ok(old.as_deref().map(Node::identity) != self.node.as_deref().map(Node::identity))
             }
             Feed::Values(kind) => {
                 let name = meta::metadata(text)?.name;
@@ -248,14 +254,14 @@ impl Store {
         Contact {
             client: self.client.clone(),
             identity: self.identity.clone(),
-            node_uid: self.own_node().map(|node| node.metadata.uid.clone()),
-            node_labels: self.own_node().map(|node| node.metadata.labels.clone()),
+            node: self.own_node().cloned(),
+            units: self.units.objects.clone(),
             refusal: self.placeholder_name().or_else(|| self.name_conflict()),
             statuses: self.units.statuses.clone(),
         }
     }
 
-    fn own_node(&self) -> Option<&Node> {
+    fn own_node(&self) -> Option<&Arc<Node>> {
         let node = self.node.as_ref();
         node.filter(|_| self.name_conflict().is_none())
     }
@@ -285,17 +291,19 @@ impl Units {
     fn put(&mut self, text: &str) -> Result<bool> {
         let (unit, remote) = objects::unit(text)?;
         let name = unit.name.clone();
-        let old = self.remove(&name);
-        let edited = old.is_none_or(|old| old != unit);
-        self.bytes += unit.spec.json().len() as u64;
-        Arc::make_mut(&mut self.statuses).insert(name.clone(), remote);
-        self.objects.insert(name, unit);
+        let edited = self.objects.get(&name) != Some(&unit);
+        if edited {
+            self.remove(&name);
+            self.bytes += unit.spec.json().len() as u64;
+            Arc::make_mut(&mut self.objects).insert(name.clone(), unit);
+        }
+        Arc::make_mut(&mut self.statuses).insert(name, remote);
         within_limits(self.objects.len(), self.bytes)?;
         Ok(edited)
     }
 
     fn remove(&mut self, name: &str) -> Option<Manifest> {
-        let old = self.objects.remove(name)?;
+        let old = Arc::make_mut(&mut self.objects).remove(name)?;
         self.bytes -= old.spec.json().len() as u64;
         Arc::make_mut(&mut self.statuses).remove(name);
         Some(old)

@@ -1,9 +1,9 @@
-//! Writes `Unit.status`, which all nodes share.
+//! Writes `execTimestamp` and `error` in `Unit.status`, which all nodes share.
 //!
 //! Every write is sent on to every node, so a node waits a random moment first, and writes only
 //! if no other has done the job by then.
 
-use super::round::{Mode, Round};
+use super::round::{Mode, Round, SLICE};
 use super::{objects::RemoteStatus, pace::Timer, reporter::shortened};
 use crate::deadline::{Deadline, backoff};
 use crate::kube::{Kind, Result, paths, report::UnitReport};
@@ -17,9 +17,6 @@ const LONGEST_JITTER: Duration = Duration::from_secs(2);
 
 /// A stamp younger than this is left alone.
 const FRESH: Duration = Duration::from_secs(60);
-
-/// Leases, Jobs and the report get a turn after this much of a long run of writes.
-const SLICE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct UnitStatuses {

@@ -1,8 +1,10 @@
-//! Brings the cluster into line with a pass's outcome: Leases, Jobs, the report and `Unit.status`.
+//! Brings the cluster into line with a pass's outcome: Leases, Jobs, the report, the Node, Events
+//! and `Unit.status`.
 
 use super::round::{Mode, Round};
 use super::unit_status::UnitStatuses;
 use super::{Outcome, jobs::Jobs, leases::Leases, reporter::Reporter, store::Contact};
+use super::{counting::Counting, events::Events, node_marks::NodeMarks};
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use std::time::SystemTime;
@@ -12,7 +14,10 @@ pub struct Writer {
     leases: Leases,
     jobs: Jobs,
     pub reporter: Reporter,
+    marks: NodeMarks,
+    events: Events,
     statuses: UnitStatuses,
+    counting: Counting,
 }
 
 impl Writer {
@@ -22,7 +27,10 @@ impl Writer {
             leases: Leases::default(),
             jobs: Jobs::default(),
             reporter: Reporter::default(),
+            marks: NodeMarks::default(),
+            events: Events::default(),
             statuses: UnitStatuses::new(boot_time(settings)),
+            counting: Counting::new(settings.deadline),
         }
     }
 
@@ -49,7 +57,12 @@ impl Writer {
             self.leases.step(&mut round);
             self.jobs.step(&mut round);
             self.reporter.step(&mut round);
+            self.marks.step(&mut round);
             self.statuses.step(&mut round);
+            if self.mode == Mode::Follow {
+                self.events.step(&mut round);
+                self.counting.step(&mut round);
+            }
         }
         round
     }

@@ -16,6 +16,8 @@ pub(super) const OBJECT_LIMIT: u64 = 16 << 20;
 
 const JSON: &str = "application/json";
 const MERGE: &str = "application/merge-patch+json";
+const JSON_PATCH: &str = "application/json-patch+json";
+const STRATEGIC: &str = "application/strategic-merge-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
 
 /// A connection to one cluster. Clones share their connections.
@@ -76,6 +78,13 @@ impl Client {
         self.sessions.iter().map(alone).collect()
     }
 
+    /// A client with only the certificate of the node `name`, if this one has that.
+    pub fn certified_as(&self, name: &str) -> Option<Self> {
+        let is_its = |it: &&Session| it.credential.node_name().as_deref() == Some(name);
+        let session = self.sessions.iter().find(is_its)?;
+        Some(self.with_sessions(vec![session.clone()], 0))
+    }
+
     /// A client of the same server that has only `token`.
     pub fn with_token(&self, token: &BootstrapToken) -> Result<Self> {
         let server = Server::clone(&self.server);
@@ -126,6 +135,17 @@ impl Client {
 
     pub fn merge_patch(&self, path: &str, patch: &Value, deadline: Deadline) -> Result<Value> {
         self.call(&Call::new(Method::PATCH, path, MERGE, patch), deadline)
+    }
+
+    pub fn json_patch(&self, path: &str, steps: &Value, deadline: Deadline) -> Result<()> {
+        let call = Call::new(Method::PATCH, path, JSON_PATCH, steps);
+        self.call::<IgnoredAny>(&call, deadline).map(drop)
+    }
+
+    /// Merges lists too, such as a Node's conditions by their type. Only built-in kinds take it.
+    pub fn strategic_patch(&self, path: &str, patch: &Value, deadline: Deadline) -> Result<()> {
+        let call = Call::new(Method::PATCH, path, STRATEGIC, patch);
+        self.call::<IgnoredAny>(&call, deadline).map(drop)
     }
 
     /// Server-side apply as the manager `bootunit`, taking over any field that another manager owns.

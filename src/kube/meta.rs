@@ -1,12 +1,19 @@
-//! Object metadata, Nodes, a Job's identity, and names that fit the API's rules.
+//! Object metadata, conditions, Nodes, a Job's identity, and names that fit the API's rules.
 
 use std::collections::BTreeMap;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Error, Kind, Result};
 use crate::unit::{Labels, hex, is_label_word};
+
+/// The type of the condition that bootunit gives a Node.
+pub const NODE_CONDITION: &str = "BootUnitsReady";
+
+/// The prefix of the labels that `labelNode` gives a Node.
+pub const UNIT_LABEL: &str = "unit.bootunit.dev/";
 
 /// The parts of `metadata` that bootunit reads.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -26,6 +33,43 @@ pub struct Owner {
     pub uid: String,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    reason: String,
+    pub message: String,
+    last_transition_time: Option<String>,
+}
+
+impl Condition {
+    /// It keeps the time of the one in `earlier` that has the same type and status.
+    pub fn new(kind: &str, holds: bool, reason: &str, message: &str, earlier: &[Self]) -> Self {
+        let status = if holds { "True" } else { "False" };
+        let same = earlier
+            .iter()
+            .find(|it| it.r#type == kind && it.status == status);
+        let since = same.and_then(|same| same.last_transition_time.clone());
+        Self {
+            r#type: kind.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message: message.to_owned(),
+            last_transition_time: since.or_else(|| Some(now())),
+        }
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+/// The time, as the API writes it.
+pub fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now().max(UNIX_EPOCH)).to_string()
+}
+
 #[derive(Clone, Deserialize)]
 pub struct Node {
     pub metadata: Metadata,
@@ -37,6 +81,8 @@ pub struct Node {
 struct NodeStatus {
     #[serde(default, rename = "nodeInfo")]
     info: Value,
+    #[serde(default)]
+    conditions: Vec<Condition>,
 }
 
 impl Node {
@@ -44,6 +90,14 @@ impl Node {
     pub fn identity(&self) -> (&str, &str, &Labels) {
         let Metadata { uid, labels, .. } = &self.metadata;
         (uid, self.info("systemUUID"), labels)
+    }
+
+    pub fn conditions(&self) -> &[Condition] {
+        &self.status.conditions
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions().iter().find(|it| it.r#type == kind)
     }
 
     /// A field of `status.nodeInfo`, such as `bootID`. Empty until kubelet has reported it.

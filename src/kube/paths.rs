@@ -6,6 +6,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 pub const UNITS: &str = "/apis/core.systemd.warmmetal.tech/v1/units";
 pub const REPORTS: &str = "/apis/bootunit.dev/v1alpha1/unitreports";
 pub const NODES: &str = "/api/v1/nodes";
+/// The Events of an object that has no namespace belong in `default`.
+pub const EVENTS: &str = "/api/v1/namespaces/default/events";
 pub const LEASES: &str = "/apis/bootunit.dev/v1alpha1/namespaces/bootunit-system/unitleases";
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');

@@ -42,8 +42,14 @@ pub fn values_in(object: &Value, wanted: &ValueRef) -> Vec<(ValueRef, Bytes)> {
 impl Client {
     /// A Unit's revision for the fleet, with the values that it refers to as they are now.
     /// `None` where the spec is invalid or a value is missing.
-    pub fn revision(&self, unit: &Manifest, by: Deadline) -> Result<Option<String>> {
-        let (mut objects, mut values) = (BTreeMap::new(), BTreeMap::new());
+    /// `objects` keeps what has been read, by its path, for the next call.
+    pub fn revision(
+        &self,
+        unit: &Manifest,
+        objects: &mut BTreeMap<String, Option<Value>>,
+        by: Deadline,
+    ) -> Result<Option<String>> {
+        let mut values = BTreeMap::new();
         for key in unit.spec.parse().iter().flat_map(|spec| spec.fleet_refs()) {
             let path = paths::object(paths::values(key.kind), &key.name);
             if !objects.contains_key(&path) {

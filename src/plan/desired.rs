@@ -80,8 +80,29 @@ pub struct Selected {
     pub target: Target,
     /// Or why the spec is invalid, or which value it lacks.
     pub revision: Result<Revision, String>,
+    /// What this node would have had when the Unit was last good on all its nodes.
+    pub last_good: LastGood,
     pub paused: bool,
     pub note: Option<String>,
+}
+
+#[derive(Default)]
+pub enum LastGood {
+    /// The cluster doesn't say, or it is the current spec, or a value for it is missing.
+    #[default]
+    Unknown,
+    /// It didn't select this node.
+    Nothing,
+    Revision(Revision),
+}
+
+impl LastGood {
+    pub fn revision(&self) -> Option<&Revision> {
+        match self {
+            Self::Revision(revision) => Some(revision),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -170,6 +191,18 @@ impl Sources<'_> {
         for manifest in cluster.units.iter().filter(|manifest| selects(manifest)) {
             let mut unit = selected(manifest, &cluster.values, node);
             (unit.target.uid, unit.target.generation) = (manifest.uid.clone(), manifest.generation);
+            if let Some(earlier) = manifest.as_last_good() {
+                let Selected {
+                    revision, target, ..
+                } = selected(&earlier, &cluster.values, node);
+                unit.target.secret |= target.secret;
+                unit.last_good = match selects(&earlier) {
+                    true => revision.map_or(LastGood::Unknown, LastGood::Revision),
+                    // To go without a required Unit would hold kubelet until the rollout came here.
+                    false if unit.target.required => LastGood::Unknown,
+                    false => LastGood::Nothing,
+                };
+            }
             // A baked Unit is meant to give way. One from `-f` was meant to take effect.
             if let Some(loser) = units.remove(&manifest.name)
                 && let Some(file) = loser.provenance.file
@@ -250,6 +283,7 @@ fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>, node: NodeFac
             ..Target::default()
         },
         revision: revision.map_err(|error| format!("{error:#}")),
+        last_good: LastGood::Unknown,
         paused: has(|spec| spec.paused),
         note: None,
     }

@@ -27,5 +27,5 @@ mod select;
 pub mod services;
 pub mod status;
 #[cfg(test)]
-mod testing;
+pub mod testing;
 mod trial;

@@ -1,6 +1,6 @@
 //! Weighs each desired Unit against its past on this node, and selects the revisions to lay.
 
-use super::desired::{Desired, Outage, Selected, Trigger};
+use super::desired::{Desired, LastGood, Outage, Selected, Trigger};
 use super::downloads;
 use super::observed::Context;
 use crate::state::exchange::{Holders, LeaseNeed, LeaseRequest};
@@ -243,14 +243,20 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> C
             .is_some_and(|it| it.revision == id)
     };
     let is_barred = |it: &&Revision| is_rejected(&it.id) || contact.is_suspended(name, &it.id);
-    let (good, current) = (history.good(), history.current.as_ref());
+    let (own_good, current) = (history.good(), history.current.as_ref());
+    // A node that remembers nothing good, as one with no disk, goes by what the cluster remembers.
+    let remembered = match own_good.is_some() || history.shuns_last_good {
+        true => &LastGood::Unknown,
+        false => &unit.last_good,
+    };
+    let good = own_good.or(remembered.revision());
     let revision = match &unit.revision {
         Ok(revision) => revision,
         Err(error) => {
             choice.block(error);
             match current.filter(is_barred) {
                 Some(_) => choice.go_back(good, current),
-                None => choice.offer(current),
+                None => choice.offer(current.or(remembered.revision())),
             }
             return choice;
         }
@@ -265,7 +271,8 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> C
     let is_paused = unit.paused && !is_previewed && !history.is_current(id);
     // With no revision in effect, the good one is what the node had.
     let is_paused = is_paused && !(current.is_none() && history.is_good(id));
-    let nothing_safer = good.is_none() && (desired.occasion.booting || history.is_current(id));
+    let knows_nothing = own_good.is_none() && matches!(remembered, LastGood::Unknown);
+    let nothing_safer = knows_nothing && (desired.occasion.booting || history.is_current(id));
     let admitted = rollout.is_none()
         || history.is_good(id)
         || record.revision == *id
@@ -330,6 +337,7 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> C
         let replays_good = !is_paused && record.revision.is_empty() && current.is_some();
         choice.assigned.obstacle = Some(obstacle);
         choice.offer(good.filter(|_| replays_good));
+        choice.offer(remembered.revision().filter(|_| record.revision.is_empty()));
         choice.offer(current);
     }
     choice
@@ -386,6 +394,55 @@ mod tests {
             world.delete("a").put("a", "nonsense: 1").settle(),
             "-/etc/a"
         );
+    }
+
+    /// A node that has just booted with nothing, and the Unit `a` with this `status.lastGoodSpec`.
+    fn remembering(last_good: &str, edit: &str) -> World {
+        let mut world = World::default();
+        let spec = |spec| format!("{spec}, rollout: {{maxParallel: 1}}");
+        let earlier = world.put("a", &spec(last_good)).cluster.units[0].clone();
+        world.put("a", &spec(edit)).cluster.units[0].last_good = Some(earlier.spec);
+        world.is_booting = true;
+        world
+    }
+
+    #[test]
+    fn a_node_with_no_good_revision_boots_what_the_cluster_remembers() {
+        let [one, two] = ["one", "two"].map(|content| service("a", content));
+        let lacking = file("/etc/a.conf", "secretKeyRef: {name: s, key: k}");
+        let elsewhere = format!("{one}, nodeLabelSelector: {{matchLabels: {{a: b}}}}");
+        for (last_good, edit, content) in [
+            (&one, &two, Some("one")),
+            (&one, &format!("{two}, paused: true"), Some("one")),
+            (&one, &lacking, Some("one")),
+            (&lacking, &two, Some("two")),
+            (&elsewhere, &two, None),
+            (&elsewhere, &format!("{two}, required: true"), Some("two")),
+        ] {
+            let mut world = remembering(last_good, edit);
+            world.settle();
+            assert_eq!(
+                world.read("/etc/a.conf"),
+                content,
+                "{last_good}, then {edit}"
+            );
+            assert_eq!(world.settle(), "");
+        }
+    }
+
+    #[test]
+    fn what_was_disabled_here_does_not_come_back_as_the_last_good_spec() {
+        let mut world = remembering(&service("a", "one"), &service("a", "two"));
+        let last_good = world.cluster.units[0].last_good.clone();
+        world.settle();
+        world.is_booting = false;
+        world.disabled.insert("a".to_owned());
+        world.settle();
+        let edit = format!("{}, rollout: {{maxParallel: 1}}", service("a", "three"));
+        world.put("a", &edit).cluster.units[0].last_good = last_good;
+        world.settle();
+        world.disabled.clear();
+        assert_eq!(world.settle(), "");
     }
 
     #[test]

@@ -8,10 +8,10 @@ use super::trial::{checks, is_suspect};
 use crate::state::exchange::{JobRequest, LeaseNeed, Outcome};
 use crate::state::health::{Health, health, report, services_health};
 use crate::state::node::{Assignment, Effect, Intent, NodeState};
-use crate::state::unit::State;
+use crate::state::{time::Moment, unit::State};
 use crate::unit::{Phase, Spec};
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::take;
+use std::{mem::take, path::PathBuf};
 
 const SHARED_KERNEL: &str = "this node is a container, so its modules, and its sysctls unless they \
     are namespaced, change the machine that runs it";
@@ -163,11 +163,34 @@ pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
     for (name, removal) in &boot.removals {
         leases.entry(name.clone()).or_insert(removal.lease.clone());
     }
+    let has_label = |name: &&String| {
+        let spec = state.cache.current(name).map(|it| &it.spec);
+        let spec = spec.filter(|it| it.json().contains("labelNode"));
+        spec.is_some_and(|it| it.parse().is_ok_and(|spec| spec.label_node))
+    };
     Outcome {
         report,
         jobs,
         leases,
+        labelled: boot.units.keys().filter(has_label).cloned().collect(),
+        repairs: repairs(state),
     }
+}
+
+fn repairs(state: &NodeState) -> BTreeMap<String, (Moment, PathBuf)> {
+    let mut by_unit = BTreeMap::new();
+    for (at, path) in BTreeSet::from_iter(state.boot.last_repairs()) {
+        for owner in state
+            .ledger
+            .files
+            .get(path)
+            .iter()
+            .flat_map(|it| &it.owners)
+        {
+            by_unit.insert(owner.clone(), (at, path.clone()));
+        }
+    }
+    by_unit
 }
 
 #[cfg(test)]

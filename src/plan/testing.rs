@@ -53,6 +53,7 @@ pub struct World {
     pub units: BTreeMap<UnitName, UnitProperties>,
     pub state: NodeState,
     pub now: Moment,
+    pub is_booting: bool,
     /// Whether the API server answers on a new connection. `None` for a node with no server.
     pub is_in_touch: Option<fn(&World) -> bool>,
     backups: BTreeMap<String, Backup>,
@@ -184,6 +185,7 @@ impl World {
         Desired {
             occasion: Occasion {
                 trigger,
+                booting: self.is_booting,
                 began: self.now,
                 patience: 10 * SECOND,
                 confirm_timeout: CONFIRM_TIMEOUT,

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 const MAX_REPAIRS: usize = 3;
-const REPAIR_WINDOW: Moment = 600 * SECOND;
+pub const REPAIR_WINDOW: Moment = 600 * SECOND;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,6 +37,9 @@ pub struct Boot {
     /// Why the last try at each download that is wanted has failed, by its id.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub download_failures: BTreeMap<String, String>,
+    /// Each `addressOf` for which the cache's address no longer stands in.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub lost_addresses: BTreeSet<String>,
     pub contact: Contact,
     /// By the name of the Unit.
     pub removals: BTreeMap<String, Removal>,
@@ -160,6 +163,12 @@ impl Boot {
     pub fn may_repair(&self, path: &Path, now: Moment) -> bool {
         let times = self.repairs.get(path).into_iter().flatten();
         times.filter(|at| now < **at + REPAIR_WINDOW).count() < MAX_REPAIRS
+    }
+
+    /// Each file that was repaired lately, and when it last was.
+    pub fn last_repairs(&self) -> impl Iterator<Item = (Moment, &PathBuf)> {
+        let repairs = self.repairs.iter();
+        repairs.filter_map(|(path, times)| Some((*times.last()?, path)))
     }
 
     pub fn count_repair(&mut self, path: &Path, now: Moment) {

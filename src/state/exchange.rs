@@ -3,7 +3,8 @@
 use super::time::Moment;
 use crate::unit::{JobRef, JobState, Labels, Report, Scope};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 /// Who this node is.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +54,10 @@ pub struct Outcome {
     pub jobs: BTreeMap<String, JobRequest>,
     /// Every selected Unit of the cluster that has a `rollout`, by name.
     pub leases: BTreeMap<String, LeaseRequest>,
+    /// The Units whose revision in effect has `labelNode`.
+    pub labelled: BTreeSet<String>,
+    /// By Unit, the last file that was laid again after another writer's change, and when.
+    pub repairs: BTreeMap<String, (Moment, PathBuf)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,6 +2,7 @@
 
 use super::boot::Boot;
 use super::cache::Cache;
+use super::history::History;
 use super::service::{self, Service};
 use super::trial::Check;
 use super::unit::{State, UnitRecord};
@@ -124,6 +125,17 @@ fn phase(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
     }
 }
 
+fn serves(boot: &Boot, record: &UnitRecord, history: Option<&History>) -> Option<bool> {
+    let is_good = history.is_some_and(|history| history.is_good(&record.revision));
+    match (health(boot, record), record.job.as_ref().map(|(_, it)| it)) {
+        _ if record.in_effect().is_none() => Some(false),
+        (Health::Failed(_), _) | (_, Some(Some(JobState::Failed(_)))) => Some(false),
+        (Health::Pending(_), _) | (_, Some(None | Some(JobState::Running(_)))) => None,
+        _ if record.state().lacks_files() => None,
+        _ => is_good.then_some(true),
+    }
+}
+
 pub fn report(boot: &Boot, cache: &Cache) -> Report {
     let mut summary = boot.summary.clone();
     match summary.systemd_error {
@@ -151,6 +163,7 @@ pub fn report(boot: &Boot, cache: &Cache) -> Report {
             changes: record.changes.clone(),
             report_logs: record.target.report_logs,
             waiting: matches!(record.state(), State::AwaitingLease(_) | State::Paused),
+            serves: serves(boot, record, cache.units.get(name)),
         });
     }
     Report {

@@ -32,6 +32,9 @@ pub struct History {
     /// The revision that the node took while it was running, until that is good.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unconfirmed: Option<String>,
+    /// The Unit was quarantined or taken off by hand, and the cluster's last good spec may be why.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shuns_last_good: bool,
     /// A revision that has failed, and its last output.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     logs: Option<(String, String)>,
@@ -85,6 +88,7 @@ impl History {
         let is_edited = !desired.is_empty() && self.edit.0 != *desired;
         // What was taken off the node by hand, and has been edited since, is nothing to go back to.
         if is_edited && self.current.is_none() && !self.is_good(desired) {
+            self.shuns_last_good |= self.last_known_good.is_some();
             (self.last_known_good, self.booted) = (None, Booted::None);
         }
         if !desired.is_empty() {
@@ -155,6 +159,7 @@ impl History {
     /// Makes the current revision the good one.
     pub fn approve(&mut self) {
         (self.current_is_good, self.last_known_good) = (true, None);
+        self.shuns_last_good = false;
         let current = self.current.as_ref().map(|current| &current.id);
         self.rejected.take_if(|it| Some(&it.revision) == current);
         self.unconfirmed.take_if(|it| Some(&*it) == current);
@@ -174,6 +179,7 @@ impl History {
         let booted = self.booted().cloned();
         self.set_current(booted.as_ref());
         (self.current_is_good, self.last_known_good) = (booted.is_some(), None);
+        self.shuns_last_good = true;
         self.reject(&revision, &message, true);
     }
 

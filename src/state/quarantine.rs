@@ -5,6 +5,9 @@ use super::time::{Moment, SECOND};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// How the message of a quarantined revision begins.
+pub const QUARANTINED: &str = "it is quarantined";
+
 const MAX_BOOTS: u32 = 3;
 
 /// How long a finished boot has to last.
@@ -53,7 +56,7 @@ impl Suspects {
         };
         let revision = self.units.remove(&name).unwrap_or_default().revision;
         let message = format!(
-            "it is quarantined, because {MAX_BOOTS} boots in a row did not last with it; a new \
+            "{QUARANTINED}, because {MAX_BOOTS} boots in a row did not last with it; a new \
              edit or `bootunit enable {name}` ends that"
         );
         let history = histories.entry(name).or_default();

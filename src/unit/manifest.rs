@@ -71,7 +71,7 @@ impl RawSpec {
 }
 
 /// A Unit whose spec isn't validated yet, so that a bad one fails alone. It leaves out the
-/// status and the `resourceVersion`: two are equal unless the Unit was edited.
+/// `resourceVersion`, and all of the status that a pass has no use for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub name: String,
@@ -80,6 +80,9 @@ pub struct Manifest {
     /// RFC 3339 in UTC, which sorts by time. Empty where a local file gives none.
     pub created: String,
     pub spec: RawSpec,
+    /// `status.lastGoodSpec`, unless that is the same as `spec`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_good: Option<RawSpec>,
 }
 
 impl Manifest {
@@ -101,7 +104,37 @@ impl Manifest {
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             created: text("creationTimestamp"),
             spec: RawSpec::of(&spec)?,
+            last_good: None,
         })
+    }
+
+    pub fn with_last_good(self, spec: Option<&Value>) -> Self {
+        let last_good = spec.cloned().and_then(|mut spec| {
+            spec.sort_all_objects();
+            RawSpec::of(&spec).ok().filter(|it| *it != self.spec)
+        });
+        Self { last_good, ..self }
+    }
+
+    /// The Unit as it was when it was last good on all its nodes, if it has been edited since.
+    pub fn as_last_good(&self) -> Option<Self> {
+        Some(Self {
+            spec: self.last_good.clone()?,
+            last_good: None,
+            ..self.clone()
+        })
+    }
+
+    /// Those of the Unit and its last good version that have `word` in them, found without parsing.
+    pub fn versions_with(&self, word: &str) -> impl Iterator<Item = Self> {
+        let has_it = |unit: &Self| unit.spec.json().contains(word);
+        let own = has_it(self).then(|| self.clone());
+        own.into_iter().chain(self.as_last_good().filter(has_it))
+    }
+
+    /// Whether `status.lastGoodSpec` leaves room in the object for a later, larger spec.
+    pub fn has_room_for_a_copy(&self) -> bool {
+        self.spec.json().len() <= 256 << 10
     }
 
     /// Whether this Unit is meant for an agent of `scope` on a node with `labels`. A selector
@@ -135,6 +168,10 @@ impl Manifest {
         } else if files.is_some_and(|files| files.len() > MAX_FILES) {
             Some(format!(
                 "it is too big for the API server, which takes {MAX_FILES} files in a Unit"
+            ))
+        } else if !self.has_room_for_a_copy() && self.spec.field::<Value>("rollout").is_some() {
+            Some(format!(
+                "at {kib} KiB it is too big for `status.lastGoodSpec`, and for `kubectl apply` without --server-side"
             ))
         } else {
             (size > ANNOTATION).then(|| {

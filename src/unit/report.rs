@@ -81,6 +81,10 @@ pub struct UnitStatus {
     /// That revision has yet to be tried here, so a failure is an earlier one's.
     #[serde(skip)]
     pub waiting: bool,
+    /// Whether some revision that has proved good is in effect and works. `None` while one is
+    /// starting, or is on trial.
+    #[serde(skip)]
+    pub serves: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -33,6 +33,7 @@ pub struct Spec {
     pub min_ready: Option<u32>,
     pub report_logs: bool,
     pub paused: bool,
+    pub label_node: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,6 +94,7 @@ struct Written {
     min_ready_seconds: Option<u32>,
     report_logs: Option<bool>,
     paused: Option<bool>,
+    label_node: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -162,6 +164,7 @@ impl Spec {
             min_ready: written.min_ready_seconds,
             report_logs: written.report_logs.unwrap_or_default(),
             paused: written.paused.unwrap_or_default(),
+            label_node: written.label_node.unwrap_or_default(),
         };
         spec.check()?;
         Ok(spec)
@@ -233,6 +236,9 @@ impl Spec {
         }
         if kernel && self.scope != Scope::System {
             bail!("spec.scope: kernelModules, sysctl and sysfs need scope System");
+        }
+        if self.label_node && self.scope != Scope::System {
+            bail!("spec.scope: labelNode needs scope System");
         }
         if self.max_parallel == Some(0) {
             bail!("spec.rollout.maxParallel: must be at least 1");

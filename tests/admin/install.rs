@@ -352,7 +352,7 @@ fn kustomize_installs_the_same_manifests_and_nodes_need_no_token() {
         .kubectl(&["apply", "-k", repository("deploy").to_str().unwrap()])
         .ok();
     let by_kustomize = manifests(plane);
-    assert_eq!(by_kustomize.len(), 19);
+    assert_eq!(by_kustomize.len(), 25);
     assert_eq!(by_kustomize, manifests(installed().0));
     Caller::Node(plane.node_certificate("n1")).await_access(plane, UNITS);
 

@@ -5,6 +5,7 @@ mod doctor;
 mod install;
 mod jobs;
 mod kubeconfig;
+mod last_good;
 mod rights;
 mod status;
 mod support;

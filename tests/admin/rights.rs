@@ -189,3 +189,39 @@ fn a_certificate_holds_leases_only_for_itself() {
             .is_forbidden();
     }
 }
+
+#[test]
+fn a_token_records_events_only_on_units_and_writes_no_node() {
+    let (plane, _) = installed();
+    add_node(plane, "marks", "marks");
+    add_node(plane, "marks-2", "marks");
+    let [token, own] = both("marks");
+    let events = "/api/v1/namespaces/default/events";
+    let event = |version: &str, kind: &str| {
+        let about = json!({"apiVersion": version, "kind": kind, "name": "marks"});
+        json!({"metadata": {"generateName": "marks-"}, "involvedObject": about, "reason": "Failed"})
+    };
+    let on_unit = event("core.systemd.warmmetal.tech/v1", "Unit");
+    token.send(plane, "POST", events, &on_unit).passes();
+    own.send(plane, "POST", events, &on_unit).passes();
+    token
+        .send(plane, "POST", events, &event("v1", "Node"))
+        .is_denied("only on Units");
+    own.send(plane, "POST", events, &event("v1", "Node"))
+        .passes();
+    token.get(plane, events).is_forbidden();
+    let elsewhere = events.replace("default", "kube-system");
+    token
+        .send(plane, "POST", &elsewhere, &on_unit)
+        .is_forbidden();
+
+    let label = json!({"metadata": {"labels": {"unit.bootunit.dev/a": "ready"}}});
+    let condition =
+        json!({"status": {"conditions": [{"type": "BootUnitsReady", "status": "True"}]}});
+    for (part, change) in [("", &label), ("/status", &condition)] {
+        let [its, others] = ["marks", "marks-2"].map(|name| format!("{NODES}/{name}{part}"));
+        own.send(plane, "PATCH", &its, change).passes();
+        own.send(plane, "PATCH", &others, change).is_forbidden();
+        token.send(plane, "PATCH", &its, change).is_forbidden();
+    }
+}

@@ -36,14 +36,22 @@ fn status_shows_each_unit_on_each_node_as_of_now() {
     );
 
     let table = "\
+UNIT  GOOD  CAUSES
+a     1/2   n3: Pending: no report; is bootunit-watch running there?
+b     0/1   n2: Pending: has not reported this revision
+c     0/0   selects no node
+
 NODE  UNIT  PHASE    MESSAGE
-n1    a     Applied
 n2    b     Pending  has not reported this revision
-n2    own   Applied  (local)
-n3    a     Pending  no report; is bootunit-watch running there?
-n4    -     -        no report
--     c     -        selects no node";
+n3    -     -        no report; is bootunit-watch running there?
+n4    -     -        no report; is bootunit-watch running there?";
     assert_eq!(admin(plane, &["status", "--cluster"]).ok(), table);
+    let healthy = ["n1    a     Applied\n", "n2    own   Applied  (local)"];
+    says(
+        &admin(plane, &["status", "--cluster", "--all"]),
+        0,
+        &healthy,
+    );
 
     pass("n2");
     let output = admin(plane, &["status", "--cluster", "-o", "json"]);
@@ -66,6 +74,54 @@ n4    -     -        no report
     says(
         &admin(plane, &["status", "--cluster"]),
         1,
-        &[r"(local) a\u{1b}[2J\nb"],
+        &[r"(on trial) (local) a\u{1b}[2J\nb"],
     );
+}
+
+#[test]
+fn status_shows_what_needs_attention_and_no_silent_node_as_healthy() {
+    let (plane, _) = installed();
+    plane.create(UNITS, &unit("shown", team_spec("shown", "1")));
+    for number in [1, 2, 3, 10] {
+        add_node(plane, &format!("shown{number}"), "shown");
+        crate::wait::pass(&format!("shown{number}")).ok();
+    }
+    let set = |path: String, status| patch(plane, &path, json!({"status": status}));
+    let silent = json!({"conditions": [{"type": "Ready", "status": "Unknown"}]});
+    set(format!("{NODES}/shown10/status"), silent);
+    set(
+        format!("{NODES}/shown3/status"),
+        json!({"nodeInfo": {"bootID": "later"}}),
+    );
+    let mut units = plane.fetch(&format!("{REPORTS}/shown2")).unwrap()["status"]["units"].clone();
+    units[0]["good"] = json!(false);
+    set(format!("{REPORTS}/shown2"), json!({"units": units}));
+
+    let status = |flags: &[&str]| admin(plane, &[&["status", "--cluster"], flags].concat());
+    let table = "\
+UNIT   GOOD  CAUSES
+shown  1/4   shown2: Applied, and has yet to prove good; shown3: Pending: the report is of another boot; shown10: its Node is NotReady
+
+NODE     UNIT   PHASE    MESSAGE
+shown1   shown  Applied
+shown2   shown  Applied  (on trial)
+shown3   -      -        the report is of another boot
+shown3   shown  Pending  the report is of another boot
+shown10  -      -        its Node is NotReady
+shown10  shown  Applied  (as last reported)";
+    assert_eq!(status(&["--unit", "shown"]).ok(), table);
+    let one = "UNIT   GOOD  CAUSES\nshown  1/1\n\nNODE    UNIT   PHASE    MESSAGE\nshown1  shown  Applied";
+    assert_eq!(status(&["--node", "shown1"]).ok(), one);
+    let json = status(&["--node", "shown10", "-o", "json"]).json();
+    assert_eq!(json["nodes"][0]["notReady"], true);
+    assert_eq!(
+        (&json["units"][0]["good"], &json["units"][0]["selected"]),
+        (&json!(0), &json!(1))
+    );
+    says(
+        &status(&["--node", "nowhere"]),
+        1,
+        &["no Node or UnitReport nowhere"],
+    );
+    says(&status(&["--unit", "nothing"]), 1, &["no Unit nothing"]);
 }

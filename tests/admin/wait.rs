@@ -213,3 +213,45 @@ fn wait_counts_a_node_that_has_not_joined_and_rides_out_a_restart_of_the_server(
     pass("early");
     says(&waiting.wait(), 0, &["good on 2 nodes"]);
 }
+
+#[test]
+fn wait_takes_several_units_by_name_label_or_file_and_groups_nodes_by_cause() {
+    let (plane, _) = installed();
+    let file = plane.fresh_path("units.yaml");
+    let units = ["many-a", "many-b"].map(|name| {
+        let mut unit = unit(name, team_spec("many", "1"));
+        unit["metadata"]["labels"] = json!({"app": "many"});
+        plane.create(UNITS, &unit);
+        unit.to_string()
+    });
+    lab::write(&file, units.join("\n---\n"));
+    let nodes = [1, 2, 3, 10, 11].map(|number| format!("many-{number}"));
+    nodes
+        .iter()
+        .for_each(|name| drop(add_node(plane, name, "many")));
+    pass("many-1").ok();
+    let file = file.to_str().unwrap();
+    let ways = [
+        &["many-a", "unit/many-b"][..],
+        &["-l", "app=many"],
+        &["-f", file],
+    ];
+    let look = |way: &[&str]| admin(plane, &[&["wait", "--timeout=0"], way].concat());
+    let progress = "good on 1 of 5 nodes; many-2, many-3, many-10 and 1 more: Pending: no report";
+    let [a, b] = ["a", "b"].map(|it| format!("waiting for Unit many-{it}: {progress}"));
+    ways.iter()
+        .for_each(|way| says(&look(way), 1, &[&a, &b, "timed out"]));
+    nodes.iter().for_each(|name| drop(pass(name).ok()));
+    let [a, b] = ["a", "b"].map(|it| format!("many-{it}, generation 1, is good on 5 nodes"));
+    ways.iter().for_each(|way| says(&look(way), 0, &[&a, &b]));
+
+    says(
+        &look(&["-l", "app=none"]),
+        1,
+        &["no Unit with the labels app=none"],
+    );
+    says(&look(&["many-a", "many-c"]), 1, &["no Unit many-c"]);
+    says(&look(&["-f", "/dev/null"]), 2, &["/dev/null"]);
+    says(&look(&["--all", "many-a"]), 2, &["cannot be used with"]);
+    says(&look(&[]), 2, &["required"]);
+}

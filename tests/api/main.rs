@@ -1,11 +1,16 @@
 //! The API tier: nodes, each a `--root` directory or a container, against a real API server.
 
 mod boots;
+mod conditions;
 mod credentials;
 mod faults;
 mod fleet;
+mod guides;
+mod helm;
 mod identity;
 mod jobs;
+mod last_good;
+mod marks;
 mod node;
 mod pull;
 mod reports;

@@ -20,7 +20,7 @@ fn set_status(team: &Team, status: serde_json::Value) {
 }
 
 fn writes_status(request: &Request) -> bool {
-    request.writes() && request.path.ends_with("/status")
+    request.writes() && request.path.ends_with("/status") && !request.publishes_a_count()
 }
 
 #[test]

@@ -37,6 +37,11 @@ impl Request {
     pub fn writes(&self) -> bool {
         self.method != "GET"
     }
+
+    /// Any node may come to do this, for the Units of every test that shares its cluster.
+    pub fn publishes_a_count(&self) -> bool {
+        self.headers.contains("application/json-patch+json")
+    }
 }
 
 #[derive(Clone)]

@@ -59,7 +59,8 @@ fn the_nodes_labels_are_followed_and_outlast_it() {
 
 #[test]
 fn nothing_is_written_at_rest_even_for_a_failing_unit_or_after_a_restart() {
-    let team = Team::new("rest");
+    let plane = ControlPlane::start();
+    let team = Team::alone(&plane, "rest");
     let node = team.node(1);
     let tap = Tap::before(&node);
     node.configure(json!({"deadline": "1s"}));
@@ -74,6 +75,7 @@ fn nothing_is_written_at_rest_even_for_a_failing_unit_or_after_a_restart() {
         let well = team.get(&format!("{}-well", team.unit_path()));
         !team.error().is_empty() && well["status"]["execTimestamp"].is_string()
     });
+    team.await_count("0/1", "Stalled");
     tap.await_more(1, Request::watches_units);
 
     let writes = tap.count(Request::writes);

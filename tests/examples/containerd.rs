@@ -125,7 +125,11 @@ fn https_trusts_the_nodes_bundle_alone_and_goes_through_the_proxy() {
             let mut server = TcpStream::connect(&address)?;
             io::Write::write_all(client, b"HTTP/1.1 200 OK\r\n\r\n")?;
             let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
-            thread::spawn(move || io::copy(&mut from, &mut to));
+            thread::spawn(move || {
+                // The server takes one connection at a time, so it has to see each one end.
+                let _ = io::copy(&mut from, &mut to);
+                to.shutdown(std::net::Shutdown::Write)
+            });
             io::copy(&mut server, client)?;
             client.shutdown(std::net::Shutdown::Write)
         })

@@ -97,6 +97,26 @@ fn merge_real_configs(node: &Workstation, web: &Web) {
     assert!(mirror.requests()[0].starts_with("/v2/a/manifests/1"));
 }
 
+fn follow_the_first_guide(node: &Workstation) {
+    let blocks = include_str!("../../docs/guides/first-unit.md").split("```sh\n");
+    let blocks = blocks
+        .skip(1)
+        .map(|block| block.split_once("```").unwrap().0);
+    let said = step(node, &String::from_iter(blocks)).stdout;
+    let is_ready = |line: &str| {
+        line.split_whitespace()
+            .take(3)
+            .eq(["inotify", "1/1", "Ready"])
+    };
+    assert!(
+        said.lines().any(is_ready) && said.contains("4096"),
+        "{said}"
+    );
+    node.wait_for("the node's own value", || {
+        node.read("/proc/sys/fs/inotify/max_user_instances") == "128\n"
+    });
+}
+
 #[track_caller]
 fn assert_real_configs_are_live(node: &Workstation) {
     let pods = "kubectl get node minikube -o jsonpath={.status.capacity.pods}";
@@ -150,6 +170,7 @@ fn the_quick_start_works_and_its_units_precede_the_runtime_and_kubelet_at_the_ne
 
     let wait = "bootunit wait hello; bootunit wait map-count";
     step(&node, &format!("kubectl apply -f {}\n{wait}", quote(HELLO)));
+    follow_the_first_guide(&node);
     let web = Web::serving(node.network().enter(Web::listener), CRUN.into());
     merge_real_configs(&node, &web);
     assert_real_configs_are_live(&node);
@@ -159,6 +180,10 @@ fn the_quick_start_works_and_its_units_precede_the_runtime_and_kubelet_at_the_ne
     assert_eq!(node.read("/etc/motd"), "Managed by bootunit\n");
     assert_hello_came_first(&node);
     step(&node, wait);
+    // kubelet has written its own conditions many times by now.
+    let ready = "kubectl wait --timeout=3m --for=condition=Ready units --all
+                 kubectl wait --timeout=3m --for=condition=BootUnitsReady node/minikube";
+    step(&node, ready);
     assert_real_configs_are_live(&node);
     assert_eq!(web.requests(), ["/crun"]);
     assert_node_is_quiet(&node);

@@ -6,6 +6,7 @@ mod commands;
 mod configs;
 mod downloads;
 mod files;
+mod flags;
 mod links;
 mod originals;
 mod root;

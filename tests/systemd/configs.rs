@@ -34,7 +34,10 @@ fn a_unit_adds_a_user_and_gives_it_a_file(systemd: Systemd) {
 
     node.put(
         "alice",
-        &spec("alice", "/bin/sh -c 'id $0 || useradd -m -d /srv/$0 $0'"),
+        &spec(
+            "alice",
+            "/bin/sh -c 'echo u $0 | systemd-sysusers - && install -d -o $0 /srv/$0'",
+        ),
     );
     node.apply();
     assert_eq!(

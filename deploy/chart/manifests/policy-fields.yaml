@@ -27,7 +27,7 @@ spec:
       expression: >-
         [[dyn("spec"), dyn([variables.spec]),
         dyn(["unit", "job", "files", "restart", "kernelModules", "sysctl", "nodeLabelSelector", "required", "rollout", "scope",
-        "validate", "startupProbe", "minReadySeconds", "reportLogs", "paused", "vars", "sysfs"])],
+        "validate", "startupProbe", "minReadySeconds", "reportLogs", "paused", "vars", "sysfs", "labelNode"])],
         [dyn("spec.unit"), dyn([variables.spec.?unit.orValue({})]),
         dyn(["path", "definition", "config", "onChange", "mask"])],
         [dyn("spec.job"), dyn([variables.spec.?job.orValue({})]),

@@ -24,6 +24,8 @@ spec:
       subresources:
         status: {}
       additionalPrinterColumns:
+        - {name: Ready, type: string, jsonPath: .status.ready}
+        - {name: State, type: string, jsonPath: '.status.conditions[?(@.status=="True")].type'}
         - {name: HostUnit, type: string, jsonPath: .spec.unit.path}
         - {name: Job, type: string, jsonPath: .spec.job.name}
         - {name: Applied, type: date, jsonPath: .status.execTimestamp}
@@ -40,6 +42,14 @@ spec:
             A Unit is a piece of node configuration that bootunit applies at each boot, before
             kubelet, and again when it is edited. Whoever may write a Unit is root on the nodes.
           required: [spec]
+          # Nodes write the status, and whoever chooses lastGoodSpec is root on those that boot it. The
+          # comparison goes by the schema of its left side, which therefore must know every field.
+          x-kubernetes-validations:
+            - rule: >-
+                !has(self.status) || !has(self.status.lastGoodSpec)
+                || (has(oldSelf.status) && has(oldSelf.status.lastGoodSpec) && self.status.lastGoodSpec == oldSelf.status.lastGoodSpec)
+                || (!(has(self.spec.paused) && self.spec.paused) && dyn(self.status.lastGoodSpec) == dyn(self.spec))
+              message: status.lastGoodSpec may be set only to the current spec, and not while that is paused
           properties:
             apiVersion: {type: string}
             kind: {type: string}
@@ -65,6 +75,8 @@ spec:
                     || ((!has(self.kernelModules) || size(self.kernelModules) == 0) && (!has(self.sysctl) || size(self.sysctl) == 0)
                     && (!has(self.sysfs) || size(self.sysfs) == 0))
                   message: kernelModules, sysctl and sysfs need root, so they cannot have scope User
+                - rule: "!has(self.scope) || self.scope != 'User' || !has(self.labelNode) || !self.labelNode"
+                  message: labelNode needs kubelet's certificate, so it cannot have scope User
                 - rule: >-
                     !has(self.unit) || !has(self.unit.path) || self.unit.path == ''
                     || (has(self.scope) && self.scope == 'User'
@@ -476,12 +488,19 @@ spec:
                   description: >-
                     Nodes keep what they have, and report what the edit would change. It is no part of
                     the revision. Deleting the Unit still takes effect.
+                labelNode:
+                  type: boolean
+                  description: >-
+                    Gives each Node the label unit.bootunit.dev/NAME=ready while a good revision of this
+                    Unit works there, for Pods to select. It stays while an edit is pending.
                 scope:
                   type: string
                   enum: [System, User]
                   description: System (the default) is applied by root. User is applied only by `bootunit --user`.
             status:
               type: object
+              # Without this, Helm and Flux would take a Unit that no node has seen for ready.
+              default: {observedGeneration: -1}
               description: >-
                 A summary across all nodes. For each node, see `kubectl get unitreports` or
                 `bootunit status --cluster`.
@@ -493,3 +512,130 @@ spec:
                 error:
                   type: string
                   description: The name of one node on which this Unit fails, and the cause.
+                observedGeneration:
+                  type: integer
+                  format: int64
+                  default: -1
+                  description: The generation that the conditions speak of, or -1 before any count.
+                revision:
+                  type: string
+                  description: The revision that they speak of, which an edit of a Secret changes too.
+                ready:
+                  type: string
+                  description: On how many of its nodes that revision is good, as in 11/12.
+                conditions:
+                  type: array
+                  maxItems: 32
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  description: >-
+                    One of these is True. Ready: the revision is good on every node that it selects.
+                    Stalled: it has failed on a node. Reconciling: some node has yet to prove it good.
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: {type: string, description: "Ready, Reconciling or Stalled."}
+                      status: {type: string, description: "True or False."}
+                      reason: {type: string, description: "Good, NoNodes, Progressing or Failed."}
+                      message: {type: string, description: "The nodes that fail or lag, by cause."}
+                      observedGeneration: {type: integer, format: int64, description: "The generation that it speaks of."}
+                      lastTransitionTime: {type: string, format: date-time, description: "When its status last changed."}
+                counter:
+                  type: object
+                  description: The node that counts for the whole cluster. Another takes over if it stops.
+                  properties:
+                    node: {type: string, description: "The name of its report."}
+                    term: {type: integer, format: int64, minimum: 0, maximum: 4294967295, description: "It grows with each takeover."}
+                    nodes: {type: integer, format: int32, minimum: 0, description: "The size of the cluster, by which nodes pace their counts."}
+                updates:
+                  type: integer
+                  description: How often only the figure or the message has been written for this revision.
+                lastGoodSpec:
+                  type: object
+                  description: >-
+                    The spec as it was when it was last good on all its nodes, if it had a rollout. A node
+                    that remembers no good revision, as one with no disk, boots this during an edit.
+                  properties:
+                    unit:
+                      type: object
+                      properties:
+                        path: {type: string}
+                        definition: {type: string}
+                        config: {type: object, additionalProperties: {type: string}}
+                        onChange: {type: string}
+                        mask: {type: boolean}
+                    job:
+                      type: object
+                      properties:
+                        kind: {type: string}
+                        namespace: {type: string}
+                        name: {type: string}
+                        apiVersion: {type: string}
+                        fieldPath: {type: string}
+                        resourceVersion: {type: string}
+                        uid: {type: string}
+                    files:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          path: {type: string}
+                          content: {type: string}
+                          contentBase64: {type: string}
+                          secretKeyRef: {type: object, properties: {name: {type: string}, key: {type: string}}}
+                          configMapKeyRef: {type: object, properties: {name: {type: string}, key: {type: string}}}
+                          url: {type: string}
+                          sha256: {type: string}
+                          symlink: {type: string}
+                          directory: {type: boolean}
+                          strategy: {type: string}
+                          mode: {x-kubernetes-int-or-string: true}
+                          owner: {x-kubernetes-int-or-string: true}
+                          group: {x-kubernetes-int-or-string: true}
+                    restart: {type: array, items: {type: string}}
+                    kernelModules: {type: array, items: {type: string}}
+                    sysctl: {type: object, additionalProperties: {x-kubernetes-int-or-string: true}}
+                    sysfs: {type: object, additionalProperties: {x-kubernetes-int-or-string: true}}
+                    vars:
+                      type: object
+                      additionalProperties:
+                        type: object
+                        properties:
+                          label: {type: string}
+                          configMapKeyRef: {type: object, properties: {name: {type: string}, key: {type: string}}}
+                          addressOf: {type: string}
+                          default: {x-kubernetes-int-or-string: true}
+                    nodeLabelSelector:
+                      type: object
+                      properties:
+                        matchLabels: {type: object, additionalProperties: {type: string}}
+                        matchExpressions:
+                          type: array
+                          items:
+                            type: object
+                            properties: {key: {type: string}, operator: {type: string}, values: {type: array, items: {type: string}}}
+                    required: {type: boolean}
+                    rollout: {type: object, properties: {maxParallel: {type: integer}}}
+                    validate: {type: array, items: {type: string}}
+                    startupProbe:
+                      type: object
+                      properties:
+                        exec: {type: object, properties: {command: {type: array, items: {type: string}}}}
+                        httpGet:
+                          type: object
+                          properties:
+                            port: {type: integer}
+                            path: {type: string}
+                            scheme: {type: string}
+                            httpHeaders: {type: array, items: {type: object, properties: {name: {type: string}, value: {type: string}}}}
+                        tcpSocket: {type: object, properties: {port: {type: integer}}}
+                        initialDelaySeconds: {type: integer}
+                        periodSeconds: {type: integer}
+                        timeoutSeconds: {type: integer}
+                        failureThreshold: {type: integer}
+                    minReadySeconds: {type: integer}
+                    reportLogs: {type: boolean}
+                    paused: {type: boolean}
+                    labelNode: {type: boolean}
+                    scope: {type: string}

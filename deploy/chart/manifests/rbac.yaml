@@ -59,3 +59,59 @@ subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:bootunit"}
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:kubeadm:default-node-token"}
+---
+# Events on a Unit belong in `default`. kubelet's certificate may create Events in any case.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: bootunit-events
+  namespace: default
+  labels:
+    app.kubernetes.io/part-of: bootunit
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: bootunit-events
+  namespace: default
+  labels:
+    app.kubernetes.io/part-of: bootunit
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bootunit-events}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:bootunit"}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:kubeadm:default-node-token"}
+---
+# For a pipeline's `bootunit wait`, `bootunit status --cluster` and `kubectl wait`. Nothing is bound to it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bootunit-viewer
+  labels:
+    app.kubernetes.io/part-of: bootunit
+rules:
+  - apiGroups: [core.systemd.warmmetal.tech]
+    resources: [units]
+    verbs: [get, list, watch]
+  - apiGroups: [bootunit.dev]
+    resources: [unitreports, unitleases]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+---
+# bootunit's two commands also need this for a Unit that refers to a value, since its revision hashes that.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: bootunit-value-viewer
+  namespace: bootunit-system
+  labels:
+    app.kubernetes.io/part-of: bootunit
+rules:
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [get]

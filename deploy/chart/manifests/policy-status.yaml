@@ -1,4 +1,5 @@
-# A node's certificate reports, blames and takes turns only in its own name.
+# A node's certificate reports, blames and takes turns only in its own name. A token records
+# Events only on Units.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -129,4 +130,41 @@ metadata:
     app.kubernetes.io/part-of: bootunit
 spec:
   policyName: bootunit-leases
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: bootunit-events
+  labels:
+    app.kubernetes.io/part-of: bootunit
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [events]
+        operations: [CREATE]
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: default}
+  matchConditions:
+    - name: from-a-token
+      expression: '"system:bootstrappers" in request.userInfo.groups'
+  validations:
+    - expression: >-
+        dyn(object).?involvedObject.?apiVersion.orValue("") == "core.systemd.warmmetal.tech/v1"
+        && dyn(object).?involvedObject.?kind.orValue("") == "Unit"
+      message: a token may record Events only on Units
+    - expression: "!has(object.metadata.finalizers)"
+      message: a node may not set finalizers
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: bootunit-events
+  labels:
+    app.kubernetes.io/part-of: bootunit
+spec:
+  policyName: bootunit-events
   validationActions: [Deny]

@@ -1,26 +1,36 @@
-//! The nodes' reports, set against what the cluster wants now.
+//! Each node's report, and what it says of a Unit as that is now.
 
-use super::soon;
+use crate::deadline::Deadline;
 use crate::kube::report::{ReportEntry, UnitReport};
-use crate::kube::{Client, Node, Result, paths};
+use crate::kube::{Client, Node, Result, meta, paths};
 use crate::unit::{Change, Labels, Manifest, Phase, Scope};
 use serde::Serialize;
-use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+pub const ANOTHER_BOOT: &str = "the report is of another boot";
 
 /// A Unit as it is now.
 pub struct Desired {
     pub unit: Manifest,
     /// Empty where the spec is invalid or a value is missing, as in a report.
-    revision: String,
+    pub revision: String,
 }
 
 impl Desired {
-    /// Looks up the values that the Unit refers to: they change its revision, and not its generation.
-    pub fn resolve(client: &Client, unit: Value) -> anyhow::Result<Self> {
-        let unit = Manifest::from_object(unit)?;
-        let revision = client.revision(&unit, soon())?.unwrap_or_default();
-        Ok(Self { unit, revision })
+    /// Looks up the values that the Units refer to, which change a revision and not a generation.
+    pub fn resolve(
+        client: &Client,
+        units: impl IntoIterator<Item = Manifest>,
+        by: Deadline,
+    ) -> Result<Vec<Self>> {
+        let mut objects = BTreeMap::new();
+        let resolve = |unit| {
+            let revision = client
+                .revision(&unit, &mut objects, by)?
+                .unwrap_or_default();
+            Ok(Self { unit, revision })
+        };
+        units.into_iter().map(resolve).collect()
     }
 
     /// Whether it only lacks a Secret or a ConfigMap, which may be about to be made.
@@ -79,32 +89,63 @@ pub struct Member {
     node: Option<Node>,
 }
 
-/// Every Node and every report, by name.
-pub fn members(client: &Client) -> Result<Vec<Member>> {
-    let nodes = client.list::<Node>(paths::NODES, soon())?.items.into_iter();
+/// Every member, by name.
+pub fn members(client: &Client, by: Deadline) -> Result<Vec<Member>> {
+    let mut members = fold(client, by, Vec::new, Vec::push)?;
+    members.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(members)
+}
+
+/// Adds each member to a sum that begins `empty`. It holds only one report at a time.
+pub fn fold<T>(
+    client: &Client,
+    by: Deadline,
+    empty: impl Fn() -> T,
+    add: impl Fn(&mut T, Member),
+) -> Result<T> {
+    let nodes = client.list::<Node>(paths::NODES, by)?.items.into_iter();
     let nodes = BTreeMap::from_iter(nodes.map(|node| (node.metadata.name.clone(), node)));
-    let mut reports = BTreeMap::from_iter(nodes.keys().map(|name| (name.clone(), None)));
-    for report in client.list::<UnitReport>(paths::REPORTS, soon())?.items {
-        reports.insert(report.metadata.name.clone(), Some(report));
-    }
-    let member = |(name, report): (String, Option<UnitReport>)| {
+    let member = |name: String, mut report: Option<UnitReport>| {
         let host = report.as_ref().and_then(|it| nodes.get(&it.status.node));
         let node = nodes.get(&name).or(host).cloned();
+        if let Some(report) = &mut report {
+            report.status.units.sort_by(|a, b| a.uid.cmp(&b.uid));
+        }
         Member { name, report, node }
     };
-    Ok(reports.into_iter().map(member).collect())
+    let take = |(sum, seen): &mut (Option<T>, BTreeSet<String>), text: &str| {
+        // One that can't be read, perhaps from a later version, counts as missing.
+        let (name, report) = (meta::metadata(text)?.name, serde_json::from_str(text).ok());
+        seen.insert(name.clone());
+        add(sum.get_or_insert_with(&empty), member(name, report));
+        Ok(())
+    };
+    let (sum, seen) = client.list_into(paths::REPORTS, by, take)?.items;
+    let mut sum = sum.unwrap_or_else(empty);
+    for name in nodes.keys().filter(|name| !seen.contains(*name)) {
+        add(&mut sum, member(name.clone(), None));
+    }
+    Ok(sum)
 }
 
 impl Member {
-    pub fn entries(&self) -> impl Iterator<Item = &ReportEntry> {
-        self.report.iter().flat_map(|report| &report.status.units)
+    /// Sorted by uid.
+    pub fn entries(&self) -> &[ReportEntry] {
+        self.report.as_ref().map_or(&[], |it| &it.status.units)
+    }
+
+    /// Whether its kubelet says that it is not ready, or has fallen silent.
+    pub fn is_not_ready(&self) -> bool {
+        let ready = self.node.as_ref().and_then(|node| node.condition("Ready"));
+        ready.is_some_and(|ready| !ready.is_true())
     }
 
     /// None if the Unit is not meant for this member. What a report says of any other generation,
     /// revision or boot counts as `Pending`, whether it was a success or a failure.
     pub fn state(&self, desired: &Desired) -> Option<UnitOnNode> {
         let Desired { unit, revision, .. } = desired;
-        let entry = self.entries().find(|entry| entry.uid == unit.uid);
+        let place = self.entries().binary_search_by(|it| it.uid.cmp(&unit.uid));
+        let entry = place.ok().and_then(|place| self.entries().get(place));
         let current = entry.filter(|entry| {
             entry.generation == Some(unit.generation) && entry.revision == *revision
         });
@@ -118,7 +159,7 @@ impl Member {
         }
         let why = match current {
             _ if self.report.is_none() => "no report; is bootunit-watch running there?",
-            _ if self.has_rebooted() => "the report is of another boot",
+            _ if self.has_rebooted() => ANOTHER_BOOT,
             Some(entry) => return Some(entry.into()),
             None if self.node.is_none() => {
                 "has not reported this revision, and has no Node; if it is gone, delete its UnitReport"
@@ -136,6 +177,12 @@ impl Member {
         })
     }
 
+    /// The name of its Node, which a `--user` instance shares.
+    pub fn host(&self) -> &str {
+        let report = self.report.as_ref();
+        report.map_or(&self.name, |report| &report.status.node)
+    }
+
     fn scope(&self) -> Scope {
         match &self.report {
             Some(report) if report.status.scope == "User" => Scope::User,
@@ -144,15 +191,13 @@ impl Member {
     }
 
     fn presumed_labels(&self) -> Labels {
-        let report = self.report.as_ref();
-        let host = report.map_or(&self.name, |report| &report.status.node);
         Labels::from([
-            ("kubernetes.io/hostname".into(), host.clone()),
+            ("kubernetes.io/hostname".into(), self.host().to_owned()),
             ("kubernetes.io/os".into(), "linux".into()),
         ])
     }
 
-    fn has_rebooted(&self) -> bool {
+    pub fn has_rebooted(&self) -> bool {
         let (Some(node), Some(report)) = (&self.node, &self.report) else {
             return false;
         };

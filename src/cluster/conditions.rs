@@ -1,0 +1,296 @@
+//! What a count of the nodes makes of a Unit's status, and when that is worth a write.
+
+use super::{reporter::shortened, round::Round};
+use crate::fleet::{Desired, Tally};
+use crate::kube::{Kind, Result, meta::Condition, paths};
+use crate::unit::{Phase, UnitStatus};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::time::Duration;
+
+/// The most writes for one revision that only bring the figure or the message up to date.
+const MOST_UPDATES: u32 = 8;
+
+/// Exactly one of these is `True`.
+const VERDICTS: [Verdict; 3] = [Verdict::Ready, Verdict::Reconciling, Verdict::Stalled];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Ready,
+    Reconciling,
+    Stalled,
+}
+
+/// How one revision of a Unit stands on its nodes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Count {
+    pub generation: i64,
+    pub revision: String,
+    /// `None` before the first count.
+    pub verdict: Option<Verdict>,
+    pub good: usize,
+    pub total: usize,
+    pub message: String,
+}
+
+/// The node that counts. A later term wins, and then a later name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counter {
+    pub term: u32,
+    pub node: String,
+    /// The size of the cluster, by which all nodes space their own counts.
+    pub nodes: u32,
+}
+
+/// The part of a Unit's status that the counting node writes.
+#[derive(Debug, Default, PartialEq)]
+pub struct Published {
+    pub count: Count,
+    pub counter: Option<Counter>,
+    updates: u32,
+    conditions: Vec<Condition>,
+    has_last_good: bool,
+}
+
+/// What a count does with `status.lastGoodSpec`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LastGood {
+    Keep,
+    Copy,
+    Remove,
+}
+
+impl Count {
+    pub fn of(desired: &Desired, tally: &Tally) -> Self {
+        let (good, total) = (tally.good, tally.total());
+        let figure = format!("good on {good} of {total} nodes");
+        let (verdict, message) = if !tally.failed.is_empty() {
+            (Verdict::Stalled, format!("failed on {}", tally.failed))
+        } else if !tally.behind.is_empty() {
+            (Verdict::Reconciling, format!("{figure}; {}", tally.behind))
+        } else if !tally.disabled.is_empty() {
+            (Verdict::Ready, format!("{figure}; {}", tally.disabled))
+        } else if total == 0 {
+            (Verdict::Ready, "it selects no node".to_owned())
+        } else {
+            (Verdict::Ready, figure)
+        };
+        Self {
+            generation: desired.unit.generation,
+            revision: desired.revision.clone(),
+            verdict: Some(verdict),
+            good,
+            total,
+            message: shortened(&message),
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.verdict == Some(Verdict::Ready)
+    }
+
+    /// Whether the Unit's state on one node shows that this count is out of date.
+    pub fn is_belied_by(&self, here: &UnitStatus) -> bool {
+        // With no revision, a failure may be only for want of a Secret that is yet to be made.
+        let has_failed = here.phase.is_failure() && !here.waiting && !here.revision.is_empty();
+        self.revision != here.revision
+            || (has_failed && self.verdict != Some(Verdict::Stalled))
+            || (self.is_ready() && !here.good && here.phase != Phase::Disabled)
+    }
+
+    fn is_of_the_same_edit(&self, other: &Self) -> bool {
+        self.generation == other.generation && self.revision == other.revision
+    }
+}
+
+impl Published {
+    /// `None` where the CRD is older than these fields. A newer one has a default generation.
+    pub fn read(status: &Value) -> Option<Self> {
+        let conditions = Vec::<Condition>::deserialize(&status["conditions"]).unwrap_or_default();
+        let holding = |verdict: Verdict| {
+            let mut all = conditions.iter();
+            let found = all.find(|it| it.r#type == format!("{verdict:?}") && it.is_true())?;
+            Some((Some(verdict), found.message.clone()))
+        };
+        let (verdict, message) = VERDICTS.into_iter().find_map(holding).unwrap_or_default();
+        let figure = status["ready"].as_str().and_then(|it| it.split_once('/'));
+        let (good, total) = figure.unwrap_or_default();
+        Some(Self {
+            count: Count {
+                generation: status["observedGeneration"].as_i64()?,
+                revision: status["revision"].as_str().unwrap_or_default().to_owned(),
+                verdict,
+                good: good.parse().unwrap_or_default(),
+                total: total.parse().unwrap_or_default(),
+                message,
+            },
+            counter: Counter::deserialize(&status["counter"]).ok(),
+            updates: u32::deserialize(&status["updates"]).unwrap_or_default(),
+            conditions,
+            has_last_good: status.get("lastGoodSpec").is_some(),
+        })
+    }
+
+    /// Whether it says something that is no longer so, as opposed to lagging behind.
+    pub fn is_wrong(&self, found: &Count, nodes: u32) -> bool {
+        let known = self.counter.as_ref().map_or(0, |counter| counter.nodes);
+        !self.count.is_of_the_same_edit(found)
+            || self.count.verdict != found.verdict
+            || self.count.total != found.total
+            || known.max(nodes) / 2 > known.min(nodes)
+    }
+
+    /// Whether to spend one of the few updates. `found` has been the same for `lasted`.
+    pub fn is_worth_an_update(&self, found: &Count, lasted: Duration, tick: Duration) -> bool {
+        let has_advanced =
+            found.good.saturating_sub(self.count.good) >= found.total.div_ceil(5).max(1);
+        self.updates < MOST_UPDATES
+            && self.count != *found
+            && (has_advanced || lasted >= tick * (1 << self.updates))
+    }
+
+    pub fn last_good(&self, desired: &Desired, found: &Count) -> LastGood {
+        let (unit, is_proven) = (&desired.unit, found.is_ready() && found.good > 0);
+        let spec = unit.spec.parse().ok();
+        let Some(spec) = spec.filter(|spec| is_proven && !spec.paused) else {
+            return LastGood::Keep;
+        };
+        match spec.max_parallel.is_some() && unit.has_room_for_a_copy() {
+            true if self.has_last_good && unit.last_good.is_none() => LastGood::Keep,
+            true => LastGood::Copy,
+            false if self.has_last_good => LastGood::Remove,
+            false => LastGood::Keep,
+        }
+    }
+
+    /// The JSON patch that publishes `found`.
+    pub fn patch(&self, found: &Count, counter: &Counter, last_good: LastGood) -> Vec<Value> {
+        let reason = match found.verdict {
+            Some(Verdict::Ready) if found.total == 0 => "NoNodes",
+            Some(Verdict::Ready) => "Good",
+            Some(Verdict::Stalled) => "Failed",
+            _ => "Progressing",
+        };
+        let conditions = VERDICTS.map(|verdict| {
+            let (kind, holds) = (format!("{verdict:?}"), found.verdict == Some(verdict));
+            let has_message = holds || verdict == Verdict::Ready;
+            let message = if has_message { &found.message } else { "" };
+            let mut condition = json!(Condition::new(
+                &kind,
+                holds,
+                reason,
+                message,
+                &self.conditions
+            ));
+            condition["observedGeneration"] = found.generation.into();
+            condition
+        });
+        let updates = match self.count.is_of_the_same_edit(found) {
+            true => self
+                .updates
+                .saturating_add((!self.is_wrong(found, counter.nodes)).into()),
+            false => 0,
+        };
+        let mut patch = vec![
+            set("observedGeneration", json!(found.generation)),
+            set("revision", json!(found.revision)),
+            set("ready", json!(format!("{}/{}", found.good, found.total))),
+            set("conditions", json!(conditions)),
+            set("counter", json!(counter)),
+            set("updates", json!(updates)),
+        ];
+        let path = "/status/lastGoodSpec";
+        patch.extend(match last_good {
+            LastGood::Keep => None,
+            LastGood::Copy => Some(json!({"op": "copy", "from": "/spec", "path": path})),
+            LastGood::Remove => Some(json!({"op": "remove", "path": path})),
+        });
+        patch
+    }
+}
+
+/// The step of a JSON patch that sets one field of the status.
+pub fn set(field: &str, value: Value) -> Value {
+    json!({"op": "add", "path": format!("/status/{field}"), "value": value})
+}
+
+/// Returns `false`, and writes nothing, if the Unit is no longer at `version`. So a count never
+/// lands on another Unit of the same name, and of two claims only one succeeds.
+pub fn write_status(
+    round: &Round,
+    unit: &str,
+    version: &str,
+    mut patch: Vec<Value>,
+) -> Result<bool> {
+    patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
+    let path = paths::object(paths::UNITS, unit) + "/status";
+    match round
+        .client
+        .json_patch(&path, &patch.into(), round.deadline)
+    {
+        Err(error) if matches!(error.kind, Kind::Conflict | Kind::NotFound) => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TICK: Duration = Duration::from_secs(10);
+
+    fn count(verdict: Verdict, good: usize) -> Count {
+        Count {
+            generation: 2,
+            revision: "r".to_owned(),
+            verdict: Some(verdict),
+            good,
+            total: 100,
+            message: format!("{good}"),
+        }
+    }
+
+    /// Gives each count and how long it lasts to a counter, and returns what that writes.
+    fn writes(counts: impl IntoIterator<Item = (Count, Duration)>) -> Vec<Count> {
+        let mut published = Published::read(&json!({"observedGeneration": -1})).unwrap();
+        let (mut written, mut counter) = (Vec::new(), Counter::default());
+        counter.nodes = 100;
+        for (found, lasted) in counts {
+            if published.is_wrong(&found, 100) || published.is_worth_an_update(&found, lasted, TICK)
+            {
+                let mut status = json!({});
+                for step in published.patch(&found, &counter, LastGood::Keep) {
+                    status[&step["path"].as_str().unwrap()[8..]] = step["value"].clone();
+                }
+                published = Published::read(&status).unwrap();
+                assert_eq!(published.count, found);
+                written.push(found);
+            }
+        }
+        written
+    }
+
+    #[test]
+    fn a_rollout_at_any_pace_takes_at_most_ten_writes() {
+        for step in [0, 1, 30, 600, 86_400].map(Duration::from_secs) {
+            let going = (0..100).map(|good| count(Verdict::Reconciling, good));
+            let all = going.chain([0, 1].map(|_| count(Verdict::Ready, 100)));
+            let written = writes(all.map(|count| (count, step)));
+            assert!((6..=10).contains(&written.len()), "{written:?}");
+            assert!(written.last().unwrap().is_ready());
+        }
+    }
+
+    #[test]
+    fn a_rollout_that_ends_short_gets_its_last_figure() {
+        let going = (0..100).map(|good| (count(Verdict::Stalled, good), 3 * TICK));
+        let written = writes(going.chain([(count(Verdict::Stalled, 99), 100 * TICK)]));
+        assert_eq!(written.last().unwrap().good, 99);
+    }
+
+    #[test]
+    fn an_older_crd_has_nothing_to_publish_in() {
+        assert_eq!(Published::read(&json!({"error": "n1: full"})), None);
+    }
+}
