@@ -62,6 +62,11 @@ pub fn run(sheet: &mut Sheet) {
             sheet.judge(&what, many / few, unit, Goal::AtMost(LINEAR));
         }
     }
+    let (what, each) = (
+        format!("one edit, {many} nodes"),
+        net_requests(&large[1]) / many as f64,
+    );
+    sheet.judge(&what, each, "requests a node", Goal::AtMost(1.3));
     for bill in &large {
         let factor = PROJECTED / many as f64;
         let requests = factor * f64::from(bill.requests.total());
@@ -109,27 +114,31 @@ fn exercise(sheet: &mut Sheet, count: usize, rest: Option<Duration>) -> Vec<Bill
         bill("a start of all at once", &mut || {
             nodes.release();
             nodes.wait_for_file(0);
-            nodes.wait_for_reports(1, "Applied")
+            nodes.wait_for_reports(1, "Applied");
+            nodes.wait_for_condition(1, "Ready")
         });
         nodes.assert_laid(SERVICES);
         bill("one edit", &mut || {
             api.edit(EDITED, &edited_unit(1).to_string());
             nodes.wait_for_file(1);
-            nodes.wait_for_reports(2, "Applied")
+            nodes.wait_for_reports(2, "Applied");
+            nodes.wait_for_condition(2, "Ready")
         });
         // Only an edit shows that each node follows the new server.
         bill("a restart of the server, and an edit", &mut || {
             plane.resume();
             api.edit(EDITED, &edited_unit(2).to_string());
             nodes.wait_for_file(2);
-            nodes.wait_for_reports(3, "Applied")
+            nodes.wait_for_reports(3, "Applied");
+            nodes.wait_for_condition(3, "Ready")
         });
         bill("an edit that fails everywhere", &mut || {
             // No node can make a directory of the file that it has.
             let below = json!({"path": "/etc/kubernetes/kubelet.conf/x", "content": "x"});
             let files = json!([{"path": EDITED_PATH, "content": "bad"}, below]);
             api.edit(EDITED, &json!({"spec": {"files": files}}).to_string());
-            nodes.wait_for_reports(4, "Failed")
+            nodes.wait_for_reports(4, "Failed");
+            nodes.wait_for_condition(4, "Stalled")
         });
         nodes.wait_for_file(2);
         if let Some(rest) = rest {

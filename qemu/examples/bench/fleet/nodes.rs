@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use lab::{Process, Signal};
 use serde_json::{Value, json};
 
-use crate::api::REPORTS;
+use crate::api::{REPORTS, UNITS};
 use crate::workload::{Cluster, EDITED, EDITED_PATH, Service, edited_content, holds};
 
 /// How long a fleet may take to converge.
@@ -83,6 +83,22 @@ impl<'a> Nodes<'a> {
         let pause = Duration::from_millis(3) * count as u32;
         self.wait(&format!("report it {phase}"), pause, || {
             count - api.list(REPORTS).iter().filter(current).count()
+        })
+    }
+
+    /// Waits until this condition of the edited Unit holds for this generation, on all nodes.
+    pub fn wait_for_condition(&mut self, generation: usize, condition: &str) -> Instant {
+        let (api, total) = (&self.cluster.api, format!("/{}", self.roots.len()));
+        let what = format!("make the Unit {condition}");
+        self.wait(&what, Duration::from_millis(200), || {
+            let status = api.get(&format!("{UNITS}/{EDITED}"))["status"].take();
+            let mut conditions = status["conditions"].as_array().into_iter().flatten();
+            let holds = status["observedGeneration"] == generation
+                && status["ready"]
+                    .as_str()
+                    .is_some_and(|it| it.ends_with(&total))
+                && conditions.any(|it| it["type"] == condition && it["status"] == "True");
+            usize::from(!holds)
         })
     }
 
