@@ -44,6 +44,13 @@ fn main() -> io::Result<()> {
         println!("cargo::rustc-link-arg-bins=-L{}", dir.display());
         println!("cargo::rustc-link-arg-bins=-static-pie");
     }
+    // A release build aborts at a panic, so it never reads its 700 KB of tables for unwinding.
+    if var("PROFILE") == "release" {
+        let script = Path::new(&var("OUT_DIR")).join("no-unwinding.ld");
+        let rule = "SECTIONS { /DISCARD/ : { *.rcgu.o(.eh_frame) } } INSERT AFTER .text;\n";
+        fs::write(&script, rule)?;
+        println!("cargo::rustc-link-arg-bins=-T{}", script.display());
+    }
     // Packed relocations save 150 KB, but a glibc before 2.36 links them and then crashes.
     if var("HOST") == var("TARGET") && glibc_version() >= Some((2, 36)) {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");

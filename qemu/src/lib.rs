@@ -3,6 +3,7 @@
 //! It installs, starts and stops what it needs. Whatever goes wrong is a panic that names the
 //! cause, so a test that can't run fails.
 
+pub mod api;
 mod cache;
 mod container;
 mod control_plane;
@@ -14,12 +15,14 @@ mod kubectl;
 mod pki;
 mod process;
 mod programs;
+mod relay;
 mod sandbox;
 mod shell;
 mod vm;
 mod wait;
 mod web;
 
+pub use api::Api;
 pub use container::{Container, ContainerBuilder, Systemd};
 pub use control_plane::ControlPlane;
 pub use cross::aarch64_binary;
@@ -28,6 +31,7 @@ pub use host::binary;
 pub use pki::Certificate;
 pub use process::{Output, Process, Run, Signal};
 pub use programs::{containerd, helm, lua_language_server, program};
+pub use relay::Relay;
 pub use sandbox::Sandbox;
 pub use shell::{Shell, quote};
 pub use vm::{Arch, BUSYBOX, Firmware, Image, Iso, Live, Minikube, Vm, Workstation};

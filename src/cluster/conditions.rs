@@ -1,9 +1,8 @@
 //! What a count of the nodes makes of a Unit's status, and when that is worth a write.
 
-use super::{reporter::shortened, round::Round};
 use crate::fleet::{Desired, Tally};
-use crate::kube::{Kind, Result, meta::Condition, paths};
-use crate::unit::{Phase, UnitStatus};
+use crate::kube::meta::Condition;
+use crate::unit::{Phase, UnitStatus, shortened};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -213,25 +212,6 @@ impl Published {
 /// The step of a JSON patch that sets one field of the status.
 pub fn set(field: &str, value: Value) -> Value {
     json!({"op": "add", "path": format!("/status/{field}"), "value": value})
-}
-
-/// Returns `false`, and writes nothing, if the Unit is no longer at `version`. So a count never
-/// lands on another Unit of the same name, and of two claims only one succeeds.
-pub fn write_status(
-    round: &Round,
-    unit: &str,
-    version: &str,
-    mut patch: Vec<Value>,
-) -> Result<bool> {
-    patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
-    let path = paths::object(paths::UNITS, unit) + "/status";
-    match round
-        .client
-        .json_patch(&path, &patch.into(), round.deadline)
-    {
-        Err(error) if matches!(error.kind, Kind::Conflict | Kind::NotFound) => Ok(false),
-        other => other.map(|()| true),
-    }
 }
 
 #[cfg(test)]

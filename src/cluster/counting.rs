@@ -4,7 +4,7 @@
 //! together they match its slowest pace, and only to see whether it is still at work. Every pause
 //! grows with the cluster, which keeps the server's load linear in nodes.
 
-use super::conditions::{Count, Counter, LastGood, write_status};
+use super::conditions::{Count, Counter, LastGood};
 use super::election::Election;
 use super::pace::Timer;
 use super::round::{Round, SLICE};
@@ -97,7 +97,7 @@ impl Counting {
         }
         let slice = round.deadline.within(SLICE);
         while let Some((name, (version, patch))) = self.unwritten.pop_first() {
-            match write_status(round, &name, &version, patch) {
+            match round.write_status(&name, &version, patch) {
                 Err(error) if error.kind == Kind::Invalid => {
                     log::warn!("cannot write the conditions of Unit {name}: {error}");
                     self.refused.insert(name, version);

@@ -1,6 +1,6 @@
 //! Settles which node counts, with no heartbeat: one that finds a status stale for long takes over.
 
-use super::conditions::{Count, Counter, set, write_status};
+use super::conditions::{Count, Counter, set};
 use super::round::Round;
 use crate::deadline::Deadline;
 use crate::kube::{Kind, Result};
@@ -88,7 +88,7 @@ impl Election {
             .statuses
             .get(name)
             .map_or("", |it| &it.version);
-        match write_status(round, name, version, vec![set("counter", json!(claim))]) {
+        match round.write_status(name, version, vec![set("counter", json!(claim))]) {
             Ok(false) => {}
             Err(error) if error.kind != Kind::Invalid => return Err(error),
             _ => self.settled = doubts,

@@ -1,11 +1,11 @@
 //! Records Events on the Units: a failure, a rollback, a quarantine and a repaired file.
 
-use super::{pace::Timer, reporter::shortened, round::Round};
+use super::{pace::Timer, round::Round};
 use crate::host::facts;
 use crate::kube::meta::{now, short_hash};
 use crate::kube::{Kind, paths};
 use crate::state::{boot::REPAIR_WINDOW, quarantine::QUARANTINED};
-use crate::unit::{API_VERSION, Phase, UnitStatus};
+use crate::unit::{API_VERSION, Phase, UnitStatus, shortened};
 use serde_json::json;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -28,7 +28,8 @@ pub struct Events {
 type Notice = (&'static str, String, String);
 
 impl Events {
-    pub fn step(&mut self, round: &mut Round) {
+    /// With `are_old`, the failures were reported before this process began.
+    pub fn step(&mut self, round: &mut Round, are_old: bool) {
         let (outcome, statuses) = (round.outcome, &round.contact.statuses);
         let is_known = |uid: &String| statuses.values().any(|it| it.uid == *uid);
         self.told.retain(|(uid, _), _| is_known(uid));
@@ -46,7 +47,8 @@ impl Events {
                 );
                 (REPAIRED, at.to_string(), message)
             });
-            for notice in failure(unit).into_iter().chain(repair) {
+            let failure = failure(unit).filter(|_| !are_old);
+            for notice in failure.into_iter().chain(repair) {
                 self.record(round, unit, notice);
             }
         }

@@ -2,10 +2,10 @@
 //!
 //! Only kubelet's certificate writes these, since NodeRestriction confines it to its own Node.
 
-use super::{Outcome, pace::Timer, reporter::shortened, round::Round};
+use super::{Outcome, pace::Timer, round::Round};
 use crate::kube::meta::{Condition, NODE_CONDITION, UNIT_LABEL, now};
 use crate::kube::{Node, label_value, paths};
-use crate::unit::{Labels, Phase, Report, Scope, UnitStatus};
+use crate::unit::{Labels, Phase, Report, Scope, UnitStatus, shortened};
 use serde_json::{Map, Value, json};
 use std::time::Duration;
 

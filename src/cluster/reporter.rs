@@ -3,15 +3,13 @@
 use super::{Identity, pace::Timer, round::Round};
 use crate::kube::report::{ReportEntry, ReportStatus, UnitReport};
 use crate::kube::{Result, label_value, paths};
-use crate::unit::{Phase, Report};
+use crate::unit::{Phase, Report, shortened};
 use serde::de::IgnoredAny;
 use serde_json::{json, value::RawValue};
 use std::time::Duration;
 
 /// A burst of passes makes one report.
 const SPACING: Duration = Duration::from_millis(200);
-
-const LONGEST_MESSAGE: usize = 1024;
 
 /// What the entries may take of etcd's 1.5 MiB for one object.
 const ROOM: usize = 1_400_000;
@@ -22,6 +20,7 @@ pub struct Reporter {
     stored: Option<Stored>,
     /// The name last reported under.
     name: Option<String>,
+    has_written: bool,
     timer: Timer,
     error: Option<String>,
 }
@@ -36,6 +35,11 @@ impl Reporter {
     /// Forgets what the server is thought to hold of the report.
     pub fn recheck(&mut self) {
         self.stored = None;
+    }
+
+    /// Whether an earlier process has said all that there is to say, as before a restart.
+    pub fn has_no_news(&self) -> bool {
+        self.stored.is_some() && !self.has_written
     }
 
     pub fn step(&mut self, round: &mut Round) {
@@ -98,7 +102,7 @@ impl Reporter {
             );
             let path = paths::object(paths::REPORTS, &name);
             let IgnoredAny = round.client.apply(&path, &report, round.deadline)?;
-            self.stored = Some(wanted);
+            (self.stored, self.has_written) = (Some(wanted), true);
         }
         Ok(())
     }
@@ -162,12 +166,6 @@ fn fitted(mut entries: Vec<ReportEntry>) -> Vec<ReportEntry> {
     entries
 }
 
-pub fn shortened(message: &str) -> String {
-    let start: String = message.chars().take(LONGEST_MESSAGE).collect();
-    let ellipsis = if start == message { "" } else { "..." };
-    start + ellipsis
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -193,6 +191,6 @@ mod tests {
         let kept = fitted((0..10_000).map(entry).collect());
         assert!(serde_json::to_vec(&kept).unwrap().len() <= ROOM + 1);
         assert_eq!(kept[0], entry(9_999));
-        assert_eq!(kept[0].message.chars().count(), LONGEST_MESSAGE + 3);
+        assert_eq!(kept[0].message.chars().count(), 1024 + 3);
     }
 }

@@ -5,7 +5,7 @@ use super::{conditions::Published, objects::RemoteStatus};
 use crate::deadline::Deadline;
 use crate::kube::{Client, Error, Kind, Metadata, Result, paths};
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::time::Duration;
 
 /// Leases, Jobs and the report get a turn after this much of a long run of writes.
@@ -85,6 +85,17 @@ impl<'a> Round<'a> {
         self.come_back(timer.due());
         if error.kind == Kind::Unauthorized {
             self.rejection = Some(error.clone());
+        }
+    }
+
+    /// Returns `false`, and writes nothing, if the Unit is no longer at `version`. So a count never
+    /// lands on another Unit of the same name, and of two claims only one succeeds.
+    pub fn write_status(&self, unit: &str, version: &str, mut patch: Vec<Value>) -> Result<bool> {
+        patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
+        let path = paths::object(paths::UNITS, unit) + "/status";
+        match self.client.json_patch(&path, &patch.into(), self.deadline) {
+            Err(error) if matches!(error.kind, Kind::Conflict | Kind::NotFound) => Ok(false),
+            other => other.map(|()| true),
         }
     }
 }

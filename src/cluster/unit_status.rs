@@ -4,10 +4,10 @@
 //! if no other has done the job by then.
 
 use super::round::{Mode, Round, SLICE};
-use super::{objects::RemoteStatus, pace::Timer, reporter::shortened};
+use super::{objects::RemoteStatus, pace::Timer};
 use crate::deadline::{Deadline, backoff};
 use crate::kube::{Kind, Result, paths, report::UnitReport};
-use crate::unit::{Phase, UnitStatus, check_object_name};
+use crate::unit::{Phase, UnitStatus, check_object_name, shortened};
 use serde::de::IgnoredAny;
 use serde_json::{Map, json};
 use std::collections::BTreeMap;

@@ -60,7 +60,7 @@ impl Writer {
             self.marks.step(&mut round);
             self.statuses.step(&mut round);
             if self.mode == Mode::Follow {
-                self.events.step(&mut round);
+                self.events.step(&mut round, self.reporter.has_no_news());
                 self.counting.step(&mut round);
             }
         }

@@ -33,7 +33,7 @@ pub use name::{UnitName, check_object_name};
 pub use parse::{is_unit_file_name, parse_file};
 pub use path::{HostPath, is_unit_directory};
 pub use probe::{Command, Handler, HttpGet, Probe};
-pub use report::{Change, JobState, Origin, Phase, Report, UnitStatus};
+pub use report::{Change, JobState, Origin, Phase, Report, UnitStatus, shortened};
 pub use selector::{Expression, Labels, Selector, is_label_word};
 pub use snapshot::Snapshot;
 pub use spec::{JobRef, OnChange, Scope, Spec, SystemdUnit};

@@ -122,3 +122,10 @@ pub enum JobState {
     /// The Unit is `Failed`, with this message, until a retry completes.
     Failed(String),
 }
+
+/// As much of a message as goes into the cluster.
+pub fn shortened(message: &str) -> String {
+    let start: String = message.chars().take(1024).collect();
+    let ellipsis = if start == message { "" } else { "..." };
+    start + ellipsis
+}

@@ -71,11 +71,11 @@ fn install_and_bake_say_when_the_token_ends() {
 }
 
 #[test]
-fn the_readmes_commands_for_nodes_with_no_disk_give_a_token_that_lasts() {
+fn the_guides_commands_for_nodes_with_no_disk_give_a_token_that_lasts() {
     let (plane, _) = installed();
-    let readme = read(repository("README.md"));
-    let (_, section) = readme.split_once("## Nodes with no disk").unwrap();
-    let line = section
+    let guide =
+        read(repository("docs/guides/no-disks.md")).replace("https://10.0.0.5:6443", &plane.url());
+    let line = guide
         .lines()
         .find(|line| line.starts_with("bootunit install"))
         .unwrap();

@@ -57,7 +57,9 @@ fn a_failure_and_a_repair_are_each_an_event_once() {
     drop(watch);
     let tap = Tap::before(&node);
     let _watch = node.watch();
-    wait_for("both again", || tap.count(|it| it.path == EVENTS) == 2);
+    wait_for("the repair again", || {
+        tap.count(|it| it.path == EVENTS) == 1
+    });
     let events = events(&team, team.name);
     assert_eq!(events.len(), 2, "{events:?}");
     assert_mentions(&events[0], &["Failed eventful-1: ", "no-such-user"]);

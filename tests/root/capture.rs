@@ -31,7 +31,9 @@ fn what_is_captured_passes_check_and_is_laid_byte_for_byte_on_another_node() {
     node.link("/lib", "usr/lib");
     other.link("/lib", "usr/lib");
     node.write("/usr/lib/x", "x\n");
-    let captured = node.run(&["capture", "123", "/etc/app/", "lib/x", "/etc/app/link"]);
+    let captured = node
+        .command(&["capture", "123", "/etc/app/", "lib/x", "/etc/app/link"])
+        .run();
     assert_eq!(captured.stderr, "");
     assert_has(
         &captured.stdout,

@@ -252,10 +252,11 @@ fn status_does_not_call_a_unit_applied_whose_file_is_not_as_laid() {
 #[test]
 fn check_warns_of_an_install_section_that_a_start_does_not_replace() {
     const UNIT: &str = "/etc/systemd/system/a.service";
-    let root = Root::new();
     let warnings = |spec: serde_json::Value| {
         let unit = manifest("a", spec).to_string();
-        let output = root.command(&["check", "-"]).run_with(unit.as_bytes());
+        let output = std::process::Command::new(lab::binary())
+            .args(["check", "-"])
+            .run_with(unit.as_bytes());
         assert!(output.success(), "{output}");
         output.stderr
     };

@@ -152,8 +152,12 @@ fn a_local_unit_takes_the_nodes_name_labels_and_addresses() {
 
 /// The warnings of a `check` that has to pass, and that `--strict` fails if there are any.
 fn warnings(spec: Value) -> String {
-    let (root, unit) = (Root::new(), manifest("a", spec).to_string());
-    let check = |args: &[&str]| root.command(args).run_with(unit.as_bytes());
+    let unit = manifest("a", spec).to_string();
+    let check = |args: &[&str]| {
+        std::process::Command::new(lab::binary())
+            .args(args)
+            .run_with(unit.as_bytes())
+    };
     let output = check(&["check", "-"]);
     assert!(output.success(), "{output}");
     assert_eq!(

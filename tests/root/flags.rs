@@ -27,7 +27,10 @@ fn a_flag_that_does_nothing_is_warned_of() {
         ),
         (
             "status --root=. --context=a",
-            &["--context has no effect on status without --cluster"],
+            &[
+                "--context has no effect on status without --cluster",
+                "no pass has run in this boot",
+            ],
         ),
         (
             "status --cluster --node-name=a --proxy=b",

@@ -44,11 +44,12 @@ spec:
           required: [spec]
           # Nodes write the status, and whoever chooses lastGoodSpec is root on those that boot it. The
           # comparison goes by the schema of its left side, which therefore must know every field.
+          # With dyn() on both sides, Kubernetes 1.30 can't estimate its cost, and refuses the CRD.
           x-kubernetes-validations:
             - rule: >-
                 !has(self.status) || !has(self.status.lastGoodSpec)
                 || (has(oldSelf.status) && has(oldSelf.status.lastGoodSpec) && self.status.lastGoodSpec == oldSelf.status.lastGoodSpec)
-                || (!(has(self.spec.paused) && self.spec.paused) && dyn(self.status.lastGoodSpec) == dyn(self.spec))
+                || (!(has(self.spec.paused) && self.spec.paused) && self.status.lastGoodSpec == dyn(self.spec))
               message: status.lastGoodSpec may be set only to the current spec, and not while that is paused
           properties:
             apiVersion: {type: string}

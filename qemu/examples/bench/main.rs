@@ -1,6 +1,5 @@
 //! `qemu/bench`: measures bootunit beside its peers, and holds each figure against its goal.
 
-mod api;
 mod boot;
 mod edits;
 mod fleet;

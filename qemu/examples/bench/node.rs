@@ -8,10 +8,10 @@ use lab::{Container, Shell, Systemd, wait_for};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
-use crate::api::REPORTS;
 use crate::workload::{
     Cluster, EDITED, EDITED_PATH, Service, assert_applied, edited_content, edited_unit, holds,
 };
+use lab::api::REPORTS;
 
 pub struct Node {
     pub container: Container,
@@ -32,7 +32,7 @@ impl Node {
         wait_for("the node to be done with every Unit", || {
             let (reports, all) = cluster.plane.enter(|| {
                 let list = |path| cluster.api.list(path);
-                (list(REPORTS), list(crate::api::UNITS))
+                (list(REPORTS), list(lab::api::UNITS))
             });
             let applied = |report: &serde_json::Value| report["status"]["applied"] == units;
             let mut stamps = all.iter().map(|unit| &unit["status"]["execTimestamp"]);

@@ -3,10 +3,10 @@
 use lab::{Container, Shell};
 use serde_json::Value;
 
-use crate::api::UNITS;
 use crate::peers;
 use crate::sheet::{Goal, Sheet, digits, median, paired, times};
 use crate::workload::{Cluster, Service, assert_applied};
+use lab::api::UNITS;
 
 /// What `bootunit.service` runs. The report to the cluster is `watch`'s, off the boot's path.
 const GATE: &str = "bootunit apply --gate -o json";

@@ -7,7 +7,7 @@ use std::process::Command;
 use lab::ControlPlane;
 use serde_json::{Value, json};
 
-use crate::api::{Api, UNITS};
+use lab::api::{Api, UNITS};
 
 /// Where nodes' roots are kept. `qemu/bench` mounts a tmpfs of the run's own there.
 pub const TMPFS: &str = "/dev/shm";

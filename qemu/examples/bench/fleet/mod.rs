@@ -2,13 +2,12 @@
 
 mod audit;
 mod nodes;
-mod relay;
 
 use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use lab::ControlPlane;
+use lab::{ControlPlane, Relay};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 
@@ -17,7 +16,6 @@ use crate::sheet::{Goal, LINEAR, Sheet, digits, quantile};
 use crate::workload::{Cluster, EDITED, EDITED_PATH, TMPFS, edited_unit};
 use audit::{Audit, Requests};
 use nodes::Nodes;
-use relay::Relay;
 
 /// Beside the Unit that is edited.
 const SERVICES: usize = 9;

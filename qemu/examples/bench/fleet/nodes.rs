@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use lab::{Process, Signal};
 use serde_json::{Value, json};
 
-use crate::api::{REPORTS, UNITS};
 use crate::workload::{Cluster, EDITED, EDITED_PATH, Service, edited_content, holds};
+use lab::api::{REPORTS, UNITS};
 
 /// How long a fleet may take to converge.
 const PATIENCE: Duration = Duration::from_secs(300);

@@ -1,4 +1,4 @@
-//! A TCP relay between the nodes and the API server, which counts their bytes and notes their connections.
+//! A TCP relay between nodes and the API server. It counts their bytes and connections, and can cut them off.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -12,6 +12,7 @@ struct Shared {
     bytes: AtomicU64,
     connections: Mutex<Vec<Instant>>,
     closed: AtomicBool,
+    cut: AtomicBool,
 }
 
 /// It is made and dropped inside the server's network.
@@ -45,6 +46,15 @@ impl Relay {
         relay
     }
 
+    /// While it is cut, a connection ends as soon as either side sends anything.
+    pub fn cut(&self, is_cut: bool) {
+        self.shared.cut.store(is_cut, Relaxed);
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.shared.cut.load(Relaxed)
+    }
+
     /// The bytes in both directions since the last call, and when each connection was made.
     pub fn take(&self) -> (u64, Vec<Instant>) {
         let connections = std::mem::take(&mut *self.shared.connections.lock().unwrap());
@@ -74,7 +84,7 @@ fn copy(mut from: &TcpStream, mut to: &TcpStream, shared: &Shared) {
     let mut buffer = [0; 16 << 10];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
         shared.bytes.fetch_add(length as u64, Relaxed);
-        if to.write_all(&buffer[..length]).is_err() {
+        if shared.cut.load(Relaxed) || to.write_all(&buffer[..length]).is_err() {
             break;
         }
     }

@@ -4,15 +4,17 @@ use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 use std::time::Duration;
 
-use lab::ControlPlane;
 use serde_json::Value;
+use ureq::http::{Request, Response};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
-use ureq::{Agent, Body, http::Request};
+use ureq::{Agent, Body};
+
+use crate::ControlPlane;
 
 pub const UNITS: &str = "/apis/core.systemd.warmmetal.tech/v1/units";
 pub const REPORTS: &str = "/apis/bootunit.dev/v1alpha1/unitreports";
 
-/// It reaches the server only from inside [`lab::Sandbox::enter`].
+/// It reaches the server only from inside [`crate::Sandbox::enter`].
 pub struct Api {
     agent: Agent,
     url: String,
@@ -63,6 +65,25 @@ impl Api {
         drain(self.send("PATCH", &format!("{UNITS}/{name}"), patch));
     }
 
+    /// An array is a JSON patch, and an object is merged in.
+    pub fn patch(&self, path: &str, patch: &Value) {
+        drain(self.send("PATCH", path, &patch.to_string()));
+    }
+
+    pub fn patch_if_there(&self, path: &str, patch: &Value) {
+        let reply = self.try_send("PATCH", path, &patch.to_string());
+        let status = reply.status();
+        assert!(
+            status.is_success() || status == 404,
+            "PATCH {path}: {status}"
+        );
+        drain(reply.into_body());
+    }
+
+    pub fn delete(&self, path: &str) {
+        drain(self.send("DELETE", path, ""));
+    }
+
     /// The events of all Units from now on, unparsed.
     pub fn watch(&self) -> impl Iterator<Item = String> + Send + use<> {
         let list = self.get(&format!("{UNITS}?limit=1"));
@@ -73,8 +94,9 @@ impl Api {
         stream.lines().map_while(Result::ok)
     }
 
-    fn send(&self, method: &str, path: &str, body: &str) -> Body {
+    fn try_send(&self, method: &str, path: &str, body: &str) -> Response<Body> {
         let kind = match method {
+            "PATCH" if body.starts_with('[') => "application/json-patch+json",
             "PATCH" => "application/merge-patch+json",
             _ => "application/json",
         };
@@ -84,7 +106,11 @@ impl Api {
             .header("Content-Type", kind)
             .body(body);
         let reply = self.agent.run(request.expect("the request is well formed"));
-        let reply = reply.unwrap_or_else(|error| panic!("{method} {path}: {error}"));
+        reply.unwrap_or_else(|error| panic!("{method} {path}: {error}"))
+    }
+
+    fn send(&self, method: &str, path: &str, body: &str) -> Body {
+        let reply = self.try_send(method, path, body);
         let (status, mut body) = (reply.status(), reply.into_body());
         assert!(
             status.is_success(),
