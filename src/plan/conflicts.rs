@@ -55,11 +55,15 @@ impl Claims {
     }
 
     fn check(&self, path: &Path, claim: &Claim) -> Result<()> {
-        let same = self.at(path).iter().find(|it| !claim.agrees_with(it));
-        let above = || {
-            let mut claims = path.ancestors().skip(1).flat_map(|dir| self.at(dir));
-            claims.find(|other| !other.is_directory())
-        };
+        let mut up_to = self
+            .files
+            .range::<Path, _>((Bound::Unbounded, Bound::Included(path)));
+        // Nothing is granted below a file, so a file above `path` would sort right before it.
+        let nearest = up_to.next_back().filter(|(it, _)| path.starts_with(it));
+        let same_or_above = nearest.and_then(|(its_path, claims)| match its_path == path {
+            true => claims.iter().find(|other| !claim.agrees_with(other)),
+            false => claims.first().filter(|other| !other.is_directory()),
+        });
         let below = || {
             let after = (Bound::Excluded(path), Bound::Unbounded);
             let (next, claims) = self.files.range::<Path, _>(after).next()?;
@@ -67,7 +71,7 @@ impl Claims {
             claims.first().filter(|_| is_buried)
         };
         let path = path.display();
-        match same.or_else(above).or_else(below).map(|rival| &rival.unit) {
+        match same_or_above.or_else(below).map(|rival| &rival.unit) {
             Some(unit) if *unit == claim.unit => {
                 bail!("{path} clashes with another file of this Unit")
             }

@@ -13,7 +13,8 @@ use crate::state::time::Moment;
 use crate::unit::{Bytes, Download, UnitName};
 use std::borrow::Borrow;
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
 /// What every part of a plan is made from.
@@ -108,25 +109,25 @@ pub struct Lost {
 
 /// The answers to one kind of question, and the questions that have none yet.
 pub struct Facts<K, V> {
-    pub known: BTreeMap<K, V>,
+    pub known: HashMap<K, V>,
     asked: RefCell<BTreeSet<K>>,
 }
 
 impl<K, V> Default for Facts<K, V> {
     fn default() -> Self {
         Self {
-            known: BTreeMap::new(),
+            known: HashMap::new(),
             asked: RefCell::default(),
         }
     }
 }
 
-impl<K: Ord, V> Facts<K, V> {
+impl<K: Ord + Hash, V> Facts<K, V> {
     /// The answer, if there is one. If not, the question is noted.
     pub fn get<Q>(&self, key: &Q) -> Option<&V>
     where
         K: Borrow<Q>,
-        Q: Ord + ToOwned<Owned = K> + ?Sized,
+        Q: Eq + Hash + ToOwned<Owned = K> + ?Sized,
     {
         let answer = self.known.get(key);
         if answer.is_none() {

@@ -79,7 +79,7 @@ pub enum Content {
 }
 
 /// Where some bytes are to be found. Whoever reads them checks the digest.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Extent {
     pub file: PathBuf,
     pub offset: u64,
@@ -215,41 +215,42 @@ impl Ledger {
     }
 
     pub fn part(&self, lifetime: Lifetime) -> Self {
-        let mut part = Self::default();
-        for (path, entry) in self.files.iter().chain(&self.parked) {
-            if entry.lifetime == lifetime {
-                part.files.insert(path.clone(), entry.clone());
-            }
+        let entries = self.files.iter().chain(&self.parked);
+        let entries = entries.filter(|(_, entry)| entry.lifetime == lifetime);
+        let mut directories = self.directories.clone();
+        directories.retain(|_, its| *its == lifetime);
+        Self {
+            files: entries
+                .map(|(path, it)| (path.clone(), it.clone()))
+                .collect(),
+            directories,
+            parked: BTreeMap::new(),
         }
-        part.directories.clone_from(&self.directories);
-        part.directories.retain(|_, its| *its == lifetime);
-        part
     }
 
     /// Adds a ledger that was written later. Where that took a file of ours for an original,
     /// the true original stays.
-    pub fn absorb(&mut self, later: Self) {
+    pub fn absorb(&mut self, mut later: Self) {
         self.directories.extend(later.directories);
-        for (path, mut entry) in later.files {
-            match self.files.remove(&path) {
+        for (path, earlier) in &mut self.files {
+            let Some(entry) = later.files.get_mut(path) else {
+                continue;
+            };
+            if earlier.lifetime != entry.lifetime {
                 // The disk is back, with the file as its own entry has it.
-                Some(mut earlier) if earlier.lifetime != entry.lifetime => {
-                    entry.laid.retain(|laid| !earlier.laid.contains(laid));
-                    earlier.laid.append(&mut entry.laid);
-                    entry = Entry {
-                        owners: entry.owners,
-                        settled: false,
-                        secret: entry.secret || earlier.secret,
-                        ..earlier
-                    };
-                }
-                Some(earlier) if earlier.has_laid(&entry.original.body) => {
-                    (entry.original, entry.copy) = (earlier.original, earlier.copy);
-                }
-                _ => {}
+                entry.laid.retain(|laid| !earlier.laid.contains(laid));
+                earlier.laid.append(&mut entry.laid);
+                *entry = Entry {
+                    owners: entry.owners.clone(),
+                    settled: false,
+                    secret: entry.secret || earlier.secret,
+                    ..earlier.clone()
+                };
+            } else if earlier.has_laid(&entry.original.body) {
+                (entry.original, entry.copy) = (earlier.original.clone(), earlier.copy.take());
             }
-            self.files.insert(path, entry);
         }
+        self.files.append(&mut later.files);
     }
 
     /// The names of everything in the store that is still needed.

@@ -101,5 +101,8 @@ impl io::Write for Hasher {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    let nibbles = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    let mut text = String::with_capacity(2 * bytes.len());
+    text.extend(nibbles.filter_map(|it| char::from_digit(it.into(), 16)));
+    text
 }

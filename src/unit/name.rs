@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 const UNIT_TYPES: &str = "service socket timer mount automount path target slice swap";
 
 /// The whole name of one systemd unit: no glob, and nothing that `systemctl` would complete.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct UnitName(String);
 
