@@ -15,6 +15,8 @@ pub mod merge;
 pub mod observed;
 mod original;
 mod overdue;
+#[cfg(test)]
+mod pairs;
 mod pending;
 pub mod planner;
 pub mod preview;

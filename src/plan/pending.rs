@@ -140,13 +140,18 @@ impl Planner<'_> {
         });
         let past = past.and_then(|past| past.spec.parse().ok());
         let before = past.map_or_else(|| record.role.clone(), |spec| Role::from(&*spec));
-        if choice.is_fresh() || next.is_none() {
-            // A host unit that failed after it had come through the last restart says nothing of this revision.
-            let is_news = |name: &UnitName| {
-                let service = state.boot.services.get(name);
-                !record.was_ready || service.and_then(Service::failure).is_none()
-            };
-            follows.retain(|name| role.restart.contains(name) && is_news(name));
+        let works = |name: &UnitName| {
+            let service = state.boot.services.get(name);
+            service.and_then(Service::failure).is_none()
+        };
+        if next.is_none() {
+            follows.clear();
+        } else if choice.is_fresh() {
+            follows.retain(|name| match role.restart.contains(name) {
+                // One that failed after it had come through the last restart says nothing of this revision.
+                true => !record.was_ready || works(name),
+                false => !record.was_ready && works(name) && !record.role.owns(name),
+            });
         }
         if let Some(unit) = &role.unit {
             if choice.is_fresh() && unit.mask {
@@ -163,8 +168,15 @@ impl Planner<'_> {
         if files_changed {
             for name in role.restart.iter().chain(&before.restart) {
                 self.refresh(name, OnChange::Restart);
+                self.action(name).left |= !role.restart.contains(name);
             }
             follows.extend(role.restart.iter().cloned());
+            // An edit that drops a restart answers for that last one, unless it is meant to end a failure.
+            let last = before
+                .restart
+                .iter()
+                .filter(|it| next.is_some() && works(it));
+            follows.extend(last.cloned());
         }
         self.pending.follows.insert(name.to_owned(), follows);
         let new = role.unit.as_ref().map(|new| (&new.name, new.mask));

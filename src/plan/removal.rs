@@ -8,7 +8,7 @@ use crate::state::health::{Health, health};
 use crate::state::node::NodeState;
 use crate::state::time::SECOND;
 use crate::state::unit::State;
-use crate::unit::{DEFAULT_MIN_READY, Spec};
+use crate::unit::{DEFAULT_MIN_READY, HostPath, Spec};
 use std::collections::BTreeMap;
 
 /// Returns the removals that begin now.
@@ -90,8 +90,15 @@ fn successor(
             return None;
         }
         let theirs = revision.spec.parse().ok()?;
+        let has = |spec: &Spec, path: &HostPath| spec.files.iter().any(|file| file.path == *path);
+        // A Unit that only goes on sharing a file takes nothing over.
+        let current = state
+            .cache
+            .current(name)
+            .and_then(|it| it.spec.parse().ok());
+        let is_shared = |path: &HostPath| current.as_ref().is_some_and(|it| has(it, path));
         let mut paths = spec.files.iter().map(|file| &file.path);
-        paths.find(|path| theirs.files.iter().any(|file| file.path == **path))?;
+        paths.find(|path| has(&theirs, path) && !is_shared(path))?;
         let assigned = &choices.units.get(name)?.assigned;
         match &assigned.obstacle {
             None => Some((name.clone(), false)),

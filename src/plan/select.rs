@@ -250,14 +250,17 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> C
         false => &unit.last_good,
     };
     let good = own_good.or(remembered.revision());
+    // For when the desired revision can't be laid now.
+    let stay = |choice: &mut Choice| match current.filter(is_barred) {
+        Some(_) => choice.go_back(good, current),
+        None => choice.offer(current),
+    };
     let revision = match &unit.revision {
         Ok(revision) => revision,
         Err(error) => {
             choice.block(error);
-            match current.filter(is_barred) {
-                Some(_) => choice.go_back(good, current),
-                None => choice.offer(current.or(remembered.revision())),
-            }
+            stay(&mut choice);
+            choice.offer(remembered.revision().filter(|_| current.is_none()));
             return choice;
         }
     };
@@ -320,7 +323,7 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> C
         choice.go_back(good, current);
     } else if admitted && !is_paused && download.is_none() {
         choice.offer(Some(revision));
-        choice.offer(current);
+        stay(&mut choice);
     } else {
         let obstacle = match &download {
             _ if is_paused => State::Paused,
@@ -328,8 +331,11 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> C
             None => State::AwaitingLease(awaiting_lease(name, desired)),
         };
         choice.assigned.download = download;
-        if is_new {
-            // The files of its namesake stay until its own can take their place.
+        let namesake = state.boot.units.get(name);
+        if is_new
+            && !namesake.is_some_and(|it| matches!(health(&state.boot, it), Health::Failed(_)))
+        {
+            // The files of its namesake stay until its own can take their place, unless they fail.
             choice.hold(obstacle);
             return choice;
         }
@@ -338,7 +344,7 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> C
         choice.assigned.obstacle = Some(obstacle);
         choice.offer(good.filter(|_| replays_good));
         choice.offer(remembered.revision().filter(|_| record.revision.is_empty()));
-        choice.offer(current);
+        stay(&mut choice);
     }
     choice
 }

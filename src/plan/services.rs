@@ -74,6 +74,9 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
                 }
                 plan.events.push((name.clone(), Event::Released));
             }
+        } else if released && service.is_kept_down() && system.has_file_for(name) {
+            // The change that it was stopped for has been given up.
+            intent.pending.entry(name.clone()).or_default().resume = true;
         } else if released {
             let resets = service.was_started() || *service.state() == State::Stopped;
             plan.forget.push((name.clone(), resets));
@@ -84,7 +87,7 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
     plan.forget
         .retain(|(name, _)| !intent.pending.contains_key(name));
 
-    let unready = unready(&intent.units);
+    let unready = unready(&intent.units, &intent.pending);
     for (name, pending) in intent.pending.iter().filter(|(it, _)| !it.is_template()) {
         let is_due = pending.stop || !unready.contains(name);
         let Some(unit) = system.units.get(name).filter(|_| is_due) else {
@@ -109,8 +112,12 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
 }
 
 /// Within a Unit, modules, sysctls and files on a mount come before its services. Another Unit doesn't wait for them.
-fn unready(units: &BTreeMap<String, Assignment>) -> BTreeSet<&UnitName> {
-    let (mut waiting, mut ready) = (BTreeSet::new(), BTreeSet::new());
+fn unready<'a>(
+    units: &'a BTreeMap<String, Assignment>,
+    pending: &'a BTreeMap<UnitName, PendingAction>,
+) -> BTreeSet<&'a UnitName> {
+    let left = pending.iter().filter(|(_, action)| action.left);
+    let (mut waiting, mut ready) = (BTreeSet::new(), BTreeSet::from_iter(left.map(|(it, _)| it)));
     for unit in units.values() {
         let awaits_mount = matches!(unit.obstacle, Some(unit::State::AwaitingMount(_)));
         for name in &unit.follows {

@@ -54,6 +54,8 @@ pub struct World {
     pub state: NodeState,
     pub now: Moment,
     pub is_booting: bool,
+    /// A systemd unit that is stopped lasts until the test removes it.
+    pub is_slow_to_stop: bool,
     /// Whether the API server answers on a new connection. `None` for a node with no server.
     pub is_in_touch: Option<fn(&World) -> bool>,
     backups: BTreeMap<String, Backup>,
@@ -227,6 +229,7 @@ impl World {
             system: Some(System {
                 unit_dirs: vec![(UNIT_DIR.into(), names.collect())],
                 protected: ["kubelet.service".to_owned()].into(),
+                gated: ["kubelet.service".to_owned()].into(),
                 ..System::default()
             }),
             new_file: ROOT_FILE,
@@ -401,7 +404,9 @@ impl World {
 
     fn run(&mut self, JobOrder { name, verb, before }: &JobOrder) -> (UnitName, Event) {
         self.effects.push(format!("{verb:?} {name}"));
-        if *verb == Verb::Stop {
+        if *verb == Verb::Stop && self.is_slow_to_stop {
+            self.units.entry(name.clone()).or_default().activity = Activity::Deactivating;
+        } else if *verb == Verb::Stop {
             self.units.remove(name);
         } else {
             let result = self.start(name);

@@ -199,7 +199,7 @@ pub fn missing_required(boot: &Boot) -> Vec<(&String, String)> {
         }
         match (state.phase(), health_of(boot, record, services.collect())) {
             (Some((Phase::Disabled, _)), _) => None,
-            (Some((_, cause)), _) if incomplete => Some((name, cause)),
+            (Some(_), _) if incomplete => Some((name, phase(boot, record).1)),
             (_, Health::Failed(cause) | Health::Pending(cause)) => Some((name, cause)),
             (_, Health::Working { .. }) => None,
         }

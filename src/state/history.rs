@@ -92,7 +92,10 @@ impl History {
             (self.last_known_good, self.booted) = (None, Booted::None);
         }
         if !desired.is_empty() {
-            self.rejected.take_if(|it| it.revision != *desired);
+            // One that is still in effect has yet to be undone, should the desired one have to wait.
+            let current = self.current.as_ref().map(|current| &current.id);
+            self.rejected
+                .take_if(|it| it.revision != *desired && Some(&it.revision) != current);
             self.logs.take_if(|(revision, _)| revision != desired);
         }
         if is_edited {

@@ -30,10 +30,11 @@ impl NodeState {
 
     /// Approves the revisions that have proved good, and rejects those that have failed.
     pub fn judge(&mut self) -> Vec<Transition> {
-        let mut findings = Vec::new();
+        let (mut findings, has_joined) = (Vec::new(), self.cache.certified_name.is_some());
         for (name, record) in &self.boot.units {
             let history = self.cache.units.get(name);
-            let must_go = history.is_some_and(|it| must_go_back(&self.boot, record, it));
+            let must_go =
+                history.is_some_and(|it| must_go_back(&self.boot, record, it, has_joined));
             findings.push((health(&self.boot, record), must_go));
         }
         let mut transitions = Vec::new();
@@ -50,6 +51,9 @@ impl NodeState {
                 (health, Some(history)) => {
                     let ready = matches!(health, Health::Working { ready: true, .. });
                     record.was_ready |= ready;
+                    if ready {
+                        record.let_go();
+                    }
                     if ready && is_complete(record) {
                         history.approve();
                     }
@@ -179,20 +183,22 @@ fn is_complete(record: &UnitRecord) -> bool {
 }
 
 /// Whether the revision in effect is to be rolled back if it fails.
-fn must_go_back(boot: &Boot, record: &UnitRecord, history: &History) -> bool {
+fn must_go_back(boot: &Boot, record: &UnitRecord, history: &History, has_joined: bool) -> bool {
     let mut to_blame = record.kernel_error.is_some();
     let mut does_harm = record.trial.failure.is_some();
     for (name, service) in boot.followed(record) {
         if service.failure().is_some_and(|failure| !failure.inherited) {
             let is_its_own = record.role.owns(name) && service.was_started();
             to_blame = true;
-            does_harm |= service.was_brought_down() && !is_its_own;
+            does_harm |= service.was_brought_down(has_joined) && !is_its_own;
         }
     }
-    // A newer revision is about to replace it, or else it is rejected already and can't be undone.
+    // A newer revision may have to wait for long, so it is no reason to keep this one.
     let is_wanted = [&record.revision, ""].contains(&record.target.desired.as_str());
+    let is_open = is_wanted || (history.rejected.is_none() && !record.state().is_leaving());
+    // Otherwise it is rejected already, and can't be undone.
     let is_new = record.retrying || record.tried.as_ref() != Some(&record.revision);
     // With no good revision, having no Unit is better only if this one does harm.
     let is_worse = does_harm || (to_blame && history.good().is_some());
-    is_worse && is_wanted && is_new && !history.is_good(&record.revision)
+    is_worse && is_open && is_new && !history.is_good(&record.revision)
 }

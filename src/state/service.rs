@@ -25,7 +25,7 @@ pub struct Service {
     started: bool,
     /// It ran until bootunit restarted or stopped it, so bootunit may start it even if it is kubelet.
     interrupted: bool,
-    /// It was active when bootunit last asked for a job.
+    /// It was active when bootunit last asked for a job, or until an earlier job took it down.
     was_active: bool,
     /// The seconds for which it has to stay up to be ready.
     min_ready: Option<u32>,
@@ -53,6 +53,9 @@ pub struct PendingAction {
     pub refresh: Option<OnChange>,
     /// Nothing has changed since it failed, so the failure stands until it is disproved.
     pub retry: bool,
+    /// A Unit that no longer names it has taken its files away, which no other Unit's failure may hold up.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub left: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -151,6 +154,7 @@ impl PendingAction {
         self.stop |= other.stop;
         self.start |= other.start;
         self.resume |= other.resume;
+        self.left |= other.left;
         self.refresh(other.refresh.unwrap_or(OnChange::None));
         self.retry = false;
     }
@@ -206,15 +210,20 @@ impl Service {
         self.started
     }
 
+    /// Whether bootunit has stopped it, having found it running.
+    pub fn is_kept_down(&self) -> bool {
+        self.state == State::Stopped && self.interrupted && !self.started
+    }
+
     pub fn was_interrupted(&self) -> bool {
         self.interrupted
     }
 
-    /// Whether it would be running but for the last change. A kubelet that had yet to start doesn't
-    /// count, since it fails in any case until its node has joined.
-    pub fn was_brought_down(&self) -> bool {
+    /// Whether it would be running but for the last change. A kubelet that was not running
+    /// counts only if its node `has_joined`, since until then it fails in any case.
+    pub fn was_brought_down(&self, has_joined: bool) -> bool {
         let undone = self.failure.as_ref().and_then(|failure| failure.undone);
-        let would_run = self.was_active || !self.behind_kubelet;
+        let would_run = self.was_active || !self.behind_kubelet || has_joined;
         self.interrupted && would_run && undone != Some(OnChange::Restart)
     }
 
@@ -307,7 +316,7 @@ impl Service {
     fn asked(&mut self, verb: Verb, sample: Sample, answer: Result<(u32, Vec<UnitName>), Refusal>) {
         if !self.pending.take().is_some_and(|pending| pending.retry) {
             (self.failure, self.behind_kubelet) = (None, false);
-            self.was_active = sample.unit.is_active();
+            self.was_active = sample.unit.is_active() || (self.was_active && self.interrupted);
         }
         let (id, displaced) = match answer {
             Ok(accepted) => accepted,

@@ -198,6 +198,15 @@ impl UnitRecord {
         (!self.revision.is_empty() && !self.state.is_leaving()).then(|| self.revision.clone())
     }
 
+    /// Stops following the systemd units that only an earlier revision names.
+    pub fn let_go(&mut self) {
+        let Role { unit, restart, .. } = &self.role;
+        let named = Vec::from_iter(restart.iter().chain(unit.iter().map(|unit| &unit.name)));
+        let is_instance = |name: &UnitName| name.template().is_some_and(|it| named.contains(&&it));
+        self.follows
+            .retain(|name| named.contains(&name) || is_instance(name));
+    }
+
     pub fn on(&mut self, name: &str, event: Event) -> Option<Transition> {
         let to = self.state.next(event);
         (to != self.state).then(|| Transition {

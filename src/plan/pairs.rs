@@ -1,0 +1,155 @@
+//! Tests of two events that meet, each of which is handled well alone. `qemu/chaos` finds such pairs.
+
+use super::desired::Trigger::Command;
+use super::testing::*;
+use crate::state::systemd::Activity;
+
+fn for_service(service: &str, path: &str, content: &str) -> String {
+    let file = file(path, &format!("content: {content}"));
+    format!("restart: [{service}.service], {file}")
+}
+
+fn activity(world: &World, unit: &str) -> Activity {
+    let found = world.units.get(&name(unit));
+    found.map_or(Activity::Inactive, |unit| unit.activity)
+}
+
+#[test]
+fn a_unit_that_leaves_a_service_restarts_it_though_another_units_sysctl_fails() {
+    for next in [None, Some(file("/etc/other", "content: x"))] {
+        let mut world = World::default();
+        world.host("h.service");
+        world.put("a", &for_service("h", "/etc/a", "x")).settle();
+        let failing = for_service("h", "/etc/b", "x") + ", sysctl: {no.such: '1'}";
+        assert_eq!(
+            world.put("b", &failing).settle(),
+            "+/etc/b, Restart h.service"
+        );
+        match &next {
+            Some(spec) => world.put("a", spec),
+            None => world.delete("a"),
+        };
+        assert!(world.settle().ends_with("Restart h.service"), "{next:?}");
+    }
+}
+
+#[test]
+fn an_edit_that_drops_a_restart_answers_for_the_last_one_and_for_no_later_failure() {
+    let mut world = World::default();
+    world.host("h.service");
+    world
+        .put("a", &for_service("h", "/etc/h.conf", "x"))
+        .settle();
+    world
+        .put("a", &file("/etc/h.conf", "content: bad"))
+        .settle();
+    assert!(world.status("a").starts_with("RolledBack h.service failed"));
+    assert_eq!(activity(&world, "h.service"), Activity::Running);
+
+    world.put("a", &file("/etc/h.conf", "content: y")).settle();
+    world.units.entry(name("h.service")).or_default().activity = Activity::Failed;
+    world.settle();
+    assert_eq!(world.status("a"), "Applied");
+}
+
+#[test]
+fn a_first_revision_that_keeps_kubelet_down_is_taken_off_unless_the_node_has_yet_to_join() {
+    let bad = for_service("kubelet", "/etc/kubelet.conf", "bad");
+    // kubelet is still down from one bad edit when the next arrives.
+    let mut world = World::default();
+    world.host("kubelet.service").put("a", &bad).pass(Command);
+    world
+        .delete("a")
+        .put("b", &(bad.clone() + ", minReadySeconds: 1"));
+    world.write("/etc/kubelet.conf", "other", 0o644).settle();
+    assert!(
+        world.status("b").starts_with("RolledBack"),
+        "{}",
+        world.status("b")
+    );
+    assert_eq!(activity(&world, "kubelet.service"), Activity::Running);
+
+    for (certified, phase) in [(Some("node".to_owned()), "RolledBack"), (None, "Failed")] {
+        let mut world = World::default();
+        world.state.cache.certified_name = certified;
+        let kubelet = name("kubelet.service");
+        world.host("kubelet.service");
+        world.units.entry(kubelet.clone()).or_default().activity = Activity::AwaitingRestart;
+        world.put("a", &bad).pass(Command);
+        world.units.entry(kubelet).or_default().activity = Activity::Failed;
+        world.settle();
+        assert!(
+            world.status("a").starts_with(phase),
+            "{}",
+            world.status("a")
+        );
+    }
+}
+
+#[test]
+fn a_service_that_was_stopped_for_a_mask_comes_back_if_the_mask_never_does() {
+    let mut world = World::default();
+    let mask = format!("unit: {{path: {UNIT_DIR}/h.service, mask: true}}");
+    world.host("h.service");
+    world.is_slow_to_stop = true;
+    assert_eq!(world.put("a", &mask).pass(Command), ["Stop h.service"]);
+    world.units.remove(&name("h.service"));
+    let effects = world.put("a", &file("/etc/a", "content: x")).settle();
+    assert_eq!(effects, "+/etc/a, Start h.service");
+}
+
+#[test]
+fn a_paused_unit_holds_up_no_deletion_of_one_that_only_shares_a_file_with_it() {
+    let mut world = World::default();
+    let line = |text: &str| file("/etc/list", &format!("strategy: Append, content: {text}"));
+    world.put("a", &line("a")).put("b", &line("b")).settle();
+    world
+        .put("b", &(line("c") + ", paused: true"))
+        .delete("a")
+        .settle();
+    assert_eq!(
+        (world.status("a").as_str(), world.read("/etc/list")),
+        ("gone", Some("b\n"))
+    );
+}
+
+#[test]
+fn a_bad_revision_is_undone_though_the_next_edit_cannot_take_its_place() {
+    let next = for_service("h", "/etc/h.conf", "next");
+    let url = format!("url: 'http://a.invalid/', sha256: '{}'", "0".repeat(64));
+    for (waiting, is_remade) in [
+        (next.clone() + ", paused: true", false),
+        (next.clone() + ", paused: true", true),
+        (next + ", rollout: {maxParallel: 1}", false),
+        (file("/etc/h.conf", &url), false),
+        (file("/etc/file/x", "content: x"), false),
+    ] {
+        for good in [Some("good"), None] {
+            let mut world = World::default();
+            world.host("h.service").write("/etc/file", "", 0o644);
+            if let Some(content) = good {
+                world
+                    .put("a", &for_service("h", "/etc/h.conf", content))
+                    .settle();
+            }
+            // It fails only after the next edit has arrived.
+            world
+                .put("a", &for_service("h", "/etc/h.conf", "late"))
+                .pass(Command);
+            if is_remade {
+                world.delete("a");
+            }
+            world.put("a", &waiting).pass(Command);
+            world.units.entry(name("h.service")).or_default().activity = Activity::Failed;
+            world.settle();
+            let wanted = good.filter(|_| !is_remade);
+            assert_eq!(world.read("/etc/h.conf"), wanted, "{waiting}");
+            assert_eq!(
+                activity(&world, "h.service"),
+                Activity::Running,
+                "{waiting}"
+            );
+            assert_eq!(world.settle(), "", "{waiting}");
+        }
+    }
+}
