@@ -44,10 +44,12 @@ fn main() -> io::Result<()> {
         println!("cargo::rustc-link-arg-bins=-L{}", dir.display());
         println!("cargo::rustc-link-arg-bins=-static-pie");
     }
-    // A release build aborts at a panic, so it never reads its 700 KB of tables for unwinding.
-    if var("PROFILE") == "release" {
+    // A release build aborts at a panic, so it never reads its 800 KB of tables for unwinding.
+    // Not every linker takes this script, so a build that chooses its own keeps them.
+    let has_own_linker = linker != "cc" || var("CARGO_ENCODED_RUSTFLAGS").contains("fuse-ld");
+    if var("PROFILE") == "release" && !has_own_linker {
         let script = Path::new(&var("OUT_DIR")).join("no-unwinding.ld");
-        let rule = "SECTIONS { /DISCARD/ : { *.rcgu.o(.eh_frame) } } INSERT AFTER .text;\n";
+        let rule = "SECTIONS { /DISCARD/ : { *(.eh_frame) } } INSERT AFTER .text;\n";
         fs::write(&script, rule)?;
         println!("cargo::rustc-link-arg-bins=-T{}", script.display());
     }

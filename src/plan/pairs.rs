@@ -153,3 +153,34 @@ fn a_bad_revision_is_undone_though_the_next_edit_cannot_take_its_place() {
         }
     }
 }
+
+#[test]
+fn an_edit_that_fails_validate_undoes_what_was_done_before_that() {
+    let invalid = |rest: &str| {
+        format!(
+            "validate: [x], {}{rest}",
+            file("/etc/a.conf", "content: Validate")
+        )
+    };
+    let mut world = World::default();
+    world.host("h.service");
+    world.put("a", &for_service("h", "/etc/old", "x")).settle();
+    let effects = world.delete("a").put("a", &invalid("")).settle();
+    assert!(
+        effects.ends_with("-/etc/a.conf, Restart h.service"),
+        "{effects}"
+    );
+
+    // The second mask comes while the service is still on trial after the first.
+    let mask = format!("unit: {{path: {UNIT_DIR}/h.service, mask: true}}");
+    world.put("b", &mask).settle();
+    world
+        .delete("b")
+        .put("a", &for_service("h", "/etc/new", "x"))
+        .pass(Command);
+    world
+        .delete("a")
+        .put("a", &invalid(&format!(", {mask}")))
+        .settle();
+    assert_eq!(activity(&world, "h.service"), Activity::Running);
+}

@@ -116,7 +116,12 @@ impl Planner<'_> {
             return changes.then(|| self.change(name, choice, files_changed))?;
         }
         let mut withheld = withheld.unwrap_or_else(|| Withheld {
-            base: choice.in_effect.clone().unwrap_or_default(),
+            base: match (&choice.in_effect, record.revision.as_str()) {
+                (Some(revision), _) => revision.clone(),
+                (None, "") => String::new(),
+                // One that is half taken down, or a namesake's, is nothing to go back to for free.
+                (None, other) => format!("part of {other}"),
+            },
             follows: record.follows.clone(),
             actions: BTreeMap::new(),
         });

@@ -21,7 +21,7 @@ pub struct Service {
     state: State,
     /// Stays through retries, until the unit is ready again.
     failure: Option<Failure>,
-    /// bootunit started it, as opposed to finding it running.
+    /// bootunit started it, as opposed to finding it running or letting it run again.
     started: bool,
     /// It ran until bootunit restarted or stopped it, so bootunit may start it even if it is kubelet.
     interrupted: bool,
@@ -314,7 +314,8 @@ impl Service {
     }
 
     fn asked(&mut self, verb: Verb, sample: Sample, answer: Result<(u32, Vec<UnitName>), Refusal>) {
-        if !self.pending.take().is_some_and(|pending| pending.retry) {
+        let pending = self.pending.take().unwrap_or_default();
+        if !pending.retry {
             (self.failure, self.behind_kubelet) = (None, false);
             self.was_active = sample.unit.is_active() || (self.was_active && self.interrupted);
         }
@@ -328,7 +329,7 @@ impl Service {
         // A start that is under way already counts, whenever it began.
         let joins = verb == Verb::Start && !unit.stays_down();
         let has_begun = joins && unit.has_started();
-        self.started |= verb == Verb::Start && !joins;
+        self.started |= verb == Verb::Start && !joins && (pending.start || !pending.resume);
         self.crashes = Some(if joins { unit.crashes() } else { 0 });
         self.state = match verb {
             Verb::Stop => State::Stopping,

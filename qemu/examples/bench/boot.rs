@@ -8,7 +8,7 @@ use crate::workload::{EDITED, EDITED_PATH, edited_content, edited_unit};
 /// The units that kubelet is ordered after. The last is skipped while nothing is required.
 const UNITS: [&str; 3] = ["bootunit-replay", "bootunit", "bootunit-required"];
 
-/// For scale: all that this unit does is remove one file, and it runs beside the gate.
+/// A trivial unit: all that this unit does is remove one file, and it runs beside the gate.
 const TRIFLE: &str = "systemd-user-sessions";
 
 /// Seconds, one entry a boot.
@@ -71,18 +71,11 @@ impl Boots {
         for (unit, samples) in UNITS.iter().zip(&self.units) {
             sheet.note(&format!("{case}: {unit}.service {}", times(samples)));
         }
-        let (trifle, share) = (
-            times(&self.trifle),
-            paired(&self.trifle, &self.until_kubelet),
-        );
-        sheet.note(&format!(
-            "{case}: for scale, {TRIFLE}.service {trifle}, {:.1}% of the boot",
-            100.0 * share
-        ));
-        let boot = times(&self.until_kubelet);
+        let (trifle, boot) = (times(&self.trifle), times(&self.until_kubelet));
+        sheet.note(&format!("{case}: {TRIFLE}.service {trifle}"));
         sheet.note(&format!("{case}: from the kernel to kubelet {boot}"));
-        let share = 100.0 * paired(&self.sum, &self.until_kubelet);
-        sheet.judge(case, share, "% of the boot", Goal::Under(2.0));
+        let ratio = paired(&self.sum, &self.trifle) / 2.0;
+        sheet.judge(case, ratio, "times two trivial units", Goal::AtMost(1.25));
     }
 }
 

@@ -4,7 +4,7 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use crate::node::Node;
-use crate::resources::MEMORY;
+use crate::resources::WATCH_MEMORY;
 use crate::sheet::{Goal, Sheet, median, paired, times};
 
 /// Long enough for the node to report one edit before the next.
@@ -21,9 +21,9 @@ pub fn latency(sheet: &mut Sheet) {
         let (file, watch) = (times(&ours), times(&bare));
         sheet.note(&format!("the file after {file}; a bare watch {watch}"));
         let (what, ratio) = (format!("an edit among {units} Units"), paired(&ours, &bare));
-        sheet.judge(&what, ratio, "times a bare watch", Goal::AtMost(3.0));
+        sheet.judge(&what, ratio, "times a bare watch", Goal::AtMost(2.0));
         let what = format!("`watch` after {edits} edits among {units} Units, at its peak");
-        sheet.judge(&what, node.status("VmHWM") / 1024.0, "MiB", MEMORY);
+        sheet.judge(&what, node.status("VmHWM") / 1024.0, "MiB", WATCH_MEMORY);
     }
 }
 

@@ -38,7 +38,11 @@ impl Node {
             let mut stamps = all.iter().map(|unit| &unit["status"]["execTimestamp"]);
             reports.iter().any(applied) && stamps.all(|stamp| stamp.is_string())
         });
-        assert_applied(&container.run("bootunit status -o json").json(), units);
+        assert_applied(
+            &container.run("bootunit status -o json").json(),
+            "api",
+            units,
+        );
         Service::first(units - 1).for_each(|service| service.assert_ran(&container.path("/")));
 
         let renames = Inotify::init(InitFlags::IN_CLOEXEC).expect("inotify is available");

@@ -13,7 +13,7 @@ use crate::workload::{Cluster, Service, TMPFS, assert_applied, bare};
 /// GNU time. Its `%M` is the VmHWM that a process had when it ended.
 pub const TIME: &str = "/usr/bin/time";
 
-pub const MEMORY: Goal = Goal::AtMost(8.0);
+pub const WATCH_MEMORY: Goal = Goal::AtMost(7.0);
 
 pub fn size(sheet: &mut Sheet) {
     let file = fs::metadata(lab::binary()).expect("the binary exists");
@@ -25,7 +25,7 @@ pub fn memory(sheet: &mut Sheet) {
     let cluster = Cluster::new(100);
     let peaks = (0..5).map(|_| pull(&cluster, 100).mebibytes);
     let what = "`apply`, pulling 100 Units, at its peak";
-    sheet.judge(what, peaks.fold(0.0, f64::max), "MiB", MEMORY);
+    sheet.judge(what, peaks.fold(0.0, f64::max), "MiB", Goal::AtMost(6.0));
     let what = "`apply`, fetching 200 MB and laying it over a file of 200 MB, at its peak";
     sheet.judge(what, download(), "MiB", Goal::Under(16.0));
 }
@@ -72,7 +72,7 @@ pub fn rest(sheet: &mut Sheet) {
     let what = "`watch` at rest, 100 Units";
     sheet.judge(what, share, "% of a core", Goal::Under(0.1));
     let what = "`watch`, having pulled and started 100 Units, at its peak";
-    sheet.judge(what, node.status("VmHWM") / 1024.0, "MiB", MEMORY);
+    sheet.judge(what, node.status("VmHWM") / 1024.0, "MiB", WATCH_MEMORY);
     node.cluster.plane.enter(|| node.edit(1));
 }
 
@@ -94,7 +94,7 @@ pub fn pull(cluster: &Cluster, count: usize) -> Cost {
         (command.arg(&root).run(), began.elapsed())
     });
     assert!(output.success(), "{output}");
-    assert_applied(&output.json(), count);
+    assert_applied(&output.json(), "api", count);
     Service::first(count).for_each(|service| service.assert_laid(&root));
     fs::remove_dir_all(root).expect("the root is ours");
     Cost {

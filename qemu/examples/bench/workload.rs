@@ -45,7 +45,7 @@ impl Service {
         ]
     }
 
-    fn unit(&self) -> Value {
+    pub fn unit(&self) -> Value {
         let [(path, definition), (config, content)] = self.files();
         let fields = json!({"path": path, "definition": definition, "config": {config: content}});
         unit(&format!("bench-{}", self.0), &json!({"unit": fields}))
@@ -77,7 +77,7 @@ fn kilobyte(word: &str) -> String {
     (0..32).map(line).collect()
 }
 
-fn unit(name: &str, spec: &Value) -> Value {
+pub fn unit(name: &str, spec: &Value) -> Value {
     json!({
         "apiVersion": "core.systemd.warmmetal.tech/v1",
         "kind": "Unit",
@@ -97,9 +97,9 @@ pub fn edited_unit(number: usize) -> Value {
     unit(EDITED, &json!({"files": [file]}))
 }
 
-/// Panics unless `report`, from `-o json`, has `count` Units of the API's, all applied.
-pub fn assert_applied(report: &Value, count: usize) {
-    assert_eq!(report["source"], "api", "{}", report["sourceError"]);
+/// Panics unless `report`, from `-o json`, has `count` Units from `source`, all applied.
+pub fn assert_applied(report: &Value, source: &str, count: usize) {
+    assert_eq!(report["source"], source, "{}", report["sourceError"]);
     let units = report["units"].as_array().expect("a report has units");
     assert_eq!(units.len(), count, "the number of Units");
     for unit in units {

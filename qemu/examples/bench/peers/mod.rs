@@ -5,10 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lab::{Container, Systemd};
+use lab::{Container, Run, Sandbox, Systemd};
 use serde_json::json;
 
-use crate::workload::{Cluster, Service};
+use crate::workload::{Cluster, Service, bare};
 
 const PACKAGES: [&str; 5] = ["jq", "time", "cloud-init", "ignition", "policycoreutils"];
 
@@ -24,7 +24,7 @@ pub fn container(cluster: &Cluster, count: usize) -> Container {
     let files: Vec<_> = Service::first(count).flat_map(|one| one.files()).collect();
     let names: Vec<_> = Service::first(count).map(|one| one.name()).collect();
     let start = format!(
-        "#!/bin/sh\nsystemctl daemon-reload && exec systemctl start {}\n",
+        "#!/bin/sh\n[ $# = 1 ] || systemctl daemon-reload && exec systemctl start {}\n",
         names.join(" ")
     );
     Container::builder(Systemd::V252)
@@ -37,6 +37,7 @@ pub fn container(cluster: &Cluster, count: usize) -> Container {
             for (name, text) in SCRIPTS.into_iter().chain([("start", start.as_str())]) {
                 program(&image.join("var/bench").join(name), text);
             }
+            bake_units(&cluster.plane, count, &image.join("var/bench/units.d"));
             for (path, content) in &files {
                 lab::write(image.join(format!("var/bench/tree{path}")), content);
             }
@@ -50,6 +51,25 @@ pub fn container(cluster: &Cluster, count: usize) -> Container {
         .file("/var/bench/nocloud/meta-data", "instance-id: bench\n")
         .file("/var/bench/nocloud/user-data", cloud_config(&files))
         .boot()
+}
+
+/// Puts the services' Units into `dir`, as an image would have them.
+fn bake_units(sandbox: &Sandbox, count: usize, dir: &Path) {
+    let (units, image) = (sandbox.fresh_path("units"), sandbox.fresh_path("image"));
+    for service in Service::first(count) {
+        lab::write(
+            units.join(service.name() + ".json"),
+            service.unit().to_string(),
+        );
+    }
+    let mut bake = bare(lab::binary());
+    bake.args(["bake", "--units"])
+        .arg(units)
+        .arg("--dir")
+        .arg(&image)
+        .run()
+        .ok();
+    fs::rename(image.join("usr/lib/bootunit/units.d"), dir).expect("`bake` has made it");
 }
 
 fn program(path: &Path, content: impl AsRef<[u8]>) {
