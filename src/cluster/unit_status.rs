@@ -13,7 +13,8 @@ use serde_json::{Map, json};
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-const LONGEST_JITTER: Duration = Duration::from_secs(2);
+/// The wait grows with the cluster, so that no more nodes race in a large one than in a small one.
+const JITTER_PER_NODE: Duration = Duration::from_millis(20);
 
 /// A stamp younger than this is left alone.
 const FRESH: Duration = Duration::from_secs(60);
@@ -113,7 +114,7 @@ impl UnitStatuses {
             tracked.jitter = None;
             return Ok(());
         }
-        let jitter = *tracked.jitter.get_or_insert_with(|| jitter(round.mode));
+        let jitter = *tracked.jitter.get_or_insert_with(|| jitter(round));
         if !jitter.expired() || slice.expired() {
             round.come_back(jitter);
             return Ok(());
@@ -141,7 +142,7 @@ impl UnitStatuses {
         };
         let blamed = self.blamed.entry(author.to_owned()).or_default();
         blamed.seen = true;
-        let next = blamed.next.get_or_insert_with(|| jitter(round.mode));
+        let next = blamed.next.get_or_insert_with(|| jitter(round));
         if next.expired() {
             blamed.checks += 1;
             let [first, longest] = [20, 1200].map(Duration::from_secs);
@@ -164,8 +165,11 @@ impl Tracked {
     }
 }
 
-fn jitter(mode: Mode) -> Deadline {
-    Deadline::after(mode.delay(LONGEST_JITTER.mul_f64(fastrand::f64())))
+fn jitter(round: &Round) -> Deadline {
+    let counters = round.published().filter_map(|(.., it)| it.counter.as_ref());
+    let nodes = counters.map(|it| it.nodes).max().unwrap_or_default();
+    let longest = JITTER_PER_NODE * nodes.clamp(100, 3_000);
+    Deadline::after(round.mode.delay(longest.mul_f64(fastrand::f64())))
 }
 
 fn needs_stamp(remote: &RemoteStatus, applied_at: SystemTime) -> bool {

@@ -60,6 +60,9 @@ fn a_unit_that_restarts_kubelet_is_previewed_explains_its_failure_and_is_deleted
             "{waited}"
         );
     }
+    wait_for("an Event of the rollback", || {
+        plane.get(&["events", "--field-selector=reason=RolledBack"])["items"] != json!([])
+    });
     put(&plane, "flags", spec);
     plane.as_admin(&["wait", "flags"]).ok();
     assert!(nodes.iter().all(|node| node.starts("kubelet") == 2));

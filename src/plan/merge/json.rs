@@ -197,5 +197,6 @@ fn next_value(text: &str) -> Option<(&str, &str, &str)> {
     let start = text.trim_start_matches([' ', '\t', '\r', '\n', ',', ':']);
     let value = <&RawValue>::deserialize(&mut Deserializer::from_str(start));
     let value = value.ok()?.get();
-    Some((text.strip_suffix(start)?, value, start.strip_prefix(value)?))
+    let lead = text.get(..text.len() - start.len())?;
+    Some((lead, value, start.get(value.len()..)?))
 }
