@@ -43,6 +43,7 @@ fn assert_is_quarantined(plane: &ControlPlane, node: &mut Vm, command: &str) {
 }
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn a_firewall_that_cuts_the_node_off_is_undone() {
     let plane = ControlPlane::start();
     let node = node_of(&plane);

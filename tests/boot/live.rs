@@ -22,6 +22,7 @@ fn pulls_its_units_before_kubelet(live: Live, check: impl FnOnce(&Vm, &str)) {
 }
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn a_live_boot_iso_pulls_its_units_and_its_checksum_lists_hold() {
     pulls_its_units_before_kubelet(Live::Boot, |node, _| {
         assert_eq!(node.filesystem("/"), "overlayfs");
