@@ -44,12 +44,15 @@ fn main() -> io::Result<()> {
         println!("cargo::rustc-link-arg-bins=-L{}", dir.display());
         println!("cargo::rustc-link-arg-bins=-static-pie");
     }
-    // A release build aborts at a panic, so it never reads its 800 KB of tables for unwinding.
-    // Not every linker takes this script, so a build that chooses its own keeps them.
+    // A release build aborts at a panic, so its Rust code needs none of its 800 KB of tables for
+    // unwinding. The C libraries keep theirs: with RUST_BACKTRACE set, every error calls the
+    // unwinder, which aborts if it can't find its own. Only GNU's linker can drop just a part, so
+    // a build that chooses another keeps them all.
     let has_own_linker = linker != "cc" || var("CARGO_ENCODED_RUSTFLAGS").contains("fuse-ld");
-    if var("PROFILE") == "release" && !has_own_linker {
+    if var("PROFILE") == "release" && !has_own_linker && !output("ld.bfd", "-v").is_empty() {
+        println!("cargo::rustc-link-arg-bins=-fuse-ld=bfd");
         let script = Path::new(&var("OUT_DIR")).join("no-unwinding.ld");
-        let rule = "SECTIONS { /DISCARD/ : { *(.eh_frame) } } INSERT AFTER .text;\n";
+        let rule = "SECTIONS { /DISCARD/ : { *.rcgu.o(.eh_frame) } } INSERT AFTER .text;\n";
         fs::write(&script, rule)?;
         println!("cargo::rustc-link-arg-bins=-T{}", script.display());
     }

@@ -341,3 +341,14 @@ fn control_characters_stay_text() {
     let message = unit_in(&json, "b")["message"].clone();
     assert_has(message.as_str().unwrap(), &[&format!("{NOISE}\nerror")]);
 }
+
+/// With this variable every error walks the stack, of which the release build keeps few tables.
+#[test]
+fn asking_for_backtraces_changes_no_result() {
+    let root = with_one_unit();
+    root.unit("b", json!({}));
+    let mut apply = root.command(&["apply", "--deadline=2m"]);
+    let output = apply.env("RUST_BACKTRACE", "1").run();
+    assert_eq!(output.status, 1, "{output}");
+    assert_has(&output.stdout, &["Applied", "at least one of"]);
+}
