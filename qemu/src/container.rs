@@ -36,7 +36,7 @@ pub enum Systemd {
 impl Systemd {
     pub const ALL: [Self; 4] = [Self::V247, Self::V252, Self::V257, Self::Newest];
 
-    pub(crate) fn root(self, extra: &[&str]) -> PathBuf {
+    pub fn root(self, extra: &[&str]) -> PathBuf {
         let suite = match self {
             Self::V247 => "bullseye",
             Self::V252 => "bookworm",

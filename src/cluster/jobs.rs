@@ -85,7 +85,7 @@ impl Jobs {
             }
             run.step(round);
             if let Some(state) = &run.state {
-                let answer = (request.job.clone(), state.clone());
+                let answer = (run.request.clone(), state.clone());
                 round.feedback.jobs.insert(unit.clone(), answer);
             }
         }

@@ -4,7 +4,7 @@
 use super::claim::{Claim, Wanted};
 use super::links::{self, Links, Resolver};
 use super::observed::{Context, Facts, Observed};
-use super::select::{Candidate, Choices};
+use super::select::{Candidate, Choice, Choices};
 use crate::state::ledger::{Body, Content, Extent};
 use crate::unit::{File, HostPath, Setting, Source, Spec, Strategy, SysctlKey};
 use anyhow::{Context as _, Result, bail, ensure};
@@ -88,14 +88,14 @@ impl Claims {
 pub fn resolve_conflicts(choices: &mut Choices, context: Context) -> Claims {
     let mut supposed = Links::new();
     for _ in 0..MAX_SUPPOSITIONS {
-        let claims = grant_all(choices, &supposed, context.observed);
+        let claims = grant_all(choices, &supposed, context);
         let changing = changing_links(&claims, choices, context);
         if changing == supposed {
             return claims;
         }
         supposed = changing;
     }
-    grant_all(choices, &Links::new(), context.observed)
+    grant_all(choices, &Links::new(), context)
 }
 
 /// The paths at which `claims` make, change or take back a link.
@@ -128,7 +128,8 @@ fn changing_links(claims: &Claims, choices: &Choices, context: Context) -> Links
 }
 
 /// Gives each Unit, oldest first, the best of its revisions that conflicts with no other.
-fn grant_all(choices: &mut Choices, supposed: &Links, observed: &Observed) -> Claims {
+fn grant_all(choices: &mut Choices, supposed: &Links, context: Context) -> Claims {
+    let observed = context.observed;
     let (mut claims, mut resolver) = (Claims::default(), Resolver::new(observed, supposed));
     let mut choices: Vec<_> = choices.units.iter_mut().collect();
     choices.sort_by(|(_, a), (_, b)| a.created.cmp(&b.created));
@@ -141,8 +142,38 @@ fn grant_all(choices: &mut Choices, supposed: &Links, observed: &Observed) -> Cl
             }
             candidate.error.is_none() && candidate.conflict.is_none()
         });
+        for (path, claim) in kept_parts(name, choice, &mut resolver, context).unwrap_or_default() {
+            if claims.check(&path, &claim).is_ok() {
+                claims.files.entry(path).or_default().push(claim);
+            }
+        }
     }
     claims
+}
+
+/// The parts that a Unit which is left as it is has in shared files. It goes on claiming them, or
+/// else no other Unit could take its own part out.
+fn kept_parts(
+    unit: &String,
+    choice: &Choice,
+    resolver: &mut Resolver,
+    Context {
+        state, observed, ..
+    }: Context,
+) -> Option<Vec<(PathBuf, Claim)>> {
+    let current = state.cache.current(unit).filter(|_| choice.is_frozen())?;
+    let current = Candidate::of(current)?;
+    let shared = current
+        .spec
+        .files
+        .iter()
+        .filter(|it| it.strategy != Strategy::Replace);
+    let parts = shared.filter_map(|file| {
+        let path = resolver.resolve(&file.path, true).ok()?;
+        let is_kept = state.ledger.files.get(&path)?.owners.contains(unit) && choice.keeps(&path);
+        is_kept.then_some((path, claim(unit, file, &current, observed).ok()?))
+    });
+    Some(parts.collect())
 }
 
 fn claims_of(

@@ -9,7 +9,6 @@ use super::observed::{Context, Unreadable};
 use super::original::{self, Adopted};
 use super::select::{Choice, Choices};
 use crate::state::ledger::{Body, Entry, Version};
-use crate::state::unit::State;
 use crate::unit::{Strategy, UnitName};
 use anyhow::{Result, anyhow};
 use std::collections::{BTreeMap, BTreeSet};
@@ -99,6 +98,10 @@ impl<'a> Planner<'a> {
                 let found = self.context.observed.file(path);
                 entry = entry.filter(|it| found.is_ok_and(|found| it.has_laid(&found.shape.body)));
             } else if let Some(claims) = claims {
+                let is_kept = |claim: &Claim| self.choices.is_frozen(&claim.unit);
+                if claims.iter().all(is_kept) && self.leaving(path).is_empty() {
+                    continue;
+                }
                 if let Some(lack) = claims.iter().find_map(|it| it.lacks_account.as_ref()) {
                     let cause = format!("{}: {lack}", path.display());
                     let units = claims.iter().map(|it| (it.unit.clone(), cause.clone()));
@@ -117,7 +120,11 @@ impl<'a> Planner<'a> {
                     Err(error) => {
                         let part = error.downcast_ref().map(|BadPart { index, .. }| *index);
                         let claims = part.and_then(|at| claims.get(at..=at)).unwrap_or(claims);
-                        self.blame(claims, &format!("cannot lay {}: {error:#}", path.display()));
+                        self.blame(
+                            path,
+                            claims,
+                            &format!("cannot lay {}: {error:#}", path.display()),
+                        );
                         continue;
                     }
                     Ok(()) => continue,
@@ -144,29 +151,36 @@ impl<'a> Planner<'a> {
         Some(name.clone())
     }
 
-    /// Whether `owner` is left as it is at `path`. Its files on a mount go before the mount does.
     fn keeps(&self, owner: &str, path: &Path) -> bool {
         let choice = self.choices.units.get(owner);
-        match choice.and_then(|choice| choice.assigned.obstacle.as_ref()) {
-            Some(State::Stopping(name)) => {
-                name.mount_point().is_none_or(|it| !path.starts_with(it))
-            }
-            _ => self.choices.is_frozen(owner),
-        }
+        choice.map_or(self.choices.is_frozen(owner), |it| it.keeps(path))
     }
 
     fn is_fresh(&self, owner: &str) -> bool {
         self.choices.units.get(owner).is_some_and(Choice::is_fresh)
     }
 
-    /// Fails the Units that bring a change to a path, or else all that want it.
-    fn blame(&mut self, claims: &[Claim], error: &str) {
-        let any_fresh = claims.iter().any(|claim| self.is_fresh(&claim.unit));
-        for claim in claims {
-            if !any_fresh || self.is_fresh(&claim.unit) {
-                self.failures.push((claim.unit.clone(), error.to_owned()));
-            }
+    /// Fails the Units that bring a change to `path`, or else all that want it. If those are all
+    /// left as they are, the change is that of the Units that give it up.
+    fn blame(&mut self, path: &Path, claims: &[Claim], error: &str) {
+        let mut units = Vec::from_iter(claims.iter().map(|claim| &claim.unit));
+        units.retain(|unit| !self.choices.is_frozen(unit));
+        if units.is_empty() {
+            let trouble = (self.leaving(path), error.to_owned());
+            return self.plan.troubles.push(trouble);
         }
+        if units.iter().any(|unit| self.is_fresh(unit)) {
+            units.retain(|unit| self.is_fresh(unit));
+        }
+        let failures = units.into_iter().map(|it| (it.clone(), error.to_owned()));
+        self.failures.extend(failures);
+    }
+
+    /// The owners of `path` that are not left as they are there.
+    fn leaving(&self, path: &Path) -> Vec<String> {
+        let entry = self.context.state.ledger.files.get(path);
+        let owners = entry.iter().flat_map(|entry| &entry.owners);
+        owners.filter(|it| !self.keeps(it, path)).cloned().collect()
     }
 
     fn action(&self, path: &Path, found: Version, work: Work) -> Action {
@@ -202,7 +216,11 @@ impl<'a> Planner<'a> {
     fn has_failed(&mut self, path: &Path, revisions: &[String], claims: &[Claim]) -> bool {
         let failure = self.recent_failure(path, revisions);
         if let Some(error) = failure {
-            self.blame(claims, &format!("cannot write {}: {error}", path.display()));
+            self.blame(
+                path,
+                claims,
+                &format!("cannot write {}: {error}", path.display()),
+            );
         }
         failure.is_some()
     }
@@ -212,9 +230,10 @@ impl<'a> Planner<'a> {
         let (entry, found) = (state.ledger.files.get(path), observed.file(path)?);
         let shared = claims.iter().any(|it| it.strategy != Strategy::Replace);
         let former = entry.iter().flat_map(|entry| &entry.owners);
-        let frozen = Vec::from_iter(former.filter(|owner| shared && self.choices.is_frozen(owner)));
-        let step = file::lay(claims, entry, &found, !frozen.is_empty(), observed)?;
-        let owners = BTreeSet::from_iter(claims.iter().map(|claim| &claim.unit).chain(frozen));
+        let mut unknown = Vec::from_iter(former.filter(|it| shared && self.choices.is_frozen(it)));
+        unknown.retain(|owner| claims.iter().all(|claim| claim.unit != **owner));
+        let step = file::lay(claims, entry, &found, !unknown.is_empty(), observed)?;
+        let owners = BTreeSet::from_iter(claims.iter().map(|claim| &claim.unit).chain(unknown));
         let owners: Vec<_> = owners.into_iter().cloned().collect();
         let shown = path.display();
         if let Some(old) = step.opens_up {

@@ -1,8 +1,12 @@
 //! Tests of two events that meet, each of which is handled well alone. `qemu/chaos` finds such pairs.
 
 use super::desired::Trigger::Command;
+use super::status::outcome;
 use super::testing::*;
+use crate::state::exchange::{Feedback, JobRequest};
+use crate::state::node::Intent;
 use crate::state::systemd::Activity;
+use crate::unit::JobState;
 
 fn for_service(service: &str, path: &str, content: &str) -> String {
     let file = file(path, &format!("content: {content}"));
@@ -183,4 +187,64 @@ fn an_edit_that_fails_validate_undoes_what_was_done_before_that() {
         .put("a", &invalid(&format!(", {mask}")))
         .settle();
     assert_eq!(activity(&world, "h.service"), Activity::Running);
+}
+
+#[test]
+fn a_unit_that_is_left_as_it_is_keeps_no_other_units_lines_in_a_shared_file() {
+    let line = |text: &str| format!("{{path: /etc/list, strategy: Append, content: {text}}}");
+    let only = |text: &str| format!("files: [{}]", line(text));
+    let with_own = format!("files: [{}, {{path: /etc/a/x, content: x}}]", line("a"));
+    let other = file("/etc/other", "content: x");
+    for waiting in [
+        Some("paused: true"),
+        Some("rollout: {maxParallel: 1}"),
+        None,
+    ] {
+        for (next, wanted) in [
+            (Some(only("c")), "a\nc\n"),
+            (Some(other.clone()), "a\n"),
+            (None, "a\n"),
+        ] {
+            let mut world = World::default();
+            world.put("a", &with_own).put("b", &only("b")).settle();
+            match waiting {
+                // It is made again, and the new one has to wait.
+                Some(field) => world.delete("a").put("a", &(only("new") + ", " + field)),
+                // None of its revisions can be laid.
+                None => world.link("/etc/a", "/home", 1000),
+            };
+            assert_eq!(world.settle(), "");
+            match &next {
+                Some(spec) => world.put("b", spec),
+                None => world.delete("b"),
+            };
+            world.settle();
+            assert_eq!(
+                world.read("/etc/list"),
+                Some(wanted),
+                "{waiting:?} {next:?}"
+            );
+            assert_eq!(world.settle(), "");
+        }
+    }
+}
+
+#[test]
+fn a_unit_that_is_made_again_does_not_take_its_namesakes_job_for_its_own() {
+    let asked = |world: &World| -> Option<JobRequest> {
+        outcome(&world.state, Intent::default()).jobs.remove("a")
+    };
+    let (mut world, spec) = (World::default(), "job: {namespace: default, name: j}");
+    world.put("a", spec).settle();
+    let answer = (asked(&world).unwrap(), JobState::Complete);
+    let feedback = Feedback {
+        jobs: [("a".to_owned(), answer)].into(),
+        ..Feedback::default()
+    };
+    world.state.hear(&feedback);
+    assert_eq!(asked(&world).unwrap().known, Some(JobState::Complete));
+
+    world.delete("a").put("a", spec).settle();
+    world.state.hear(&feedback);
+    assert_eq!(asked(&world).unwrap().known, None);
 }

@@ -69,7 +69,6 @@ pub fn take_turns(
         let choice = choices.of(name, state);
         choice.hold(State::Postponed(why));
         choice.offer(Some(current));
-        choice.created.clone_from(&history.created);
         choice.in_effect = record.in_effect();
         (choice.assigned.target, choice.assigned.lease) = (record.target.clone(), lease);
     }

@@ -9,7 +9,7 @@ use crate::state::history::History;
 use crate::state::node::{Assignment, NodeState};
 use crate::state::unit::{State, UnitRecord};
 use crate::unit::{Revision, Spec};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 const SUSPENDED: &str = "the API server has not answered since this edit, so it is undone for now \
     to see whether it is the cause";
@@ -46,6 +46,17 @@ pub struct Candidate {
     pub conflict: Option<String>,
 }
 
+impl Candidate {
+    pub fn of(revision: &Revision) -> Option<Self> {
+        Some(Self {
+            spec: revision.spec.parse().ok()?,
+            revision: revision.clone(),
+            error: None,
+            conflict: None,
+        })
+    }
+}
+
 impl Choice {
     pub fn taken(&self) -> Option<&Candidate> {
         self.candidates.get(self.taken?)
@@ -59,6 +70,16 @@ impl Choice {
 
     pub fn is_frozen(&self) -> bool {
         self.taken.is_none() && !self.withdrawn
+    }
+
+    /// Whether it is left as it is at `path`. Its files on a mount go before the mount does.
+    pub fn keeps(&self, path: &Path) -> bool {
+        match &self.assigned.obstacle {
+            Some(State::Stopping(name)) => {
+                name.mount_point().is_none_or(|it| !path.starts_with(it))
+            }
+            _ => self.is_frozen(),
+        }
     }
 
     /// Marks the revision that was taken as one that can't be laid.
@@ -118,15 +139,8 @@ impl Choice {
     pub fn offer(&mut self, revision: Option<&Revision>) {
         let Some(revision) = revision else { return };
         let mut offered = self.candidates.iter();
-        if offered.all(|other| other.revision.id != revision.id)
-            && let Ok(spec) = revision.spec.parse()
-        {
-            self.candidates.push(Candidate {
-                revision: revision.clone(),
-                spec,
-                error: None,
-                conflict: None,
-            });
+        if offered.all(|other| other.revision.id != revision.id) {
+            self.candidates.extend(Candidate::of(revision));
         }
     }
 }
@@ -148,6 +162,7 @@ impl Choices {
         self.units.entry(name.to_owned()).or_insert_with(|| {
             let mut choice = Choice::default();
             (choice.withdrawn, choice.gone) = (true, true);
+            choice.created = created(name, state);
             if let Some(record) = state.boot.units.get(name) {
                 choice.assigned.target.uid.clone_from(&record.target.uid);
             }
@@ -193,6 +208,12 @@ pub fn select(desired: &Desired, context: Context) -> Choices {
         choices.of(name, state);
     }
     choices
+}
+
+/// When the Unit of this name that the node knows was created.
+fn created(name: &str, state: &NodeState) -> String {
+    let history = state.cache.units.get(name);
+    history.map(|it| it.created.clone()).unwrap_or_default()
 }
 
 /// For a Unit whose source can't be read.
@@ -337,6 +358,7 @@ fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> C
         {
             // The files of its namesake stay until its own can take their place, unless they fail.
             choice.hold(obstacle);
+            choice.created = created(name, state);
             return choice;
         }
         // A Unit that was disabled has no current revision, and stays off while it waits.

@@ -100,8 +100,8 @@ pub enum LeaseNeed {
 /// The cluster's answers to an [`Outcome`]. A Unit that isn't listed has no answer yet.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Feedback {
-    /// By Unit name, with the Job that the state speaks of.
-    pub jobs: BTreeMap<String, (JobRef, JobState)>,
+    /// By Unit name, with the request that the state answers.
+    pub jobs: BTreeMap<String, (JobRequest, JobState)>,
     /// By Unit name, the revision that this node holds a Lease for.
     pub leases: BTreeMap<String, String>,
     /// By Unit name, who has the Leases that this node waits for.

@@ -313,10 +313,10 @@ impl NodeState {
 
     /// Takes in what the cluster says of the Units' Jobs.
     pub fn hear(&mut self, feedback: &Feedback) {
-        for (name, (heard_of, heard)) in &feedback.jobs {
+        for (name, (request, heard)) in &feedback.jobs {
             if let Some(record) = self.boot.units.get_mut(name)
                 && let Some((job, state)) = &mut record.job
-                && job == heard_of
+                && (&*job, &record.target.uid) == (&request.job, &request.unit_uid)
             {
                 *state = Some(heard.clone());
             }

@@ -33,6 +33,7 @@ fn main() -> ExitCode {
     };
     host::need_root();
     host::need(&[("chattr", "e2fsprogs")]);
+    World::fetch_images();
     let plane = ControlPlane::start();
     plane.enter(|| run(&mut World::start(&plane), steps as usize, seed))
 }

@@ -67,6 +67,13 @@ pub struct Marks {
 }
 
 impl<'a> World<'a> {
+    /// To be called outside any plane's network, from which no mirror can be reached.
+    pub fn fetch_images() {
+        for (systemd, _) in NODES {
+            systemd.root(&[]);
+        }
+    }
+
     /// To be called inside `plane`'s network.
     pub fn start(plane: &'a ControlPlane) -> Self {
         let (token, api) = (plane.install().join("token"), Api::new(plane));
