@@ -183,8 +183,10 @@ pub fn catch_up(observed: &mut Observed, host: &Host, plan: &Plan, results: &Res
         (system.sysctls, system.sysctl_matches) = Default::default();
     }
     for (key, set) in &results.sysctls {
-        if let Some((_, spelled)) = set {
-            system.sysctls.known.insert(key.clone(), spelled.clone());
+        match set {
+            Some((_, spelled)) => drop(system.sysctls.known.insert(key.clone(), spelled.clone())),
+            // A restore may have written its twin, and a rollback may want either again.
+            None => system.sysctls = Default::default(),
         }
     }
 }

@@ -10,6 +10,7 @@ on_each_systemd![
     an_edit_that_breaks_a_restarted_unit_is_rolled_back,
     with_no_good_revision_a_failure_stays_a_failure,
     an_edit_that_breaks_kubelet_at_boot_is_rolled_back,
+    a_rollback_sets_a_sysctl_again_that_the_same_pass_has_restored,
 ];
 
 /// Notes its config, and fails on one that says "bad".
@@ -96,4 +97,21 @@ fn an_edit_that_breaks_kubelet_at_boot_is_rolled_back(systemd: Systemd) {
         node.wait_for_phase("flags", "RolledBack");
         wait_for("kubelet", || node.state("kubelet.service") == "active");
     }
+}
+
+/// The container has these two in a namespace of its own.
+fn a_rollback_sets_a_sysctl_again_that_the_same_pass_has_restored(systemd: Systemd) {
+    let node = Image::new(systemd).boot();
+    node.sh("cd /proc/sys/kernel; for key in msgmni msgmax; do
+        mount --bind $key $key; mount -o remount,bind,rw $key; done");
+    let value = || node.sh("cat /proc/sys/kernel/msgmni");
+    let original = value();
+    node.put("ipc", &json!({"sysctl": {"kernel.msgmni": "1234"}}));
+    node.apply();
+    node.put("ipc", &json!({"sysctl": {"kernel.msgmax": "nonsense"}}));
+    node.try_apply().expect("ipc", "RolledBack", "msgmax");
+    assert_eq!(value(), "1234");
+    node.delete("ipc");
+    node.apply();
+    assert_eq!(value(), original);
 }
