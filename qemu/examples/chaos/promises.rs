@@ -246,7 +246,14 @@ impl World<'_> {
                     "its service has read {seen:?}, not {stamps:?}"
                 );
             }
-            _ if draft.has(Part::Service) => require!(seen.is_some(), "its service is down"),
+            // With `onChange: None`, a oneshot stays one until something else restarts it.
+            _ if draft.has(Part::Service) => require!(
+                seen.is_some()
+                    || node
+                        .services()
+                        .contains(&format!("{name}.service loaded active")),
+                "its service is down"
+            ),
             _ => require!(
                 node.running_with(&name, false).is_none(),
                 "its service still runs"
