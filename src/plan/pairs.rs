@@ -248,3 +248,35 @@ fn a_unit_that_is_made_again_does_not_take_its_namesakes_job_for_its_own() {
     world.state.hear(&feedback);
     assert_eq!(asked(&world).unwrap().known, None);
 }
+
+#[test]
+fn a_trial_goes_on_after_a_reboot_that_leaves_its_files_in_place() {
+    use Activity::{AwaitingRestart, Failed, Running};
+    let spec = |content| for_service("h", "/etc/h.conf", content);
+    // The service may fail before the boot's first pass, or after it.
+    for at_first in [Failed, Running, AwaitingRestart] {
+        for good in [Some("good"), None] {
+            let mut world = World::default();
+            world.host("h.service");
+            if let Some(content) = good {
+                world.put("a", &spec(content)).settle();
+            }
+            world.put("a", &spec("late")).pass(Command);
+            world.state.boot = Default::default();
+            world.units.entry(name("h.service")).or_default().activity = at_first;
+            world.pass(Command);
+            if at_first != Failed {
+                world.units.entry(name("h.service")).or_default().activity = Failed;
+            }
+            world.settle();
+            assert_eq!(world.read("/etc/h.conf"), good, "{at_first:?}");
+            assert_eq!(activity(&world, "h.service"), Running, "{at_first:?}");
+        }
+    }
+
+    let mut world = World::default();
+    world.host("h.service").put("a", &spec("x")).pass(Command);
+    world.state.boot = Default::default();
+    assert_eq!(world.settle(), "");
+    assert!(world.state.cache.units["a"].good().is_some());
+}

@@ -32,6 +32,8 @@ struct Planner<'a> {
     changes: Vec<&'a Action>,
     /// The Units' own systemd units after this plan, each with whether it is masked.
     in_use: BTreeSet<(&'a UnitName, bool)>,
+    /// The Units that had files on the node before this plan.
+    owners: BTreeSet<&'a str>,
 }
 
 pub fn plan_pending(
@@ -51,6 +53,13 @@ pub fn plan_pending(
         system,
         changes: files.actions.iter().filter(|it| it.changes()).collect(),
         in_use: in_use.map(|unit| (&unit.name, unit.mask)).collect(),
+        owners: state
+            .ledger
+            .files
+            .values()
+            .flat_map(|it| &it.owners)
+            .map(String::as_str)
+            .collect(),
     };
     for (name, service) in &state.boot.services {
         if let Some(earlier) = service.pending() {
@@ -145,6 +154,8 @@ impl Planner<'_> {
         });
         let past = past.and_then(|past| past.spec.parse().ok());
         let before = past.map_or_else(|| record.role.clone(), |spec| Role::from(&*spec));
+        let history = next.zip(state.cache.units.get(name));
+        let is_good = history.is_some_and(|(next, history)| history.is_good(&next.revision.id));
         let works = |name: &UnitName| {
             let service = state.boot.services.get(name);
             service.and_then(Service::failure).is_none()
@@ -182,6 +193,12 @@ impl Planner<'_> {
                 .iter()
                 .filter(|it| next.is_some() && works(it));
             follows.extend(last.cloned());
+        } else if record.revision.is_empty() && self.owners.contains(name) && !is_good {
+            // Its files have outlasted a reboot, and its trial goes on.
+            for name in &role.restart {
+                self.action(name).follow = true;
+            }
+            follows.extend(role.restart.iter().cloned());
         }
         self.pending.follows.insert(name.to_owned(), follows);
         let new = role.unit.as_ref().map(|new| (&new.name, new.mask));
@@ -279,6 +296,7 @@ impl Planner<'_> {
             for instance in instances {
                 let action = actions.entry(instance.clone()).or_default();
                 action.stop |= inherited.stop;
+                action.follow |= inherited.follow;
                 action.refresh(inherited.refresh.unwrap_or(OnChange::None));
             }
             for follows in self.pending.follows.values_mut() {

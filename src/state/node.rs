@@ -297,8 +297,8 @@ impl NodeState {
             let Some(service) = self.boot.services.get_mut(&name) else {
                 continue;
             };
-            let retry = service.pending().is_some_and(|pending| pending.retry);
-            let left_alone = matches!(event, service::Event::LeftAlone(_)) && !retry;
+            let counts = service.pending().is_some_and(|it| it.retry || it.follow);
+            let left_alone = matches!(event, service::Event::LeftAlone(_)) && !counts;
             service.on(&name, event, now);
             let is_down = matches!(service.state(), ServiceState::Idle | ServiceState::Done(_));
             if is_down && (left_alone || service.is_ready()) {

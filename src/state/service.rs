@@ -56,6 +56,9 @@ pub struct PendingAction {
     /// A Unit that no longer names it has taken its files away, which no other Unit's failure may hold up.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub left: bool,
+    /// It has had the files of a revision on trial since the boot, so it needs no job, but counts.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub follow: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -155,6 +158,7 @@ impl PendingAction {
         self.start |= other.start;
         self.resume |= other.resume;
         self.left |= other.left;
+        self.follow |= other.follow;
         self.refresh(other.refresh.unwrap_or(OnChange::None));
         self.retry = false;
     }
@@ -269,7 +273,7 @@ impl Service {
         match event {
             Event::Planned(pending) => self.pending = pending,
             Event::MinReady(seconds) => self.min_ready = Some(seconds),
-            Event::LeftAlone(unit) => self.left_alone(&unit, now),
+            Event::LeftAlone(unit) => self.left_alone(sample(&unit)),
             Event::Asked {
                 verb,
                 before,
@@ -288,7 +292,8 @@ impl Service {
         }
     }
 
-    fn left_alone(&mut self, unit: &UnitProperties, now: Moment) {
+    fn left_alone(&mut self, sample: Sample) {
+        let Sample { unit, now, .. } = sample;
         let pending = self.pending.take().unwrap_or_default();
         let about_to_start = unit.awaits_restart() || (unit.job.is_some() && !unit.has_started());
         let wanted = pending.start || pending.refresh.is_some();
@@ -299,7 +304,10 @@ impl Service {
         } else if pending.stop {
             (self.state, self.failure) = (State::Stopped, None);
         } else if !is_under_way && self.state != State::Expected {
-            if pending.start && unit.is_active() && !self.runs_stale(unit) {
+            if pending.follow && (about_to_start || unit.activity != Activity::Inactive) {
+                (self.state, self.crashes) = (State::Expected, Some(unit.crashes()));
+                return self.follow(sample);
+            } else if pending.start && unit.is_active() && !self.runs_stale(unit) {
                 self.come_up(unit, now);
             } else if wanted && about_to_start {
                 (self.state, self.failure) = (State::Expected, None);
