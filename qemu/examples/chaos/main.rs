@@ -32,7 +32,8 @@ fn main() -> ExitCode {
         }
     };
     host::need_root();
-    host::need(&[("chattr", "e2fsprogs")]);
+    // Nothing can be installed from inside the control plane's network.
+    host::need(&[host::CONTAINER, &[("chattr", "e2fsprogs")]].concat());
     World::fetch_images();
     let plane = ControlPlane::start();
     plane.enter(|| run(&mut World::start(&plane), steps as usize, seed))
