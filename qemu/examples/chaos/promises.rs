@@ -124,12 +124,7 @@ impl World<'_> {
                 && (0..UNITS)
                     .any(|it| has_failed(it) && node.text(&Part::Kubelet.path(it)).contains(BAD));
             let is_up = node.running_with("kubelet", false).is_some();
-            // That is what `required` asks for, even of a good edit that has shared a bad one's blame.
-            is_excused |= !is_up
-                && (0..UNITS).any(|unit| {
-                    let is_required = self.wanted(unit, node).is_some_and(|it| it.is("required"));
-                    is_required && claims.entry(unit, node)["phase"] == "RolledBack"
-                });
+            is_excused |= self.holds_kubelet(claims, node);
             require!(is_up || is_excused, "{}: kubelet is down", node.name);
             for unit in 0..UNITS {
                 let verdict = self.is_as_claimed(claims, unit, node, is_excused);
@@ -139,6 +134,15 @@ impl World<'_> {
             }
         }
         Ok(())
+    }
+
+    /// That is what `required` asks for, even of a good edit that has shared a bad one's blame.
+    fn holds_kubelet(&self, claims: &Claims, node: &Node) -> bool {
+        let is_missing = |unit| {
+            let is_required = self.wanted(unit, node).is_some_and(|it| it.is("required"));
+            is_required && claims.entry(unit, node)["phase"] == "RolledBack"
+        };
+        (0..UNITS).any(is_missing) && node.running_with("kubelet", false).is_none()
     }
 
     fn is_as_claimed(
@@ -176,7 +180,13 @@ impl World<'_> {
         };
         // A node that is deselected in its turn keeps its Lease, as one that fails does.
         let may_have_left = draft.is("nodeLabelSelector") && self.units[unit].is_reshuffled;
-        let has_halted = may_have_left || self.nodes.iter().any(has_failed);
+        // So does one that can't try the edit, since its kubelet is held.
+        let is_stuck = |node: &Node| {
+            let holders = entry["message"].as_str().unwrap_or_default();
+            holders.contains(&node.name) && self.holds_kubelet(claims, node)
+        };
+        let has_halted =
+            may_have_left || self.nodes.iter().any(|it| has_failed(it) || is_stuck(it));
         let may_wait = draft.is("paused") || (draft.is("rollout") && has_halted);
         require!(
             has_failed(node) || may_wait || is_excused,

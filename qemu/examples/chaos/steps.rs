@@ -116,7 +116,12 @@ impl World<'_> {
         let (slot, name) = (&mut self.units[unit], format!("u{unit}"));
         let is_new = slot.draft.is_none();
         let draft = slot.draft.get_or_insert_default();
+        let on_change = draft.on_change;
         change(draft);
+        // A new `onChange` restarts nothing by itself, so the service would keep what it has read.
+        if on_change == Some("None") && draft.on_change != on_change && draft.has(Part::Service) {
+            draft.parts.insert(Part::Config, self.serial);
+        }
         let spec = draft.spec(unit, &self.web);
         if is_new {
             let version = "core.systemd.warmmetal.tech/v1";
