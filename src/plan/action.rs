@@ -2,6 +2,7 @@
 
 use super::{file::Step, original::Adopted};
 use crate::state::ledger::{Entry, Laid, Ledger, Version};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 #[derive(Debug)]
@@ -95,6 +96,15 @@ impl Action {
     /// Whether the pass leaves the file other than it found it, which is what calls for a restart.
     pub fn changes(&self) -> bool {
         !self.target().shape.same(&self.before.shape)
+    }
+
+    /// Whether it lays a file for none but these Units, or takes back one of theirs alone.
+    pub fn is_only_for(&self, units: &BTreeSet<&String>) -> bool {
+        let ours = match self.work {
+            Work::Lay { .. } => &self.owners,
+            Work::Release(_) => &self.former,
+        };
+        !ours.is_empty() && ours.iter().all(|unit| units.contains(unit))
     }
 
     pub fn units(&self) -> impl Iterator<Item = &String> {

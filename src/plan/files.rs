@@ -207,8 +207,7 @@ impl<'a> Planner<'a> {
 
     /// Why the last write of `path` for `revisions` failed, unless it is to be tried again now.
     fn recent_failure(&self, path: &Path, revisions: &[String]) -> Option<&'a str> {
-        let mut failures = self.context.state.boot.write_failures.get(path)?.iter();
-        let failure = failures.find(|failure| failure.revisions == revisions)?;
+        let failure = self.context.state.boot.write_failure(path, revisions)?;
         (!self.context.occasion.may_retry(failure.backoff)).then_some(&failure.message)
     }
 

@@ -103,6 +103,42 @@ fn a_service_that_was_stopped_for_a_mask_comes_back_if_the_mask_never_does() {
 }
 
 #[test]
+fn a_write_that_keeps_failing_stops_a_service_only_once() {
+    let other = file("/etc/x", "content: x");
+    let mask = format!("unit: {{path: {UNIT_DIR}/h.service, mask: true}}");
+    for (before, edit) in [
+        (file("/etc/a", "content: x"), format!("{mask}, {other}")),
+        (
+            service("h", "x"),
+            service("i", "x").replace("/etc/i.conf", "/etc/x"),
+        ),
+    ] {
+        let mut world = World::default();
+        if !before.contains("h.service") {
+            world.host("h.service");
+        }
+        world.put("a", &before).settle();
+        world.immutable.insert("/etc/x".into());
+        let effects = world.put("a", &edit).settle();
+        assert_eq!(effects.matches("Stop h.service").count(), 1, "{effects}");
+        assert_eq!(world.settle(), "", "a retry touches nothing");
+        assert_eq!(world.status("a"), "Failed cannot write /etc/x: immutable");
+        assert_eq!(activity(&world, "h.service"), Activity::Running, "{edit}");
+
+        world.immutable.clear();
+        let effects = world.settle();
+        assert_eq!(world.status("a"), "Applied");
+        let after = activity(&world, "h.service");
+        assert_eq!(after, Activity::Inactive, "{effects}");
+
+        // With the fault over, the stop comes first again.
+        world.put("a", &before).settle();
+        let effects = world.put("a", &edit).settle();
+        assert!(effects.starts_with("Stop h.service"), "{effects}");
+    }
+}
+
+#[test]
 fn a_paused_unit_holds_up_no_deletion_of_one_that_only_shares_a_file_with_it() {
     let mut world = World::default();
     let line = |text: &str| file("/etc/list", &format!("strategy: Append, content: {text}"));

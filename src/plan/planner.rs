@@ -95,6 +95,7 @@ fn plan_changes(choices: &mut Choices, context: Context) -> (FilePlan, Pending) 
             context.occasion.trigger != Trigger::DryRun
                 && !choices.is_frozen(cause)
                 && is_yet_to_stop(name, state, system)
+                && !retries_a_write(cause, &files, state)
         });
         let mut is_final = holds.is_empty();
         for (name, cause) in &holds {
@@ -137,6 +138,15 @@ fn changing_hands<'a>(owner: &str, files: &'a FilePlan, state: &'a NodeState) ->
 fn is_yet_to_stop(name: &UnitName, state: &NodeState, system: &System) -> bool {
     let is_over = state.boot.service_state(name) == Some(&service::State::Stopped);
     !is_over && !name.is_template() && system.units.get(name).is_none_or(|unit| !unit.is_down())
+}
+
+/// Such a Unit writes first and stops afterwards. Otherwise a full disk would have the service
+/// stopped and started again at each try.
+fn retries_a_write(unit: &str, files: &FilePlan, state: &NodeState) -> bool {
+    files.actions.iter().any(|action| {
+        action.owners.iter().any(|owner| owner == unit)
+            && (state.boot.write_failure(&action.path, &action.revisions)).is_some()
+    })
 }
 
 /// Puts each Unit's actions together, and the required Units' first, in case time runs out. A

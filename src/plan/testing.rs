@@ -329,11 +329,15 @@ impl World {
     fn lay(&mut self, all: &[Action], results: &mut Results) {
         let (clearing, mut left) = (all.iter().any(|it| it.clears_way), FilesLeft::default());
         let actions = Vec::from_iter(all.iter().filter(|it| it.clears_way == clearing));
+        let mut failed = BTreeSet::new();
         for action in &actions {
             let (path, target) = (action.path.clone(), action.target().clone());
             left.former.push((path.clone(), action.former.clone()));
             self.enter(action);
-            if action.writes() && self.immutable.contains(&path) {
+            if action.is_only_for(&failed) {
+                continue;
+            } else if action.writes() && self.immutable.contains(&path) {
+                failed.extend(&action.owners);
                 (left.failed).push((path, action.revisions.clone(), "immutable".to_owned()));
             } else if action.writes() {
                 left.replaced.push((path.clone(), action.found.clone()));
@@ -359,7 +363,8 @@ impl World {
 
     fn enter(&mut self, action: &Action) {
         let Work::Lay { step, .. } = &action.work else {
-            return;
+            let entry = self.state.ledger.files.get_mut(&action.path);
+            return entry.into_iter().for_each(|entry| entry.settled = false);
         };
         let parent = action
             .path

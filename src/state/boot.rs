@@ -160,6 +160,20 @@ impl Boot {
         }
     }
 
+    /// The last failure to write `path` for these revisions.
+    pub fn write_failure(&self, path: &Path, revisions: &[String]) -> Option<&WriteFailure> {
+        let mut failures = self.write_failures.get(path)?.iter();
+        failures.find(|failure| failure.revisions == revisions)
+    }
+
+    /// Forgets the failures to write for revisions that have since been laid.
+    pub fn forget_write_failures(&mut self, is_laid: impl Fn(&String) -> bool) {
+        self.write_failures.retain(|_, failures| {
+            failures.retain(|it| it.revisions.is_empty() || !it.revisions.iter().all(&is_laid));
+            !failures.is_empty()
+        });
+    }
+
     pub fn may_repair(&self, path: &Path, now: Moment) -> bool {
         let times = self.repairs.get(path).into_iter().flatten();
         times.filter(|at| now < **at + REPAIR_WINDOW).count() < MAX_REPAIRS

@@ -65,6 +65,13 @@ pub struct Intent {
     pub errors: Vec<String>,
 }
 
+impl Intent {
+    fn lays(&self, id: &str) -> bool {
+        let mut effects = self.units.values().map(|unit| &unit.effect);
+        effects.any(|it| matches!(it, Effect::Lay { revision, .. } if revision.id == id))
+    }
+}
+
 /// What a plan has decided for one Unit.
 #[derive(Debug, Default)]
 pub struct Assignment {
@@ -231,6 +238,7 @@ impl NodeState {
         self.cache.accept(intent);
         let boot = &mut self.boot;
         let transitions = boot.accept(intent, now);
+        boot.forget_write_failures(|id| intent.lays(id));
         for path in &results.repaired {
             boot.count_repair(path, now);
         }

@@ -279,9 +279,9 @@ impl<'a, 'b> Transaction<'a, 'b> {
     fn commit(&mut self, actions: &[&Action]) {
         let (writer, mut failed, mut written) = (self.store.writer(), BTreeSet::new(), Vec::new());
         for action in actions.iter().filter(|action| action.writes()) {
-            let is_doomed = !action.owners.is_empty()
-                && action.owners.iter().all(|owner| failed.contains(owner));
-            match (!is_doomed).then(|| writer.commit(&action.path, action.target())) {
+            match (!action.is_only_for(&failed))
+                .then(|| writer.commit(&action.path, action.target()))
+            {
                 Some(Ok(())) => {
                     let is_small = action
                         .target()

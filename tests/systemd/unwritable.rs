@@ -1,18 +1,24 @@
 //! A file that can't be written, or a pass that can't finish, costs no restart and no promise.
 
-use crate::node::{Image, reader};
+use crate::node::{DAEMON, Image, Node, reader};
 use lab::{Run, Shell, Systemd, wait_for};
 use serde_json::json;
 use std::process::Command;
 
 on_each_systemd![
     a_failed_rename_restarts_nothing_and_is_tried_again,
+    a_mask_that_is_given_up_leaves_the_service_running_past_its_start_limit,
     a_pass_that_dies_at_its_deadline_holds_kubelet_for_a_required_unit,
     a_fifo_for_a_config_does_not_hold_kubelet,
 ];
 
-fn a_failed_rename_restarts_nothing_and_is_tried_again(systemd: Systemd) {
+fn chattr(node: &Node, flag: &str, path: &str) {
     lab::host::need(&[("chattr", "e2fsprogs")]);
+    let path = node.path(path);
+    Command::new("chattr").arg(flag).arg(path).run().ok();
+}
+
+fn a_failed_rename_restarts_nothing_and_is_tried_again(systemd: Systemd) {
     let needs_docker = "[Unit]\nRequires=docker.service\nAfter=docker.service\n";
     let node = Image::watched(systemd)
         .file("/etc/a.conf", "old")
@@ -23,15 +29,8 @@ fn a_failed_rename_restarts_nothing_and_is_tried_again(systemd: Systemd) {
             needs_docker,
         )
         .boot();
-    let chattr = |flag| {
-        Command::new("chattr")
-            .arg(flag)
-            .arg(node.path("/run/z.conf"))
-            .run()
-            .ok()
-    };
     node.write("/run/z.conf", "old");
-    chattr("+i");
+    chattr(&node, "+i", "/run/z.conf");
     let files = ["/etc/a.conf", "/run/z.conf"].map(|path| json!({"path": path, "content": "new"}));
     node.put(
         "app",
@@ -48,9 +47,31 @@ fn a_failed_rename_restarts_nothing_and_is_tried_again(systemd: Systemd) {
     assert_eq!(node.sh("cat /etc/a.conf /run/z.conf"), "oldold");
     assert_eq!(node.log(), ["old", "kubelet"]);
 
-    chattr("-i");
+    chattr(&node, "-i", "/run/z.conf");
     node.wait_until_good("app");
     assert_eq!(node.log(), ["old", "kubelet", "new", "kubelet"]);
+}
+
+fn a_mask_that_is_given_up_leaves_the_service_running_past_its_start_limit(systemd: Systemd) {
+    let vendor = format!("[Unit]\nStartLimitBurst=2\nStartLimitIntervalSec=1h\n{DAEMON}");
+    let node = Image::new(systemd)
+        .enabled("vendor.service", &vendor)
+        .boot();
+    node.write("/run/z.conf", "old");
+    chattr(&node, "+i", "/run/z.conf");
+    let dropped = json!({"path": "/var/dropped", "content": ""});
+    node.put("off", &json!({"files": [dropped]}));
+    node.apply();
+    let version = || node.sh("stat -c '%i %z' /var/dropped");
+    let before = version();
+    for content in ["a", "b", "c"] {
+        let mask = json!({"path": "/lib/systemd/system/vendor.service", "mask": true});
+        let file = json!({"path": "/run/z.conf", "content": content});
+        node.put("off", &json!({"unit": mask, "files": [file]}));
+        node.try_apply().expect("off", "Failed", "cannot write");
+        assert_eq!(node.state("vendor.service"), "active", "{content}");
+    }
+    assert_eq!(version(), before, "nothing goes after a failed write");
 }
 
 fn a_pass_that_dies_at_its_deadline_holds_kubelet_for_a_required_unit(systemd: Systemd) {

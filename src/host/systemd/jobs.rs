@@ -24,9 +24,11 @@ impl Systemd {
     /// before the first runs, and the units' own `After=` and `Before=` hold.
     pub fn enqueue(&mut self, orders: &[JobOrder]) -> Result<Vec<Result<Answer, Unfinished>>> {
         // A start that is asked for must not fail on the start limit, and `NRestarts` begins at 0.
-        let used = orders.iter().filter(|order| {
-            !matches!(order.verb, Verb::Start | Verb::Stop)
-                || order.before.activity == Activity::Failed
+        let used = orders.iter().filter(|JobOrder { verb, before, .. }| {
+            let has_run = before.stays_down() && before.started_at > 0;
+            !matches!(verb, Verb::Start | Verb::Stop)
+                || before.activity == Activity::Failed
+                || (*verb == Verb::Start && has_run)
         });
         let resets = used.map(|order| call("ResetFailedUnit", &[order.name.as_str()]));
         let jobs = orders.iter().map(|order| {
