@@ -22,8 +22,8 @@ pub enum Storage {
 const SHARED: [(Part, &str); 5] = [
     (Part::Append, "host\n"),
     (Part::SecretAppend, "host\n"),
-    (Part::Json, "{\n  \"host\": 1\n}\n"),
-    (Part::Toml, "host = 1\n"),
+    (Part::Json, "{\n\t\"host\" : 1\n}\n"),
+    (Part::Toml, "host\t=  1\n"),
     (Part::Yaml, "host: 1\n"),
 ];
 
@@ -123,6 +123,16 @@ impl Node {
             content: String::from_utf8_lossy(&content).into_owned(),
             version: (meta.ino(), meta.ctime(), meta.ctime_nsec()),
         })
+    }
+
+    /// A shared file in which the host's own line is no longer as the image has it.
+    pub fn respelled(&self) -> Option<String> {
+        let is_kept = |path: &String, content: &str| {
+            let line = content.lines().find(|line| line.contains("host"));
+            line.is_some_and(|line| self.text(path).contains(line))
+        };
+        let mut all = SHARED.iter().map(|(part, text)| (part.path(0), text));
+        Some(all.find(|(path, content)| !is_kept(path, content))?.0)
     }
 
     /// All that is in these directories.

@@ -126,6 +126,12 @@ impl World<'_> {
             let is_up = node.running_with("kubelet", false).is_some();
             is_excused |= self.holds_kubelet(claims, node);
             require!(is_up || is_excused, "{}: kubelet is down", node.name);
+            if let Some(path) = node.respelled() {
+                return Err(format!(
+                    "{}: the host's line in {path} has changed",
+                    node.name
+                ));
+            }
             for unit in 0..UNITS {
                 let verdict = self.is_as_claimed(claims, unit, node, is_excused);
                 let entry = claims.entry(unit, node);
