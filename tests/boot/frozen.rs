@@ -11,6 +11,7 @@ fn put(node: &Vm, name: &str, spec: Value) {
 }
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn a_frozen_disk_holds_neither_kubelet_nor_the_lock() {
     let node = Vm::boot(lone_node().bake(&[]), &Sandbox::new());
     // The state is on this disk too.

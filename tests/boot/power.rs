@@ -24,6 +24,7 @@ const FILES: [&str; 4] = [
 const LINES: usize = 1000;
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn after_a_power_cut_kubelet_starts_and_every_original_comes_back() {
     let (plane, config) = cluster_with(HELLO);
     let iso = Image::node()

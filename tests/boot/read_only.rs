@@ -5,6 +5,7 @@ use lab::{Image, Shell, Vm};
 use crate::{HELLO, assert_hello_before_kubelet, cluster_with};
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn an_erofs_root_gets_its_units_under_an_overlay_and_stays_read_only() {
     let (plane, config) = cluster_with(HELLO);
     plane.apply(include_str!("units/read-only.yaml"));

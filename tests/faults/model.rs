@@ -282,7 +282,17 @@ fn random_histories_agree_with_the_model() {
 }
 
 #[test]
+fn two_hundred_kills_at_random_points_tear_and_lose_nothing() {
+    kill_at_random_points(200);
+}
+
+#[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn a_thousand_kills_at_random_points_tear_and_lose_nothing() {
+    kill_at_random_points(1000);
+}
+
+fn kill_at_random_points(enough: u32) {
     let mut kills = 0;
     for seed in seeds(100) {
         let mut world = World::new(seed);
@@ -294,7 +304,7 @@ fn a_thousand_kills_at_random_points_tear_and_lose_nothing() {
             }
         }
         world.finish();
-        if kills >= 1000 {
+        if kills >= enough {
             break;
         }
     }
