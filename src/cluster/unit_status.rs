@@ -131,7 +131,7 @@ impl UnitStatuses {
             Err(error) => return Err(error),
         };
         self.timer = Timer::default();
-        (tracked.unstamped, tracked.jitter, tracked.written) = (None, None, Some((seen, newer)));
+        tracked.wrote(seen, newer);
         Ok(())
     }
 
@@ -162,6 +162,12 @@ impl Tracked {
             self.unstamped = applied.is_some().then_some(now);
             self.applied = applied;
         }
+    }
+
+    /// A write that lost still owes its stamp: the winner may have written only conditions.
+    fn wrote(&mut self, seen: String, newer: Option<RemoteStatus>) {
+        self.unstamped.take_if(|_| newer.is_some());
+        (self.jitter, self.written) = (None, Some((seen, newer)));
     }
 }
 
@@ -223,6 +229,18 @@ fn is_deleted(round: &Round, reporter: &str) -> Result<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stamp_is_owed_until_a_write_wins() {
+        let mut tracked = Tracked {
+            unstamped: Some(UNIX_EPOCH),
+            ..Tracked::default()
+        };
+        tracked.wrote("1".into(), None);
+        assert_eq!(tracked.unstamped, Some(UNIX_EPOCH));
+        tracked.wrote("2".into(), Some(RemoteStatus::default()));
+        assert_eq!(tracked.unstamped, None);
+    }
 
     #[test]
     fn a_node_touches_only_an_empty_error_its_own_or_a_deleted_nodes() {
