@@ -35,6 +35,8 @@ struct Tracked {
     applied: Option<(i64, String)>,
     /// When that was, until `execTimestamp` is up to date.
     unstamped: Option<SystemTime>,
+    /// The stamp as it was when our last write lost.
+    stamp_at_loss: Option<Option<SystemTime>>,
     jitter: Option<Deadline>,
     /// The version that our last write was conditional on, and what it made of it, if it won.
     written: Option<(String, Option<RemoteStatus>)>,
@@ -101,7 +103,9 @@ impl UnitStatuses {
             // We lost, and the winner's write is still on its way here.
             Some((_, None)) => return Ok(()),
         };
-        tracked.unstamped.take_if(|at| !needs_stamp(&remote, *at));
+        // Any stamp of the winner's will do, but it may have written only conditions.
+        let is_done = tracked.stamp_at_loss.is_some_and(|old| old != remote.stamp);
+        (tracked.unstamped).take_if(|at| is_done || !needs_stamp(&remote, *at));
         let abandoned = self.is_abandoned(round, &remote.error)?;
         let mut status = Map::new();
         if let Some(error) = new_error(&remote.error, &round.identity.reporter(), here, abandoned) {
@@ -131,7 +135,11 @@ impl UnitStatuses {
             Err(error) => return Err(error),
         };
         self.timer = Timer::default();
-        tracked.wrote(seen, newer);
+        match newer {
+            Some(_) => tracked.unstamped = None,
+            None => tracked.stamp_at_loss = Some(remote.stamp),
+        }
+        (tracked.jitter, tracked.written) = (None, Some((seen, newer)));
         Ok(())
     }
 
@@ -160,14 +168,8 @@ impl Tracked {
         let applied = applied.map(|unit| (unit.generation, unit.revision.clone()));
         if self.applied != applied {
             self.unstamped = applied.is_some().then_some(now);
-            self.applied = applied;
+            (self.applied, self.stamp_at_loss) = (applied, None);
         }
-    }
-
-    /// A write that lost still owes its stamp: the winner may have written only conditions.
-    fn wrote(&mut self, seen: String, newer: Option<RemoteStatus>) {
-        self.unstamped.take_if(|_| newer.is_some());
-        (self.jitter, self.written) = (None, Some((seen, newer)));
     }
 }
 
@@ -229,18 +231,6 @@ fn is_deleted(round: &Round, reporter: &str) -> Result<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_stamp_is_owed_until_a_write_wins() {
-        let mut tracked = Tracked {
-            unstamped: Some(UNIX_EPOCH),
-            ..Tracked::default()
-        };
-        tracked.wrote("1".into(), None);
-        assert_eq!(tracked.unstamped, Some(UNIX_EPOCH));
-        tracked.wrote("2".into(), Some(RemoteStatus::default()));
-        assert_eq!(tracked.unstamped, None);
-    }
 
     #[test]
     fn a_node_touches_only_an_empty_error_its_own_or_a_deleted_nodes() {

@@ -23,6 +23,12 @@ fn writes_status(request: &Request) -> bool {
     request.writes() && request.path.ends_with("/status") && !request.publishes_a_count()
 }
 
+/// Counts lose too, so that the node is not itself the writer that it has lost to.
+fn loses_every_race(request: &mut Request) -> Option<Fault> {
+    let is_race = writes_status(request) || request.publishes_a_count();
+    is_race.then(|| Fault::Reply("409 Conflict", "{}".into()))
+}
+
 #[test]
 fn a_report_gives_the_boot_the_version_and_each_unit() {
     let team = Team::new("report");
@@ -116,17 +122,31 @@ fn the_stamp_advances_only_after_applying_and_only_when_old() {
 
 #[test]
 fn a_conflict_on_the_stamp_is_not_retried() {
-    let team = Team::new("conflict");
+    let plane = lab::ControlPlane::start();
+    let team = Team::alone(&plane, "conflict");
     let node = team.node(1);
     let tap = Tap::before(&node);
     node.configure(json!({"deadline": "1s"}));
-    tap.script(|request| writes_status(request).then(|| Fault::Reply("409 Conflict", "{}".into())));
+    tap.script(loses_every_race);
     team.say("one");
     let _watch = node.watch();
     wait_for("an attempt", || tap.count(writes_status) == 1);
     set_status(&team, json!({"execTimestamp": LONG_AGO}));
     tap.await_more(1, Request::watches_units);
     assert_eq!(tap.count(writes_status), 1);
+}
+
+#[test]
+fn a_stamp_that_loses_to_another_field_is_written_again() {
+    let team = Team::new("overtaken");
+    let node = team.node(1);
+    let tap = Tap::before(&node);
+    tap.script(loses_every_race);
+    team.say("one");
+    let _watch = node.watch();
+    wait_for("an attempt", || tap.count(writes_status) == 1);
+    set_status(&team, json!({"error": "by hand"}));
+    wait_for("another", || tap.count(writes_status) > 1);
 }
 
 #[test]
