@@ -166,10 +166,9 @@ impl Boot {
         failures.find(|failure| failure.revisions == revisions)
     }
 
-    /// Forgets the failures to write for revisions that have since been laid.
-    pub fn forget_write_failures(&mut self, is_laid: impl Fn(&String) -> bool) {
+    pub fn forget_write_failures(&mut self, is_over: impl Fn(&WriteFailure) -> bool) {
         self.write_failures.retain(|_, failures| {
-            failures.retain(|it| it.revisions.is_empty() || !it.revisions.iter().all(&is_laid));
+            failures.retain(|failure| !is_over(failure));
             !failures.is_empty()
         });
     }

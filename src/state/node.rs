@@ -238,7 +238,9 @@ impl NodeState {
         self.cache.accept(intent);
         let boot = &mut self.boot;
         let transitions = boot.accept(intent, now);
-        boot.forget_write_failures(|id| intent.lays(id));
+        boot.forget_write_failures(|WriteFailure { revisions, .. }| {
+            !revisions.is_empty() && revisions.iter().all(|id| intent.lays(id))
+        });
         for path in &results.repaired {
             boot.count_repair(path, now);
         }
@@ -271,10 +273,8 @@ impl NodeState {
     }
 
     fn give_up(&mut self, left: FilesLeft, now: Moment) {
-        self.boot.write_failures.retain(|_, failures| {
-            failures.retain(|failure| now < failure.backoff.retry_at + 10 * LONGEST_WRITE_BACKOFF);
-            !failures.is_empty()
-        });
+        let is_old = |it: &WriteFailure| now >= it.backoff.retry_at + 10 * LONGEST_WRITE_BACKOFF;
+        self.boot.forget_write_failures(is_old);
         for (path, revisions, message) in left.failed {
             let failures = self.boot.write_failures.entry(path).or_default();
             let earlier = failures.extract_if(.., |it| it.revisions == revisions);
