@@ -59,13 +59,18 @@ fn assert_tool(root: &Root, word: &str) {
 
 /// How many bytes a pass reads from the tool and from the downloads.
 fn bytes_read(root: &Root) -> usize {
+    // Each thread gets a file, since in one stream a call is split where another thread's comes in.
+    let traces = tempfile::tempdir().unwrap();
     let mut strace = Command::new("strace");
     strace
-        .args(["-fy", "-s0", "-e", "trace=read,pread64,mmap"])
+        .args(["-ff", "-y", "-s0", "-e", "trace=read,pread64,mmap", "-o"])
+        .arg(traces.path().join("thread"))
         .arg(lab::binary());
     let output = strace.args(["apply", "--root"]).arg(root.dir()).run();
     assert!(output.success(), "{output}");
-    let lines = output.stderr.lines();
+    let files = fs::read_dir(traces.path()).unwrap();
+    let trace = String::from_iter(files.map(|it| fs::read_to_string(it.unwrap().path()).unwrap()));
+    let lines = trace.lines();
     let reads = lines.filter(|line| line.contains(TOOL) || line.contains(DOWNLOADS));
     reads
         .map(|line| line.rsplit("= ").next().unwrap().parse::<usize>().unwrap())
