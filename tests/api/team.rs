@@ -1,8 +1,9 @@
 //! One test's share of a cluster: Units that select only that test's nodes.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use lab::{ControlPlane, Output, Run};
 use serde_json::{Value, json};
@@ -23,8 +24,12 @@ pub struct Team<'a> {
 }
 
 impl<'a> Team<'a> {
-    /// A team on the shared control plane.
+    /// A team on the shared control plane, where no other test may have its name.
+    #[track_caller]
     pub fn new(name: &'static str) -> Self {
+        static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        let is_new = NAMES.lock().unwrap().insert(name);
+        assert!(is_new, "another test has a team called {name}");
         static CONFIG: OnceLock<PathBuf> = OnceLock::new();
         let plane = ControlPlane::shared();
         let config = CONFIG.get_or_init(|| plane.install()).clone();
