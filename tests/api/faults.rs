@@ -183,7 +183,7 @@ fn watch_leaves_a_dead_connection() {
     node.configure(json!({"deadline": "2s"}));
     let _watch = node.watch();
     wait_for("a watch", || tap.count(Request::watches_units) > 0);
-    tap.freeze();
+    tap.freeze_watches();
     team.say("alive");
     wait_for("the edit", || {
         let motd = node.motd();
@@ -228,7 +228,7 @@ fn a_restarted_server_that_has_yet_to_read_its_roles_fails_no_unit() {
         |request| request.path.contains("secrets?limit"),
         reply("403 Forbidden", "not yet"),
     );
-    tap.freeze();
+    tap.freeze_watches();
     put_secret(&team, "after");
     node.await_motd("after");
     let log = watch.stderr();

@@ -139,7 +139,7 @@ fn a_node_that_lags_behind_takes_no_lease_from_a_later_edit() {
     lagging.await_phase("Pending");
     wait_for("a watch", || tap.count(Request::watches_units) > 0);
 
-    tap.freeze();
+    tap.freeze_watches();
     team.put(
         json!({"files": [{"path": "/etc/motd", "content": "worse", "owner": "no-such-user"}]}),
     );

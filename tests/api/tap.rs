@@ -30,6 +30,10 @@ impl Request {
         self.path.starts_with(&format!("{UNITS}?limit"))
     }
 
+    fn watches(&self) -> bool {
+        self.path.contains("watch=true")
+    }
+
     pub fn watches_units(&self) -> bool {
         self.path.starts_with(&format!("{UNITS}?watch"))
     }
@@ -64,7 +68,7 @@ struct State {
     script: Mutex<Script>,
     requests: Mutex<Vec<Request>>,
     bytes: AtomicUsize,
-    /// The requests before this one get no more of their replies.
+    /// The watches before this request get no more of their replies.
     frozen_below: AtomicUsize,
     upstream: u16,
     server: Arc<ServerConfig>,
@@ -135,8 +139,9 @@ impl Tap {
         self.script(move |request| fault.take_if(|_| chosen(request)));
     }
 
-    /// Leaves the connections that are open now open, and silent for good.
-    pub fn freeze(&self) {
+    /// Leaves the watches that are open now open, and silent for good. Other requests are answered,
+    /// since only chance decides whether one is under way.
+    pub fn freeze_watches(&self) {
         self.state.frozen_below.store(self.count(|_| true), SeqCst);
     }
 
@@ -201,7 +206,7 @@ impl State {
             None => {
                 let (mut server, mut buffer) = (self.forward(&request, &body)?, [0; 16 << 10]);
                 while let Ok(amount @ 1..) = server.read(&mut buffer) {
-                    if number < self.frozen_below.load(SeqCst) {
+                    if request.watches() && number < self.frozen_below.load(SeqCst) {
                         return io::copy(&mut node, &mut io::sink()).map(drop);
                     }
                     self.bytes.fetch_add(amount, SeqCst);

@@ -16,7 +16,7 @@ fn a_watcher_whose_connection_is_silent_does_not_undo_what_apply_pulled() {
     team.say("old");
     let mut watch = node.watch();
     node.await_phase("Applied");
-    tap.freeze();
+    tap.freeze_watches();
     team.say("new");
     node.pull();
     assert_eq!(node.motd(), "new");
