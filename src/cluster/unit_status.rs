@@ -13,7 +13,7 @@ use serde_json::{Map, json};
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-/// The wait grows with the cluster, so that no more nodes race in a large one than in a small one.
+/// The longest wait grows with the cluster, since a write takes longer to reach every node.
 const JITTER_PER_NODE: Duration = Duration::from_millis(20);
 
 /// A stamp younger than this is left alone.
@@ -177,7 +177,15 @@ fn jitter(round: &Round) -> Deadline {
     let counters = round.published().filter_map(|(.., it)| it.counter.as_ref());
     let nodes = counters.map(|it| it.nodes).max().unwrap_or_default();
     let longest = JITTER_PER_NODE * nodes.clamp(100, 3_000);
-    Deadline::after(round.mode.delay(longest.mul_f64(fastrand::f64())))
+    let wait = longest.mul_f64(share_of_wait(nodes, fastrand::f64()));
+    Deadline::after(round.mode.delay(wait))
+}
+
+/// Spreads the nodes so that the number whose wait has ended doubles at an even pace. The first
+/// then has few rivals in the time that its write takes to reach them, however many nodes there are.
+fn share_of_wait(nodes: u32, luck: f64) -> f64 {
+    let nodes = f64::from(nodes.max(1));
+    (luck * nodes).ln_1p() / nodes.ln_1p()
 }
 
 fn needs_stamp(remote: &RemoteStatus, applied_at: SystemTime) -> bool {
@@ -262,6 +270,16 @@ mod tests {
                 expected,
                 "{current:?} {phase:?}"
             );
+        }
+    }
+
+    #[test]
+    fn few_nodes_wait_for_little_and_none_for_more_than_the_longest() {
+        for (nodes, early) in [(1, 0), (100, 2), (1_000, 3), (5_000, 4)] {
+            let lucks = (0..nodes).map(|it| (f64::from(it) + 0.5) / f64::from(nodes));
+            let shares = Vec::from_iter(lucks.map(|luck| share_of_wait(nodes, luck)));
+            assert!(shares.iter().all(|it| (0.0..1.0).contains(it)), "{nodes}");
+            assert_eq!(shares.iter().filter(|it| **it < 0.2).count(), early);
         }
     }
 

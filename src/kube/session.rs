@@ -1,6 +1,6 @@
 //! HTTP to one server as one credential: a single request, with no retry.
 
-use std::io::Read;
+use std::{io::Read, time::Duration};
 
 use ureq::http::{Method, Request, Uri};
 use ureq::unversioned::transport::{ConnectProxyConnector, Connector, TcpConnector};
@@ -45,17 +45,27 @@ pub(super) struct Call<'a> {
     pub path: &'a str,
     /// The content type and the content.
     pub body: Option<(&'static str, String)>,
+    /// How long the reply may go on once it has begun. Without this, the deadline covers it too.
+    pub lasting: Option<Duration>,
 }
 
 impl<'a> Call<'a> {
     pub fn get(path: &'a str) -> Self {
-        let (method, body) = (Method::GET, None);
-        Self { method, path, body }
+        Self {
+            method: Method::GET,
+            path,
+            body: None,
+            lasting: None,
+        }
     }
 
     pub fn new(method: Method, path: &'a str, kind: &'static str, body: &impl ToString) -> Self {
         let body = Some((kind, body.to_string()));
-        Self { method, path, body }
+        Self {
+            method,
+            body,
+            ..Self::get(path)
+        }
     }
 }
 
@@ -103,7 +113,7 @@ impl Session {
         self.agent.clone().shutdown();
     }
 
-    /// Returns the body of a successful reply. The deadline covers reading it too.
+    /// Returns the body of a successful reply.
     pub fn send(&self, call: &Call, deadline: Deadline) -> Result<BodyReader<'static>> {
         let server = &self.server.url;
         if deadline.expired() {
@@ -117,9 +127,9 @@ impl Session {
         let reply = match &call.body {
             Some((kind, body)) => {
                 let request = request.header("content-type", *kind);
-                self.run(request.body(body.as_bytes()), deadline)
+                self.run(request.body(body.as_bytes()), deadline, call.lasting)
             }
-            None => self.run(request.body(()), deadline),
+            None => self.run(request.body(()), deadline, call.lasting),
         };
         let reply = reply.map_err(|error| Error::transport(server, error))?;
         let (head, body) = reply.into_parts();
@@ -140,9 +150,19 @@ impl Session {
         &self,
         request: ureq::http::Result<Request<impl ureq::AsSendBody>>,
         deadline: Deadline,
+        lasting: Option<Duration>,
     ) -> Result<ureq::http::Response<ureq::Body>, ureq::Error> {
+        let left = Some(deadline.remaining());
         let request = self.agent.configure_request(request?);
-        let request = request.timeout_global(Some(deadline.remaining()));
+        let request = match lasting {
+            None => request.timeout_global(left),
+            Some(_) => request
+                .timeout_resolve(left)
+                .timeout_connect(left)
+                .timeout_send_request(left)
+                .timeout_recv_response(left)
+                .timeout_recv_body(lasting),
+        };
         self.agent.run(request.build())
     }
 }

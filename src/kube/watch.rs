@@ -27,7 +27,7 @@ struct Line<'a> {
 impl Client {
     /// Watches `path` from the version `since`, and keeps that up to date. The server is asked to end
     /// the watch after `span`. It sends no heartbeat, so a watch still open `grace` after that is the
-    /// sign of a dead connection.
+    /// sign of a dead connection. A busy server may be late to begin, so both count from its answer.
     pub fn watch(
         &self,
         path: &str,
@@ -43,8 +43,12 @@ impl Client {
             ("resourceVersion", since),
             ("timeoutSeconds", &seconds.to_string()),
         ];
-        let deadline = Deadline::after(Duration::from_secs(seconds) + grace);
-        let body = self.open_once(&Call::get(&paths::with_query(path, &query)), deadline)?;
+        let (url, longest) = (paths::with_query(path, &query), span + grace);
+        let call = Call {
+            lasting: Some(longest),
+            ..Call::get(&url)
+        };
+        let body = self.open(&call, Deadline::after(longest))?;
         let (server, mut body) = (self.server(), BufReader::new(body));
         loop {
             let mut line = Vec::new();

@@ -124,6 +124,27 @@ fn a_429_is_tried_again_no_sooner_than_the_server_asks() {
     assert!(lists[1].at - lists[0].at >= Duration::from_secs(2));
 }
 
+/// A list from each node that has had to wait would keep a busy server busy.
+#[test]
+fn a_watch_that_is_turned_away_and_then_answered_late_costs_no_list() {
+    let team = Team::new("queued");
+    let node = team.synced_node();
+    let tap = Tap::before(&node);
+    node.configure(json!({"deadline": "5s"}));
+    let mut faults = vec![
+        Fault::Delay(Duration::from_secs(7)),
+        reply("429 Too Many Requests\r\nRetry-After: 1", "{}"),
+    ];
+    tap.script(move |request| request.watches_units().then(|| faults.pop()).flatten());
+    let _watch = node.watch();
+    wait_for("a watch", || tap.count(Request::watches_units) > 0);
+    let lists = tap.count(Request::lists_units);
+    wait_for("its renewal", || tap.count(Request::watches_units) > 2);
+    assert_eq!(tap.count(Request::lists_units), lists);
+    team.say("renewed");
+    node.await_motd("renewed");
+}
+
 #[test]
 fn watch_outlasts_every_broken_watch() {
     let team = Team::new("outlast");

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use lab::{ControlPlane, wait_for};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
@@ -55,6 +55,8 @@ pub enum Fault {
     /// The first half of the real reply.
     CutOff,
     Silence,
+    /// The real server gets the request only after this long.
+    Delay(Duration),
 }
 
 type Script = Box<dyn FnMut(&mut Request) -> Option<Fault> + Send>;
@@ -185,6 +187,9 @@ impl State {
             requests.push(request.clone());
             requests.len() - 1
         };
+        if let Some(Fault::Delay(span)) = fault {
+            thread::sleep(span);
+        }
         match fault {
             Some(Fault::Reply(head, body)) => {
                 let length = body.len();
@@ -203,7 +208,7 @@ impl State {
                     .unwrap_or_default();
                 node.write_all(&reply[..body.midpoint(reply.len())])
             }
-            None => {
+            None | Some(Fault::Delay(_)) => {
                 let (mut server, mut buffer) = (self.forward(&request, &body)?, [0; 16 << 10]);
                 while let Ok(amount @ 1..) = server.read(&mut buffer) {
                     if request.watches() && number < self.frozen_below.load(SeqCst) {
