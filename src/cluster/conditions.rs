@@ -10,6 +10,9 @@ use std::time::Duration;
 /// The most writes for one revision that only bring the figure or the message up to date.
 const MOST_UPDATES: u32 = 8;
 
+/// Each write is sent to every node, so mere progress waits this long for each of them.
+const QUIET_PER_NODE: Duration = Duration::from_millis(50);
+
 /// Exactly one of these is `True`.
 const VERDICTS: [Verdict; 3] = [Verdict::Ready, Verdict::Reconciling, Verdict::Stalled];
 
@@ -133,20 +136,32 @@ impl Published {
 
     /// Whether it says something that is no longer so, as opposed to lagging behind.
     pub fn is_wrong(&self, found: &Count, nodes: u32) -> bool {
-        let known = self.counter.as_ref().map_or(0, |counter| counter.nodes);
+        let known = self.nodes();
         !self.count.is_of_the_same_edit(found)
             || self.count.verdict != found.verdict
             || self.count.total != found.total
             || known.max(nodes) / 2 > known.min(nodes)
     }
 
-    /// Whether to spend one of the few updates. `found` has been the same for `lasted`.
-    pub fn is_worth_an_update(&self, found: &Count, lasted: Duration, tick: Duration) -> bool {
+    /// Whether to spend one of the few updates. `found` has been the same for `lasted`, and the
+    /// counter has written nothing for `quiet`.
+    pub fn is_worth_an_update(
+        &self,
+        found: &Count,
+        lasted: Duration,
+        quiet: Duration,
+        tick: Duration,
+    ) -> bool {
         let has_advanced =
             found.good.saturating_sub(self.count.good) >= found.total.div_ceil(5).max(1);
+        let is_progress = has_advanced && quiet >= QUIET_PER_NODE * self.nodes();
         self.updates < MOST_UPDATES
             && self.count != *found
-            && (has_advanced || lasted >= tick * (1 << self.updates))
+            && (is_progress || lasted >= tick * (1 << self.updates))
+    }
+
+    fn nodes(&self) -> u32 {
+        self.counter.as_ref().map_or(0, |counter| counter.nodes)
     }
 
     pub fn last_good(&self, desired: &Desired, found: &Count) -> LastGood {
@@ -235,10 +250,14 @@ mod tests {
     fn writes(counts: impl IntoIterator<Item = (Count, Duration)>) -> Vec<Count> {
         let mut published = Published::read(&json!({"observedGeneration": -1})).unwrap();
         let (mut written, mut counter) = (Vec::new(), Counter::default());
+        let mut quiet = Duration::ZERO;
         counter.nodes = 100;
         for (found, lasted) in counts {
-            if published.is_wrong(&found, 100) || published.is_worth_an_update(&found, lasted, TICK)
+            quiet += lasted;
+            if published.is_wrong(&found, 100)
+                || published.is_worth_an_update(&found, lasted, quiet, TICK)
             {
+                quiet = Duration::ZERO;
                 let mut status = json!({});
                 for step in published.patch(&found, &counter, LastGood::Keep) {
                     status[&step["path"].as_str().unwrap()[8..]] = step["value"].clone();
@@ -251,14 +270,28 @@ mod tests {
         written
     }
 
+    /// What is written while one more node is good after each `step`.
+    fn rollout(step: Duration) -> Vec<Count> {
+        let going = (0..100).map(|good| count(Verdict::Reconciling, good));
+        let all = going.chain([0, 1].map(|_| count(Verdict::Ready, 100)));
+        writes(all.map(|count| (count, step)))
+    }
+
     #[test]
     fn a_rollout_at_any_pace_takes_at_most_ten_writes() {
-        for step in [0, 1, 30, 600, 86_400].map(Duration::from_secs) {
-            let going = (0..100).map(|good| count(Verdict::Reconciling, good));
-            let all = going.chain([0, 1].map(|_| count(Verdict::Ready, 100)));
-            let written = writes(all.map(|count| (count, step)));
+        for step in [1, 30, 600, 86_400].map(Duration::from_secs) {
+            let written = rollout(step);
             assert!((6..=10).contains(&written.len()), "{written:?}");
             assert!(written.last().unwrap().is_ready());
+        }
+    }
+
+    #[test]
+    fn a_quick_rollout_in_a_large_cluster_is_not_announced_at_every_fifth() {
+        for (step, expected) in [(0, &[0, 100][..]), (125, &[0, 40, 80, 100])] {
+            let written = rollout(Duration::from_millis(step));
+            let figures: Vec<_> = written.iter().map(|count| count.good).collect();
+            assert_eq!(figures, expected);
         }
     }
 

@@ -25,6 +25,7 @@ pub struct Counting {
     /// The size of the cluster, by the counter's word or by our own count, whichever came last.
     nodes: u32,
     counted_at: Instant,
+    wrote_at: Instant,
     /// Scales the pause of a node that isn't the counter.
     luck: f64,
     /// A hash of whatever hints at news in the reports.
@@ -48,6 +49,7 @@ impl Counting {
             election: Election::default(),
             nodes: 0,
             counted_at: Instant::now(),
+            wrote_at: Instant::now(),
             luck: 2.0 * fastrand::f64(),
             hints: 0,
             expects_news: true,
@@ -97,6 +99,7 @@ impl Counting {
         }
         let slice = round.deadline.within(SLICE);
         while let Some((name, (version, patch))) = self.unwritten.pop_first() {
+            self.wrote_at = Instant::now();
             match round.write_status(&name, &version, patch) {
                 Err(error) if error.kind == Kind::Invalid => {
                     log::warn!("cannot write the conditions of Unit {name}: {error}");
@@ -161,7 +164,8 @@ impl Counting {
             let since = same.map_or_else(Instant::now, |(_, since)| since);
             let last_good = status.last_good(desired, &count);
             let is_wrong = status.is_wrong(&count, nodes) || last_good != LastGood::Keep;
-            let is_due = is_wrong || status.is_worth_an_update(&count, since.elapsed(), self.tick);
+            let (lasted, quiet) = (since.elapsed(), self.wrote_at.elapsed());
+            let is_due = is_wrong || status.is_worth_an_update(&count, lasted, quiet, self.tick);
             if is_ours && is_due && !self.refused.contains_key(&name) {
                 let write = (
                     remote.version.clone(),
