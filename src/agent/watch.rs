@@ -35,7 +35,7 @@ use std::time::Duration;
 const SECOND: Duration = Duration::from_secs(1);
 
 /// The pause between polls grows by this for each path, which keeps their cost a fixed share of a core.
-const PAUSE_PER_PATH: Duration = Duration::from_millis(8);
+const PAUSE_PER_PATH: Duration = Duration::from_millis(10);
 
 /// A rolled-back revision is tried again only after this long, so that the boot runs on the good one.
 /// The network has as long to give an interface its address.
@@ -231,7 +231,8 @@ impl Watcher {
         let boot = &done.state.boot;
         pauses.extend(boot.removals.values().map(|it| until(it.until)));
         // No signal says that the boot has lasted.
-        pauses.extend(self.has_suspects.then_some(2 * SECOND));
+        let clearing = done.state.cache.suspects.earliest_clearing();
+        pauses.extend(clearing.map(|at| if at > now { until(at) } else { 2 * SECOND }));
         pauses.extend((!done.state.attempts.postponed.is_empty()).then_some(SECOND / 20));
         // A change made between the pass and the stamp would otherwise go unseen.
         pauses.extend(done.has_written.then_some(SECOND));

@@ -79,6 +79,12 @@ impl Suspects {
         true
     }
 
+    /// No count is outlasted before this, however early the boot has finished.
+    pub fn earliest_clearing(&self) -> Option<Moment> {
+        let starts = self.units.values().map(|it| it.since.unwrap_or(0));
+        starts.min().map(|since| since + SURVIVAL)
+    }
+
     /// Clears the counts that a boot, finished at `finished`, has outlasted.
     ///
     /// A clean shutdown clears only what ran at boot: an edit may itself be what reboots the node.
@@ -114,6 +120,19 @@ mod tests {
             }
         }
         !histories.is_empty()
+    }
+
+    #[test]
+    fn the_earliest_clearing_is_the_first_moment_that_clears_a_count() {
+        let (mut suspects, mut histories) = (Suspects::default(), Histories::new());
+        suspects.count("1", ("a", "r"), false, 70 * SECOND);
+        suspects.count("1", ("b", "r"), false, 60 * SECOND);
+        for due in [70 * SECOND, 80 * SECOND] {
+            suspects.clear(5 * SECOND, false, due - 1, &mut histories);
+            assert_eq!(suspects.earliest_clearing(), Some(due));
+            suspects.clear(5 * SECOND, false, due, &mut histories);
+        }
+        assert_eq!(suspects.earliest_clearing(), None);
     }
 
     #[test]
