@@ -16,7 +16,9 @@ fn restarts(service: &str, content: &str) -> Value {
 }
 
 fn an_edit_for_a_kubelet_that_awaits_its_restart_is_on_trial(systemd: Systemd) {
-    let kubelet = "[Unit]\nStartLimitIntervalSec=0\n[Service]\nRestart=always\nRestartSec=8s\n\
+    // The gap outlasts the test, so each further start is one that bootunit asked for.
+    let kubelet = "[Unit]\nStartLimitIntervalSec=0\n[Service]\nRestart=always\nRestartSec=1h\n\
+        ExecStartPre=/bin/sh -c 'echo $(cat /etc/kubelet.conf) >>/run/noted'\n\
         ExecStart=/bin/sh -c 'grep -q good /etc/kubelet.conf && exec sleep infinity'\n";
     let edit = |content| configures("kubelet.service", "/etc/kubelet.conf", content);
     let node = Image::watched(systemd)
@@ -29,12 +31,12 @@ fn an_edit_for_a_kubelet_that_awaits_its_restart_is_on_trial(systemd: Systemd) {
         node.property("kubelet.service", "SubState") == "auto-restart"
     });
     node.put("flags", &edit("bad"));
-    wait_for("the edit", || node.read("/etc/kubelet.conf") == "bad");
     node.wait_for_phase("flags", "RolledBack");
     wait_for("kubelet", || {
         node.property("kubelet.service", "SubState") == "running"
     });
     assert_eq!(node.read("/etc/kubelet.conf"), "good");
+    assert_eq!(node.log(), ["good", "bad", "good"]);
 }
 
 fn a_restarted_service_that_dies_late_fails_its_unit_for_good(systemd: Systemd) {
