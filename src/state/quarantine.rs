@@ -33,6 +33,13 @@ struct Suspect {
     at_boot: bool,
 }
 
+impl Suspect {
+    /// When a boot that finished at `finished` has lasted with it.
+    fn lasted_at(&self, finished: Moment) -> Moment {
+        finished.max(self.since.unwrap_or(0)) + SURVIVAL
+    }
+}
+
 type Histories = BTreeMap<String, History>;
 
 impl Suspects {
@@ -81,8 +88,7 @@ impl Suspects {
 
     /// No count is outlasted before this, however early the boot has finished.
     pub fn earliest_clearing(&self) -> Option<Moment> {
-        let starts = self.units.values().map(|it| it.since.unwrap_or(0));
-        starts.min().map(|since| since + SURVIVAL)
+        self.units.values().map(|it| it.lasted_at(0)).min()
     }
 
     /// Clears the counts that a boot, finished at `finished`, has outlasted.
@@ -90,7 +96,7 @@ impl Suspects {
     /// A clean shutdown clears only what ran at boot: an edit may itself be what reboots the node.
     pub fn clear(&mut self, finished: Moment, stopping: bool, now: Moment, all: &mut Histories) {
         self.units.retain(|name, suspect| {
-            let lasted = now >= finished.max(suspect.since.unwrap_or(0)) + SURVIVAL;
+            let lasted = now >= suspect.lasted_at(finished);
             let is_cleared = lasted || (stopping && (suspect.at_boot || suspect.since.is_none()));
             if let Some(history) = all.get_mut(name).filter(|_| is_cleared && suspect.at_boot) {
                 history.note_boot(&suspect.revision);
