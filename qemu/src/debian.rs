@@ -12,6 +12,12 @@ pub(crate) fn root(suite: &str, packages: &[&str]) -> PathBuf {
     bootstrap(suite, &["--variant=essential"], packages)
 }
 
+/// A directory with `packages` and their dependencies unpacked in it.
+pub(crate) fn unpacked(suite: &str, packages: &str) -> PathBuf {
+    let packages = Vec::from_iter(packages.split(' '));
+    bootstrap(suite, &["--variant=extract"], &packages)
+}
+
 pub(crate) fn bootstrap(suite: &str, options: &[&str], packages: &[&str]) -> PathBuf {
     let include = format!("--include={}", packages.join(","));
     let recipe = format!("{suite} {} {include}", options.join(" "));

@@ -1,7 +1,7 @@
 //! File operations that panic with the path.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Writes a file, making its directories first.
 #[track_caller]
@@ -33,4 +33,11 @@ pub(crate) fn create(path: &Path) -> fs::File {
 pub(crate) fn tail(log: &str, lines: usize) -> String {
     let all: Vec<_> = log.lines().collect();
     all[all.len().saturating_sub(lines)..].join("\n")
+}
+
+/// One of the trees in `qemu/guest`.
+pub(crate) fn layer(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("guest")
+        .join(name)
 }

@@ -138,6 +138,26 @@ pub fn cgroup_root() -> PathBuf {
     found.expect("the lab needs a writable cgroup2 mount, to end what it starts")
 }
 
+/// This process's group in each cgroup v1 hierarchy. A host with only cgroup v2 has none.
+pub(crate) fn own_v1_cgroups() -> Vec<PathBuf> {
+    let mounts = files::read(Path::new("/proc/mounts"));
+    let mount_of = |controller: &str| {
+        mounts.lines().find_map(|line| {
+            let mut fields = line.split(' ').skip(1);
+            let (path, kind, options) = (fields.next()?, fields.next()?, fields.next()?);
+            let has_it = options.split(',').any(|option| option == controller);
+            (kind == "cgroup" && has_it).then_some(path)
+        })
+    };
+    let groups = files::read(Path::new("/proc/self/cgroup"));
+    let place = |line: &str| {
+        let mut fields = line.splitn(3, ':').skip(1);
+        let mount = mount_of(fields.next()?.split(',').next()?)?;
+        Some(PathBuf::from(mount.to_owned() + fields.next()?))
+    };
+    groups.lines().filter_map(place).collect()
+}
+
 /// Makes a panic print only its message, for programs that people run.
 pub fn plain_failures(program: &'static str) {
     std::panic::set_hook(Box::new(move |panic| {

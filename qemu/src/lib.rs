@@ -1,28 +1,33 @@
-//! The lab: a real control plane, real systemd and real boots, for bootunit's tests and demo.
+//! The lab: a real control plane, real systemd, real boots and a whole cluster, for bootunit's tests and demo.
 //!
 //! It installs, starts and stops what it needs. Whatever goes wrong is a panic that names the
 //! cause, so a test that can't run fails.
 
 pub mod api;
 mod cache;
+mod cluster;
 mod container;
 mod control_plane;
 mod cross;
 mod debian;
 mod files;
+mod home;
 pub mod host;
 mod kubectl;
 mod pki;
 mod process;
 mod programs;
+pub mod project;
 mod relay;
 mod sandbox;
+mod script;
 mod shell;
 mod vm;
 mod wait;
 mod web;
 
 pub use api::Api;
+pub use cluster::{Cluster, ClusterNode, Containerd, Registry};
 pub use container::{Container, ContainerBuilder, Systemd};
 pub use control_plane::ControlPlane;
 pub use cross::aarch64_binary;

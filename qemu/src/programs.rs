@@ -12,6 +12,8 @@ const OLDEST_KUBERNETES: &str = "1.30.3";
 const HELM: &str = "4.2.0";
 const ETCD: &str = "3.6.5";
 const MINIKUBE: &str = "1.38.1";
+/// The image of the network plugin that this version of minikube deploys.
+pub(crate) const KINDNET: &str = "kindnetd:v20260213-ea8e5717";
 
 /// The path of `etcd`, `kubectl`, `kubeadm`, `kubelet` or a `kube-*` server.
 ///
@@ -65,7 +67,7 @@ pub(crate) fn minikube() -> PathBuf {
 
 /// The path of containerd 2, which reads versions 2 and 3 of its config. Never start its daemon here.
 pub fn containerd() -> PathBuf {
-    debian::bootstrap("forky", &["--variant=extract"], &["containerd"]).join("usr/bin/containerd")
+    debian::unpacked("forky", "containerd").join("usr/bin/containerd")
 }
 
 fn installed(name: &str) -> Option<PathBuf> {

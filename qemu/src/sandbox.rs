@@ -17,6 +17,7 @@ use crate::{Process, cache, host, process};
 pub struct Sandbox {
     janitor: Child,
     cgroup: PathBuf,
+    v1_cgroups: Vec<PathBuf>,
     dir: PathBuf,
     count: AtomicU32,
 }
@@ -45,7 +46,9 @@ impl Sandbox {
         });
         command.arg(network.map_or("--net".into(), |n| format!("--net={}", n.display())));
         command.args(["sh", "-c", include_str!("janitor.sh"), "janitor"]);
-        command.arg(&cgroup).arg(&dir);
+        let own = host::own_v1_cgroups();
+        let v1_cgroups = Vec::from_iter(own.iter().map(|group| group.join(&name)));
+        command.arg(&cgroup).arg(&dir).args(&v1_cgroups);
         command.env("PATH", host::path_variable());
         // Its own group, so that it survives what kills the test's.
         command.process_group(0);
@@ -57,6 +60,7 @@ impl Sandbox {
         let sandbox = Self {
             janitor,
             cgroup,
+            v1_cgroups,
             dir,
             count: AtomicU32::new(0),
         };
@@ -119,6 +123,11 @@ impl Sandbox {
 
     pub(crate) fn cgroup(&self) -> &Path {
         &self.cgroup
+    }
+
+    /// Where it may make a group in each cgroup v1 hierarchy. These go with it too.
+    pub(crate) fn v1_cgroups(&self) -> &[PathBuf] {
+        &self.v1_cgroups
     }
 }
 

@@ -1,7 +1,7 @@
 //! A web server on loopback whose every byte a test decides, for the replies that a real one won't give.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -45,6 +45,24 @@ impl Web {
     pub fn serving(listener: TcpListener, body: Vec<u8>) -> Self {
         Self::start(listener, move |_, stream| {
             Self::send(stream, "200 OK", &body)
+        })
+    }
+
+    /// A proxy that answers each `CONNECT` with a connection to `address`, in the caller's network.
+    pub fn tunnel(listener: TcpListener, address: &str) -> Self {
+        let address = address.to_owned();
+        Self::start(listener, move |_, client| {
+            let mut server = TcpStream::connect(&address)?;
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+            let mut from = client.try_clone()?;
+            let mut to = server.try_clone()?;
+            thread::spawn(move || {
+                // A server may take one connection at a time, so it has to see each one end.
+                let _ = io::copy(&mut from, &mut to);
+                to.shutdown(Shutdown::Write)
+            });
+            io::copy(&mut server, client)?;
+            client.shutdown(Shutdown::Write)
         })
     }
 

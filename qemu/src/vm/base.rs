@@ -1,11 +1,10 @@
 //! The cached parts of every guest: a kernel, and a small Debian root with systemd.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use super::Arch;
-use crate::{Run, cache, debian, files, host};
+use crate::script::sh;
+use crate::{cache, debian};
 
 const PACKAGES: &str = "base-files bash dash coreutils grep sed findutils util-linux mount \
     libc-bin hostname ncurses-base procps iproute2 kmod udev systemd systemd-sysv \
@@ -90,14 +89,4 @@ pub(super) fn initrd(arch: Arch, root: &Path) -> PathBuf {
 pub(super) fn append_archive(arch: Arch, tree: &Path, initrd: &Path) {
     let script = r#"find . | sort | cpio --quiet -o -H newc -R 0:0 | $1 >>"$2""#;
     sh(tree, script, &[&arch.compressor(), &initrd]);
-}
-
-/// Runs a few lines of shell in `dir`, which it makes.
-#[track_caller]
-pub(super) fn sh(dir: &Path, script: &str, args: &[&dyn AsRef<OsStr>]) {
-    files::make_dir(dir);
-    let mut bash = Command::new("bash");
-    bash.args(["-eo", "pipefail", "-c", script, "lab"]);
-    bash.env("PATH", host::path_variable()).env("LC_ALL", "C");
-    bash.args(args).current_dir(dir).run().ok();
 }

@@ -4,8 +4,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::base::{self, sh};
+use super::base;
 use super::{Arch, Iso};
+use crate::script::sh;
 use crate::{Run, Sandbox, files, host};
 
 /// Units of Debian's that would only slow a boot down, or need a writable root.
@@ -126,7 +127,7 @@ impl Image {
         let initrd = dir.join("initrd");
         let script = r#"mkdir -p usr/bin lib; cp "$1/usr/bin/busybox" usr/bin
             cp -a "$1/usr/lib/modules" lib; cp "$2/init" ."#;
-        sh(&initrd, script, &[&base, &layer("read-only")]);
+        sh(&initrd, script, &[&base, &files::layer("read-only")]);
         base::append_archive(self.arch, &initrd, &self.disc().join("boot/initrd"));
         Iso {
             path: self.master("read-only.iso"),
@@ -139,7 +140,7 @@ impl Image {
         sh(
             &self.tree(),
             r#"cp -r "$1/." .; chmod -R a+rX ."#,
-            &[&layer(name)],
+            &[&files::layer(name)],
         );
         self
     }
@@ -159,10 +160,4 @@ impl Image {
     pub(super) fn disc(&self) -> PathBuf {
         self.sandbox.dir().join("disc")
     }
-}
-
-pub(super) fn layer(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("guest")
-        .join(name)
 }

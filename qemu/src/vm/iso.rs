@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::arch::{ISOLINUX, LDLINUX};
-use super::base::{self, sh};
+use super::base;
 use super::{Arch, Image};
 use crate::files;
+use crate::script::sh;
 
 /// A bootable ISO, deleted when this is dropped.
 pub struct Iso {

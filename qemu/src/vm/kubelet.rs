@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::base::{self, sh};
+use super::base;
 use super::{Arch, Image};
+use crate::script::sh;
 use crate::{ControlPlane, cache, program};
 
 /// The one container image that guests have: a static busybox, whose default is to sleep.

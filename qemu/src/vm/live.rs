@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::base::sh;
 use super::{Arch, Image, Iso};
+use crate::script::sh;
 use crate::{debian, files, host};
 
 const PACKAGES: &str =

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::agent::Agent;
 use super::arch::UEFI;
-use super::base::sh;
 use super::{Arch, Iso, accel, kubelet};
+use crate::script::sh;
 use crate::shell::POST_MORTEM;
 use crate::{Output, Process, Sandbox, Shell, Signal, files, wait_for_some, wait_within};
 

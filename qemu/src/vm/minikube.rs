@@ -5,7 +5,6 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::image::layer;
 use super::{BUSYBOX, Iso, Vm};
 use crate::control_plane::{ETCD_FLAGS, api_flags};
 use crate::{ControlPlane, Shell, files};
@@ -44,7 +43,7 @@ impl Minikube {
             self.write(CLIENT, self.plane.node_certificate(profile).pem());
         }
         let unit = "usr/lib/systemd/system/kubelet.service";
-        self.copy(&layer("kubelet").join(unit), &format!("/{unit}"));
+        self.copy(&files::layer("kubelet").join(unit), &format!("/{unit}"));
         self.sh("echo 127.0.0.1 control-plane.minikube.internal >>/etc/hosts");
         self.sh("systemctl daemon-reload; systemctl start kubelet");
         self.kubeadm_init();

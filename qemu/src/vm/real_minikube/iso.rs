@@ -1,19 +1,16 @@
 //! A stand-in for minikube's ISO, with enough in it for the real `minikube start`.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use serde_json::json;
 
-use crate::vm::base::{self, sh};
+use crate::script::sh;
+use crate::vm::base;
 use crate::vm::{Arch, Image, Iso};
-use crate::{Run, cache, files, program, programs};
+use crate::{cache, files, home, program, programs};
 
 /// Debian 13 has the glibc of minikube's ISO.
 const SUITE: &str = "trixie";
-
-/// Where minikube is told that its images are. It takes a name with no `.io/` for a short one.
-pub(super) const REGISTRY: &str = "lab.invalid/none.io";
 
 const PACKAGES: &str = "openssh-server openssl iptables e2fsprogs diffutils debianutils mawk \
     libseccomp2 libnss-mymachines libnss-myhostname libnss-resolve libnss-systemd";
@@ -45,21 +42,6 @@ pub(super) fn programs_disk() -> PathBuf {
     dir.join("programs.erofs")
 }
 
-/// The container images that minikube looks for. The guest only claims to have them.
-pub(super) fn images() -> Vec<String> {
-    let version = format!("--kubernetes-version={}", programs::KUBERNETES);
-    let mut kubeadm = Command::new(program("kubeadm"));
-    let listing = kubeadm
-        .args(["config", "images", "list", &version])
-        .run()
-        .ok();
-    let paths = listing
-        .lines()
-        .filter_map(|image| Some(image.split_once('/')?.1));
-    let paths = paths.chain(["k8s-minikube/storage-provisioner:v5"]);
-    paths.map(|path| format!("{REGISTRY}/{path}")).collect()
-}
-
 impl Iso {
     /// The stand-in, with nothing of bootunit in it.
     pub fn for_minikube() -> Self {
@@ -69,7 +51,7 @@ impl Iso {
             .layer("minikube-iso")
             .file(
                 "/usr/lib/lab/images.json",
-                json!({"images": [{"repoTags": images()}]}).to_string(),
+                json!({"images": [{"repoTags": home::images()}]}).to_string(),
             )
             .enable("minikube-automount.service")
             .enable("sshd.service")

@@ -5,18 +5,18 @@
 
 mod iso;
 
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use serde_json::Value;
 
-use super::base::{self, sh};
+use super::base;
 use super::{Arch, Iso, accel};
+use crate::script::sh;
 use crate::{Certificate, ControlPlane, Output, Run, Shell};
-use crate::{files, host, program, programs, quote, wait_within};
+use crate::{files, home, host, programs, quote, wait_within};
 
 const PATIENCE: Duration = Duration::from_secs(1200);
 
@@ -56,7 +56,7 @@ impl Workstation {
 
     /// The home directory, in which [`Self::terminal`] starts.
     pub fn home(&self) -> PathBuf {
-        self.plane.dir().join("home")
+        home::dir(&self.plane)
     }
 
     /// Its loopback, which is 10.0.2.2 in the node.
@@ -104,20 +104,11 @@ impl Workstation {
     }
 
     fn command(&self, program: &str) -> Command {
-        let mut command = self.plane.command(program);
-        let path = [self.plane.dir().join("bin")].into_iter();
-        let path = env::join_paths(path.chain(host::search_path())).expect("it was a PATH");
-        command.env_clear().env("PATH", path);
-        command.env("HOME", self.home()).current_dir(self.home());
+        let mut command = home::command(&self.plane, program);
         command.envs([
-            // The lab runs as root.
-            ("MINIKUBE_FORCE", "true"),
             ("MINIKUBE_NETWORK", "builtin"),
             ("MINIKUBE_WAIT_TIMEOUT", "15m"),
-            // Nothing can be downloaded.
-            ("MINIKUBE_WANTUPDATENOTIFICATION", "false"),
             ("MINIKUBE_PRELOAD", "false"),
-            ("MINIKUBE_IMAGE_REPOSITORY", iso::REGISTRY),
             // It has to exist, but a guest with a BIOS doesn't use it.
             ("MINIKUBE_QEMU_FIRMWARE_PATH", "/dev/null"),
         ]);
@@ -130,14 +121,13 @@ impl Workstation {
         for name in ["kubeadm", "kubelet", "kubectl"] {
             files::write(cache.join("linux/amd64").join(version).join(name), "");
         }
-        for image in iso::images() {
+        for image in home::images() {
             files::write(cache.join("images/amd64").join(image.replace(':', "_")), "");
         }
     }
 
     fn install_programs(&self) {
-        let bin = self.plane.dir().join("bin");
-        files::make_dir(&self.home());
+        let bin = home::bin(&self.plane);
         let qemu = host::which(Arch::X86_64.qemu()).expect("it was installed");
         let disk = iso::programs_disk();
         // minikube asks for KVM wherever /dev/kvm exists, even if it doesn't work.
@@ -162,13 +152,7 @@ impl Workstation {
         );
         files::write(bin.join("qemu-img"), qemu_img);
         sh(&bin, "chmod +x *", &[]);
-        for (name, path) in [
-            ("minikube", programs::minikube()),
-            ("kubectl", program("kubectl")),
-            ("bootunit", host::binary()),
-        ] {
-            symlink(path, bin.join(name)).expect("the directory is new");
-        }
+        home::furnish(&self.plane);
     }
 
     fn machine(&self) -> PathBuf {
