@@ -13,6 +13,7 @@ pub mod identity;
 pub mod minikube;
 mod observe;
 mod pass;
+pub mod removal;
 pub mod required;
 mod sources;
 pub mod status;

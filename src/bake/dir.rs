@@ -37,10 +37,10 @@ pub fn bake(root: &Path, tree: &Tree) -> Result<()> {
     writes.iter().try_for_each(|(at, entry)| write(at, entry))
 }
 
-/// Takes out all that was baked into `root`, and returns what that was.
-pub fn unbake(root: &Path) -> Result<Manifest> {
-    let lists = [locate(root, INSTALLED)?, locate(root, BAKED)?];
-    if !lists.iter().any(|list| list.exists()) {
+/// All that was baked into `root`.
+pub fn baked(root: &Path) -> Result<Manifest> {
+    let lists = lists(root)?;
+    if lists.is_empty() {
         let root = root.display();
         bail!("nothing is baked into {root}: it has no {BAKED}");
     }
@@ -48,11 +48,23 @@ pub fn unbake(root: &Path) -> Result<Manifest> {
     for list in &lists {
         all.0.extend(Manifest::read(list)?.0);
     }
+    Ok(all)
+}
+
+/// Takes out all that was baked into `root`, and returns what that was.
+pub fn unbake(root: &Path) -> Result<Manifest> {
+    let all = baked(root)?;
     remove_listed(root, &all)?;
-    for list in lists.iter().filter(|list| list.exists()) {
-        remove_with_parents(root, list).with_context(|| cannot("remove", list))?;
+    for list in lists(root)? {
+        remove_with_parents(root, &list).with_context(|| cannot("remove", &list))?;
     }
     Ok(all)
+}
+
+fn lists(root: &Path) -> Result<Vec<PathBuf>> {
+    let mut lists = vec![locate(root, INSTALLED)?, locate(root, BAKED)?];
+    lists.retain(|list| list.exists());
+    Ok(lists)
 }
 
 pub fn remove_listed(root: &Path, listed: &Manifest) -> Result<()> {

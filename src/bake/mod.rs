@@ -136,8 +136,17 @@ pub fn remove(root: &Path) -> Result<String> {
     let removed = dir::unbake(root)?;
     let mut summary = format!("took bootunit out of {}\n", root.display());
     if !removed.0.contains_key(PROGRAM) {
-        summary += "minikube deletes nothing in its nodes. On each, run \
-                    `minikube ssh -- 'sudo bootunit reset && sudo bootunit bake --remove --dir /'`\n";
+        summary += "minikube deletes nothing in its nodes, so also run:\n\
+            for node in $(minikube node list | cut -f1); do\n  \
+              minikube ssh -n \"$node\" -- sudo bootunit bake --remove --dir /\n\
+            done\n";
     }
     Ok(summary)
+}
+
+/// Takes only the systemd units, and what starts them, out of `root`.
+pub fn remove_services(root: &Path) -> Result<()> {
+    let mut listed = dir::baked(root)?;
+    listed.0.retain(|path, _| services::is_for_systemd(path));
+    dir::remove_listed(root, &listed)
 }

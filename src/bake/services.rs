@@ -78,6 +78,11 @@ pub fn add(tree: &mut Tree, start: Start, before: &[String], minikube: bool) -> 
     Ok(())
 }
 
+/// Whether a baked path is one that this module adds for systemd.
+pub fn is_for_systemd(path: &str) -> bool {
+    path.starts_with("usr/lib/systemd/") || path.starts_with("etc/systemd/")
+}
+
 /// Orders the replay after whichever mount holds a state directory that the config names.
 pub fn await_state_dir(tree: &mut Tree, state_dir: &Path) {
     let mounts = mount_units(state_dir).join(" ");

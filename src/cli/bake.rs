@@ -4,7 +4,7 @@ use super::{Global, Usage, output};
 use crate::bake::{self, Image, Options};
 use crate::config::Layer;
 use anyhow::{Result, bail};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("image").required(true)))]
@@ -23,7 +23,7 @@ pub struct Bake {
     out: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
-    /// Take the baked files out of --dir again
+    /// Take the baked files out of --dir again; on a running node, its Units too
     #[arg(long, conflicts_with_all = ["iso", "initrd", "node_config", "units", "binary", "before"])]
     remove: bool,
 }
@@ -39,7 +39,7 @@ pub fn run(bake: Bake, global: &Global) -> Result<bool> {
         (Some(input), _, _, Some(output)) => Image::Iso { input, output },
         (_, Some(input), _, Some(output)) => Image::Initrd { input, output },
         (_, _, Some(dir), _) if bake.remove => {
-            output::print(&bake::remove(&dir).map_err(Usage)?)?;
+            output::print(&remove(&dir, global).map_err(Usage)?)?;
             return Ok(true);
         }
         (_, _, Some(dir), _) => Image::Dir(dir),
@@ -48,4 +48,13 @@ pub fn run(bake: Bake, global: &Global) -> Result<bool> {
     // Exit status 1 means that a Unit failed on a node, which no bake can say.
     output::print(&bake::bake(&image, &bake.options).map_err(Usage)?)?;
     Ok(true)
+}
+
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn remove(dir: &Path, global: &Global) -> Result<String> {
+    #[cfg(target_os = "linux")]
+    if crate::agent::removal::is_running_root(dir) {
+        return crate::agent::removal::remove(&global.node_settings()?);
+    }
+    bake::remove(dir)
 }

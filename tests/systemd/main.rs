@@ -58,6 +58,7 @@ mod removal;
 mod results;
 mod rollback;
 mod trial;
+mod unbake;
 mod unsteady;
 mod unwritable;
 mod watch;

@@ -2,6 +2,7 @@
 
 use super::bus::{items, number, text};
 use super::manager::{Systemd, call, call_with};
+use super::signals::Signals;
 use crate::host::command::Unfinished;
 use crate::plan::queue::{Job, Queue};
 use crate::plan::services::{JobOrder, ServicePlan};
@@ -12,6 +13,12 @@ use serde_json::Value;
 
 /// A job's id and the other units that it takes down, or why systemd refused it.
 pub type Answer = Result<(u32, Vec<UnitName>), Refusal>;
+
+/// The last part of a job's path on the bus.
+fn job_id(path: &Value) -> u32 {
+    let id = text(path).rsplit('/').next().unwrap_or_default();
+    id.parse().unwrap_or_default()
+}
 
 impl Systemd {
     pub fn reload(&mut self) -> Result<()> {
@@ -72,8 +79,22 @@ impl Systemd {
     /// Queues one job, whose result doesn't matter. `method` is such as `StartUnit`.
     pub fn request(&mut self, method: &str, name: &str) -> Result<u32> {
         let path = self.ask(call(method, &[name, "replace"]))?;
-        let id = text(&path).rsplit('/').next().unwrap_or_default();
-        Ok(id.parse().unwrap_or_default())
+        Ok(job_id(&path))
+    }
+
+    /// Stops those of these units that systemd has, waits for that, and clears their failed state.
+    pub fn stop_and_forget(&mut self, names: &[&str]) -> Result<()> {
+        let stops = Vec::from_iter(
+            names
+                .iter()
+                .map(|name| call("StopUnit", &[name, "replace"])),
+        );
+        let queued = self.call_all(&stops)?.into_iter().flatten();
+        let jobs = Vec::from_iter(queued.map(|results| job_id(&results[0])));
+        let have_ended = |heard: &Signals| jobs.iter().all(|job| heard.results.contains_key(job));
+        self.listen(self.deadline, have_ended);
+        let resets = names.iter().map(|name| call("ResetFailedUnit", &[name]));
+        self.ask_all(resets).map(drop)
     }
 
     /// Cancels jobs, and clears the failed state of units. One that is gone already is as good.
