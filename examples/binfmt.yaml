@@ -1,5 +1,5 @@
 # Runs aarch64 programs and containers on x86_64 nodes whose image has a static QEMU.
-# For an image without one, such as minikube's, use binfmt-job.yaml.
+# On an image without one, such as minikube's, it fails and says so: use binfmt-job.yaml there.
 apiVersion: core.systemd.warmmetal.tech/v1
 kind: Unit
 metadata:
@@ -26,3 +26,4 @@ spec:
       # The F flag opens QEMU now, so that it is found from inside a container too.
       /etc/binfmt-aarch64.rule: |
         :bootunit-aarch64:M::\x7fELF\x02\x01\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x02\x00\xb7\x00:\xff\xff\xff\xff\xff\xff\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\xfe\xff\xff\xff:/usr/bin/qemu-aarch64-static:F
+  validate: [/usr/bin/qemu-aarch64-static, --version]

@@ -18,6 +18,15 @@ spec:
       content: |
         [host."https://mirror.example.invalid"]
         capabilities = ["pull", "resolve"]
-  validate: [containerd, config, dump]
+  # containerd 1.x drops this file's whole CRI table if a file in its `imports` has one too.
+  validate:
+    - sh
+    - -ec
+    - |
+      config=$(containerd config dump)
+      echo "$config" | grep -q "config_path = ./etc/containerd/certs.d" && exit
+      echo "containerd ignores config.toml's CRI table, since an imported file has one: merge into that file"
+      exit 1
+  reportLogs: true
   restart: [containerd.service]
   rollout: {maxParallel: 2}

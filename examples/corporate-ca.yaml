@@ -10,7 +10,7 @@ spec:
     - path: /etc/ssl/certs/ca-certificates.crt
       strategy: Append
       configMapKeyRef: {name: corporate-ca, key: ca.crt}
-    # update-ca-certificates, where a node has it, rebuilds that bundle from here.
+    # update-ca-certificates rebuilds that bundle from here. minikube's ISO has none, and needs none.
     - path: /usr/local/share/ca-certificates/corporate-ca.crt
       configMapKeyRef: {name: corporate-ca, key: ca.crt}
   # A runtime reads the bundle once. Only one that is running is restarted.

@@ -1,5 +1,6 @@
 # An nftables firewall in a table of its own, beside those of kube-proxy and the network plugin.
 # An edit that cuts the node off from the API server is undone by the node itself.
+# It needs nft. minikube's ISO has none, so there it fails and says so.
 # Edit: the ports, and add those of your network plugin and, on a control plane, 6443 and etcd's.
 apiVersion: core.systemd.warmmetal.tech/v1
 kind: Unit

@@ -1,5 +1,5 @@
 # Hardens sshd. A typo never reaches the running server, and one that stops listening is put back.
-# Edit: the settings. Outside Debian and Ubuntu, the service is sshd.service.
+# Edit: the settings, and the one that `validate` looks for.
 apiVersion: core.systemd.warmmetal.tech/v1
 kind: Unit
 metadata:
@@ -11,8 +11,22 @@ spec:
       content: |
         PasswordAuthentication no
         MaxAuthTries 3
-  restart: [ssh.service]
-  validate: [/usr/sbin/sshd, -t]
+    # Debian and Fedora have this line at the top already. minikube's ISO lacks it.
+    - path: /etc/ssh/sshd_config
+      strategy: Append
+      content: |
+        Include /etc/ssh/sshd_config.d/*.conf
+  # Its name differs among distributions. Only one that is running is restarted.
+  restart: [ssh.service, sshd.service]
+  # Besides a typo, this catches a setting that an earlier line overrules.
+  validate:
+    - sh
+    - -ec
+    - |
+      settings=$(/usr/sbin/sshd -T)
+      echo "$settings" | grep -qx "passwordauthentication no" && exit
+      echo "sshd still takes passwords: an earlier line of its config wins"
+      exit 1
   startupProbe:
     tcpSocket: {port: 22}
     periodSeconds: 2

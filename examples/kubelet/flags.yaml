@@ -1,5 +1,5 @@
 # Gives a kubeadm node's kubelet the cgroup driver and the resolv.conf that suit that node.
-# minikube sets both itself, and its kubelet has another command line: don't use this there.
+# minikube sets both itself, and its kubelet has another command line, so this fails there.
 apiVersion: core.systemd.warmmetal.tech/v1
 kind: Unit
 metadata:
@@ -17,5 +17,13 @@ spec:
         ExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS \
             --cgroup-driver=${BOOTUNIT_CGROUP_DRIVER} --resolv-conf=${BOOTUNIT_RESOLV_CONF} \
             $KUBELET_EXTRA_ARGS
+  validate:
+    - sh
+    - -c
+    - |
+      systemctl cat kubelet.service | grep -q KUBELET_CONFIG_ARGS= && exit
+      echo "this kubelet doesn't have kubeadm's 10-kubeadm.conf, whose variables this Unit needs"
+      exit 1
+  reportLogs: true
   restart: [kubelet.service]
   rollout: {maxParallel: 2}
