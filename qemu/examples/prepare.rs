@@ -1,6 +1,6 @@
 //! Installs what the named tiers need, or says in one line why they can't run.
 
-use lab::{Arch, host};
+use lab::{Arch, Cluster, host};
 
 fn main() {
     host::plain_failures("lab");
@@ -21,7 +21,7 @@ fn main() {
             "api" => vec![("lua5.1", "lua5.1"), ("cpio", "cpio")],
             "systemd" => [host::DEBIAN, host::CONTAINER].concat(),
             "boot" => [&Arch::X86_64.tools(), host::LIVE].concat(),
-            "minikube" => [&Arch::X86_64.tools(), host::SSH].concat(),
+            "cluster" => [host::DEBIAN, host::SSH].concat(),
             "slow" => [
                 &Arch::X86_64.tools(),
                 &Arch::Aarch64.tools(),
@@ -34,4 +34,7 @@ fn main() {
         });
     }
     host::need(&tools);
+    if std::env::args().any(|tier| tier == "cluster") {
+        Cluster::check_host();
+    }
 }

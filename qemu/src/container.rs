@@ -57,7 +57,6 @@ pub struct ContainerBuilder {
     cmdline: String,
     read_only: bool,
     persistent_etc: bool,
-    like_docker: bool,
     sandbox: Sandbox,
 }
 
@@ -72,13 +71,6 @@ impl ContainerBuilder {
     pub fn persistent_etc(mut self) -> Self {
         self.persistent_etc = true;
         self
-    }
-
-    /// Runs the container as Docker would. Its root persists, its boot id never changes, and
-    /// `/etc/hosts` is a bind mount that is written anew at each start.
-    pub fn like_docker(mut self) -> Self {
-        self.like_docker = true;
-        self.persistent_etc()
     }
 
     /// What `/proc/cmdline` says.
@@ -225,7 +217,6 @@ impl Container {
             cmdline: String::new(),
             read_only: false,
             persistent_etc: false,
-            like_docker: false,
             sandbox,
         }
     }
@@ -357,17 +348,10 @@ impl Container {
         }
         command.arg(format!("--hostname={}", plan.hostname));
         command.arg(format!("--bind-ro={}/cmdline:/run/cmdline", dir.display()));
-        let mut init = String::new();
-        if plan.like_docker {
-            files::write(dir.join("hosts"), "127.0.0.1\tlocalhost\n");
-            command.arg(format!("--bind={}/hosts:/etc/hosts", dir.display()));
-            // nspawn covers the kernel's boot id with a new one.
-            init += "umount /proc/sys/kernel/random/boot_id && ";
-        }
         // In a container systemd reads its arguments, and everything else reads the host's line.
-        init += "mount --bind /run/cmdline /proc/cmdline && \
+        let init = "mount --bind /run/cmdline /proc/cmdline && \
                  exec /lib/systemd/systemd $(cat /proc/cmdline)";
-        let mut nspawn = self.sandbox.spawn(command.args(["/bin/sh", "-c", &init]));
+        let mut nspawn = self.sandbox.spawn(command.args(["/bin/sh", "-c", init]));
         let pid = wait_for_some("systemd to start in the container", || {
             nspawn.assert_running();
             let procs = fs::read_to_string(cgroup.join("payload/init.scope/cgroup.procs")).ok()?;

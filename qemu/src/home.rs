@@ -39,6 +39,8 @@ pub(crate) fn command(sandbox: &Sandbox, program: &str) -> Command {
     let path = env::join_paths(path).expect("it was a PATH");
     command.env_clear().env("PATH", path);
     command.env("HOME", dir(sandbox)).current_dir(dir(sandbox));
+    // minikube keeps its locks there, and would take another subnet beside a second cluster.
+    command.env("TMPDIR", sandbox.dir());
     command.envs([
         // The lab runs as root.
         ("MINIKUBE_FORCE", "true"),

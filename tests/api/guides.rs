@@ -1,5 +1,5 @@
 //! Runs the commands of the pages in `docs/guides`, word for word but for the server's address.
-//! The minikube tier runs `first-unit.md`.
+//! The cluster tier runs `first-unit.md`.
 
 use std::path::PathBuf;
 use std::{env, fs, os::unix::fs::symlink};

@@ -1,8 +1,6 @@
 //! The examples that change the kernel, which a container shares with its host.
 
-use std::fs;
-
-use lab::{Image, Sandbox, Shell, Vm};
+use lab::{ControlPlane, Image, Sandbox, Shell, Vm, project};
 
 const EXAMPLES: [&str; 5] = [
     "huge-pages",
@@ -39,11 +37,7 @@ fn the_kernel_examples_are_in_effect_before_kubelet_and_come_off_again() {
             "z /usr/bin/qemu-aarch64-static 0755\n",
         );
     for name in EXAMPLES {
-        let text = fs::read(format!(
-            "{}/examples/{name}.yaml",
-            env!("CARGO_MANIFEST_DIR")
-        ))
-        .unwrap();
+        let text = project::example(name);
         image = image.file(
             &format!("/etc/bootunit/units.d/{}.yaml", name.replace('/', "-")),
             text,
@@ -91,17 +85,33 @@ fn the_kernel_examples_are_in_effect_before_kubelet_and_come_off_again() {
     assert_eq!(vm.sh(restored), "0\n0\n1024");
     assert!(!vm.succeeds(RUN_AARCH64));
 
-    let greedy = fs::read_to_string(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/examples/huge-pages.yaml"
-    ));
-    vm.write(
-        "/run/greedy.yaml",
-        greedy.unwrap().replace("PAGES=64", "PAGES=100000"),
-    );
+    let greedy = project::edited("huge-pages", "PAGES=64", "PAGES=100000");
+    vm.write("/run/greedy.yaml", greedy);
     assert_eq!(vm.run("bootunit apply -f /run/greedy.yaml").status, 1);
     assert!(
         vm.journal("huge-pages")
             .contains("no room for 100000 pages")
     );
+}
+
+#[test]
+#[ignore = "slow: run by `tests/run slow`"]
+fn the_real_kubelet_offers_the_huge_pages() {
+    let plane = ControlPlane::start().with_controllers();
+    let config = plane.install_for_guest();
+    let iso = Image::node()
+        .real_kubelet(&plane)
+        .bake(&["--node-config", &config]);
+    let vm = Vm::boot(iso, &plane);
+    let await_capacity = |size: &str| {
+        vm.wait_for(&format!("{size} of huge pages on the Node"), || {
+            let node = plane.fetch("/api/v1/nodes/node-1").unwrap_or_default();
+            node["status"]["allocatable"]["hugepages-2Mi"] == size
+        });
+    };
+    await_capacity("0");
+    plane.apply(&project::example("huge-pages"));
+    await_capacity("128Mi");
+    plane.kubectl(&["delete", "unit", "huge-pages"]).ok();
+    await_capacity("0");
 }

@@ -6,7 +6,9 @@ use std::process::Command;
 use lab::{ControlPlane, Run, wait_for_some};
 use serde_json::json;
 
-use crate::node::{EXAMPLES, Image, Node, example, image};
+use crate::node::{Image, Node, example, image};
+
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
 fn files() -> Vec<String> {
     let mut find = Command::new("find");

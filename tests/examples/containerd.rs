@@ -1,14 +1,11 @@
 //! The examples for containerd, as the real containerd reads them, and downloads over real TLS.
 
 use std::process::Command;
-use std::{fs, io, net::TcpStream, path::Path, thread};
+use std::{fs, path::Path};
 
-use lab::{Certificate, Run, Sandbox, Web, sha256, wait_for_some};
+use lab::{Certificate, Run, Sandbox, Web, project, wait_for_some};
 use toml_edit::DocumentMut;
 
-use crate::node::edited;
-
-const ZEROS: &str = "0000000000000000000000000000000000000000000000000000000000000000";
 const CRUN: &str = "https://files.example.invalid/crun-linux-amd64";
 const CRI: &str = "io.containerd.grpc.v1.cri";
 
@@ -21,7 +18,7 @@ fn bootunit(sandbox: &Sandbox) -> Command {
 }
 
 fn runtime(url: &str) -> String {
-    edited("extra-runtime", CRUN, url).replace(ZEROS, &sha256(b"crun"))
+    project::extra_runtime(url, b"crun")
 }
 
 #[test]
@@ -40,7 +37,7 @@ fn containerd_reads_the_mirror_and_the_runtime_in_both_versions_of_its_config() 
         let config = sandbox.dir().join("etc/containerd/config.toml");
         let units = sandbox.dir().join("etc/bootunit/units.d");
         lab::write(&config, &own);
-        let mirror = crate::node::example("containerd-mirror");
+        let mirror = project::example("containerd-mirror");
         for (plugin, unit) in [("images", mirror), ("runtime", runtime(&web.url("/")))] {
             // The edit that the example's header asks for.
             let third = unit.replace("version = 2", "version = 3");
@@ -72,7 +69,7 @@ fn containerd_reads_the_mirror_and_the_runtime_in_both_versions_of_its_config() 
         let runtimes = &plugins["io.containerd.cri.v1.runtime"]["containerd"]["runtimes"];
         assert_eq!(
             runtimes["crun"]["options"]["BinaryName"].as_str(),
-            Some("/usr/local/bin/crun")
+            Some("/usr/local/bin/crun-for-containerd")
         );
         assert_eq!(
             runtimes["runc"]["runtime_type"].as_str(),
@@ -120,20 +117,7 @@ fn https_trusts_the_nodes_bundle_alone_and_goes_through_the_proxy() {
         )
     });
     // Its threads start inside the sandbox's network, and stay there.
-    let proxy = sandbox.enter(|| {
-        Web::start(Web::listener(), move |_, client| {
-            let mut server = TcpStream::connect(&address)?;
-            io::Write::write_all(client, b"HTTP/1.1 200 OK\r\n\r\n")?;
-            let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
-            thread::spawn(move || {
-                // The server takes one connection at a time, so it has to see each one end.
-                let _ = io::copy(&mut from, &mut to);
-                to.shutdown(std::net::Shutdown::Write)
-            });
-            io::copy(&mut server, client)?;
-            client.shutdown(std::net::Shutdown::Write)
-        })
-    });
+    let proxy = sandbox.enter(|| Web::tunnel(Web::listener(), &address));
     lab::write(
         sandbox.dir().join("etc/bootunit/units.d/a.yaml"),
         runtime(CRUN),

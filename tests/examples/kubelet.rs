@@ -1,27 +1,21 @@
 //! The examples that prepare a node for kubelet.
 
-use lab::{ContainerBuilder, ControlPlane, Sandbox, Shell, wait_for};
-use serde_json::Value;
+use lab::{Sandbox, Shell, wait_for};
 
 use crate::mock::Mock;
-use crate::node::{Image, Node, edited, example, image};
-
-/// A node with this as kubeadm's drop-in, whose kubelet prints its arguments.
-fn kubeadm_node(drop_in: &str) -> ContainerBuilder {
-    image()
-        .stand_in("kubelet", "echo \"$@\"")
-        .enable("kubelet")
-        .file(
-            "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf",
-            drop_in,
-        )
-}
+use crate::node::{Image, Node, example, image};
 
 #[test]
 fn kubelet_gets_the_nodes_cgroup_driver_and_a_resolv_conf_that_pods_can_use() {
     let kubeadm = "[Service]\nEnvironment=KUBELET_CONFIG_ARGS=--config=/c KUBELET_EXTRA_ARGS=--v=2\n\
                    ExecStart=\nExecStart=/usr/bin/kubelet $KUBELET_CONFIG_ARGS $KUBELET_EXTRA_ARGS\n";
-    let node = kubeadm_node(kubeadm)
+    let node = image()
+        .stand_in("kubelet", "echo \"$@\"")
+        .enable("kubelet")
+        .file(
+            "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf",
+            kubeadm,
+        )
         .file("/etc/resolv.conf", "nameserver 127.0.0.53\n")
         .file(
             "/usr/lib/tmpfiles.d/upstream.conf",
@@ -36,20 +30,6 @@ fn kubelet_gets_the_nodes_cgroup_driver_and_a_resolv_conf_that_pods_can_use() {
     );
     node.remove();
     assert_eq!(node.saw("kubelet", 2), "--config=/c --v=2");
-}
-
-#[test]
-fn kubelet_gets_the_nodes_own_address_from_its_first_start() {
-    let kubeadm = "[Service]\nEnvironmentFile=-/etc/default/kubelet\n\
-                   ExecStart=\nExecStart=/usr/bin/kubelet $KUBELET_EXTRA_ARGS\n";
-    let node = kubeadm_node(kubeadm)
-        .file("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--v=2\n")
-        .unit(&edited("kubelet/node-ip", "192.0.2.0/24", "127.0.0.0/8"))
-        .bake(&[])
-        .boot();
-    assert_eq!(node.saw("kubelet", 1), "--node-ip=127.0.0.1");
-    node.remove();
-    assert_eq!(node.saw("kubelet", 2), "--v=2");
 }
 
 #[test]
@@ -91,34 +71,6 @@ fn cgroup_v1_is_applied_and_does_nothing_on_cgroup_v2() {
     assert_eq!(node.fact("BOOTUNIT_CGROUP_VERSION"), "2");
     node.wait_for_phase("cgroup-v1", "Applied");
     assert_eq!(node.sh("find /sys/fs/cgroup -name kubepods"), "");
-}
-
-#[test]
-fn a_registry_login_reaches_kubelet_and_no_one_else() {
-    let plane = ControlPlane::start();
-    let config = plane.install();
-    let create = "-n bootunit-system create secret docker-registry registry-login \
-                  --docker-server=registry.invalid --docker-username=me --docker-password=hunter2";
-    plane.kubectl(&create.split(' ').collect::<Vec<_>>()).ok();
-    plane.apply(&example("kubelet/registry-login"));
-    let node = image()
-        .network(&plane)
-        .stand_in("kubelet", "cat /var/lib/kubelet/config.json")
-        .enable("kubelet")
-        .bake(&["--node-config", config.to_str().unwrap()])
-        .boot();
-
-    let login: Value = serde_json::from_str(&node.saw("kubelet", 1)).unwrap();
-    assert_eq!(login["auths"]["registry.invalid"]["password"], "hunter2");
-    assert_eq!(
-        node.sh("stat -c '%a %U' /var/lib/kubelet/config.json"),
-        "600 root"
-    );
-    assert!(
-        !node
-            .sh("journalctl -b; bootunit status")
-            .contains("hunter2")
-    );
 }
 
 #[test]

@@ -2,13 +2,12 @@
 //! of nodes, under real systemd.
 //!
 //! Docker, kubelet and k3s are stand-ins that note what they were started with. The examples
-//! that change the kernel are tested in `tests/boot/examples.rs`.
+//! meet the real containerd and kubelet in `tests/cluster`, and a real kernel in `tests/boot`.
 
 mod catalog;
 mod containerd;
 mod cut_off;
 mod distributions;
-mod docker_driver;
 mod guarded;
 mod host;
 mod images;
@@ -17,4 +16,5 @@ mod metadata;
 mod mock;
 mod node;
 mod rootless;
+mod take_over;
 mod turns;

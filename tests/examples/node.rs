@@ -2,24 +2,10 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
 
+pub use lab::project::{edited, example};
 use lab::{Container, ContainerBuilder, Shell, Systemd, wait_for};
 use serde_json::Value;
-
-pub const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
-
-pub fn example(name: &str) -> String {
-    fs::read_to_string(Path::new(EXAMPLES).join(format!("{name}.yaml"))).unwrap()
-}
-
-/// An example with the edit that its header asks for.
-#[track_caller]
-pub fn edited(name: &str, placeholder: &str, value: &str) -> String {
-    let text = example(name);
-    assert!(text.contains(placeholder), "{name} has no {placeholder}");
-    text.replace(placeholder, value)
-}
 
 /// With a deadline that a loaded machine can meet.
 pub fn image() -> ContainerBuilder {

@@ -1,25 +1,14 @@
-//! The minikube tier: the real `minikube start`, with the `qemu2` driver and a stand-in ISO.
+//! The real `minikube start`, with the `qemu2` driver and a stand-in ISO. It is emulated, and so slow.
+
+mod iso_examples;
 
 use std::time::Instant;
 
-use lab::{EMULATED_DEADLINE, Shell, Web, Workstation, quote, sha256};
+use lab::{EMULATED_DEADLINE, Shell, Web, Workstation, project, quote};
 
-const README: &str = include_str!("../../README.md");
 const HELLO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/qemu/units/hello.yaml");
 const CRUN: &[u8] = b"#!/bin/sh\necho crun\n";
 const BAKE: &str = "bootunit bake --minikube --dir ~/.minikube/files";
-
-/// The first block of `language` that follows `heading` in the README.
-fn readme_block(heading: &str, language: &str) -> &'static str {
-    let (_, section) = README.split_once(heading).unwrap();
-    let (_, block) = section.split_once(&format!("```{language}\n")).unwrap();
-    block.split_once("```").unwrap().0
-}
-
-fn example(name: &str) -> String {
-    let dir = env!("CARGO_MANIFEST_DIR");
-    std::fs::read_to_string(format!("{dir}/examples/{name}.yaml")).unwrap()
-}
 
 /// The only setting that the lab adds is a deadline which an emulated node can meet.
 fn workstation(runtime: &str) -> Workstation {
@@ -70,10 +59,9 @@ fn assert_hello_came_first(node: &Workstation) {
 /// Applies the README's Unit, a runtime by URL and a setting of kubelet's, and captures a fix by hand.
 fn merge_real_configs(node: &Workstation, web: &Web) {
     let url = web.url("/crun").replace("127.0.0.1", "10.0.2.2");
-    let runtime = example("extra-runtime").replace(&"0".repeat(64), &sha256(CRUN));
-    let runtime = runtime.replace("https://files.example.invalid/crun-linux-amd64", &url);
-    let mirror = readme_block("## A Unit", "yaml").to_owned();
-    let pods = example("kubelet/max-pods").replace("Seconds: 30", "Seconds: 5");
+    let runtime = project::extra_runtime(&url, CRUN);
+    let mirror = project::block("README.md", "## A Unit", "yaml");
+    let pods = project::example("kubelet/max-pods").replace("Seconds: 30", "Seconds: 5");
     lab::write(
         node.home().join("units.yaml"),
         [mirror, runtime, pods].join("---\n"),
@@ -98,11 +86,8 @@ fn merge_real_configs(node: &Workstation, web: &Web) {
 }
 
 fn follow_the_first_guide(node: &Workstation) {
-    let blocks = include_str!("../../docs/guides/first-unit.md").split("```sh\n");
-    let blocks = blocks
-        .skip(1)
-        .map(|block| block.split_once("```").unwrap().0);
-    let said = step(node, &String::from_iter(blocks)).stdout;
+    let blocks = project::blocks("docs/guides/first-unit.md", "# Your first Unit", "sh");
+    let said = step(node, &blocks.concat()).stdout;
     let is_ready = |line: &str| {
         line.split_whitespace()
             .take(3)
@@ -154,9 +139,10 @@ fn upgrade(station: &Workstation, bake: &str, start: &str) {
 }
 
 #[test]
+#[ignore = "slow: run by `tests/run slow`"]
 fn the_quick_start_works_and_its_units_precede_the_runtime_and_kubelet_at_the_next_start() {
     let node = workstation("containerd");
-    let quick_start = step(&node, readme_block("## Quick start", "sh"));
+    let quick_start = step(&node, &project::block("README.md", "## Quick start", "sh"));
     assert_no_warning(&quick_start.stderr);
     for next in [
         "next: `minikube start`",
@@ -193,6 +179,7 @@ fn the_quick_start_works_and_its_units_precede_the_runtime_and_kubelet_at_the_ne
         doctor.lines().all(|line| line.starts_with("ok ")),
         "{doctor}"
     );
+    iso_examples::each_works_or_says_why_not(&node);
 }
 
 #[test]
@@ -209,7 +196,7 @@ fn a_baked_iso_has_its_units_from_the_boot_and_is_upgraded_while_it_runs() {
     step(&node, &format!("{start}; bootunit install --no-token"));
     assert_hello_came_first(&node);
 
-    let quick_start = readme_block("## Quick start", "sh");
+    let quick_start = project::block("README.md", "## Quick start", "sh");
     step(
         &node,
         &quick_start[quick_start.find("kubectl apply").unwrap()..],
@@ -227,7 +214,10 @@ fn a_baked_iso_has_its_units_from_the_boot_and_is_upgraded_while_it_runs() {
 #[ignore = "slow: run by `tests/run slow`"]
 fn docker_without_kubernetes_gets_its_mirror_at_each_start_and_never_fails() {
     let node = workstation("docker");
-    lab::write(node.home().join("mirror.yaml"), example("docker-mirror"));
+    lab::write(
+        node.home().join("mirror.yaml"),
+        project::example("docker-mirror"),
+    );
     let assert_mirror_is_live = || {
         let mirrors = node.sh("docker info --format '{{.RegistryConfig.Mirrors}}'");
         assert_eq!(mirrors, "[https://mirror.example.invalid/]");

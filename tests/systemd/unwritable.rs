@@ -10,6 +10,7 @@ on_each_systemd![
     a_mask_that_is_given_up_leaves_the_service_running_past_its_start_limit,
     a_pass_that_dies_at_its_deadline_holds_kubelet_for_a_required_unit,
     a_fifo_for_a_config_does_not_hold_kubelet,
+    a_mounted_file_that_is_full_or_read_only_fails_its_unit_and_stays_as_it_was,
 ];
 
 fn chattr(node: &Node, flag: &str, path: &str) {
@@ -104,4 +105,22 @@ fn a_fifo_for_a_config_does_not_hold_kubelet(systemd: Systemd) {
         node.journal("bootunit.service")
             .contains("not a regular file")
     });
+}
+
+fn a_mounted_file_that_is_full_or_read_only_fails_its_unit_and_stays_as_it_was(systemd: Systemd) {
+    let node = Image::new(systemd).boot();
+    node.sh("mkdir /run/small; mount -t tmpfs -o size=4k tmpfs /run/small
+             echo theirs >/run/small/file; touch /etc/mounted; mount --bind /run/small/file /etc/mounted");
+    let fails_with = |content: &str, cause: &str| {
+        let file = json!({"path": "/etc/mounted", "strategy": "Append", "content": content});
+        node.put("more", &json!({"files": [file]}));
+        node.try_apply().expect("more", "Failed", cause);
+        assert_eq!(
+            node.sh("cat /etc/mounted; stat -c %a /etc/mounted"),
+            "theirs\n644"
+        );
+    };
+    fails_with(&"x".repeat(9000), "No space left");
+    node.sh("mount -o remount,bind,ro /etc/mounted");
+    fails_with("ours", "Read-only");
 }

@@ -1,12 +1,20 @@
 //! A Docker engine in namespaces of its own, which can't change the host's kernel.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 use std::thread;
 
 use super::host_state::HostState;
 use super::node_image;
-use crate::{Process, Run, Sandbox, cache, files, wait_for};
+use crate::{Process, Run, Sandbox, cache, files, host, wait_for};
+
+/// The name of the nodes' image.
+pub(super) const IMAGE: &str = "lab.invalid/kicbase:1";
+
+/// Has the `docker` in `$2` import the tree `$0` under the name `$1`.
+const IMPORT: &str = r#"tar -C "$0" -c . | "$2" import -c 'ENTRYPOINT ["/usr/lib/lab/entrypoint"]' \
+    -c 'STOPSIGNAL SIGRTMIN+3' -c 'ENV CONTAINERD=2' - "$1""#;
 
 /// Moves itself into each cgroup up to `--`, which it makes, and runs what follows.
 const ENTER_CGROUPS: &str = r#"set -e
@@ -39,9 +47,10 @@ impl Drop for Unchanged {
 }
 
 impl Engine {
+    /// Starts it, with the nodes' image in it.
     pub(super) fn start() -> Self {
         let root = node_image::root();
-        let host = Unchanged(HostState::read());
+        let unchanged = Unchanged(HostState::read());
         let sandbox = Sandbox::new();
         let dir = sandbox.dir().join("engine");
         files::make_dir(&dir);
@@ -52,11 +61,11 @@ impl Engine {
         command.args(["--", "unshare", "--mount", "--uts", "--ipc", "--cgroup"]);
         command.args(["--pid", "--fork", "--kill-child", "--mount-proc"]);
         command.args(["sh", "-c", include_str!("engine.sh"), "engine"]);
-        command.args([root, cache::root(), node_image::from_testing(), dir]);
+        command.args([&root, &cache::root(), &node_image::from_testing(), &dir]);
         let mut engine = Self {
             daemon: sandbox.spawn(&mut command),
             sandbox,
-            _host: host,
+            _host: unchanged,
         };
         wait_for("the Docker engine", || {
             let log = engine.daemon.stderr();
@@ -65,6 +74,11 @@ impl Engine {
             assert!(runs, "this host cannot run a Docker engine: {last}");
             engine.docker().arg("version").run().success()
         });
+        let mut import = engine.command("bash");
+        import.args(["-eo", "pipefail", "-c", IMPORT]).arg(root);
+        let output = import.arg(IMAGE).arg(Self::client()).run();
+        let why = output.stderr.lines().last().unwrap_or_default();
+        assert!(output.success(), "this host cannot store an image: {why}");
         engine
     }
 
@@ -84,10 +98,15 @@ impl Engine {
 
     /// A `docker` command that knows only this engine.
     pub(super) fn docker(&self) -> Command {
-        let mut docker = self.sandbox.command(Self::client());
-        docker.env_clear().env("HOME", self.sandbox.dir());
-        docker.env("DOCKER_HOST", self.address());
-        docker
+        self.command(Self::client())
+    }
+
+    fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.sandbox.command(program);
+        command.env_clear().env("PATH", host::path_variable());
+        command.env("HOME", self.sandbox.dir());
+        command.env("DOCKER_HOST", self.address());
+        command
     }
 
     pub(super) fn log(&self) -> String {

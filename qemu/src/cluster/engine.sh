@@ -44,4 +44,4 @@ ln -s "$programs"/usr/sbin/docker* /usr/lib/lab/containerd-2/bin/* /usr/bin
 # What the guard can't make read-only, nothing here has the right to change.
 exec setpriv --bounding-set -sys_module,-sys_time,-sys_boot,-sys_rawio,-sys_resource,-syslog,-audit_control \
     dockerd --host "unix://$dir/docker.sock" --data-root "$dir/data" --storage-driver overlay2 \
-    --exec-opt native.cgroupdriver=cgroupfs --default-cgroupns-mode private --ip6tables=false
+    --exec-opt native.cgroupdriver=cgroupfs --default-cgroupns-mode private --ip6tables=false --dns 127.0.0.1

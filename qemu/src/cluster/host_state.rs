@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 /// Each file below these that root can both read and write is a setting.
 const SETTINGS: [&str; 3] = ["/proc/sys", "/sys/kernel/mm", "/sys/module"];
 
-/// The kernel changes these by itself.
-const RESTLESS: [&str; 2] = [
+/// These change by themselves. The last follows the memory in use, on a host that monitors it.
+const RESTLESS: [&str; 3] = [
     "/proc/sys/kernel/ns_last_pid",
     "/proc/sys/kernel/perf_event_max_sample_rate",
+    "/sys/kernel/mm/damon",
 ];
 
 /// The host's sysctls, its settings in `/sys`, the handlers of binfmt_misc, and the hierarchy of
@@ -46,7 +47,7 @@ impl HostState {
                 self.add_settings(&path);
             } else if metadata.is_file()
                 && metadata.permissions().mode() & 0o600 == 0o600
-                && !RESTLESS.iter().any(|it| path == Path::new(it))
+                && !RESTLESS.iter().any(|it| path.starts_with(it))
                 && let Ok(value) = fs::read_to_string(&path)
             {
                 self.0.insert(path, value);

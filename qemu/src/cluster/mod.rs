@@ -16,13 +16,17 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
-use crate::{Output, Run, Sandbox, Shell, files, home, programs, wait_within};
-use engine::Engine;
+use crate::{Output, Run, Sandbox, Shell, files, home, host, programs, wait_within};
+use engine::{Engine, IMAGE};
 pub use node::ClusterNode;
 pub use registry::Registry;
 
 const PATIENCE: Duration = Duration::from_secs(600);
-const IMAGE: &str = "lab.invalid/kicbase:1";
+
+/// What a failed test shows of each node.
+const POST_MORTEM: &str = "systemctl --failed; systemctl list-jobs; bootunit status
+    journalctl -o short-monotonic -n 8 -u containerd; journalctl -o short-monotonic -n 8 -u kubelet
+    journalctl -o short-monotonic -n 40 SYSLOG_IDENTIFIER=bootunit";
 
 /// The versions of containerd that a node can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,8 +47,8 @@ impl Cluster {
 
     /// Panics with one line unless this host can run the engine, and a privileged container in it.
     pub fn check_host() {
-        let cluster = Self::new();
-        let mut docker = cluster.engine.docker();
+        let engine = Engine::start();
+        let mut docker = engine.docker();
         docker.args(["run", "--rm", "--privileged", "--cpus=1", "--memory=1g"]);
         let output = docker
             .args(["--entrypoint=/usr/lib/lab/guard", IMAGE])
@@ -59,20 +63,16 @@ impl Cluster {
         let cluster = Self {
             engine: Engine::start(),
         };
+        host::need(host::SSH);
         home::furnish(cluster.network());
         let docker = home::bin(cluster.network()).join("docker");
         symlink(Engine::client(), docker).expect("the directory is new");
-        let import = r#"tar -C "$0" -c . | docker import -c 'ENTRYPOINT ["/usr/lib/lab/entrypoint"]' \
-            -c 'STOPSIGNAL SIGRTMIN+3' -c 'ENV CONTAINERD=2' - "$1""#;
-        let mut shell = cluster.command("sh");
-        shell.args(["-c", import]).arg(node_image::root());
-        shell.arg(IMAGE).run().ok();
 
         let version = programs::KUBERNETES;
         let cache = cluster.home().join(".minikube/cache/preloaded-tarball");
         let name = format!("preloaded-images-k8s-v18-v{version}-containerd-overlay2-amd64.tar.lz4");
         files::make_dir(&cache);
-        fs::hard_link(preload::tarball(&cluster.engine, IMAGE), cache.join(name))
+        fs::hard_link(preload::tarball(&cluster.engine), cache.join(name))
             .expect("both are in the lab's cache");
         cluster
     }
@@ -147,13 +147,13 @@ impl Drop for Cluster {
         if !thread::panicking() {
             return;
         }
-        eprintln!("--- the engine\n{}", files::tail(&self.engine.log(), 10));
-        let script = "set +e; tail -n 15 .minikube/logs/lastStart.txt; bootunit status --cluster
+        eprintln!("--- the engine\n{}", files::tail(&self.engine.log(), 3));
+        let script = "set +e; tail -n 3 .minikube/logs/lastStart.txt; bootunit status --cluster
             kubectl --request-timeout=10s get -A nodes,pods,jobs -o wide
             kubectl --request-timeout=10s events --types=Warning | tail -n 15";
         eprintln!("--- the cluster\n{}", self.terminal(script).stdout);
         for node in self.nodes() {
-            let said = node.run(crate::shell::POST_MORTEM).stdout;
+            let said = node.run(POST_MORTEM).stdout;
             eprintln!("--- {}\n{said}", node.name());
         }
     }

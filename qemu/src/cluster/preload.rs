@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::engine::Engine;
+use super::engine::{Engine, IMAGE};
 use super::node_image;
 use crate::script::sh;
 use crate::{BUSYBOX, Run, cache, debian, home, program, programs};
@@ -60,8 +60,8 @@ pub(super) fn busybox() -> PathBuf {
     images().join(BUSYBOX.replace(['/', ':'], "_") + ".image")
 }
 
-/// The tarball. If it is not cached, `engine` makes it in a container of `image`.
-pub(super) fn tarball(engine: &Engine, image: &str) -> PathBuf {
+/// The tarball. If it is not cached, `engine` makes it.
+pub(super) fn tarball(engine: &Engine) -> PathBuf {
     let images = images();
     let recipe = format!("{} {PACK}", images.display());
     let dir = cache::cached("preload", &recipe, |dir| {
@@ -71,7 +71,7 @@ pub(super) fn tarball(engine: &Engine, image: &str) -> PathBuf {
         for (from, to) in [(&*images, "/images"), (dir, "/out")] {
             docker.arg(format!("--volume={}:{to}", from.display()));
         }
-        docker.args([image, "-ec", PACK, "lab", programs::KUBERNETES]);
+        docker.args([IMAGE, "-ec", PACK, "lab", programs::KUBERNETES]);
         docker.run().ok();
     });
     dir.join("preload")

@@ -12,13 +12,20 @@ use crate::{cache, files, home, program, programs};
 /// Debian 13 has the glibc of minikube's ISO.
 const SUITE: &str = "trixie";
 
-const PACKAGES: &str = "openssh-server openssl iptables e2fsprogs diffutils debianutils mawk \
+/// Debian's root has these, and minikube's ISO doesn't.
+const LACKING: &str = "nft getent useradd update-ca-certificates";
+
+const PACKAGES: &str = "openssh-server openssl ca-certificates iptables e2fsprogs diffutils debianutils mawk \
     libseccomp2 libnss-mymachines libnss-myhostname libnss-resolve libnss-systemd";
 
 /// For the IDE disk, the power button, and the runtimes' firewall rules.
 const MODULES: &str = "sd_mod button evdev nf_tables nft_compat nft_chain_nat nf_nat \
     nf_conntrack nf_conntrack_netlink xt_conntrack xt_addrtype xt_MASQUERADE xt_nat xt_comment \
     xt_mark xt_tcpudp xt_set ip_set xfrm_user";
+
+/// As in the ISO, the bundle of CAs is a plain file that no program rebuilds.
+const ROOT: &str = r#"cp -a "$1/." .; for name in $2; do rm -f usr/{bin,sbin}/$name; done
+    mkdir -p etc/ssl/certs; cat usr/share/ca-certificates/*/*.crt >etc/ssl/certs/ca-certificates.crt"#;
 
 const PROGRAMS: &str = r#"mkdir -p disk/runtimes; echo "v$2" >disk/version; cp "$3" "$4" "$5" disk
     for name in containerd containerd-shim-runc-v2 ctr runc docker dockerd docker-proxy; do
@@ -46,7 +53,11 @@ impl Iso {
     /// The stand-in, with nothing of bootunit in it.
     pub fn for_minikube() -> Self {
         let kernel = base::kernel_with(Arch::X86_64, MODULES);
-        let root = base::root_of(SUITE, Arch::X86_64, PACKAGES, &kernel);
+        let debian = base::root_of(SUITE, Arch::X86_64, PACKAGES, &kernel);
+        let recipe = format!("{} {LACKING} {ROOT}", debian.display());
+        let root = cache::cached("minikube-root", &recipe, |dir| {
+            sh(dir, ROOT, &[&debian, &LACKING]);
+        });
         let image = Image::new(Arch::X86_64, "minikube")
             .layer("minikube-iso")
             .file(

@@ -1,0 +1,140 @@
+//! The examples for kubelet, on minikube's own node and on a worker that runs it as kubeadm does.
+
+use lab::{BUSYBOX, Cluster, ClusterNode, Registry, Shell, project, wait_for};
+use serde_json::Value;
+
+use crate::user::{BAKE, User, WORKER, assert_fails, pod_of};
+
+#[test]
+fn each_example_for_kubelet_is_seen_in_the_real_one_or_fails_with_its_reason() {
+    let cluster = Cluster::new();
+    // These two matter before kubelet's first start.
+    for name in ["cgroup-v1", "iptables-mode"] {
+        let text = project::example(&format!("kubelet/{name}"));
+        lab::write(cluster.home().join(format!("baked/{name}.yaml")), text);
+    }
+    cluster.step(&format!(
+        "{BAKE} --units baked; minikube start; bootunit install --no-token"
+    ));
+    cluster.add_older_worker();
+    let worker = cluster.node(WORKER);
+    assert_each_hierarchy_has_kubepods(&worker);
+    // From here on, only the example keeps kubelet's rules with kube-proxy's.
+    worker.sh("update-alternatives --set iptables /usr/sbin/iptables-nft
+               iptables-legacy -t mangle -X KUBE-KUBELET-CANARY");
+
+    log_in_and_raise_max_pods(&cluster);
+    let has_canary =
+        |mode| worker.succeeds(&format!("iptables-{mode} -t mangle -S KUBE-KUBELET-CANARY"));
+    assert!(has_canary("legacy") && !has_canary("nft"));
+
+    run_kubelet_as_kubeadm_does(&worker);
+    give_flags_and_an_address(&cluster);
+}
+
+/// The config of the running kubelet.
+fn configz(cluster: &Cluster, node: &str) -> Value {
+    let said = cluster.terminal(&format!(
+        "kubectl get --raw /api/v1/nodes/{node}/proxy/configz"
+    ));
+    let mut config: Value = serde_json::from_str(&said.stdout).unwrap_or_default();
+    config["kubeletconfig"].take()
+}
+
+fn assert_each_hierarchy_has_kubepods(node: &ClusterNode) {
+    assert_eq!(node.property("cgroup-v1.service", "ActiveState"), "active");
+    node.sh("for root in $(findmnt -lno TARGET -t cgroup); do test -d $root/kubepods; done");
+}
+
+fn log_in_and_raise_max_pods(cluster: &Cluster) {
+    let registry = Registry::start(cluster, &[]);
+    let server = format!("{}:{}", Cluster::HOST, registry.private_port);
+    let pod = pod_of(&format!("{server}/library/busybox:1"), "Always");
+    cluster.trust(&registry);
+    cluster.step("bootunit wait corporate-ca");
+    let refusal = cluster
+        .start_pod(&cluster.node(WORKER), pod.clone())
+        .unwrap_err();
+    assert!(refusal.contains("no basic auth credentials"), "{refusal}");
+
+    cluster.step(&format!(
+        "kubectl -n bootunit-system create secret docker-registry registry-login \
+         --docker-server={server} --docker-username=me --docker-password=hunter2"
+    ));
+    cluster.apply(&project::example("kubelet/registry-login"));
+    cluster.step("bootunit wait registry-login");
+    // Its restart of kubelet also spares the test the minutes for which kubelet keeps its logins.
+    let max_pods = project::edited("kubelet/max-pods", "Seconds: 30", "Seconds: 5");
+    cluster.apply(&max_pods);
+    cluster.step("bootunit wait kubelet-max-pods");
+    for node in cluster.nodes() {
+        assert_eq!(configz(cluster, node.name())["maxPods"], 200);
+        assert_eq!(cluster.start_pod(&node, pod.clone()), Ok(()));
+        assert_eq!(
+            node.sh("stat -c '%a %U' /var/lib/kubelet/config.json"),
+            "600 root"
+        );
+        let leaks = "{ journalctl; bootunit status; } | grep -c hunter2";
+        assert_eq!(node.run(leaks).stdout, "0\n");
+    }
+
+    cluster.apply(&max_pods.replace("maxPods: 200", "maxPods: -1"));
+    assert_fails(cluster, "kubelet-max-pods", &["RolledBack", "maxPods"]);
+    for node in cluster.nodes() {
+        wait_for("the good setting", || {
+            configz(cluster, node.name())["maxPods"] == 200
+        });
+    }
+}
+
+/// With kubeadm's default for the cgroup driver, which is not the one that this containerd uses.
+fn run_kubelet_as_kubeadm_does(node: &ClusterNode) {
+    node.write(
+        "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf",
+        "[Service]\n\
+         Environment=KUBELET_KUBECONFIG_ARGS=--kubeconfig=/etc/kubernetes/kubelet.conf\n\
+         Environment=KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml\n\
+         EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env\n\
+         EnvironmentFile=-/etc/default/kubelet\n\
+         ExecStart=\n\
+         ExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS\n",
+    );
+    node.sh(
+        "ln -s /var/lib/minikube/binaries/*/kubelet /usr/bin; systemctl daemon-reload
+             sed -i 's/^cgroupDriver: .*/cgroupDriver: systemd/' /var/lib/kubelet/config.yaml",
+    );
+}
+
+fn give_flags_and_an_address(cluster: &Cluster) {
+    let (first, worker) = (cluster.node("minikube"), cluster.node(WORKER));
+    first.sh("ip address add 192.0.2.2/24 dev eth0");
+    worker.sh("ip address add 192.0.2.3/24 dev eth0");
+    let run = first.property("kubelet.service", "InvocationID");
+
+    cluster.apply(&project::example("kubelet/flags"));
+    assert_fails(
+        cluster,
+        "kubelet-flags",
+        &["On minikube it said", "doesn't have kubeadm's"],
+    );
+    wait_for("kubelet's new flags", || {
+        worker.succeeds("pgrep -f -- '^/usr/bin/kubelet.*--cgroup-driver'")
+    });
+    assert_eq!(cluster.start_pod(&worker, pod_of(BUSYBOX, "Never")), Ok(()));
+    let config = configz(cluster, WORKER);
+    assert_eq!(config["cgroupDriver"], "cgroupfs");
+    assert_eq!(config["resolvConf"], "/etc/resolv.conf");
+    worker.sh("grep -qx 'cgroupDriver: systemd' /var/lib/kubelet/config.yaml");
+
+    cluster.apply(&project::example("kubelet/node-ip"));
+    assert_fails(
+        cluster,
+        "kubelet-node-ip",
+        &["On minikube it said", "doesn't read /etc/default/kubelet"],
+    );
+    wait_for("the Node's new address", || {
+        let node = cluster.get(&format!("node {WORKER}"));
+        node["status"]["addresses"][0]["address"] == "192.0.2.3"
+    });
+    assert_eq!(first.property("kubelet.service", "InvocationID"), run);
+}
