@@ -37,7 +37,7 @@ pub fn execute(
     let mut results = Results::default();
     if plan.files.is_empty() {
         // It follows from the files, and the services read it.
-        let env = facts::node_env(&host.layout, &state.boot.summary.node);
+        let env = facts::node_env(&host.layout, &state.boot.summary.node, deadline);
         let path = host.layout.run_dir().join("node.env");
         envelope::write_plain(&path, env.as_bytes(), 0o644)?;
     }

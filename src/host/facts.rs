@@ -1,6 +1,8 @@
-//! What this machine is, read from its files without running anything.
+//! What this machine is, read from its files.
 
+use super::cgroup_driver::cgroup_driver;
 use crate::config::{Layout, regular_file};
+use crate::deadline::Deadline;
 use crate::state::time::Moment;
 use crate::unit::Labels;
 use anyhow::{Context, Result};
@@ -79,7 +81,9 @@ pub fn is_container(layout: &Layout) -> bool {
 
 /// In a container, when its PID 1 started. A restart changes that, and not the kernel's boot id.
 pub fn container_start(layout: &Layout) -> Option<String> {
-    let stat = is_container(layout).then(|| read(layout, "/proc/1/stat"))?;
+    // Under `--root`, the tree says so.
+    let in_container = layout.inside("/run/systemd/container").exists();
+    let stat = in_container.then(|| read(layout, "/proc/1/stat"))?;
     // The 22nd field. The second is the program's name, in parentheses, and may have spaces.
     let (_, rest) = stat.rsplit_once(") ")?;
     rest.split(' ').nth(19).map(str::to_owned)
@@ -134,14 +138,14 @@ pub fn own_service() -> Option<String> {
 }
 
 /// The text of `node.env`.
-pub fn node_env(layout: &Layout, node: &str) -> String {
+pub fn node_env(layout: &Layout, node: &str, deadline: Deadline) -> String {
     let unified = layout.inside("/sys/fs/cgroup/cgroup.controllers").exists();
     let node = quoted(node);
     format!(
         "BOOTUNIT_NODE_NAME={node}\nBOOTUNIT_CGROUP_VERSION={}\nBOOTUNIT_CGROUP_DRIVER={}\n\
          BOOTUNIT_RESOLV_CONF={}\nBOOTUNIT_IPTABLES_MODE={}\n",
         if unified { 2 } else { 1 },
-        cgroup_driver(layout, unified),
+        cgroup_driver(layout, unified, deadline),
         resolv_conf(layout),
         iptables_mode(layout),
     )
@@ -159,26 +163,6 @@ fn quoted(text: &str) -> String {
         _ => vec![c],
     });
     format!("\"{}\"", String::from_iter(escaped))
-}
-
-/// The one that the container runtime is set to use, since kubelet has to agree with it.
-fn cgroup_driver(layout: &Layout, unified: bool) -> &'static str {
-    let settings = [
-        ("/etc/docker/daemon.json", "native.cgroupdriver="),
-        ("/etc/containerd/config.toml", "SystemdCgroup"),
-        ("/etc/crio/crio.conf", "cgroup_manager"),
-    ];
-    let configured = settings.into_iter().find_map(|(file, key)| {
-        let text = read(layout, file);
-        let mut lines = text.lines().filter(|it| !it.trim_start().starts_with('#'));
-        let (_, value) = lines.find_map(|line| line.split_once(key))?;
-        let value = value.trim_start_matches([' ', '=', '"']);
-        Some(value.starts_with("systemd") || value.starts_with("true"))
-    });
-    match configured.unwrap_or(unified) {
-        true => "systemd",
-        false => "cgroupfs",
-    }
 }
 
 /// Pods can't reach a resolver on the node's loopback, so they need the one behind it.

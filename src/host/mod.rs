@@ -1,6 +1,7 @@
 //! The machine: its files, systemd, kernel settings and facts. Nothing here decides anything.
 
 pub mod accounts;
+mod cgroup_driver;
 pub mod check;
 pub mod command;
 pub mod facts;

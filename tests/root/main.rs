@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod capture;
+mod cgroup_driver;
 mod commands;
 mod configs;
 mod downloads;

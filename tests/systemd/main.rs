@@ -43,6 +43,7 @@ macro_rules! on_the_outer_systemds {
 }
 
 mod bystanders;
+mod cgroup_driver;
 mod changes;
 mod configs;
 mod gate;
