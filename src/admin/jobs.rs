@@ -2,7 +2,8 @@
 
 use super::confinement::{self, BINDING, labels, role_name};
 use super::manifests::{self, ADMISSION, RBAC};
-use super::soon;
+use super::{soon, units};
+use crate::kube::meta::{JOB_GRANT, short_hash};
 use crate::kube::{Client, Kind, label_value, paths};
 use crate::unit::JobRef;
 use anyhow::{Context, Result, bail};
@@ -43,8 +44,25 @@ pub fn allow_job(client: &Client, job: &JobRef) -> Result<String> {
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": role},
     });
     manifests::apply(client, &rights)?;
-    manifests::apply(client, &grant)?;
+    let grant = manifests::apply(client, &grant)?;
+    // The same mark for the same grant and Job, so that a second run writes nothing.
+    let uids = [&grant, &source].map(|object| object["metadata"]["uid"].to_string());
+    if let Err(error) = mark_units(client, job, &short_hash(&uids.concat())) {
+        log::warn!("cannot tell the nodes, so they may take 16 s to notice: {error:#}");
+    }
     Ok(format!("nodes may run copies of the Job {job}\n"))
+}
+
+/// Nodes watch Units and not their own rights, so this makes them try the Job at once.
+fn mark_units(client: &Client, job: &JobRef, mark: &str) -> Result<()> {
+    let patch = json!({"metadata": {"annotations": {JOB_GRANT: mark}}});
+    for unit in units::matching(client, "")? {
+        let spec = unit.spec.parse();
+        if spec.is_ok_and(|spec| spec.job.as_ref() == Some(job)) {
+            client.merge_patch(&paths::object(paths::UNITS, &unit.name), &patch, soon())?;
+        }
+    }
+    Ok(())
 }
 
 /// The groups that the policies confine. Without those policies, nothing may be granted.

@@ -5,7 +5,11 @@ use crate::fleet::{self, Desired, Tally};
 use crate::kube::{self, Client};
 use anyhow::{Result, bail, ensure};
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// A node tries a refused Job again within 16 s. A refusal that outlasts this was therefore made
+/// after whatever came before `wait`, such as `allow-job` or the Job itself.
+const REFUSAL_GRACE: Duration = Duration::from_secs(30);
 
 /// The Units to wait for.
 pub enum Awaited {
@@ -18,18 +22,25 @@ pub enum Awaited {
 pub fn wait(client: &Client, awaited: &Awaited, timeout: Duration) -> Result<String> {
     // By Unit, the last line of progress.
     let mut said: Option<BTreeMap<String, String>> = None;
+    let mut refusals = Refusals::default();
     let progress = poll(timeout, || {
         let looked = look(client, awaited);
         let units = match looked {
             // A Unit may restart the API server, but a server that never answered is a mistake.
             Err(error) if said.is_some() && is_transient(&error) => {
+                // Meanwhile no node can try its Job.
+                refusals = Refusals::default();
                 let why = format!("{error:#}");
                 say(said.get_or_insert_default(), "", format!("waiting: {why}"));
                 return Ok(Progress::Waiting(format!("the API server: {why}")));
             }
             other => other?,
         };
-        let failures = Vec::from_iter(units.iter().filter_map(failure));
+        let now = Instant::now();
+        let failed = units
+            .iter()
+            .filter(|(desired, tally)| refusals.has_failed(&desired.unit.name, tally, now));
+        let failures = Vec::from_iter(failed.map(failure));
         ensure!(failures.is_empty(), failures.join("\n"));
         let lacks = |unit: &(Desired, Tally)| {
             Some(format!("Unit {}: {}", unit.0.unit.name, lack(&unit.1)?))
@@ -52,6 +63,22 @@ pub fn wait(client: &Client, awaited: &Awaited, timeout: Duration) -> Result<Str
             let timeout = humantime::format_duration(timeout);
             bail!("timed out after {timeout} on {why}")
         }
+    }
+}
+
+/// By Unit, since when its only failure has been a Job that is missing or not allowed.
+#[derive(Default)]
+struct Refusals(BTreeMap<String, Instant>);
+
+impl Refusals {
+    /// Whether the Unit has a failure that can't be older than its remedy.
+    fn has_failed(&mut self, unit: &str, tally: &Tally, now: Instant) -> bool {
+        if tally.failed.is_empty() {
+            self.0.remove(unit);
+            return false;
+        }
+        let since = self.0.entry(unit.to_owned()).or_insert(now);
+        tally.failed.count() > tally.job_refused || now - *since >= REFUSAL_GRACE
     }
 }
 
@@ -90,18 +117,22 @@ fn look(client: &Client, awaited: &Awaited) -> Result<Vec<(Desired, Tally)>> {
     Ok(units.map(count).collect())
 }
 
-fn failure((desired, tally): &(Desired, Tally)) -> Option<String> {
+fn failure((desired, tally): &(Desired, Tally)) -> String {
     let logs = tally.logs.as_ref();
     let logs = logs.map(|(node, logs)| format!("\nOn {node} it said:\n{}", logs.trim_end()));
     let (name, failed, logs) = (&desired.unit.name, &tally.failed, logs.unwrap_or_default());
-    (!failed.is_empty()).then(|| format!("Unit {name} failed on {failed}{logs}"))
+    format!("Unit {name} failed on {failed}{logs}")
 }
 
 /// Why it isn't done.
 fn lack(tally: &Tally) -> Option<String> {
-    let (good, total, behind) = (tally.good, tally.total(), &tally.behind);
-    if !behind.is_empty() {
-        return Some(format!("good on {good} of {total} nodes; {behind}"));
+    let good = tally.good;
+    let causes = [&tally.failed, &tally.behind].into_iter();
+    let causes = Vec::from_iter(causes.filter(|it| !it.is_empty()).map(|it| it.to_string()));
+    if !causes.is_empty() {
+        let total = tally.total();
+        let causes = causes.join("; ");
+        return Some(format!("good on {good} of {total} nodes; {causes}"));
     }
     (good == 0).then(|| "it selects no node, or only nodes where it is disabled".to_owned())
 }

@@ -2,10 +2,11 @@
 
 use super::job_copy::{self, ATTEMPT, RUN};
 use super::job_placement::{Placement, placement};
-use super::{JobRequest, JobState, pace::Timer, round::Round};
+use super::job_progress;
+use super::{JobRequest, JobState, Outcome, pace::Timer, round::Round};
 use crate::deadline::{Deadline, backoff};
 use crate::kube::{Error, Kind, Metadata, Result, items, paths};
-use crate::unit::{Labels, Phase};
+use crate::unit::{Labels, Phase, UnitStatus};
 use serde::Deserialize;
 use serde_json::Value;
 use std::{collections::BTreeMap, time::Duration};
@@ -28,6 +29,10 @@ struct Run {
     copy: Option<(String, u32)>,
     /// When to replace that copy, once it has failed.
     retry: Option<Deadline>,
+    /// Whether the latest copy has failed, or replaces one that has.
+    has_failed_copy: bool,
+    /// The Unit's mark from `allow-job`, as it was at the last step.
+    grant: Option<String>,
     /// The Node's labels, as they were when they ruled the Job out.
     ruled_out_by: Option<Option<Labels>>,
     timer: Timer,
@@ -53,6 +58,15 @@ impl JobCopy {
 }
 
 impl Jobs {
+    /// Whether `unit` fails because its Job was missing or not allowed, and not because it ran and
+    /// failed. That still holds between a copy's start and the pass that learns of it.
+    pub fn was_refused(&self, unit: &UnitStatus, outcome: &Outcome) -> bool {
+        let known = outcome.jobs.get(&unit.name).map(|it| &it.known);
+        unit.phase == Phase::Failed
+            && matches!(known, Some(Some(JobState::Failed(_))))
+            && self.0.get(&unit.name).is_some_and(|it| !it.has_failed_copy)
+    }
+
     pub fn step(&mut self, round: &mut Round) {
         let outcome = round.outcome;
         self.0.retain(|unit, run| {
@@ -77,6 +91,8 @@ impl Jobs {
                 state: request.known.clone(),
                 copy: None,
                 retry: None,
+                has_failed_copy: false,
+                grant: None,
                 ruled_out_by: None,
                 timer: Timer::default(),
             });
@@ -94,6 +110,13 @@ impl Jobs {
 
 impl Run {
     fn step(&mut self, round: &mut Round) {
+        let remote = round.contact.statuses.get(&self.unit);
+        let grant = remote.and_then(|remote| remote.job_grant.clone());
+        if self.grant != grant {
+            // The pauses begin anew too, since the server takes a moment to load the grant.
+            self.timer = Timer::default();
+            self.grant = grant;
+        }
         let labels = &round.contact.node_labels().cloned();
         let ruled_out = self.ruled_out_by.as_ref() == Some(labels);
         if self.state == Some(JobState::Complete) || ruled_out || !round.is_due(&self.timer) {
@@ -112,7 +135,10 @@ impl Run {
             Err(error) => {
                 round.failed(&mut self.timer, &error);
                 match self.refusal(&error) {
-                    Some(refusal) => self.state = Some(JobState::Failed(refusal)),
+                    Some(refusal) => {
+                        self.state = Some(JobState::Failed(refusal));
+                        self.has_failed_copy = false;
+                    }
                     None => log::debug!("{}: cannot follow its Job: {error}", self.unit),
                 }
             }
@@ -151,7 +177,9 @@ impl Run {
         let Some(copy) = copy else { return Ok(()) };
         let latest = Some((copy.metadata.name.clone(), copy.attempt()));
         if self.copy != latest {
-            (self.copy, self.retry, self.timer) = (latest, None, Timer::default());
+            self.copy = latest;
+            self.retry = None;
+            self.timer = Timer::default();
             // The attempt before this one stays, for its logs.
             let stale = |other: &JobCopy| {
                 !self.owns(other) || other.attempt().saturating_add(1) < copy.attempt()
@@ -166,19 +194,24 @@ impl Run {
     }
 
     fn update_state(&mut self, copy: &JobCopy) {
-        let job = format!("{}/{}", self.request.job.namespace, copy.metadata.name);
+        let namespace = &self.request.job.namespace;
+        let name = &copy.metadata.name;
+        let job = format!("{namespace}/{name}");
+        let progress = job_progress::progress(namespace, name, &copy.status);
+        self.has_failed_copy = copy.attempt() > 0 || copy.condition("Failed").is_some();
         self.state = Some(if copy.condition("Complete").is_some() {
             JobState::Complete
         } else if let Some(failure) = copy.condition("Failed") {
             let pause = backoff(copy.attempt().saturating_add(1), FIRST_RETRY, LAST_RETRY);
             self.retry.get_or_insert(Deadline::after(pause));
-            let why = ["reason", "message"].map(|key| failure[key].as_str());
-            let why = Vec::from_iter(why.into_iter().flatten()).join(": ");
+            let why = job_progress::failure(namespace, name, failure);
             JobState::Failed(format!("the Job {job} failed: {why}"))
         } else if copy.attempt() > 0 {
-            JobState::Failed(format!("the Job failed, and is being tried again as {job}"))
+            JobState::Failed(format!(
+                "the Job failed, and is being tried again as {job}: {progress}"
+            ))
         } else {
-            JobState::Running(format!("waiting for the Job {job}"))
+            JobState::Running(format!("waiting for the Job {job}: {progress}"))
         });
     }
 
@@ -202,7 +235,8 @@ impl Run {
         let source: Value = client.get(&paths::object(&jobs, &self.request.job.name), deadline)?;
         let labels = &round.contact.node_labels().cloned();
         if let Some(state) = self.rule_out(&source, labels.as_ref()) {
-            (self.state, self.ruled_out_by) = (Some(state), Some(labels.clone()));
+            self.state = Some(state);
+            self.ruled_out_by = Some(labels.clone());
             return Ok(None);
         }
         let copy = job_copy::copy(&source, round.identity, &self.unit, &self.request, attempt);

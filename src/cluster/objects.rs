@@ -1,14 +1,15 @@
 //! The API's Units, Secrets and ConfigMaps, reduced to what a node keeps of them.
 
 use super::conditions::Published;
-use crate::kube::meta::{malformed, metadata, parse};
+use crate::kube::meta::{JOB_GRANT, malformed, metadata, parse};
 use crate::kube::{Result, values_in};
 use crate::unit::{Bytes, Manifest, ValueKind, ValueRef};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
-use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
+use std::collections::{BTreeMap, BTreeSet};
+use std::{sync::Arc, time::SystemTime};
 
-/// What decides whether to write a Unit's status.
+/// What the writers need of a Unit besides its spec. A change of it starts no pass.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RemoteStatus {
     pub uid: String,
@@ -19,6 +20,8 @@ pub struct RemoteStatus {
     pub stamp: Option<SystemTime>,
     pub error: String,
     pub published: Option<Arc<Published>>,
+    /// Changes when `allow-job` has granted something for its Job.
+    pub job_grant: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -38,6 +41,7 @@ struct WireMetadata {
     generation: i64,
     resource_version: String,
     creation_timestamp: Option<String>,
+    annotations: BTreeMap<String, String>,
     managed_fields: Vec<Manager>,
 }
 
@@ -78,6 +82,7 @@ pub fn unit(text: &str) -> Result<(Manifest, RemoteStatus)> {
         stamp: status["execTimestamp"].as_str().and_then(time),
         error: status["error"].as_str().unwrap_or_default().to_owned(),
         published: Published::read(&status).map(Arc::new),
+        job_grant: metadata.annotations.get(JOB_GRANT).cloned(),
         uid: metadata.uid,
         generation: metadata.generation,
         version: metadata.resource_version,

@@ -1,5 +1,6 @@
 //! The thread that keeps a view current: it connects, lists, takes events in, and starts over on any fault.
 
+use super::fresh_start::FreshStart;
 use super::pace::{after_failure, spread};
 use super::store::{Feed, Store};
 use super::stream::{Message, News, Stream};
@@ -35,11 +36,14 @@ pub struct Reflector {
     failures: u32,
     /// How many more times a 403 is retried before it is believed.
     denial_retries: u32,
+    fresh_start: FreshStart,
 }
 
 impl Reflector {
     pub fn new(settings: Settings, shared: Arc<Shared>, inbox: Receiver<Message>) -> Self {
+        let fresh_start = FreshStart::of(&shared.lock().identity);
         Self {
+            fresh_start,
             settings,
             shared,
             inbox,
@@ -56,7 +60,8 @@ impl Reflector {
                     self.failures += 1;
                     let reason = NoView::of(&error, &self.settings);
                     self.shared.lose_contact(Some(reason));
-                    self.pause(after_failure(self.failures, &error));
+                    let pause = after_failure(self.failures, &error);
+                    self.pause(self.fresh_start.shorten(pause, &error));
                     continue;
                 }
             };

@@ -1,9 +1,9 @@
 //! Keeps this node's `UnitReport` current, and writes only when it differs.
 
-use super::{Identity, pace::Timer, round::Round};
+use super::{jobs::Jobs, pace::Timer, round::Round};
 use crate::kube::report::{ReportEntry, ReportStatus, UnitReport};
 use crate::kube::{Result, label_value, paths};
-use crate::unit::{Phase, Report, shortened};
+use crate::unit::{Phase, shortened};
 use serde::de::IgnoredAny;
 use serde_json::{json, value::RawValue};
 use std::time::Duration;
@@ -42,14 +42,14 @@ impl Reporter {
         self.stored.is_some() && !self.has_written
     }
 
-    pub fn step(&mut self, round: &mut Round) {
+    pub fn step(&mut self, round: &mut Round, jobs: &Jobs) {
         let wanted = Stored {
             owner: round
                 .contact
                 .node
                 .as_ref()
                 .map(|it| it.metadata.uid.clone()),
-            status: status(round.identity, &round.outcome.report),
+            status: status(round, jobs),
         };
         if self.stored.as_ref() != Some(&wanted) && round.is_due(&self.timer) {
             match self.write(round, wanted) {
@@ -117,7 +117,19 @@ fn withdraw(round: &Round, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn status(identity: &Identity, report: &Report) -> ReportStatus {
+/// A container keeps the kernel's boot id through a restart, but may get a new machine id.
+///
+/// This is the Node's and not the one in `/etc`, since kubelet reads that only when it starts: the
+/// two may differ for good, whereas a running `watch` always catches up with the Node.
+fn machine_id(round: &Round) -> Option<String> {
+    round.identity.container_start.as_ref()?;
+    let id = round.contact.node.as_ref()?.info("machineID");
+    (!id.is_empty()).then(|| id.to_owned())
+}
+
+fn status(round: &Round, jobs: &Jobs) -> ReportStatus {
+    let identity = round.identity;
+    let report = &round.outcome.report;
     let count =
         |test: fn(Phase) -> bool| report.units.iter().filter(|unit| test(unit.phase)).count();
     let failure = report.units.iter().find(|unit| unit.phase.is_failure());
@@ -132,6 +144,7 @@ fn status(identity: &Identity, report: &Report) -> ReportStatus {
         message: shortened(&unit.message),
         good: unit.good,
         waiting: unit.waiting && unit.phase.is_failure(),
+        job_refused: jobs.was_refused(unit, round.outcome),
         logs: if unit.report_logs {
             unit.logs.clone()
         } else {
@@ -143,6 +156,7 @@ fn status(identity: &Identity, report: &Report) -> ReportStatus {
         node: identity.name.clone(),
         scope: format!("{:?}", identity.scope),
         boot_id: identity.boot_id.clone(),
+        machine_id: machine_id(round),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         applied: count(|phase| phase == Phase::Applied),
         pending: count(|phase| phase == Phase::Pending),
@@ -185,6 +199,7 @@ mod tests {
             message: shortened(&"é".repeat(if number == 9_999 { 5_000 } else { 0 })),
             good: number != 9_999,
             waiting: false,
+            job_refused: false,
             logs: String::new(),
             changes: Vec::new(),
         };

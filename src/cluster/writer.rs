@@ -56,7 +56,7 @@ impl Writer {
         } else if outcome.report.node == contact.identity.name {
             self.leases.step(&mut round);
             self.jobs.step(&mut round);
-            self.reporter.step(&mut round);
+            self.reporter.step(&mut round, &self.jobs);
             self.marks.step(&mut round);
             self.statuses.step(&mut round);
             if self.mode == Mode::Follow {

@@ -64,6 +64,9 @@ pub struct UnitOnNode {
     /// A failure there is an earlier revision's, since the current one has yet to be tried.
     #[serde(skip)]
     pub waiting: bool,
+    /// It fails because its Job was missing or not allowed when the node last tried.
+    #[serde(skip)]
+    pub job_refused: bool,
 }
 
 impl From<&ReportEntry> for UnitOnNode {
@@ -76,6 +79,7 @@ impl From<&ReportEntry> for UnitOnNode {
             logs: entry.logs.clone(),
             changes: entry.changes.clone(),
             waiting: entry.waiting,
+            job_refused: entry.job_refused,
         }
     }
 }
@@ -174,6 +178,7 @@ impl Member {
             logs: String::new(),
             changes: Vec::new(),
             waiting: true,
+            job_refused: false,
         })
     }
 
@@ -197,10 +202,14 @@ impl Member {
         ])
     }
 
+    /// Whether kubelet tells of another boot than the report, or of another start of a container.
     pub fn has_rebooted(&self) -> bool {
         let (Some(node), Some(report)) = (&self.node, &self.report) else {
             return false;
         };
-        !["", &report.status.boot_id].contains(&node.info("bootID"))
+        let differs = |reported: &str, field| !["", reported].contains(&node.info(field));
+        let machine_id = report.status.machine_id.as_deref();
+        differs(&report.status.boot_id, "bootID")
+            || machine_id.is_some_and(|id| differs(id, "machineID"))
     }
 }

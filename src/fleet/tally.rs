@@ -12,6 +12,8 @@ pub struct Tally {
     pub good: usize,
     /// The current revision has failed there.
     pub failed: Causes,
+    /// On how many of those only because its Job was missing or not allowed.
+    pub job_refused: usize,
     pub behind: Causes,
     /// These nodes are left out of the total.
     pub disabled: Causes,
@@ -40,6 +42,7 @@ impl Tally {
                 if self.logs.is_none() && !state.logs.is_empty() {
                     self.logs = Some((member.name.clone(), state.logs.clone()));
                 }
+                self.job_refused += usize::from(state.job_refused);
                 &mut self.failed
             }
             Phase::Disabled => &mut self.disabled,

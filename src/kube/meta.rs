@@ -15,6 +15,9 @@ pub const NODE_CONDITION: &str = "BootUnitsReady";
 /// The prefix of the labels that `labelNode` gives a Node.
 pub const UNIT_LABEL: &str = "unit.bootunit.dev/";
 
+/// The annotation by which `allow-job` tells a Unit's nodes to try its Job again.
+pub const JOB_GRANT: &str = "bootunit.dev/job-grant";
+
 /// The parts of `metadata` that bootunit reads.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

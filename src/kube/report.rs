@@ -19,6 +19,9 @@ pub struct ReportStatus {
     /// `System`, or `User` for a `--user` instance.
     pub scope: String,
     pub boot_id: String,
+    /// Only from a container: the Node's `machineID`, as this start of it last saw that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine_id: Option<String>,
     /// bootunit's own.
     pub version: String,
     pub applied: usize,
@@ -50,6 +53,10 @@ pub struct ReportEntry {
     /// The revision has yet to be tried here, so a failure is an earlier one's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub waiting: bool,
+    /// Its Job was missing or not allowed at the last attempt, which may have been mended since.
+    #[serde(default, rename = "jobRefused")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub job_refused: bool,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub logs: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -1,9 +1,10 @@
 //! Copies of Jobs. There is no kubelet here, so a test ends each copy as the Job controller would.
 
-use lab::{wait_for, wait_for_some};
+use lab::{Process, wait_for, wait_for_some};
 use serde_json::{Value, json};
 
 use crate::node::Node;
+use crate::tap::{Fault, Request, Tap};
 use crate::team::{Team, assert_mentions, entry, text};
 
 const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
@@ -14,7 +15,12 @@ fn name_job(team: &Team) -> Value {
 }
 
 /// [`name_job`], with more fields in the Pod's spec.
-fn name_job_with(team: &Team, mut pod: Value) -> Value {
+fn name_job_with(team: &Team, pod: Value) -> Value {
+    make_job(team, pod);
+    team.put(json!({"job": {"kind": "Job", "namespace": "default", "name": team.name}}))
+}
+
+fn make_job(team: &Team, mut pod: Value) {
     pod["restartPolicy"] = json!("Never");
     pod["containers"] = json!([{"name": "main", "image": "example.invalid/setup"}]);
     let spec = json!({
@@ -25,12 +31,20 @@ fn name_job_with(team: &Team, mut pod: Value) -> Value {
         JOBS,
         &json!({"metadata": {"name": team.name}, "spec": spec}),
     );
-    team.put(json!({"job": {"kind": "Job", "namespace": "default", "name": team.name}}))
 }
 
 fn allow(team: &Team) {
     team.admin(&["allow-job", &format!("default/{}", team.name)])
         .ok();
+}
+
+/// Starts `wait`, and returns once it has seen a report with these words.
+fn wait_that_has_seen(team: &Team, words: &str) -> Process {
+    let mut command = team.plane.bootunit();
+    command.env("KUBECONFIG", team.plane.kubeconfig());
+    let wait = team.plane.spawn(command.args(["wait", team.name]));
+    wait_for("a line from wait", || wait.stderr().contains(words));
+    wait
 }
 
 fn copies(node: &Node) -> Vec<Value> {
@@ -230,4 +244,141 @@ fn a_job_with_a_node_selector_runs_once_the_node_has_the_label() {
     node.await_phase("Pending");
     finish(&team, &copy, true);
     assert_eq!(text(&node.await_phase("Applied")["message"]), "");
+}
+
+#[test]
+fn wait_outlasts_a_refusal_from_before_allow_job() {
+    let team = Team::new("late-grant");
+    let node = team.node(1);
+    name_job(&team);
+    assert_eq!(node.apply().status, 1);
+    allow(&team);
+    let mut wait = wait_that_has_seen(&team, "allow-job");
+
+    let _watch = node.watch();
+    finish(&team, &next_copy(&node, &[]), true);
+    assert_mentions(&wait.wait().ok(), &["is good on 1 node"]);
+}
+
+#[test]
+fn wait_outlasts_a_job_that_is_made_after_its_unit() {
+    let team = Team::new("late-job");
+    let node = team.node(1);
+    name_job(&team);
+    allow(&team);
+    team.delete(&format!("{JOBS}/late-job?propagationPolicy=Background"));
+    let _watch = node.watch();
+    let mut wait = wait_that_has_seen(&team, "default/late-job does not exist");
+
+    make_job(&team, json!({}));
+    finish(&team, &next_copy(&node, &[]), true);
+    assert_mentions(&wait.wait().ok(), &["is good on 1 node"]);
+}
+
+#[test]
+fn wait_fails_with_the_advice_for_a_job_that_nobody_allows() {
+    let team = Team::new("no-grant");
+    let node = team.node(1);
+    name_job(&team);
+    let _watch = node.watch();
+    node.await_phase("Failed");
+    let advice = "`bootunit allow-job default/no-grant`";
+    for (timeout, verdict) in [
+        ("0", "timed out"),
+        ("5m", "Unit no-grant failed on no-grant-1"),
+    ] {
+        let output = team.admin(&["wait", team.name, "--timeout", timeout]);
+        assert_eq!(output.status, 1, "{output}");
+        assert_mentions(output.stderr.lines().last().unwrap(), &[verdict, advice]);
+    }
+}
+
+#[test]
+fn wait_fails_at_its_first_look_for_a_job_that_ran_and_failed() {
+    let team = Team::new("ran-badly");
+    let node = team.node(1);
+    name_job(&team);
+    allow(&team);
+    let _watch = node.watch();
+    let copy = next_copy(&node, &[]);
+    finish(&team, &copy, false);
+    node.await_phase("Failed");
+    let output = team.admin(&["wait", team.name, "--timeout", "0"]);
+    assert_mentions(
+        &output.stderr,
+        &[
+            "Unit ran-badly failed on",
+            "`kubectl -n default describe job ran-badly-",
+        ],
+    );
+}
+
+#[test]
+fn allow_job_ends_a_nodes_pause() {
+    let team = Team::new("paused-retry");
+    let node = team.node(1);
+    let tap = Tap::before(&node);
+    // This pause is longer than a test waits.
+    let busy = Fault::Reply("429 Too Many Requests\r\nRetry-After: 300", String::new());
+    let asks_for_jobs = |request: &Request| request.path.starts_with(JOBS);
+    tap.once(asks_for_jobs, busy);
+    name_job(&team);
+    let _watch = node.watch();
+    wait_for("the first attempt", || tap.count(asks_for_jobs) > 0);
+
+    allow(&team);
+    next_copy(&node, &[]);
+    let unit = team.get(&team.unit_path());
+    assert_eq!(unit["metadata"]["generation"], 1);
+    allow(&team);
+    assert_eq!(
+        team.get(&team.unit_path())["metadata"]["annotations"],
+        unit["metadata"]["annotations"]
+    );
+}
+
+#[test]
+fn a_pending_job_gives_its_state_and_the_command_that_shows_more() {
+    let team = Team::new("stuck");
+    let node = team.node(1);
+    let tap = Tap::before(&node);
+    name_job(&team);
+    allow(&team);
+    let _watch = node.watch();
+    let copy = next_copy(&node, &[]);
+    let describe_pods = format!("describe pods -l job-name={copy}");
+    for (status, state, command) in [
+        (
+            json!({}),
+            "it has no active Pod",
+            &format!("describe job {copy}"),
+        ),
+        (
+            json!({"active": 1, "ready": 0}),
+            "its Pod is not ready",
+            &describe_pods,
+        ),
+        (
+            json!({"ready": 1}),
+            "its Pod is running",
+            &format!("logs job/{copy}"),
+        ),
+        (
+            json!({"ready": 0, "failed": 2}),
+            "its Pod is not ready, and 2 Pods have failed",
+            &describe_pods,
+        ),
+    ] {
+        team.patch(&format!("{JOBS}/{copy}/status"), json!({"status": status}));
+        let message = format!(
+            "waiting for the Job default/{copy}: {state}; see `kubectl -n default {command}`"
+        );
+        wait_for(&message, || {
+            node.await_phase("Pending")["message"] == message
+        });
+    }
+
+    let reported = node.report();
+    tap.await_more(3, |request| request.path.starts_with(JOBS));
+    assert_eq!(node.report(), reported);
 }

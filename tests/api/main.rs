@@ -2,6 +2,7 @@
 
 mod boots;
 mod conditions;
+mod containers;
 mod credentials;
 mod faults;
 mod fleet;

@@ -45,6 +45,7 @@ spec:
                 node: {type: string, description: "The node's name."}
                 scope: {type: string, description: "System, or User for a rootless instance."}
                 bootId: {type: string, description: "The boot that this report is about."}
+                machineId: {type: string, description: "For a node that is a container, the Node's machineID in the start that this report is about."}
                 version: {type: string, description: "The version of bootunit on the node."}
                 applied: {type: integer, description: "How many Units are Applied."}
                 pending: {type: integer, description: "How many Units are Pending."}
@@ -67,6 +68,7 @@ spec:
                         type: boolean
                         description: Whether the revision has proved itself, so that the node would roll back to it.
                       waiting: {type: boolean, description: "The revision has yet to be tried here, so the failure is an earlier one's."}
+                      jobRefused: {type: boolean, description: "The Unit's Job was missing or not allowed when the node last tried it."}
                       logs: {type: string, description: "The failed revision's last output, if the Unit has reportLogs."}
                       changes:
                         type: array
