@@ -1,6 +1,6 @@
 //! Hurries a container that has just started to the API server, to replace its last start's report.
 //!
-//! Its boot id is the same as before, and with some images its machine id too. Nothing in the
+//! Its boot id is the same as before, and on minikube its machine id too. Nothing in the
 //! cluster then shows that the report is old, so the new one has to be there before anyone looks.
 
 use super::Identity;

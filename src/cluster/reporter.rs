@@ -117,16 +117,6 @@ fn withdraw(round: &Round, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// A container keeps the kernel's boot id through a restart, but may get a new machine id.
-///
-/// This is the Node's and not the one in `/etc`, since kubelet reads that only when it starts: the
-/// two may differ for good, whereas a running `watch` always catches up with the Node.
-fn machine_id(round: &Round) -> Option<String> {
-    round.identity.container_start.as_ref()?;
-    let id = round.contact.node.as_ref()?.info("machineID");
-    (!id.is_empty()).then(|| id.to_owned())
-}
-
 fn status(round: &Round, jobs: &Jobs) -> ReportStatus {
     let identity = round.identity;
     let report = &round.outcome.report;
@@ -156,7 +146,6 @@ fn status(round: &Round, jobs: &Jobs) -> ReportStatus {
         node: identity.name.clone(),
         scope: format!("{:?}", identity.scope),
         boot_id: identity.boot_id.clone(),
-        machine_id: machine_id(round),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         applied: count(|phase| phase == Phase::Applied),
         pending: count(|phase| phase == Phase::Pending),

@@ -202,14 +202,10 @@ impl Member {
         ])
     }
 
-    /// Whether kubelet tells of another boot than the report, or of another start of a container.
     pub fn has_rebooted(&self) -> bool {
         let (Some(node), Some(report)) = (&self.node, &self.report) else {
             return false;
         };
-        let differs = |reported: &str, field| !["", reported].contains(&node.info(field));
-        let machine_id = report.status.machine_id.as_deref();
-        differs(&report.status.boot_id, "bootID")
-            || machine_id.is_some_and(|id| differs(id, "machineID"))
+        !["", &report.status.boot_id].contains(&node.info("bootID"))
     }
 }

@@ -19,9 +19,6 @@ pub struct ReportStatus {
     /// `System`, or `User` for a `--user` instance.
     pub scope: String,
     pub boot_id: String,
-    /// Only from a container: the Node's `machineID`, as this start of it last saw that.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub machine_id: Option<String>,
     /// bootunit's own.
     pub version: String,
     pub applied: usize,

@@ -45,7 +45,6 @@ spec:
                 node: {type: string, description: "The node's name."}
                 scope: {type: string, description: "System, or User for a rootless instance."}
                 bootId: {type: string, description: "The boot that this report is about."}
-                machineId: {type: string, description: "For a node that is a container, the Node's machineID in the start that this report is about."}
                 version: {type: string, description: "The version of bootunit on the node."}
                 applied: {type: integer, description: "How many Units are Applied."}
                 pending: {type: integer, description: "How many Units are Pending."}
