@@ -49,7 +49,6 @@ fn main() {
     step(
         "Applying an edit of the firewall that drops all traffic (the node gives it 10 s, and then 20 s)",
     );
-    show("It arrives within minutes: the first firewall has ended the node's open connections.");
     plane.apply(&FIREWALL.replace("ct state established,related accept", "drop"));
     let waited = plane.as_admin(&["wait", "firewall"]);
     assert!(waited.stderr.contains("it cut this node off"), "{waited}");

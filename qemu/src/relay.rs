@@ -1,4 +1,4 @@
-//! A TCP relay between nodes and the API server. It counts their bytes and connections, and can cut them off.
+//! A TCP relay between nodes and the API server. It counts their bytes and connections, and can cut them off or freeze them.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -13,6 +13,8 @@ struct Shared {
     connections: Mutex<Vec<Instant>>,
     closed: AtomicBool,
     cut: AtomicBool,
+    /// How often the open connections have been frozen.
+    freezes: AtomicU64,
 }
 
 /// It is made and dropped inside the server's network.
@@ -51,6 +53,12 @@ impl Relay {
         self.shared.cut.store(is_cut, Relaxed);
     }
 
+    /// Acts as a balancer whose far side has died: the connections that are open now stay open and
+    /// acknowledge all that they get, and pass nothing on. New ones work.
+    pub fn freeze(&self) {
+        self.shared.freezes.fetch_add(1, Relaxed);
+    }
+
     pub fn is_cut(&self) -> bool {
         self.shared.cut.load(Relaxed)
     }
@@ -71,24 +79,31 @@ impl Drop for Relay {
 
 /// While the server is down, the node's connection is closed at once.
 fn join(node: TcpStream, server_port: u16, shared: Arc<Shared>) {
+    let freezes = shared.freezes.load(Relaxed);
     if let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) {
         let ends = Arc::new((node, server, shared));
         let back = ends.clone();
-        small_thread(move || copy(&back.1, &back.0, &back.2));
-        copy(&ends.0, &ends.1, &ends.2);
+        small_thread(move || copy(&back.1, &back.0, &back.2, freezes));
+        copy(&ends.0, &ends.1, &ends.2, freezes);
     }
 }
 
-fn copy(mut from: &TcpStream, mut to: &TcpStream, shared: &Shared) {
+fn copy(mut from: &TcpStream, mut to: &TcpStream, shared: &Shared, freezes: u64) {
+    let is_frozen = || shared.freezes.load(Relaxed) != freezes;
     to.set_nodelay(true).ok();
     let mut buffer = [0; 16 << 10];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
+        if is_frozen() {
+            continue;
+        }
         shared.bytes.fetch_add(length as u64, Relaxed);
         if shared.cut.load(Relaxed) || to.write_all(&buffer[..length]).is_err() {
             break;
         }
     }
-    to.shutdown(Shutdown::Both).ok();
+    if !is_frozen() {
+        to.shutdown(Shutdown::Both).ok();
+    }
 }
 
 fn small_thread(work: impl FnOnce() + Send + 'static) {

@@ -163,7 +163,7 @@ impl Watcher {
         }
         let is_lost = done.state.boot.contact.is_lost();
         if std::mem::replace(&mut self.was_lost, is_lost) && !is_lost {
-            // The old connections may be minutes from noticing that the way is free again.
+            // The old informer may be deep in its pauses, now that the way is free again.
             self.informer = None;
         }
         // A new informer lists anew, on a new connection.

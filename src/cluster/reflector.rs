@@ -14,6 +14,10 @@ use std::{collections::BTreeMap, sync::Arc, sync::mpsc::Receiver};
 /// A watch from a version in the future, as after a restore of etcd, is silent. Only a list ends that.
 const RELIST: Duration = Duration::from_secs(20 * 60);
 
+/// What no watch tells of is looked at after this many `deadline`s, and up to half as many again:
+/// the settings, the credentials, the rights that were denied, and the node's own report.
+const REVIEW: u32 = 6;
+
 /// A connection that lasted this long ends a run of failures.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 
@@ -116,7 +120,7 @@ impl Reflector {
             streams.remove(&feed);
             if let Some(version) = version {
                 let outbox = self.shared.outbox.clone();
-                streams.insert(feed, Stream::start(view, feed, version, patience, outbox)?);
+                streams.insert(feed, Stream::start(view, feed, version, outbox)?);
             }
         }
         Ok(())
@@ -125,9 +129,12 @@ impl Reflector {
     /// Returns `Ok` when it is time to connect afresh, though nothing failed.
     fn follow(&mut self, mut view: Store, mut streams: BTreeMap<Feed, Stream>) -> Result<()> {
         let relist = Deadline::after(spread(RELIST));
-        while let Ok(first) = self.inbox.recv_timeout(relist.remaining()) {
-            let (mut changed, mut renewed, mut of_node) = (false, false, false);
-            for message in [first].into_iter().chain(self.inbox.try_iter().take(BATCH)) {
+        let mut review = self.next_review();
+        while !relist.expired() {
+            let first = self.inbox.recv_timeout(relist.min(review).remaining());
+            let mut changed = false;
+            let mut of_node = false;
+            for message in first.into_iter().chain(self.inbox.try_iter().take(BATCH)) {
                 let Message::From(feed, news) = message else {
                     continue;
                 };
@@ -137,7 +144,6 @@ impl Reflector {
                 of_node |= feed == Feed::Node;
                 match news {
                     News::Event(event) => changed |= view.update(feed, event)?,
-                    News::Renewed => renewed |= feed == Feed::Units,
                     News::Ended(error) if error.kind == Kind::Gone => {
                         view.forget(feed);
                         changed = true;
@@ -145,12 +151,14 @@ impl Reflector {
                     News::Ended(error) => return Err(error),
                 }
             }
-            if renewed {
+            let reviewing = review.expired();
+            if reviewing {
+                review = self.next_review();
                 self.reload();
                 view.forget_denials();
             }
             // kubelet has its certificate by the time that it writes to the Node.
-            if (renewed || of_node) && view.client.is_outdated(&self.settings) {
+            if (reviewing || of_node) && view.client.is_outdated(&self.settings) {
                 return Ok(());
             }
             let mut state = self.shared.lock();
@@ -160,19 +168,22 @@ impl Reflector {
             if let Some(error) = state.rejection.take() {
                 return Err(error);
             }
-            state.recheck |= renewed;
-            changed |= renewed || state.identity != view.identity;
+            state.recheck |= reviewing;
+            changed |= reviewing || state.identity != view.identity;
             view.identity.clone_from(&state.identity);
             drop(state);
             if changed {
                 self.complete(&mut view, &mut streams)?;
             }
             self.shared.publish(&view, changed);
-            if relist.expired() {
-                break;
-            }
         }
         Ok(())
+    }
+
+    fn next_review(&self) -> Deadline {
+        let deadline = self.settings.deadline;
+        let deadline = deadline.clamp(Duration::from_millis(500), Duration::from_secs(30));
+        Deadline::after(spread(deadline * REVIEW))
     }
 
     /// Sleeps, while emptying the inbox so that ended streams can finish.

@@ -1,16 +1,18 @@
 //! A thread that keeps one feed's watch open, and passes its events on.
 
-use super::pace::spread;
 use super::store::{Feed, Store};
-use crate::deadline::backoff;
+use crate::deadline::{Deadline, backoff};
 use crate::kube::{Client, Error, Event, Kind, Result};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{sync::mpsc::SyncSender, thread};
 
-/// A watch lasts for this many `deadline`s, and up to half as long again. That is how long a dead
-/// connection can go unnoticed, and with the default it is below any load balancer's idle limit.
-const LIFETIME: u32 = 6;
+/// A watch that goes silent goes on from its version, on a new connection, this many times in a
+/// row. A server that is only slow would stay so if each node answered its silence with a list.
+const RESUMPTIONS: u32 = 3;
+
+/// How long a server may turn a watch away as too busy before that costs a list.
+const BUSY: Duration = Duration::from_secs(60);
 
 pub enum Message {
     /// From a [`Stream`]; ignored once that has been dropped.
@@ -21,8 +23,6 @@ pub enum Message {
 
 pub enum News {
     Event(Event),
-    /// One watch ran its course, and the next follows.
-    Renewed,
     Ended(Error),
 }
 
@@ -37,7 +37,6 @@ impl Stream {
         view: &Store,
         feed: Feed,
         version: String,
-        patience: Duration,
         outbox: SyncSender<Message>,
     ) -> Result<Self> {
         let path = feed.path(&view.identity.name);
@@ -45,7 +44,7 @@ impl Stream {
         let (own, from) = (client.clone(), Arc::downgrade(&alive));
         spawn("watch", move || {
             let tell = |news| drop(outbox.send(Message::From(from.clone(), news)));
-            let Err(error) = follow(&own, &path, version, patience, &tell);
+            let Err(error) = follow(&own, &path, version, &tell);
             if error.kind == Kind::Gone {
                 // A compaction expires every node's version at the same moment.
                 thread::sleep(Duration::from_millis(fastrand::u64(100..600)));
@@ -75,22 +74,28 @@ fn follow(
     client: &Client,
     path: &str,
     mut version: String,
-    patience: Duration,
     tell: &dyn Fn(News),
 ) -> Result<std::convert::Infallible> {
-    let patience = patience.clamp(Duration::from_millis(500), Duration::from_secs(30));
     let mut cut_short = 0;
+    let mut silences = 0;
     loop {
-        let (started, lasting) = (Instant::now(), spread(patience * LIFETIME));
         let pass_on = |event| tell(News::Event(event));
-        client.watch(path, &mut version, lasting, patience, pass_on)?;
-        if started.elapsed().as_secs() + 1 < lasting.as_secs() {
-            // A server that shuts down ends every node's watch at once.
-            cut_short += 1;
-            thread::sleep(backoff(cut_short, Duration::from_millis(800), patience));
-        } else {
-            cut_short = 0;
-            tell(News::Renewed);
+        match client.watch(path, &mut version, Deadline::after(BUSY), pass_on) {
+            Ok(true) => {
+                cut_short = 0;
+                silences = 0;
+            }
+            Ok(false) => {
+                // A server that shuts down ends every node's watch at once.
+                cut_short += 1;
+                let first = Duration::from_millis(800);
+                thread::sleep(backoff(cut_short, first, Duration::from_secs(10)));
+            }
+            Err(error) if error.kind == Kind::Silent && silences < RESUMPTIONS => {
+                silences += 1;
+                log::info!("the watch of {path} went silent; going on with a new connection");
+            }
+            Err(error) => return Err(error),
         }
     }
 }

@@ -17,6 +17,8 @@ mod reach;
 pub mod report;
 mod resolve;
 mod session;
+#[cfg(target_os = "linux")]
+mod tcp;
 mod tls;
 mod token;
 mod trust;

@@ -1,17 +1,24 @@
-//! HTTP to one server as one credential: a single request, with no retry.
+//! HTTP to one server as one credential: a single request, on a connection that is alive.
 
 use std::{io::Read, time::Duration};
 
 use ureq::http::{Method, Request, Uri};
-use ureq::unversioned::transport::{ConnectProxyConnector, Connector, TcpConnector};
+use ureq::unversioned::transport::{ConnectProxyConnector, Connector};
 use ureq::{Agent, BodyReader, Proxy, ProxyProtocol, config::Config};
 
 use super::resolve::{Addresses, bare_host};
-use super::{Credential, Error, Result, Tls, error::Status};
+use super::{Credential, Error, Kind, Result, Tls, error::Status};
 use crate::{config::parse_server, deadline::Deadline};
 
 /// One TLS record. ureq's default is eight times this, twice over for each connection.
 const BUFFER: usize = 16 << 10;
+
+/// A connection that has said nothing for this long is taken for dead.
+pub(super) const SILENCE: Duration = Duration::from_secs(16);
+
+/// A connection is used again only within a burst of requests. It may have died since, behind a
+/// balancer that goes on acknowledging, and a write can't tell that from a slow server.
+const LONGEST_IDLE: Duration = Duration::from_secs(2);
 
 /// Where the API server is.
 #[derive(Clone)]
@@ -45,8 +52,8 @@ pub(super) struct Call<'a> {
     pub path: &'a str,
     /// The content type and the content.
     pub body: Option<(&'static str, String)>,
-    /// How long the reply may go on once it has begun. Without this, the deadline covers it too.
-    pub lasting: Option<Duration>,
+    /// The reply may go on past the deadline, for as long as it is never silent.
+    pub is_stream: bool,
 }
 
 impl<'a> Call<'a> {
@@ -55,7 +62,7 @@ impl<'a> Call<'a> {
             method: Method::GET,
             path,
             body: None,
-            lasting: None,
+            is_stream: false,
         }
     }
 
@@ -85,15 +92,17 @@ impl Session {
             .http_status_as_error(false)
             .max_redirects(0)
             .no_delay(true)
+            .max_idle_age(LONGEST_IDLE)
             .input_buffer_size(BUFFER)
             .output_buffer_size(BUFFER)
             .user_agent(concat!("bootunit/", env!("CARGO_PKG_VERSION")))
             .accept("application/json")
             .build();
-        let connector =
-            ().chain(ConnectProxyConnector::default())
-                .chain(TcpConnector::default())
-                .chain(tls.clone());
+        #[cfg(target_os = "linux")]
+        let tcp = super::tcp::Tcp { silence: SILENCE };
+        #[cfg(not(target_os = "linux"))]
+        let tcp = ureq::unversioned::transport::TcpConnector::default();
+        let connector = ().chain(ConnectProxyConnector::default()).chain(tcp).chain(tls.clone());
         let agent = Agent::with_parts(config, connector, Addresses);
         Self {
             server,
@@ -115,6 +124,25 @@ impl Session {
 
     /// Returns the body of a successful reply.
     pub fn send(&self, call: &Call, deadline: Deadline) -> Result<BodyReader<'static>> {
+        // A write may have happened, and one that is made again adds to a slow server's queue.
+        if call.method != Method::GET {
+            return self.send_once(call, deadline, None);
+        }
+        match self.send_once(call, deadline, Some(SILENCE)) {
+            // This is on a new connection, so more silence means a slow server.
+            Err(error) if error.kind == Kind::Silent && !call.is_stream && !deadline.expired() => {
+                self.send_once(call, deadline, None)
+            }
+            reply => reply,
+        }
+    }
+
+    fn send_once(
+        &self,
+        call: &Call,
+        deadline: Deadline,
+        silence: Option<Duration>,
+    ) -> Result<BodyReader<'static>> {
         let server = &self.server.url;
         if deadline.expired() {
             return Err(Error::silent(server));
@@ -124,12 +152,13 @@ impl Session {
         for (name, value) in &self.credential.headers {
             request = request.header(*name, value);
         }
+        let overall = (!call.is_stream).then(|| deadline.remaining());
         let reply = match &call.body {
             Some((kind, body)) => {
                 let request = request.header("content-type", *kind);
-                self.run(request.body(body.as_bytes()), deadline, call.lasting)
+                self.run(request.body(body.as_bytes()), overall, silence)
             }
-            None => self.run(request.body(()), deadline, call.lasting),
+            None => self.run(request.body(()), overall, silence),
         };
         let reply = reply.map_err(|error| Error::transport(server, error))?;
         let (head, body) = reply.into_parts();
@@ -149,20 +178,16 @@ impl Session {
     fn run(
         &self,
         request: ureq::http::Result<Request<impl ureq::AsSendBody>>,
-        deadline: Deadline,
-        lasting: Option<Duration>,
+        overall: Option<Duration>,
+        silence: Option<Duration>,
     ) -> Result<ureq::http::Response<ureq::Body>, ureq::Error> {
-        let left = Some(deadline.remaining());
-        let request = self.agent.configure_request(request?);
-        let request = match lasting {
-            None => request.timeout_global(left),
-            Some(_) => request
-                .timeout_resolve(left)
-                .timeout_connect(left)
-                .timeout_send_request(left)
-                .timeout_recv_response(left)
-                .timeout_recv_body(lasting),
-        };
+        let request = self
+            .agent
+            .configure_request(request?)
+            .timeout_global(overall)
+            .timeout_resolve(silence)
+            .timeout_connect(silence)
+            .timeout_per_read(silence);
         self.agent.run(request.build())
     }
 }

@@ -1,14 +1,19 @@
 //! One watch request, as a stream of events.
 
 use std::io::{BufRead, BufReader, Read};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::client::{OBJECT_LIMIT, too_large};
+use super::session::SILENCE;
 use super::{Call, Client, Error, Result, meta, paths};
 use crate::deadline::Deadline;
+
+/// The seconds after which the server is asked to end a watch. They vary, to spread a fleet's requests.
+const SPAN: RangeInclusive<u64> = SILENCE.as_secs() - 5..=SILENCE.as_secs() - 2;
 
 /// A change to a collection.
 pub struct Event {
@@ -25,30 +30,34 @@ struct Line<'a> {
 }
 
 impl Client {
-    /// Watches `path` from the version `since`, and keeps that up to date. The server is asked to end
-    /// the watch after `span`. It sends no heartbeat, so a watch still open `grace` after that is the
-    /// sign of a dead connection. A busy server may be late to begin, so both count from its answer.
+    /// Watches `path` from the version `since`, and keeps that up to date. Returns whether the watch
+    /// ran its course. A busy server is asked again until `deadline`.
+    ///
+    /// The server sends no heartbeat, and TCP's tests only the way to the nearest balancer. So the
+    /// watch is short, and its end is the heartbeat: one that stays silent is a [`Kind::Silent`].
+    ///
+    /// [`Kind::Silent`]: super::Kind::Silent
     pub fn watch(
         &self,
         path: &str,
         since: &mut String,
-        span: Duration,
-        grace: Duration,
+        deadline: Deadline,
         tell: impl Fn(Event),
-    ) -> Result<()> {
-        let seconds = span.as_secs().max(1);
+    ) -> Result<bool> {
+        let seconds = fastrand::u64(SPAN);
         let query = [
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
             ("resourceVersion", since),
             ("timeoutSeconds", &seconds.to_string()),
         ];
-        let (url, longest) = (paths::with_query(path, &query), span + grace);
+        let url = paths::with_query(path, &query);
         let call = Call {
-            lasting: Some(longest),
+            is_stream: true,
             ..Call::get(&url)
         };
-        let body = self.open(&call, Deadline::after(longest))?;
+        let nearly_over = Deadline::after(Duration::from_secs(seconds - 1));
+        let body = self.open(&call, deadline)?;
         let (server, mut body) = (self.server(), BufReader::new(body));
         loop {
             let mut line = Vec::new();
@@ -57,7 +66,7 @@ impl Client {
                 .take(OBJECT_LIMIT)
                 .read_until(b'\n', &mut line);
             match read.map_err(|error| Error::transport(server, error.into()))? as u64 {
-                0 => return Ok(()),
+                0 => return Ok(nearly_over.expired()),
                 OBJECT_LIMIT => return Err(too_large(server)),
                 _ => {}
             }

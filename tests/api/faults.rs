@@ -197,13 +197,14 @@ fn watch_says_why_lists_fail_and_catches_up_afterwards() {
 }
 
 #[test]
-fn watch_leaves_a_dead_connection() {
+fn watch_leaves_a_dead_connection_with_no_new_list() {
     let team = Team::new("dead");
     let node = team.synced_node();
     let tap = Tap::before(&node);
     node.configure(json!({"deadline": "2s"}));
     let _watch = node.watch();
     wait_for("a watch", || tap.count(Request::watches_units) > 0);
+    let lists = tap.count(Request::lists_units);
     tap.freeze_watches();
     team.say("alive");
     wait_for("the edit", || {
@@ -211,7 +212,7 @@ fn watch_leaves_a_dead_connection() {
         assert_ne!(motd, "");
         motd == "alive"
     });
-    assert!(tap.count(Request::lists_units) > 1);
+    assert_eq!(tap.count(Request::lists_units), lists);
 }
 
 #[test]
@@ -245,10 +246,12 @@ fn a_restarted_server_that_has_yet_to_read_its_roles_fails_no_unit() {
         tap.count(|request| request.path.contains("secrets?watch")) > 0
     });
 
-    tap.once(
-        |request| request.path.contains("secrets?limit"),
-        reply("403 Forbidden", "not yet"),
-    );
+    let mut restart = Some(reply("503 Service Unavailable", "shutting down"));
+    let mut denial = Some(reply("403 Forbidden", "not yet"));
+    tap.script(move |request| {
+        let restart = restart.take_if(|_| request.path.contains("secrets?watch"));
+        restart.or_else(|| denial.take_if(|_| request.path.contains("secrets?limit")))
+    });
     tap.freeze_watches();
     put_secret(&team, "after");
     node.await_motd("after");

@@ -18,6 +18,7 @@ mod reports;
 mod rollout;
 mod secrecy;
 mod selectors;
+mod silence;
 mod tap;
 mod team;
 mod trust;

@@ -72,14 +72,15 @@ impl Requests {
         self.0.values().sum()
     }
 
-    /// Those that time alone caused. A watch that follows no list is a renewal, and with each two
-    /// of those a node reads its report.
+    /// Those that time alone caused. A watch that follows no list is a renewal, and with each sixth
+    /// of the Units' a node reads its report.
     pub fn upkeep(&self) -> f64 {
         let count = |kind: &str| self.0.get(kind).copied().unwrap_or(0);
         let renewals = ["units", "nodes"].map(|resource| {
             count(&format!("watch {resource}")).saturating_sub(count(&format!("list {resource}")))
         });
-        f64::from(renewals[0] + renewals[1] + renewals[0].min(count("get unitreports")))
+        let reads = count("get unitreports").min(renewals[0] / 6);
+        f64::from(renewals[0] + renewals[1] + reads)
     }
 
     pub fn writes(&self) -> u32 {

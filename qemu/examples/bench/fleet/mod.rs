@@ -23,7 +23,7 @@ const SERVICES: usize = 9;
 /// Counting goes on for this long after the fleet has converged, for writes that wait out a jitter.
 const TAIL: Duration = Duration::from_secs(4);
 
-/// The mean life of a watch. In this time a node at rest does everything once.
+/// In this time a node at rest does everything at least once, on average.
 const CYCLE: Duration = Duration::from_secs(75);
 
 const PROJECTED: f64 = 5_000.0;
