@@ -153,6 +153,8 @@ impl<'a> Runner<'a> {
         let pulled = Session::pull(settings, &identity, is_gate && input.booting, deadline);
         let (session, view) = match pulled {
             Ok((session, view)) => (Some(session), Ok(view)),
+            // A gate can't wait to see whether a refusal lasts. `watch` does, and gives the advice.
+            Err(error) if is_gate => (None, Err(NoView::of(&error.unconfirmed(), settings))),
             Err(error) => (None, Err(NoView::of(&error, settings))),
         };
         input.cluster = Some(view);

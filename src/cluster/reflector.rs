@@ -1,13 +1,13 @@
 //! The thread that keeps a view current: it connects, lists, takes events in, and starts over on any fault.
 
 use super::fresh_start::FreshStart;
-use super::pace::{after_failure, spread};
+use super::pace::{after_failure, after_refusal, spread};
 use super::store::{Feed, Store};
 use super::stream::{Message, News, Stream};
 use super::{NoView, shared::Shared};
 use crate::config::Settings;
 use crate::deadline::Deadline;
-use crate::kube::{Client, Kind, Result};
+use crate::kube::{Client, Error, Kind, Refusals, Result};
 use std::time::{Duration, Instant};
 use std::{collections::BTreeMap, sync::Arc, sync::mpsc::Receiver};
 
@@ -27,9 +27,6 @@ const RECONNECT_JITTER: Duration = Duration::from_secs(3);
 /// Each failure in a row gives the lists another `deadline`, for a busy server or a large set.
 const MOST_DEADLINES: u32 = 6;
 
-/// A server that has just started denies what it allowed, until it has read its roles.
-const DENIAL_RETRIES: u32 = 2;
-
 /// The most events that one snapshot waits for.
 const BATCH: usize = 256;
 
@@ -38,9 +35,8 @@ pub struct Reflector {
     shared: Arc<Shared>,
     inbox: Receiver<Message>,
     failures: u32,
-    /// How many more times a 403 is retried before it is believed.
-    denial_retries: u32,
     fresh_start: FreshStart,
+    refusals: Refusals,
 }
 
 impl Reflector {
@@ -52,7 +48,7 @@ impl Reflector {
             shared,
             inbox,
             failures: 0,
-            denial_retries: 0,
+            refusals: Refusals::default(),
         }
     }
 
@@ -61,11 +57,7 @@ impl Reflector {
             let (view, streams) = match self.connect() {
                 Ok(connected) => connected,
                 Err(error) => {
-                    self.failures += 1;
-                    let reason = NoView::of(&error, &self.settings);
-                    self.shared.lose_contact(Some(reason));
-                    let pause = after_failure(self.failures, &error);
-                    self.pause(self.fresh_start.shorten(pause, &error));
+                    self.recover(error);
                     continue;
                 }
             };
@@ -92,18 +84,32 @@ impl Reflector {
         let identity = self.shared.lock().identity.clone();
         let client = Client::for_node(&self.settings, Deadline::after(self.settings.deadline))?;
         let (mut view, mut streams) = (Store::new(client, identity), BTreeMap::new());
+        view.doubts_denials = !self.refusals.have_lasted();
         self.complete(&mut view, &mut streams)?;
-        match view.denial() {
-            None => self.denial_retries = DENIAL_RETRIES,
-            Some(denial) if self.denial_retries > 0 => {
-                self.denial_retries -= 1;
-                return Err(denial.clone());
-            }
-            Some(_) => {}
-        }
+        view.doubts_denials = false;
         self.shared.lock().recheck = true;
         self.shared.publish(&view, true);
         Ok((view, streams))
+    }
+
+    /// Says why there is no view, and pauses before the next attempt.
+    fn recover(&mut self, mut error: Error) {
+        let pause = if error.is_refusal() {
+            // The server is up, so the failures from while it was down say nothing of how long to wait.
+            self.failures = 0;
+            self.refusals.note();
+            after_refusal(self.refusals.age())
+        } else {
+            self.refusals.end();
+            self.failures += 1;
+            after_failure(self.failures, &error)
+        };
+        if !self.refusals.have_lasted() {
+            error = error.unconfirmed();
+        }
+        let reason = NoView::of(&error, &self.settings);
+        self.shared.lose_contact(Some(reason));
+        self.pause(self.fresh_start.shorten(pause, &error));
     }
 
     fn reload(&mut self) {
@@ -113,7 +119,7 @@ impl Reflector {
         }
     }
 
-    fn complete(&self, view: &mut Store, streams: &mut BTreeMap<Feed, Stream>) -> Result<()> {
+    fn complete(&mut self, view: &mut Store, streams: &mut BTreeMap<Feed, Stream>) -> Result<()> {
         let patience = self.settings.deadline;
         let deadlines = self.failures.saturating_add(1).min(MOST_DEADLINES);
         for (feed, version) in view.complete(Deadline::after(patience.saturating_mul(deadlines)))? {
@@ -122,6 +128,9 @@ impl Reflector {
                 let outbox = self.shared.outbox.clone();
                 streams.insert(feed, Stream::start(view, feed, version, outbox)?);
             }
+        }
+        if !view.has_denials() {
+            self.refusals.end();
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::store::{Contact, Store, View};
 use super::{Feedback, Identity, Outcome, round::Mode, writer::Writer};
 use crate::config::Settings;
 use crate::deadline::{Deadline, backoff};
-use crate::kube::{Client, Kind, Result};
+use crate::kube::{Client, Error, Kind, Refusals, Result};
 use std::time::Duration;
 
 /// One `apply`'s connection to the cluster.
@@ -15,7 +15,7 @@ pub struct Session {
 
 impl Session {
     /// Takes one complete view. With `patient`, a server that can't be reached yet is tried
-    /// again until `deadline`; a refusal that waiting won't mend ends it at once.
+    /// again until `deadline`; one that refuses us always is, for as long as it may be starting.
     pub fn pull(
         settings: &Settings,
         identity: &Identity,
@@ -23,18 +23,29 @@ impl Session {
         deadline: Deadline,
     ) -> Result<(Self, View)> {
         let mut failures = 0;
+        let mut refusals = Refusals::default();
+        let mut refusal: Option<Error> = None;
         loop {
             let error = match Self::pull_once(settings, identity, deadline) {
-                Err(error) if patient => error,
-                result => return result,
+                Ok(pulled) => return Ok(pulled),
+                // The deadline has cut this attempt short, and the one before says more.
+                Err(error) if error.kind == Kind::Silent => return Err(refusal.unwrap_or(error)),
+                Err(error) => error,
+            };
+            let may_pass = if error.is_refusal() {
+                refusals.note();
+                !refusals.have_lasted()
+            } else {
+                refusals.end();
+                patient && [Kind::Unreachable, Kind::BadReply, Kind::Server].contains(&error.kind)
             };
             failures += 1;
             let pause = backoff(failures, Duration::from_millis(200), Duration::from_secs(1));
-            let transient = [Kind::Unreachable, Kind::BadReply, Kind::Server].contains(&error.kind);
             // An attempt with no time to finish would hide the cause behind a timeout.
-            if !transient || deadline.remaining() < pause + Duration::from_millis(250) {
+            if !may_pass || deadline.remaining() < pause + Duration::from_millis(250) {
                 return Err(error);
             }
+            refusal = Some(error).filter(Error::is_refusal);
             deadline.sleep(pause);
         }
     }

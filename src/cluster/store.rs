@@ -73,7 +73,9 @@ pub struct Store {
     values: BTreeMap<ValueRef, Bytes>,
     listed: BTreeSet<Feed>,
     /// The feeds that we have no right to read, and so take as empty.
-    denied: BTreeMap<Feed, Error>,
+    denied: BTreeSet<Feed>,
+    /// Whether any 403 fails [`Self::complete`], because the server may still be starting.
+    pub doubts_denials: bool,
     /// The Node's last labels, which outlast it.
     labels: Option<Labels>,
 }
@@ -96,7 +98,8 @@ impl Store {
             wanted: BTreeSet::new(),
             values: BTreeMap::new(),
             listed: BTreeSet::new(),
-            denied: BTreeMap::new(),
+            denied: BTreeSet::new(),
+            doubts_denials: false,
             labels: None,
         }
     }
@@ -147,14 +150,14 @@ impl Store {
         self.listed.remove(&feed);
     }
 
-    /// Why a part of the view is taken as empty, if one is.
-    pub fn denial(&self) -> Option<&Error> {
-        self.denied.values().next()
+    /// Whether a part of the view is taken as empty.
+    pub fn has_denials(&self) -> bool {
+        !self.denied.is_empty()
     }
 
     /// Makes the next [`Self::complete`] ask again for what was denied.
     pub fn forget_denials(&mut self) {
-        self.listed.retain(|feed| !self.denied.contains_key(feed));
+        self.listed.retain(|feed| !self.denied.contains(feed));
     }
 
     fn list(&mut self, feed: Feed, deadline: Deadline) -> Result<Option<String>> {
@@ -166,12 +169,12 @@ impl Store {
             Err(error) if error.kind == Kind::Forbidden => {
                 let fix =
                     "`bootunit install` grants a node its rights, and makes a token that has them";
-                let error = Error::new(error.kind, format!("{error}; {fix}"));
+                let error = error.with_fix(fix);
                 // Without the other feeds, the Units that need neither labels nor values still apply.
-                if feed == Feed::Units {
+                if feed == Feed::Units || self.doubts_denials {
                     return Err(error);
                 }
-                if self.denied.insert(feed, error.clone()).is_none() {
+                if self.denied.insert(feed) {
                     log::warn!("{error}");
                 }
                 None

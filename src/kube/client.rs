@@ -195,24 +195,19 @@ impl Client {
 
     /// Tries the credential that last worked, and the others after a 401 or a 403.
     fn open_once(&self, call: &Call, deadline: Deadline) -> Result<BodyReader<'static>> {
-        let (mut kind, mut refusals) = (Kind::Unauthorized, Vec::new());
+        let mut refusals = Vec::new();
         let first = self.current.load(Ordering::Relaxed);
         let in_turn = self.sessions.iter().enumerate().cycle().skip(first);
         for (index, session) in in_turn.take(self.sessions.len()) {
             match session.send(call, deadline) {
-                Err(error) if matches!(error.kind, Kind::Unauthorized | Kind::Forbidden) => {
-                    if error.kind == Kind::Forbidden {
-                        kind = Kind::Forbidden;
-                    }
-                    refusals.push(error.to_string());
-                }
+                Err(error) if error.is_refusal() => refusals.push(error),
                 other => {
                     self.current.store(index, Ordering::Relaxed);
                     return other;
                 }
             }
         }
-        Err(Error::new(kind, refusals.join("; ")))
+        Err(Error::of_refusals(&refusals))
     }
 }
 

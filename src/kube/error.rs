@@ -14,6 +14,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     pub kind: Kind,
     message: String,
+    /// The message without its fix, if it has one that presumes a lasting refusal.
+    bare: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +34,8 @@ pub enum Kind {
     Unauthorized,
     /// 403.
     Forbidden,
+    /// A 401 or a 403 that may be from a server that has yet to read its roles and tokens.
+    Starting,
     /// 404 for a whole resource: its CRD is missing.
     NoResource,
     /// 404 for one object.
@@ -86,7 +90,51 @@ const LONGEST_PAUSE: u64 = 300;
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { kind, message }
+        Self {
+            kind,
+            message,
+            bare: None,
+        }
+    }
+
+    /// Adds what mends a refusal, if it lasts.
+    pub fn with_fix(mut self, fix: &str) -> Self {
+        let message = format!("{}; {fix}", self.message);
+        self.bare.get_or_insert(self.message);
+        Self { message, ..self }
+    }
+
+    /// The refusals of several credentials, as one.
+    pub(super) fn of_refusals(refusals: &[Self]) -> Self {
+        let is_known = refusals.iter().any(|it| it.kind == Kind::Forbidden);
+        let join = |part: fn(&Self) -> &str| Vec::from_iter(refusals.iter().map(part)).join("; ");
+        Self {
+            kind: if is_known {
+                Kind::Forbidden
+            } else {
+                Kind::Unauthorized
+            },
+            message: join(|it| &it.message),
+            bare: Some(join(Self::bare)),
+        }
+    }
+
+    fn bare(&self) -> &str {
+        self.bare.as_ref().unwrap_or(&self.message)
+    }
+
+    /// Whether it is a 401 or a 403. See [`Refusals`](super::Refusals) for when to believe one.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.kind, Kind::Unauthorized | Kind::Forbidden)
+    }
+
+    /// Takes a refusal for that of a server that is starting: transient, and with no fix to advise.
+    pub fn unconfirmed(self) -> Self {
+        if !self.is_refusal() {
+            return self;
+        }
+        let message = format!("the API server may still be starting: {}", self.bare());
+        Self::new(Kind::Starting, message)
     }
 
     pub(super) fn config(message: impl Into<String>) -> Self {
@@ -101,7 +149,12 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         matches!(
             self.kind,
-            Kind::Unreachable | Kind::Silent | Kind::Busy(_) | Kind::Server | Kind::BadReply
+            Kind::Unreachable
+                | Kind::Silent
+                | Kind::Starting
+                | Kind::Busy(_)
+                | Kind::Server
+                | Kind::BadReply
         )
     }
 
@@ -225,6 +278,26 @@ fn date(time: &UnixTime) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_unconfirmed_refusal_is_transient_and_advises_nothing() {
+        let refusal = |code| Error::status(Status::of_reply(code, b"no role"), None, "/x", "me");
+        let both = Error::of_refusals(&[refusal(401).with_fix("renew"), refusal(403)]);
+        let lasting = both.with_fix("install");
+        assert_eq!(lasting.kind, Kind::Forbidden);
+        assert!(!lasting.is_transient());
+        assert_eq!(
+            lasting.to_string(),
+            "401 Unauthorized: the API server rejected me; renew; 403 Forbidden: no role; install"
+        );
+        let early = lasting.unconfirmed();
+        assert!(early.is_transient());
+        assert_eq!(
+            early.to_string(),
+            "the API server may still be starting: \
+             401 Unauthorized: the API server rejected me; 403 Forbidden: no role"
+        );
+    }
 
     #[test]
     fn replies_are_sorted_by_what_the_caller_can_do() {

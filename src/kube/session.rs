@@ -170,9 +170,12 @@ impl Session {
         let _ = body.into_reader().take(64 << 10).read_to_end(&mut text);
         let pause = head.headers.get("retry-after");
         let pause = pause.and_then(|value| value.to_str().ok()?.parse().ok());
-        let who = format!("{}: {}", self.credential.name, self.credential.fix);
         let status = Status::of_reply(head.status.as_u16(), &text);
-        Err(Error::status(status, pause, call.path, &who))
+        let error = Error::status(status, pause, call.path, &self.credential.name);
+        if error.kind == Kind::Unauthorized {
+            return Err(error.with_fix(self.credential.fix));
+        }
+        Err(error)
     }
 
     fn run(

@@ -14,6 +14,7 @@ mod last_good;
 mod marks;
 mod node;
 mod pull;
+mod refusals;
 mod reports;
 mod rollout;
 mod secrecy;

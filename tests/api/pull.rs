@@ -100,6 +100,7 @@ fn a_server_that_is_silent_or_only_trickles_is_left_at_the_deadline() {
 fn an_expired_token_replays_the_cache_until_kubelets_certificate_takes_over() {
     let team = Team::new("expired");
     let node = team.synced_node();
+    node.configure(json!({"deadline": "8s"}));
     let token = team.plane.bootstrap_token(GROUP);
     node.write(TOKEN, &token);
     let secret = format!(
