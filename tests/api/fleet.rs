@@ -14,6 +14,8 @@ fn cost_for_each_node(team: &Team, size: usize) -> Vec<[usize; 2]> {
     nodes
         .iter()
         .for_each(|node| node.configure(json!({"server": tap.url})));
+    // Time alone renews the watches.
+    let is_caused = |request: &Request| !request.watches();
     let (mut before, mut costs) = ([0, 0], Vec::new());
     let mut settle = |unit: serde_json::Value, phase: &str| {
         wait_for("every report", || {
@@ -28,7 +30,7 @@ fn cost_for_each_node(team: &Team, size: usize) -> Vec<[usize; 2]> {
             team.get(&team.unit_path())["status"]["execTimestamp"].is_string()
         });
         wait_for("the jittered writes to end", || {
-            tap.requests(|_| true)
+            tap.requests(is_caused)
                 .last()
                 .unwrap()
                 .at
@@ -36,7 +38,7 @@ fn cost_for_each_node(team: &Team, size: usize) -> Vec<[usize; 2]> {
                 .as_secs()
                 >= 3
         });
-        let now = [tap.count(|_| true), tap.bytes()];
+        let now = [tap.count(is_caused), tap.bytes()];
         costs.push([0, 1].map(|index| (now[index] - before[index]).div_ceil(size)));
         before = now;
     };

@@ -40,7 +40,7 @@ fn watch_advises_nothing_while_a_server_starts() {
 
 #[test]
 fn apply_and_the_gate_wait_for_a_server_that_starts() {
-    let team = Team::new("early");
+    let team = Team::new("premature");
     let node = team.node(1);
     let tap = Tap::before(&node);
     for command in [&["apply", "--gate"][..], &["apply"]] {

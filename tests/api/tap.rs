@@ -30,7 +30,7 @@ impl Request {
         self.path.starts_with(&format!("{UNITS}?limit"))
     }
 
-    fn watches(&self) -> bool {
+    pub fn watches(&self) -> bool {
         self.path.contains("watch=true")
     }
 
