@@ -25,6 +25,7 @@ mod kube;
 mod plan;
 mod state;
 mod store;
+mod sys;
 mod unit;
 
 pub use cli::run;

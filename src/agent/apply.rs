@@ -101,7 +101,10 @@ pub fn apply(
         }
         done = runner.settle()?;
     }
-    Ok(done.outcome.report)
+    Ok(match trigger {
+        Trigger::Command => done.into_report(),
+        _ => done.outcome.report,
+    })
 }
 
 /// Runs the pulls and passes of one command, which share a budget.
@@ -193,6 +196,12 @@ impl<'a> Runner<'a> {
         let (trigger, deadline) = (self.input.trigger, self.budget.wait);
         let mut done = self.pass()?;
         while !done.state.attempts.postponed.is_empty() && !deadline.expired() {
+            done = self.pass()?;
+        }
+        // Most writers are done in a moment. One that isn't must leave time for the systemd jobs.
+        let patience = deadline.within(GLANCE.min(deadline.remaining() / 8));
+        while !done.state.boot.open_files().is_empty() && !patience.expired() {
+            patience.sleep(GLANCE / 10);
             done = self.pass()?;
         }
         let mut awaited = BTreeSet::new();

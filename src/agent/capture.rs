@@ -38,6 +38,10 @@ pub fn capture(layout: &Layout, name: &str, paths: &[PathBuf]) -> Result<Capture
             let place =
                 resolve(&path, &tree).context("a link above it is broken, or another user's")?;
             let found = tree.observe(&place, None)?;
+            ensure!(
+                found.content.is_none() || tree.is_quiet(&place, &found),
+                "another program is writing to it"
+            );
             if found.shape.body == Body::Directory {
                 for inner in tree.outer(&place).read_dir()? {
                     open.push(path.join(inner?.file_name()));

@@ -43,7 +43,7 @@ pub fn set_disabled(settings: &Settings, name: &str, disabled: bool) -> Result<R
         // The cache may still have the revision that the Unit was disabled for.
         runner.pull()?;
     }
-    let mut report = runner.settle()?.outcome.report;
+    let mut report = runner.settle()?.into_report();
     let error = report.source_error.as_ref().filter(|_| !disabled);
     report.source_error = error.map(|error| format!("{error}; {name} is as it was last seen"));
     report.units.retain(|unit| unit.name == name);
@@ -64,7 +64,7 @@ pub fn reset(settings: &Settings) -> Result<Report> {
         let job = systemd.request("StopUnit", WATCHER)?;
         systemd.listen(deadline, |heard| heard.results.contains_key(&job));
     }
-    let mut report = runner.settle()?.outcome.report;
+    let mut report = runner.settle()?.into_report();
     let _lock = lock(settings, deadline)?;
     let mut store = NodeStore::new(settings);
     let mut state = store.load(&runner.host, true)?;

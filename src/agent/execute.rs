@@ -21,9 +21,6 @@ use crate::unit::SysctlKey;
 use anyhow::Result;
 use std::collections::BTreeMap;
 
-/// A pass plans again this often for files that others write under its hands, and then goes ahead.
-const MAX_OVERTAKEN: u32 = 3;
-
 /// Of `state`, it changes only the ledger, which has to be saved between its steps.
 pub fn execute(
     plan: &Plan,
@@ -48,12 +45,12 @@ pub fn execute(
         boot
     };
     if !plan.files.is_empty() {
-        let (boot, yielding) = (intended(state), state.attempts.overtaken < MAX_OVERTAKEN);
+        let boot = intended(state);
         let mut transaction = Transaction::new(store, &mut state.ledger, deadline);
         if matches!(input.trigger, Trigger::Watch { .. }) {
             transaction = transaction.unhurried();
         }
-        results.files_left = transaction.run(&plan.files, &boot, yielding)?;
+        results.files_left = transaction.run(&plan.files, &boot)?;
         for action in &plan.files {
             if matches!(action.work, Work::Lay { repair: true, .. }) {
                 results.repaired.push(action.path.clone());

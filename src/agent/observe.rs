@@ -16,6 +16,7 @@ use crate::store::downloads;
 use crate::store::node::NodeStore;
 use crate::unit::UnitName;
 use anyhow::Result;
+use nix::unistd::{Gid, getgroups};
 use std::path::Path;
 
 /// What is known before the first plan. The news of the systemd units goes into `state`.
@@ -31,6 +32,7 @@ pub fn begin(
     let mut observed = Observed {
         new_file: tree.owner,
         may_chown: host.systemd.is_some() || tree.owner.uid == 0,
+        own_groups: getgroups().into_iter().flatten().map(Gid::as_raw).collect(),
         own_paths: own_paths.map(|own| root.join(own)).collect(),
         mask_dir: host.layout.systemd_admin_dir(),
         ..Observed::default()
@@ -109,6 +111,10 @@ pub fn answer(
         | observed.backups.answer(|name| store.ledger.read(name))
         | observed.users.answer(|name| id(layout, USERS, name))
         | observed.groups.answer(|name| id(layout, GROUPS, name));
+    any |= observed.being_written.answer(|path| {
+        let found = observed.files.known.get(path);
+        matches!(found, Some(Ok(found)) if !tree.is_quiet(path, found))
+    });
     if let Some((system, systemd)) = observed.system.as_mut().zip(host.systemd.as_mut()) {
         any |= system.sysctls.answer(|key| kernel::read_sysctl(key))
             | system.sysctl_matches.answer(|key| kernel::matches(key))
@@ -171,6 +177,7 @@ pub fn catch_up(observed: &mut Observed, host: &Host, plan: &Plan, results: &Res
     }
     if !plan.files.is_empty() {
         (observed.users, observed.groups) = Default::default();
+        observed.being_written = Default::default();
     }
     let Some(system) = &mut observed.system else {
         return;

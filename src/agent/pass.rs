@@ -20,7 +20,7 @@ use crate::state::unit::{State, Transition};
 use crate::store::downloads;
 use crate::store::node::NodeStore;
 use crate::store::transaction::Transaction;
-use crate::unit::Download;
+use crate::unit::{Download, Report};
 use anyhow::{Result, bail};
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -69,6 +69,20 @@ pub struct Done {
     pub has_written: bool,
     /// What the Units wait for.
     pub downloads: BTreeSet<Download>,
+}
+
+impl Done {
+    /// The report for a command, which has not done its job while a file is left to a writer.
+    pub fn into_report(self) -> Report {
+        let mut report = self.outcome.report;
+        for path in self.state.boot.open_files() {
+            report.errors.push(format!(
+                "another program is writing to {}; the next pass after that finishes the job",
+                path.display()
+            ));
+        }
+        report
+    }
 }
 
 impl<'a> Pass<'a> {

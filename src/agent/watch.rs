@@ -234,6 +234,8 @@ impl Watcher {
         let clearing = done.state.cache.suspects.earliest_clearing();
         pauses.extend(clearing.map(|at| if at > now { until(at) } else { 2 * SECOND }));
         pauses.extend((!done.state.attempts.postponed.is_empty()).then_some(SECOND / 20));
+        // Nothing tells of the closing of a file.
+        pauses.extend((!boot.open_files().is_empty()).then_some(self.tick()));
         // A change made between the pass and the stamp would otherwise go unseen.
         pauses.extend(done.has_written.then_some(SECOND));
         let is_rolled_back = report.units.iter().any(|it| it.phase == Phase::RolledBack);

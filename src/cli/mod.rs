@@ -62,7 +62,7 @@ enum Command {
 
 /// Runs the command in this process's arguments, and returns its exit status.
 pub fn run() -> ExitCode {
-    crate::kube::avoid_nss_modules();
+    crate::sys::avoid_nss_modules();
     output::init_logger();
     let arguments = parse_arguments().unwrap_or_else(|error| output::exit_with(&error));
     match dispatch(arguments.global, arguments.command) {

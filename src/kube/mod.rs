@@ -42,7 +42,6 @@ pub use meta::{Metadata, Node, items, label_value};
 pub use node::{ca_pins, certified_node_name};
 pub use reach::{answers_anew, status_of};
 pub use refusal::Refusals;
-pub use resolve::avoid_nss_modules;
 pub use token::BootstrapToken;
 pub use values::values_in;
 pub use watch::Event;

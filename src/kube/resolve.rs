@@ -7,24 +7,6 @@ use ureq::{config::Config, http::Uri, unversioned::transport::NextTimeout};
 
 use crate::deadline::Deadline;
 
-/// Keeps glibc to the lookups that are built into it. Call it before any thread starts.
-///
-/// A static glibc still loads the modules that the machine's `nsswitch.conf` names, and they
-/// crash it if they were built for another glibc.
-#[allow(unsafe_code)]
-pub fn avoid_nss_modules() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
-        use std::ffi::{c_char, c_int};
-        unsafe extern "C" {
-            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
-        }
-        // SAFETY: the declaration is that of <nss.h>, both strings end in NUL and live for ever,
-        // and no other thread is looking a name up.
-        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
-    }
-}
-
 /// The host, without the brackets of an IPv6 address.
 pub(super) fn bare_host(uri: &Uri) -> Option<&str> {
     let host = uri.host()?.trim_matches(['[', ']']);

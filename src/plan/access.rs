@@ -1,7 +1,10 @@
 //! Who may read and run a file. Its mode and owner are decided here, and nowhere else.
 
 use super::claim::Claim;
-use crate::state::ledger::Meta;
+use super::links::{Links, Resolver};
+use super::observed::Observed;
+use crate::state::ledger::{ACL, Body, Meta};
+use std::path::Path;
 
 const PRIVATE: u32 = 0o600;
 const SET_ID: u32 = 0o6000;
@@ -31,9 +34,71 @@ pub fn access(claims: &[Claim], base: Meta, ceiling: Option<Meta>) -> Meta {
     Meta { mode, uid, gid }
 }
 
-/// Whether `laid` lets the group or others read what `original` kept from them.
-pub fn opens_up(original: Meta, laid: Meta) -> bool {
-    laid.mode & !original.mode & 0o044 != 0
+/// What a file takes over from the one that it replaces, which has `original`.
+pub fn inherited(original: Meta, observed: &Observed) -> Meta {
+    let mode = original.mode & !SET_ID;
+    let ours = observed.new_file;
+    if ours.uid == 0 {
+        return Meta { mode, ..original };
+    }
+    // A user can't give a file away, nor to a group that they aren't in.
+    if original.gid == ours.gid || observed.own_groups.contains(&original.gid) {
+        return Meta {
+            mode,
+            uid: ours.uid,
+            gid: original.gid,
+        };
+    }
+    let for_all = mode & 0o007;
+    Meta {
+        mode: mode & (!0o070 | for_all << 3),
+        ..ours
+    }
+}
+
+/// What a file takes over from the link at `path` to `target`: no more readers than that led to.
+pub fn behind_link(path: &Path, target: &Path, observed: &Observed) -> Meta {
+    let new = observed.new_file;
+    let target = path.parent().unwrap_or(path).join(target);
+    let Ok(target) = Resolver::new(observed, &Links::new()).resolve(&target, true) else {
+        return Meta {
+            mode: PRIVATE,
+            ..new
+        };
+    };
+    let found = observed.file(&target).ok();
+    let Some(found) = found.filter(|it| matches!(it.shape.body, Body::File(_))) else {
+        return new;
+    };
+    let is_closed = |dir: &Path| {
+        let dir = observed.file(dir);
+        dir.is_ok_and(|it| it.shape.body == Body::Directory && it.shape.meta.mode & 0o001 == 0)
+    };
+    let mut own_dirs = target
+        .ancestors()
+        .skip(1)
+        .filter(|it| !path.starts_with(it));
+    let has_acl = found.xattrs.is_some_and(|it| it.contains_key(ACL));
+    let meta = found.shape.meta;
+    if own_dirs.any(is_closed) || has_acl {
+        let mode = meta.mode & 0o700;
+        inherited(Meta { mode, ..meta }, observed)
+    } else if meta.mode & 0o044 == 0o044 {
+        // Its owner, as for `resolv.conf`, could not write to the link, and gains no such right.
+        let mode = new.mode | (meta.mode & 0o111);
+        Meta { mode, ..new }
+    } else {
+        inherited(meta, observed)
+    }
+}
+
+/// Whether a file goes from `old` to `new` only in what none of its claims gives.
+pub fn differs_by_default(claims: &[Claim], old: Meta, new: Meta) -> bool {
+    claims.iter().all(|claim| {
+        (claim.mode.is_none() || old.mode == new.mode)
+            && (claim.uid.is_none() || old.uid == new.uid)
+            && (claim.gid.is_none() || old.gid == new.gid)
+    })
 }
 
 #[cfg(test)]
@@ -50,7 +115,6 @@ mod tests {
             mode,
             uid,
             gid: None,
-            inherits: false,
             lacks_account: None,
             secret,
         };
@@ -84,6 +148,23 @@ mod tests {
                 mode,
                 "{claims:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_user_keeps_only_a_group_of_their_own_and_gives_no_other_its_rights() {
+        let meta = |mode, uid, gid| Meta { mode, uid, gid };
+        let observed = Observed {
+            new_file: meta(0o644, 1000, 1000),
+            own_groups: vec![20],
+            ..Observed::default()
+        };
+        for (original, kept) in [
+            (meta(0o640, 1000, 20), meta(0o640, 1000, 20)),
+            (meta(0o640, 1000, 30), meta(0o600, 1000, 1000)),
+            (meta(0o664, 0, 0), meta(0o644, 1000, 1000)),
+        ] {
+            assert_eq!(inherited(original, &observed), kept);
         }
     }
 }

@@ -20,13 +20,19 @@ pub struct Action {
     pub revisions: Vec<String>,
     /// It takes back a file that stands in the way of another.
     pub clears_way: bool,
+    /// What is found is replaced, or taken for the original, so no one may be writing to it.
+    pub needs_quiet: bool,
+    /// What is found is another writer's edit of ours, of which a copy is kept.
+    pub keeps_aside: bool,
+    /// It only gives our file the mode and owner that an earlier release did not.
+    pub is_upgrade: bool,
 }
 
 #[derive(Debug)]
 pub enum Work {
     /// It is a `repair` if it only undoes another writer's change.
     Lay {
-        step: Step,
+        step: Box<Step>,
         repair: bool,
     },
     Release(Adopted),
@@ -66,6 +72,10 @@ impl Action {
             // The record was lost, so what stands there is taken for ours until it is replaced.
             entry.laid.push(laid(&self.found, None));
         }
+        if step.brought.is_some() {
+            entry.brought.clone_from(&step.brought);
+        }
+        entry.behind_link = step.behind_link;
         let laid = laid(&step.target, trace);
         entry.laid.retain(|other| *other != laid);
         entry.laid.push(laid);
@@ -95,7 +105,7 @@ impl Action {
 
     /// Whether the pass leaves the file other than it found it, which is what calls for a restart.
     pub fn changes(&self) -> bool {
-        !self.target().shape.same(&self.before.shape)
+        !self.is_upgrade && !self.target().shape.same(&self.before.shape)
     }
 
     /// Whether it lays a file for none but these Units, or takes back one of theirs alone.

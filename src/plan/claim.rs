@@ -11,8 +11,6 @@ pub struct Claim {
     pub mode: Option<u32>,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
-    /// Where it gives no mode or owner, those of the file that it replaces stay.
-    pub inherits: bool,
     pub secret: bool,
     /// Its owner or group doesn't exist yet, as this says, and the Unit itself may add it.
     pub lacks_account: Option<String>,

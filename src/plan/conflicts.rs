@@ -271,7 +271,6 @@ fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) ->
         uid,
         gid,
         lacks_account,
-        inherits: file.inherits,
         secret: file.is_secret(),
     })
 }

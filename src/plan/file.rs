@@ -1,13 +1,16 @@
 //! What is to stand at one path, given the claims on it, the ledger's entry, and what stands there.
 
-use super::access::{access, opens_up};
+use super::access::{access, behind_link, inherited};
+use super::brought;
 use super::claim::{Claim, Wanted};
+use super::links;
 use super::merge;
 use super::observed::Observed;
 use super::original::{self, Adopted};
-use crate::state::ledger::{Body, Content, Entry, Meta, Shape, Version};
+use crate::state::ledger::{ACL, Body, Brought, Content, Entry, Meta, Shape, Version, Xattrs};
 use crate::unit::{Bytes, Strategy};
 use anyhow::{Context, Result, bail};
+use std::path::Path;
 
 #[derive(Debug)]
 pub struct Step {
@@ -20,11 +23,14 @@ pub struct Step {
     pub secret: bool,
     /// What a shared file holds already stays: some Unit has a part in it that can't be told now.
     pub additive: bool,
-    /// The mode of the file that it replaces, if by default the target is more readable than that.
-    pub opens_up: Option<u32>,
+    /// The entry's field of that name, if it changes.
+    pub brought: Option<Brought>,
+    /// The entry's field of that name.
+    pub behind_link: Option<Meta>,
 }
 
 pub fn lay(
+    path: &Path,
     claims: &[Claim],
     entry: Option<&Entry>,
     found: &Version,
@@ -57,7 +63,8 @@ pub fn lay(
         trace: None,
         secret: claims.iter().any(|claim| claim.secret),
         additive,
-        opens_up: None,
+        brought: None,
+        behind_link: None,
     };
     let bare = |body, base| Version::bare(body, access(claims, base, None));
     step.target = match (&first.wanted, &found.shape.body) {
@@ -73,23 +80,63 @@ pub fn lay(
             bare(Body::Symlink(target.clone()), Meta { mode: 0o777, ..new })
         }
         (Wanted::Content(content), _) if first.strategy == Strategy::Replace => {
-            let replaces = matches!(original.body, Body::File(_));
-            let inherits = replaces && claims.iter().any(|claim| claim.inherits);
+            let recorded = entry.filter(|_| step.adopted.is_none());
+            step.behind_link = links::target(&original.body).map(|target| {
+                let recorded = recorded.and_then(|entry| entry.behind_link);
+                recorded.unwrap_or_else(|| behind_link(path, &target, observed))
+            });
+            let taken_over = match original.body {
+                _ if step.secret => None,
+                Body::File(_) => Some(inherited(original.meta, observed)),
+                _ => step.behind_link,
+            };
             let body = if in_place {
                 found.shape.body.clone()
             } else {
                 content.body()
             };
-            let mut target = bare(body, if inherits { original.meta } else { new });
+            let mut target = bare(body, taken_over.unwrap_or(new));
             target.content = Some(content.clone());
-            let by_default = replaces && claims.iter().all(|claim| claim.mode.is_none());
-            step.opens_up = (by_default && opens_up(original.meta, target.shape.meta))
-                .then_some(original.meta.mode);
+            // The group's bits of a mode mean something else beside an ACL, so the two go together.
+            let keeps_mode = taken_over.is_some() && claims.iter().all(|it| it.mode.is_none());
+            if keeps_mode && !target.shape.same(&found.shape) {
+                target.xattrs = Some(original_acl(&step, entry, found, observed));
+            }
             target
         }
         (Wanted::Content(_), _) => share(&mut step, claims, entry, found, &original, observed)?,
     };
+    let is_on_record = entry.is_some_and(|entry| {
+        entry.brought.is_some()
+            && entry.has_laid(&step.target.shape.body)
+            && (entry.secret || !step.secret)
+    });
+    if !is_on_record && step.target.content.is_some() {
+        let earlier = entry.and_then(|entry| entry.brought.as_ref());
+        step.brought = Some(brought::record(claims, earlier, observed));
+    }
     Ok(step)
+}
+
+/// The original's ACL, as all of a file's attributes. With none, the file gets none from its
+/// directory either.
+fn original_acl(
+    step: &Step,
+    entry: Option<&Entry>,
+    found: &Version,
+    observed: &Observed,
+) -> Xattrs {
+    let xattrs = match (&step.adopted, entry) {
+        (Some(adopted), _) => adopted.version.xattrs.clone(),
+        (None, Some(entry)) => match original::backup(entry, observed) {
+            Ok(backup) => backup.xattrs,
+            Err(_) => found.xattrs.clone(),
+        },
+        (None, None) => None,
+    };
+    let mut xattrs = xattrs.unwrap_or_default();
+    xattrs.retain(|name, _| name == ACL);
+    xattrs
 }
 
 /// The target for a file that others write too. Gives `step` its trace.
@@ -144,7 +191,7 @@ mod tests {
     #[test]
     fn a_file_gets_its_content_and_mode_and_gives_both_back() {
         for (fields, content, mode) in [
-            ("content: ours", "ours", 0o644),
+            ("content: ours", "ours", 0o640),
             ("content: ours, mode: '0755'", "ours", 0o755),
             (
                 "content: ours, strategy: Append",
@@ -169,12 +216,39 @@ mod tests {
                 (world.read("/etc/x"), world.mode("/etc/x")),
                 (Some(content), mode)
             );
-            assert_eq!(
-                world.status("a").contains("had mode 0640"),
-                fields == "content: ours"
-            );
+            assert_eq!(world.status("a"), "Applied");
             world.delete("a").settle();
             assert_eq!(world.disk, before, "{fields}");
+        }
+    }
+
+    #[test]
+    fn a_mode_that_only_an_upgrade_changes_restarts_nothing_and_an_edit_of_it_does() {
+        let spec = |fields| format!("{}, restart: [h.service]", file("/etc/x", fields));
+        for is_rebooted in [false, true] {
+            let mut world = World::default();
+            world.host("h.service").write("/etc/x", "theirs", 0o600);
+            world.put("a", &spec("content: ours")).settle();
+            // As version 0.3.0 left it.
+            let entry = world.state.ledger.files.values_mut().next().unwrap();
+            entry.laid[0].shape.meta.mode = 0o644;
+            entry.brought = None;
+            world.write("/etc/x", "ours", 0o644);
+            if is_rebooted {
+                world.state.boot = Default::default();
+            }
+            assert_eq!(world.settle(), "+/etc/x");
+            assert_eq!(world.mode("/etc/x"), 0o600);
+            for (fields, mode) in [
+                ("content: ours, mode: '0644'", 0o644),
+                ("content: ours", 0o600),
+            ] {
+                assert_eq!(
+                    world.put("a", &spec(fields)).settle(),
+                    "+/etc/x, Restart h.service"
+                );
+                assert_eq!(world.mode("/etc/x"), mode);
+            }
         }
     }
 }

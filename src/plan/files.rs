@@ -1,18 +1,23 @@
 //! Compares the Units' claims with the disk and the ledger, and plans every path.
 
+use super::access::differs_by_default;
 use super::action::{Action, Work};
 use super::claim::Claim;
 use super::conflicts::{Claims, resolve_conflicts};
 use super::file;
 use super::merge::BadPart;
 use super::observed::{Context, Unreadable};
-use super::original::{self, Adopted};
+use super::original::{self, Adopted, Copied};
 use super::select::{Choice, Choices};
 use crate::state::ledger::{Body, Entry, Version};
+use crate::state::node::NodeState;
 use crate::unit::{Strategy, UnitName};
 use anyhow::{Result, anyhow};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+
+/// A file that is written under a pass's hands this often is left to the next one.
+const MAX_OVERTAKEN: u32 = 3;
 
 #[derive(Default)]
 pub struct FilePlan {
@@ -20,8 +25,8 @@ pub struct FilePlan {
     pub actions: Vec<Action>,
     /// What is wrong at paths that are left as they are, with the Units that it fails.
     pub troubles: Vec<(Vec<String>, String)>,
-    /// What the user should know, by Unit.
-    pub notes: Vec<(String, String)>,
+    /// By Unit, a path that is left as it is because another program is writing to it.
+    pub open: BTreeMap<String, PathBuf>,
     /// Originals that can't come back.
     pub losses: Vec<String>,
     /// The Units with files below a mount point, each with the mount unit that isn't active yet.
@@ -53,19 +58,44 @@ pub fn plan_files(choices: &mut Choices, context: Context) -> FilePlan {
             action.clears_way = deferred.iter().any(related);
         }
         let clears_way = plan.actions.iter().any(|action| action.clears_way);
-        if failures.is_empty() && (deferred.is_empty() || clears_way) {
+        let is_whole = deferred.is_empty() || clears_way;
+        if put_off(&plan.open, choices, state) {
+            continue;
+        }
+        if failures.is_empty() && is_whole {
             return FilePlan { claims, ..plan };
         }
         may_defer &= !failures.is_empty();
         for (name, error) in failures {
-            let is_half_laid = |entry: &Entry| !entry.settled && entry.owners.contains(&name);
-            let was_whole = state.cache.current(&name).is_some();
             let choice = choices.of(&name, state);
             choice.fail(&error);
-            // With no revision to go back to, a Unit that is half in place has to go.
-            choice.withdrawn |= !was_whole && state.ledger.files.values().any(is_half_laid);
+            choice.withdrawn |= is_half_laid(&name, state);
         }
     }
+}
+
+/// Such a Unit has to go if the rest can't be laid, since it has no revision to go back to.
+fn is_half_laid(name: &String, state: &NodeState) -> bool {
+    let is_begun = |entry: &Entry| !entry.settled && entry.owners.contains(name);
+    state.cache.current(name).is_none() && state.ledger.files.values().any(is_begun)
+}
+
+/// Has each new revision wait whole if one of its files is `open`, and says whether any does.
+/// A Unit that goes back waits only at that path, so that a writer can't keep a bad edit in place.
+fn put_off(open: &BTreeMap<String, PathBuf>, choices: &mut Choices, state: &NodeState) -> bool {
+    let mut any = false;
+    for (name, path) in open {
+        let Some(choice) = choices.units.get_mut(name).filter(|it| it.is_fresh()) else {
+            continue;
+        };
+        let record = state.boot.units.get(name);
+        let has_nothing = record.is_none_or(|it| it.revision.is_empty());
+        if has_nothing || (choice.taken == Some(0) && choice.assigned.obstacle.is_none()) {
+            choice.await_close(path, is_half_laid(name, state));
+            any = true;
+        }
+    }
+    any
 }
 
 struct Planner<'a> {
@@ -185,9 +215,9 @@ impl<'a> Planner<'a> {
 
     fn action(&self, path: &Path, found: Version, work: Work) -> Action {
         let (ledger, attempts) = (&self.context.state.ledger, &self.context.state.attempts);
-        let owners = ledger.files.get(path).map(|entry| &entry.owners);
-        let former = attempts.former.get(path).or(owners);
-        Action {
+        let entry = ledger.files.get(path);
+        let former = attempts.former.get(path).or(entry.map(|it| &it.owners));
+        let mut action = Action {
             path: path.to_owned(),
             before: attempts.replaced.get(path).unwrap_or(&found).clone(),
             found,
@@ -196,7 +226,54 @@ impl<'a> Planner<'a> {
             former: former.cloned().unwrap_or_default(),
             revisions: Vec::new(),
             clears_way: false,
+            needs_quiet: false,
+            keeps_aside: false,
+            is_upgrade: false,
+        };
+        let found = &action.found;
+        // A directory replaces nothing, and staging may make it.
+        let replaces = action.writes() && action.target().shape.body != Body::Directory;
+        let is_ours = entry.is_some_and(|entry| entry.has_laid(&found.shape.body));
+        let copied = |entry| original::copied(entry, found, self.context.observed);
+        action.keeps_aside = replaces && entry.map(copied) == Some(Copied::Lines);
+        action.needs_quiet = replaces || (found.content.is_some() && !is_ours);
+        action
+    }
+
+    /// Whether another program is writing to `path`. If so, the Units that have to do with it wait.
+    fn waits_for_writer(&mut self, path: &Path, found: &Version) -> bool {
+        let (state, observed) = (self.context.state, self.context.observed);
+        let overtaken = state.attempts.overtaken.get(path);
+        let waits = overtaken.is_some_and(|times| *times >= MAX_OVERTAKEN)
+            || (found.content.is_some() && observed.being_written.get(path) == Some(&true));
+        if waits {
+            let claimants = self.claims.at(path).iter().map(|claim| claim.unit.clone());
+            let claimants = claimants.filter(|unit| !self.choices.is_frozen(unit));
+            for unit in claimants.chain(self.leaving(path)) {
+                self.plan.open.entry(unit).or_insert(path.to_owned());
+            }
         }
+        waits
+    }
+
+    /// Whether nothing but a new default makes `action` change the file: its Units are as they were.
+    fn is_upgrade(&self, action: &Action, claims: &[Claim]) -> bool {
+        let state = self.context.state;
+        let is_unedited = |owner: &String| {
+            let taken = self.choices.units.get(owner).and_then(Choice::taken);
+            let current = state.cache.current(owner);
+            taken
+                .zip(current)
+                .is_some_and(|(taken, current)| taken.revision.id == current.id)
+        };
+        let (old, new) = (&action.before.shape, &action.target().shape);
+        let entry = state.ledger.files.get(&action.path);
+        entry.is_some_and(|entry| entry.is_as_laid(old))
+            && matches!(old.body, Body::File(_))
+            && old.body == new.body
+            && differs_by_default(claims, old.meta, new.meta)
+            && action.owners == action.former
+            && action.owners.iter().all(is_unedited)
     }
 
     fn revisions<'b>(&self, owners: impl IntoIterator<Item = &'b String>) -> Vec<String> {
@@ -231,25 +308,22 @@ impl<'a> Planner<'a> {
         let former = entry.iter().flat_map(|entry| &entry.owners);
         let mut unknown = Vec::from_iter(former.filter(|it| shared && self.choices.is_frozen(it)));
         unknown.retain(|owner| claims.iter().all(|claim| claim.unit != **owner));
-        let step = file::lay(claims, entry, &found, !unknown.is_empty(), observed)?;
+        let step = match file::lay(path, claims, entry, &found, !unknown.is_empty(), observed) {
+            // Half a file doesn't parse.
+            Err(_) if self.waits_for_writer(path, &found) => return Ok(()),
+            step => Box::new(step?),
+        };
         let owners = BTreeSet::from_iter(claims.iter().map(|claim| &claim.unit).chain(unknown));
         let owners: Vec<_> = owners.into_iter().cloned().collect();
         let shown = path.display();
-        if let Some(old) = step.opens_up {
-            let new = step.target.shape.meta.mode;
-            let note = format!(
-                "{shown} had mode {old:04o} and has {new:04o} now; give it a mode to keep it private"
-            );
-            for owner in &owners {
-                self.plan.notes.push((owner.clone(), note.clone()));
-            }
-        }
 
         let in_place = step.target.shape.same(&found.shape);
         let entry = entry.filter(|entry| entry.settled && entry.owners == owners);
         let disturbed = entry.is_some_and(|entry| !entry.is_as_laid(&found.shape));
         let recorded = entry.is_some_and(|entry| {
             entry.laid.last().map(|laid| laid.strategy) == Some(step.strategy)
+                && step.brought.is_none()
+                && step.behind_link == entry.behind_link
                 && (step.additive || (entry.laid.len() == 1 && entry.secret == step.secret))
         });
         if in_place && recorded && !disturbed && step.adopted.is_none() {
@@ -257,12 +331,15 @@ impl<'a> Planner<'a> {
         }
         let any_fresh = owners.iter().any(|owner| self.is_fresh(owner));
         let repair = disturbed && !in_place && !any_fresh;
-        let action = Action {
+        let mut action = Action {
             revisions: self.revisions(&owners),
             owners,
             ..self.action(path, found, Work::Lay { step, repair })
         };
-        if self.has_failed(path, &action.revisions, claims) {
+        action.is_upgrade = self.is_upgrade(&action, claims);
+        if self.has_failed(path, &action.revisions, claims)
+            || (action.needs_quiet && self.waits_for_writer(path, &action.found))
+        {
             return Ok(());
         } else if repair && !state.boot.may_repair(path, self.context.now) {
             let trouble = format!(
@@ -284,6 +361,7 @@ impl<'a> Planner<'a> {
             found => found?,
         };
         let original = match original::restore(entry, &found, observed) {
+            Err(_) if self.waits_for_writer(path, &found) => return Ok(()),
             Err(lost) if lost.for_good => {
                 let path = path.display();
                 let loss = format!(
@@ -295,6 +373,9 @@ impl<'a> Planner<'a> {
             original => original?,
         };
         let action = self.action(path, found, Work::Release(original));
+        if action.needs_quiet && self.waits_for_writer(path, &action.found) {
+            return Ok(());
+        }
         match self.recent_failure(path, &[]) {
             Some(error) => return Err(anyhow!("{error}")),
             None => self.plan.actions.push(action),

@@ -3,6 +3,7 @@
 
 mod access;
 pub mod action;
+mod brought;
 mod claim;
 mod conflicts;
 pub mod desired;
@@ -14,6 +15,8 @@ pub mod links;
 pub mod merge;
 pub mod observed;
 mod original;
+#[cfg(test)]
+mod other_writers;
 mod overdue;
 #[cfg(test)]
 mod pairs;

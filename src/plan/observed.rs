@@ -32,12 +32,16 @@ pub struct Observed {
     pub new_file: Meta,
     /// Under `--root` a user's files stay the user's, whichever owner a Unit gives.
     pub may_chown: bool,
+    /// The other groups of the user who runs bootunit.
+    pub own_groups: Vec<u32>,
     /// bootunit's config, credentials and state.
     pub own_paths: Vec<PathBuf>,
     /// Where the link that masks a systemd unit belongs.
     pub mask_dir: PathBuf,
     /// By path, with the links among its directories resolved.
     pub files: Facts<PathBuf, Result<Version, Unreadable>>,
+    /// Whether another program has one of those open for writing, or has written it since.
+    pub being_written: Facts<PathBuf, bool>,
     /// The paths in each directory.
     pub listings: Facts<PathBuf, Vec<PathBuf>>,
     /// By the name in the store.

@@ -1,5 +1,6 @@
 //! Which version of a file comes back when its Units go.
 
+use super::brought::Ours;
 use super::merge;
 use super::observed::{Backup, Lost, Observed};
 use crate::state::ledger::{Body, Content, Entry, Laid, Meta, Shape, Version};
@@ -98,7 +99,8 @@ pub fn adopt(entry: Option<&Entry>, found: &Version, observed: &Observed) -> Opt
     let exact = entry.laid.iter().find(|laid| laid.shape.same(shape));
     let by_content = || entry.laid.iter().find(|laid| laid.shape.body == shape.body);
     let Some(ours) = exact.or_else(by_content) else {
-        return Some(without_our_part(entry, found, observed));
+        let is_theirs = copied(entry, found, observed) == Copied::Nothing;
+        return is_theirs.then(|| without_our_part(entry, found, observed));
     };
     // Of a shared file, the mode and owner are the other writers' too.
     let meta = rebase(found.shape.meta, ours.shape.meta, entry.original.meta);
@@ -111,6 +113,54 @@ pub fn adopt(entry: Option<&Entry>, found: &Version, observed: &Observed) -> Opt
         content: Some(backup(entry, observed).ok()?.content),
         xattrs: found.xattrs.clone(),
     }))
+}
+
+/// What another writer's version of a replaced file has from ours.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Copied {
+    /// It becomes the original.
+    Nothing,
+    /// It is kept aside.
+    Lines,
+    /// It is kept nowhere.
+    Secret,
+}
+
+pub fn copied(entry: &Entry, found: &Version, observed: &Observed) -> Copied {
+    let body = &found.shape.body;
+    let is_replacement =
+        |laid: &Laid| !is_shared(&laid) && matches!(laid.shape.body, Body::File(_));
+    if !entry.laid.iter().any(is_replacement)
+        || !matches!(body, Body::File(_))
+        || entry.has_laid(body)
+        || entry.original.body == *body
+    {
+        return Copied::Nothing;
+    }
+    let some = if entry.secret {
+        Copied::Secret
+    } else {
+        Copied::Lines
+    };
+    // What can't be compared may have anything in it.
+    let Some(brought) = &entry.brought else {
+        return some;
+    };
+    if brought.plain.is_empty() && brought.secret.is_empty() {
+        return Copied::Nothing;
+    }
+    let Ok(text) = observed.bytes_of(found) else {
+        return some;
+    };
+    let original = base(entry, observed).unwrap_or_default();
+    let secret = Ours::new(&brought.secret, &original);
+    if secret.has_line_in(&text) || secret.has_word_in(&text) {
+        Copied::Secret
+    } else if Ours::new(&brought.plain, &original).has_line_in(&text) {
+        some
+    } else {
+        Copied::Nothing
+    }
 }
 
 fn without_our_part(entry: &Entry, found: &Version, observed: &Observed) -> Adopted {
@@ -132,8 +182,20 @@ fn without_our_part(entry: &Entry, found: &Version, observed: &Observed) -> Adop
             adopted.secret |= entry.secret;
             continue;
         };
-        adopted.secret |= entry.secret && !merge::is_intact(laid.strategy, &base, &trace, &whole);
-        let rest = merge::take_out(laid.strategy, &base, &trace, &whole);
+        let is_intact = merge::is_intact(laid.strategy, &base, &trace, &whole);
+        adopted.secret |= entry.secret && !is_intact;
+        let mut rest = merge::take_out(laid.strategy, &base, &trace, &whole);
+        let secret = entry
+            .brought
+            .as_ref()
+            .map(|it| Ours::new(&it.secret, &base));
+        if let Some(secret) = secret.filter(|it| !it.is_empty()) {
+            // Once the writer has edited our part, even a common word is likely to be from that.
+            let is_copy = |text: &[u8]| {
+                secret.has_rare_word_in(text) || (!is_intact && secret.has_word_in(text))
+            };
+            rest = merge::take_out_copies(laid.strategy, &base, &rest, &is_copy);
+        }
         adopted.displaces |= merge::loses_comments(laid.strategy, &base, &rest);
         shape.meta = rebase(found.shape.meta, laid.shape.meta, entry.original.meta);
         shape.body = match entry.original.body {

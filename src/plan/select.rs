@@ -7,7 +7,7 @@ use crate::state::exchange::{Holders, LeaseNeed, LeaseRequest};
 use crate::state::health::{Health, health};
 use crate::state::history::History;
 use crate::state::node::{Assignment, NodeState};
-use crate::state::unit::{State, UnitRecord};
+use crate::state::unit::{State, UnitRecord, awaiting_close};
 use crate::unit::{Revision, Spec};
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
@@ -108,6 +108,23 @@ impl Choice {
         (self.taken, self.withdrawn, self.gone) = (None, false, false);
         (self.assigned.provenance, self.assigned.retries) = (None, false);
         self.assigned.obstacle = Some(state);
+    }
+
+    /// Drops the revision that was taken, until another program has closed `path`. With no other
+    /// to take, the Unit is left as it is, unless it `is_half_laid`.
+    pub fn await_close(&mut self, path: &Path, is_half_laid: bool) {
+        if let Some(taken) = self.taken.take() {
+            self.candidates.remove(taken);
+        }
+        self.assigned.open_file = Some(path.to_owned());
+        self.assigned.retries = false;
+        let obstacle = self.assigned.obstacle.take();
+        let obstacle = obstacle.unwrap_or(State::Postponed(awaiting_close(path)));
+        if self.candidates.is_empty() && !is_half_laid {
+            return self.hold(obstacle);
+        }
+        self.assigned.obstacle = Some(obstacle);
+        self.withdrawn |= is_half_laid;
     }
 
     /// Drops the candidates that lack a download. The Unit waits for it if that is the best one.

@@ -8,7 +8,8 @@ use super::trial::{checks, is_suspect};
 use crate::state::exchange::{JobRequest, LeaseNeed, Outcome};
 use crate::state::health::{Health, health, report, services_health};
 use crate::state::node::{Assignment, Effect, Intent, NodeState};
-use crate::state::{time::Moment, unit::State};
+use crate::state::time::Moment;
+use crate::state::unit::{State, awaiting_close};
 use crate::unit::{Phase, Spec};
 use std::collections::{BTreeMap, BTreeSet};
 use std::{mem::take, path::PathBuf};
@@ -24,8 +25,12 @@ pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, conte
             choices.of(owner, state).block(trouble);
         }
     }
-    for (owner, note) in &files.notes {
-        choices.of(owner, state).assigned.notes.push(note.clone());
+    for (owner, path) in &files.open {
+        let choice = choices.of(owner, state);
+        choice.assigned.open_file.get_or_insert(path.clone());
+        if choice.gone && choice.assigned.obstacle.is_none() {
+            choice.block(&awaiting_close(path));
+        }
     }
     for action in &files.actions {
         let modules = system.map_or(BTreeSet::new(), |system| stale_modules(action, system));

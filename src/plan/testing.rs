@@ -47,6 +47,8 @@ pub struct World {
     pub disk: BTreeMap<PathBuf, (Shape, Option<Content>)>,
     /// The paths at which a rename fails.
     pub immutable: BTreeSet<PathBuf>,
+    /// The files that another program has open for writing.
+    pub open: BTreeSet<PathBuf>,
     pub sysctls: BTreeMap<String, String>,
     /// By SHA-256, which also stands for the content.
     pub downloads: BTreeSet<String>,
@@ -263,6 +265,7 @@ impl World {
         };
         let account = |name: &String| (name == "alice").then_some(1000);
         observed.files.answer(|path| self.observe(path))
+            | (observed.being_written).answer(|path| self.open.contains(path))
             | observed.listings.answer(|dir| self.inside(dir))
             | (observed.backups).answer(|name| Ok(self.backups[name].clone()))
             | observed.downloads.answer(download)

@@ -5,7 +5,7 @@ use super::cache::Cache;
 use super::history::History;
 use super::service::{self, Service};
 use super::trial::Check;
-use super::unit::{State, UnitRecord};
+use super::unit::{State, UnitRecord, awaiting_close};
 use crate::unit::{JobState, Phase, Report, UnitName, UnitStatus};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -90,6 +90,20 @@ fn health_of(boot: &Boot, record: &UnitRecord, services: Vec<(&UnitName, &Servic
 }
 
 fn phase(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
+    let (phase, message) = phase_but_for_writers(boot, record);
+    let Some(waits) = record.open_file.as_deref().map(awaiting_close) else {
+        return (phase, message);
+    };
+    match record.state() {
+        State::Removing(cause) if *cause == waits => (Phase::Pending, waits),
+        State::RolledBack(cause) => (Phase::Pending, format!("{cause}; going back {waits}")),
+        _ if message.contains(&waits) => (phase, message),
+        _ if phase == Phase::Failed => (phase, format!("{message}; {waits}")),
+        _ => (Phase::Pending, waits),
+    }
+}
+
+fn phase_but_for_writers(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
     let state = record.state();
     let stays = state.is_obstructed() && !state.is_leaving() && *state != State::Disabled;
     if let State::RolledBack(cause) = state

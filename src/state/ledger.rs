@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
+/// A file of more bytes than this is large.
+pub const LARGE: u64 = 1 << 20;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     /// By path, with the links among its directories resolved.
@@ -48,6 +51,21 @@ pub struct Entry {
     /// For a large file, what shows without reading it that it is still as it was laid.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seal: Option<String>,
+    /// `None` until content has been laid here by a release that records this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub brought: Option<Brought>,
+    /// Where the original is a link, what the file in its place took over from the link's target.
+    /// That target may go, and the file must not become more readable then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub behind_link: Option<Meta>,
+}
+
+/// Hashes of the text that the Units have brought to a path, newest first. By them another
+/// writer's copy of that text is known, even once the revision that had it is forgotten.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Brought {
+    pub plain: Bytes,
+    pub secret: Bytes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +79,8 @@ pub struct Laid {
 
 /// A file's extended attributes, by name. Its ACL is one of them.
 pub type Xattrs = BTreeMap<String, Bytes>;
+
+pub const ACL: &str = "system.posix_acl_access";
 
 /// A shape, with the rest of the file if it is one and that is at hand.
 #[derive(Clone, Debug)]
@@ -186,6 +206,8 @@ impl Entry {
             adopted: false,
             lifetime,
             seal: None,
+            brought: None,
+            behind_link: None,
         }
     }
 
@@ -244,6 +266,7 @@ impl Ledger {
                     owners: entry.owners.clone(),
                     settled: false,
                     secret: entry.secret || earlier.secret,
+                    brought: entry.brought.take().or(earlier.brought.take()),
                     ..earlier.clone()
                 };
             } else if earlier.has_laid(&entry.original.body) {

@@ -37,8 +37,8 @@ pub struct Attempts {
     pub postponed: BTreeSet<String>,
     /// Those with a file so large that another try within the deadline is no use.
     pub too_slow: BTreeSet<String>,
-    /// How often another program wrote a file between the plan and the rename.
-    pub overtaken: u32,
+    /// How often another program wrote each file between the plan and the rename.
+    pub overtaken: BTreeMap<PathBuf, u32>,
     /// By Unit and revision.
     kernel_errors: BTreeMap<(String, String), Setback>,
 }
@@ -85,6 +85,8 @@ pub struct Assignment {
     pub leased: Option<String>,
     /// The download that it waits for.
     pub download: Option<Download>,
+    /// The file that it waits for another program to close.
+    pub open_file: Option<PathBuf>,
     /// The rejected revision gets its one try of this boot.
     pub retries: bool,
     pub kernel_error: Option<Setback>,
@@ -136,14 +138,14 @@ pub struct FilesLeft {
     pub too_slow: BTreeSet<String>,
     pub former: Vec<(PathBuf, Vec<String>)>,
     pub cleared: Vec<PathBuf>,
-    pub overtaken: bool,
+    pub overtaken: Vec<PathBuf>,
     pub replaced: Vec<(PathBuf, Version)>,
 }
 
 impl FilesLeft {
     /// Whether every file that was tried could be written.
     pub fn is_sound(&self) -> bool {
-        self.failed.is_empty() && self.too_slow.is_empty()
+        self.failed.is_empty() && self.too_slow.is_empty() && self.overtaken.is_empty()
     }
 }
 
@@ -162,7 +164,12 @@ impl UnitRecord {
         match &assigned.effect {
             Effect::Keep => {}
             Effect::Withdraw => {
-                (self.revision, self.role, self.job, self.trial) = Default::default()
+                let restart = std::mem::take(&mut self.role.restart);
+                (self.revision, self.role, self.job, self.trial) = Default::default();
+                // They are yet to be restarted for that file.
+                if assigned.open_file.is_some() {
+                    self.role.restart = restart;
+                }
             }
             Effect::Lay { revision, .. } => {
                 let spec = revision.spec.parse().ok();
@@ -184,6 +191,7 @@ impl UnitRecord {
         self.leased.clone_from(&assigned.leased);
         self.kernel_error.clone_from(&assigned.kernel_error);
         self.notes.clone_from(&assigned.notes);
+        self.open_file.clone_from(&assigned.open_file);
         self.stale_modules.clone_from(&assigned.stale_modules);
         let obstacle = assigned.obstacle.clone();
         obstacle.map_or(Event::Laid { fresh }, Event::Obstructed)
@@ -191,6 +199,11 @@ impl UnitRecord {
 }
 
 impl Boot {
+    /// The files that the Units wait for other programs to close.
+    pub fn open_files(&self) -> BTreeSet<&PathBuf> {
+        self.units.values().flat_map(|it| &it.open_file).collect()
+    }
+
     /// Takes in the part of `intent` that is about this boot.
     pub fn accept(&mut self, intent: &Intent, now: Moment) -> Vec<Transition> {
         self.units
@@ -295,7 +308,9 @@ impl NodeState {
         self.attempts.cleared.extend(left.cleared);
         self.attempts.postponed.extend(left.postponed);
         self.attempts.too_slow.extend(left.too_slow);
-        self.attempts.overtaken += u32::from(left.overtaken);
+        for path in left.overtaken {
+            *self.attempts.overtaken.entry(path).or_default() += 1;
+        }
     }
 
     /// Takes in news of systemd units.

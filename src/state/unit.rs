@@ -4,6 +4,7 @@ use super::trial::{Trial, Withheld};
 use crate::unit::{Change, JobRef, JobState, Phase, Spec, SystemdUnit, UnitName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 /// The first three say how the desired revision does, now that it is in effect. The others say
 /// why it is not simply in effect; an earlier revision may be.
@@ -129,6 +130,16 @@ pub struct UnitRecord {
     pub withheld: Option<Withheld>,
     /// What the desired revision would do, while the Unit is paused.
     pub changes: Vec<Change>,
+    /// The file that it waits for another program to close, in whatever state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_file: Option<PathBuf>,
+}
+
+pub fn awaiting_close(path: &Path) -> String {
+    format!(
+        "waits until another program has finished writing {}",
+        path.display()
+    )
 }
 
 /// The object that a Unit's state speaks of.

@@ -19,6 +19,10 @@ const ORIGINALS: &str = "originals";
 const NAME_LENGTH: usize = 32;
 const TRACE: &str = ".trace";
 const SUPERSEDED: &str = ".superseded";
+const EDITED: &str = ".edited";
+
+/// So many edits of one file are kept, lest a program that keeps writing it fill the disk.
+const MOST_EDITS: usize = 10;
 
 /// The first line of a copy. With it an original comes back even if the ledger is lost.
 #[derive(Serialize, Deserialize)]
@@ -32,8 +36,24 @@ pub struct Label {
 
 /// Returns the copy's name.
 pub fn keep(state_dir: &StateDir, label: &Label, content: &Content) -> Result<String> {
-    let line = [&serde_json::to_vec(label)?[..], b"\n"].concat();
     let suffix = if label.original.is_some() { "" } else { TRACE };
+    keep_as(state_dir, label, content, suffix)
+}
+
+/// Keeps another writer's edit of our file, for a person to look at.
+pub fn keep_edited(state_dir: &StateDir, label: &Label, content: &Content) -> Result<()> {
+    let name = keep_as(state_dir, label, content, EDITED)?;
+    let mut others = edited(state_dir);
+    others.retain(|(path, copy)| *path == label.path && !copy.ends_with(&name));
+    others.sort_by_cached_key(|(_, copy)| copy.metadata().and_then(|it| it.modified()).ok());
+    for (_, copy) in others.iter().rev().skip(MOST_EDITS - 1) {
+        state_dir.discard(copy);
+    }
+    Ok(())
+}
+
+fn keep_as(state_dir: &StateDir, label: &Label, content: &Content, suffix: &str) -> Result<String> {
+    let line = [&serde_json::to_vec(label)?[..], b"\n"].concat();
     let hash = match content {
         Content::Held(bytes) => digest(&[&[&line[..], bytes].concat()]),
         // Its label has its digest.
@@ -95,11 +115,20 @@ pub fn keep_superseded(state_dir: &StateDir, name: &str) -> Result<()> {
 
 /// The path that each superseded original was at, and its copy.
 pub fn superseded(state_dir: &StateDir) -> Vec<(PathBuf, PathBuf)> {
+    kept_aside(state_dir, SUPERSEDED)
+}
+
+/// The path that each kept edit was at, and its copy.
+pub fn edited(state_dir: &StateDir) -> Vec<(PathBuf, PathBuf)> {
+    kept_aside(state_dir, EDITED)
+}
+
+fn kept_aside(state_dir: &StateDir, suffix: &str) -> Vec<(PathBuf, PathBuf)> {
     let places = state_dir.places();
     let entries = places.flat_map(|place| dir_entries(&place.join(ORIGINALS)));
     entries
         .map(|entry| entry.path())
-        .filter(|copy| copy.to_string_lossy().ends_with(SUPERSEDED))
+        .filter(|copy| copy.to_string_lossy().ends_with(suffix))
         .filter_map(|copy| Some((open(&copy).ok()?.0.path, copy)))
         .collect()
 }

@@ -138,12 +138,27 @@ impl<'a> NodeStore<'a> {
         self.disk.is_read_only() || self.run.is_read_only()
     }
 
-    /// Says where each original is kept that another program's version has superseded.
-    pub fn superseded(&self) -> impl Iterator<Item = String> {
-        [&self.disk, &self.run].into_iter().flat_map(|dir| backups::superseded(dir)).map(|(path, copy)| {
-            let (path, copy) = (path.display(), copy.display());
-            format!("another program changed {path}, so its first original won't come back; `tail -n +3 {copy}` prints that, until you delete it")
-        })
+    /// Says where each version is kept that won't come back because of another program's change.
+    pub fn superseded(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for dir in [&self.disk, &self.run] {
+            for (copies, outcome) in [
+                (
+                    backups::superseded(dir),
+                    "so its first original won't come back",
+                ),
+                (backups::edited(dir), "and that edit was undone"),
+            ] {
+                for (path, copy) in copies {
+                    lines.push(format!(
+                        "another program changed {}, {outcome}; `tail -n +3 {}` prints that, until you delete it",
+                        path.display(),
+                        copy.display()
+                    ));
+                }
+            }
+        }
+        lines
     }
 
     /// For `reset`. What is still needed, as for a file that can't be restored, stays.

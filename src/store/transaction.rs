@@ -1,7 +1,7 @@
 //! Executes a plan's file actions. At any moment the ledger covers what may be on the disk, and the
 //! boot's record covers the restarts that are pending, so a killed pass is finished by the next.
 
-use super::backups::keep_superseded;
+use super::backups::{Label, keep_edited, keep_superseded};
 use super::downloads;
 use super::node::NodeStore;
 use crate::deadline::Deadline;
@@ -9,15 +9,15 @@ use crate::host::command::Unfinished;
 use crate::host::files::frozen::is_in_memory;
 use crate::host::files::large::{self, Changed};
 use crate::host::files::tree::split;
-use crate::host::files::write::Writer;
+use crate::host::files::write::{Overtaken, Writer};
 use crate::plan::action::{Action, Work};
 use crate::state::boot::Boot;
 use crate::state::ledger::{Body, Content, Entry, Ledger, Lifetime, Version};
 use crate::state::node::FilesLeft;
 use crate::unit::Strategy;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// From this many files on, one sync of the filesystem is cheaper than one for each.
@@ -63,8 +63,8 @@ impl<'a, 'b> Transaction<'a, 'b> {
     }
 
     /// Returns `None` once all the files are in place. `boot` is the record as it is to be then.
-    /// With `yielding`, no file changes if someone has written one since it was observed.
-    pub fn run(mut self, all: &[Action], boot: &Boot, yielding: bool) -> Result<Option<FilesLeft>> {
+    /// No file is replaced that someone has written since it was observed.
+    pub fn run(mut self, all: &[Action], boot: &Boot) -> Result<Option<FilesLeft>> {
         let clearing = all.iter().any(|action| action.clears_way);
         let mut actions = Vec::from_iter(all.iter().filter(|it| it.clears_way == clearing));
         let entry = |action: &Action| self.ledger.files.get(&action.path).cloned();
@@ -72,13 +72,21 @@ impl<'a, 'b> Transaction<'a, 'b> {
         let former = all.iter().map(|it| (it.path.clone(), it.former.clone()));
         self.left.former = former.collect();
         let ready = self.make_ready(&mut actions, boot);
-        self.left.overtaken = yielding && self.left.is_sound() && self.is_overtaken(&actions);
-        if ready.is_err() || self.left.overtaken || !self.left.is_sound() {
+        if self.left.is_sound() {
+            self.left.overtaken = self.overtaken(&actions);
+        }
+        if ready.is_err() || !self.left.is_sound() {
             actions.clear();
         }
-        self.abort(earlier.into_iter().skip(actions.len()));
+        self.abort(earlier.iter().skip(actions.len()).cloned());
         ready?;
         self.commit(&actions);
+        if !self.left.overtaken.is_empty() {
+            // Nothing of ours got there, so the other program's file is no edit of ours.
+            let overtaken = self.left.overtaken.clone();
+            let is_overtaken = |(action, _): &(&Action, _)| overtaken.contains(&action.path);
+            self.abort(earlier.into_iter().take(actions.len()).filter(is_overtaken));
+        }
         let is_whole = actions.len() == all.len();
         if self.left.is_sound() && (is_whole || clearing) {
             self.settle(&actions);
@@ -144,6 +152,13 @@ impl<'a, 'b> Transaction<'a, 'b> {
             if error.is::<Unfinished>() {
                 return self.left.too_slow.extend(action.units().cloned());
             }
+            // A large original that changes while it is copied has been overtaken too.
+            let found = self.store.writer().tree.outer(&action.path);
+            if error.is::<Overtaken>()
+                || error.downcast_ref().is_some_and(|Changed(it)| *it == found)
+            {
+                return self.left.overtaken.push(action.path.clone());
+            }
             if let Some(Changed(file)) = error.downcast_ref() {
                 downloads::discard(self.store.settings, &self.store.disk, file);
             }
@@ -168,6 +183,16 @@ impl<'a, 'b> Transaction<'a, 'b> {
             && let Some(copy) = &earlier.copy
         {
             keep_superseded(&store.part(earlier.lifetime).state_dir, copy)?;
+        }
+        if let Some(earlier) = earlier.as_ref().filter(|_| action.keeps_aside) {
+            let label = Label {
+                path: path.clone(),
+                original: Some(action.found.shape.clone()),
+                xattrs: None,
+            };
+            let content = action.found.content.clone().unwrap_or_default();
+            let kept = keep_edited(&store.part(earlier.lifetime).state_dir, &label, &content);
+            kept.context("cannot keep another program's edit of it")?;
         }
         let Work::Lay { step, .. } = &action.work else {
             // What another writer made of the file is the original now, but needs no copy: it is in place.
@@ -240,17 +265,11 @@ impl<'a, 'b> Transaction<'a, 'b> {
     }
 
     /// Syncing takes time, and what another program writes meanwhile is in no copy.
-    fn is_overtaken(&self, actions: &[&Action]) -> bool {
+    fn overtaken(&self, actions: &[&Action]) -> Vec<PathBuf> {
         let tree = self.store.writer().tree;
-        // A directory replaces nothing, and staging may have made it.
-        let replaces = |it: &Action| it.writes() && it.target().shape.body != Body::Directory;
-        actions.iter().filter(|it| replaces(it)).any(|action| {
-            if let Some(Content::Stored(found)) = &action.found.content {
-                return self.seal(&action.path, &action.found) != found.seal;
-            }
-            let now = tree.observe(&action.path, None);
-            !now.is_ok_and(|now| now.shape.same(&action.found.shape))
-        })
+        let is_overtaken = |it: &&&Action| it.needs_quiet && !tree.is_quiet(&it.path, &it.found);
+        let overtaken = actions.iter().filter(is_overtaken);
+        overtaken.map(|action| action.path.clone()).collect()
     }
 
     /// The seal of the file at `path`, which is taken to be `version`.
@@ -280,7 +299,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
         let (writer, mut failed, mut written) = (self.store.writer(), BTreeSet::new(), Vec::new());
         for action in actions.iter().filter(|action| action.writes()) {
             match (!action.is_only_for(&failed))
-                .then(|| writer.commit(&action.path, action.target()))
+                .then(|| writer.commit(&action.path, &action.found, action.target()))
             {
                 Some(Ok(())) => {
                     let is_small = action

@@ -15,8 +15,6 @@ pub struct File {
     pub mode: Option<u32>,
     pub owner: Option<String>,
     pub group: Option<String>,
-    /// It takes the mode and owner of a file that it replaces, as kube-systemd's fields do.
-    pub inherits: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -37,7 +35,6 @@ impl File {
             mode: None,
             owner: None,
             group: None,
-            inherits: false,
         }
     }
 
@@ -99,7 +96,6 @@ impl TryFrom<Written> for File {
             mode: file.mode.as_ref().map(parse_mode).transpose()?,
             owner: file.owner.map(|v| parse_account("owner", v)).transpose()?,
             group: file.group.map(|v| parse_account("group", v)).transpose()?,
-            inherits: false,
         };
         check_source(&file)?;
         Ok(file)

@@ -281,10 +281,7 @@ fn check_source(file: &File, stand_ins: &Values) -> Result<()> {
 }
 
 fn parse_unit(unit: WrittenUnit, scope: Scope) -> Result<(Option<SystemdUnit>, Vec<File>)> {
-    let content = |path, text: String| File {
-        inherits: true,
-        ..File::plain(path, Source::Content(text.into_bytes().into()))
-    };
+    let content = |path, text: String| File::plain(path, Source::Content(text.into_bytes().into()));
     let config = unit.config.into_iter().flatten();
     let mut files: Vec<_> = config.map(|(path, text)| content(path, text)).collect();
     let definition = unit.definition.filter(|text| !text.is_empty());

@@ -78,6 +78,6 @@ fn it_stays_private_when_someone_has_edited_the_secrets_line() {
     node.pull();
     assert_eq!(
         (&*node.read(SHARED).unwrap(), mode(&node)),
-        ("theirs\ntoken=hunter2 # mine\n", 0o600)
+        ("theirs\n", 0o600)
     );
 }

@@ -44,6 +44,25 @@ fn format_1_gives_its_originals_back() {
     assert!(!root.exists("/opt"));
 }
 
+#[test]
+fn an_edit_of_a_file_from_a_secret_is_kept_nowhere() {
+    for passes_before in [0, 1] {
+        let root = node();
+        for _ in 0..passes_before {
+            root.run(&["apply", "--offline"]).ok();
+        }
+        root.put("/opt/new/file", "from a Secret\nand an edit\n", 0o600);
+        root.reboot();
+        root.run(&["apply", "--offline"]).ok();
+        assert_eq!(root.read("/opt/new/file"), "from a Secret\n");
+        root.run(&["reset"]).ok();
+        for path in root.walk("/") {
+            let item = format!("{:?}", root.item(&path));
+            assert!(!item.contains("from a Secret"), "{path}");
+        }
+    }
+}
+
 /// `tests/fixtures/boot-1` is what an upgrade with no reboot finds in `/run`.
 #[test]
 fn format_1_keeps_the_record_of_a_running_boot() {

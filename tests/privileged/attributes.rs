@@ -66,3 +66,29 @@ fn a_shared_file_keeps_its_attributes_and_an_original_comes_back_with_them() {
     root.apply();
     assert_eq!(attributes("shared whole"), both);
 }
+
+#[test]
+fn a_replaced_file_keeps_its_owner_and_its_readers_and_gains_none_from_its_directory() {
+    let root = Root::new();
+    root.put("/etc/listed", "theirs\n", 0o600);
+    root.put("/etc/plain", "theirs\n", 0o640);
+    sh(
+        &root,
+        "cd etc; chown 7:8 listed plain; setfacl -m u:4711:r listed; setfacl -d -m u:4712:r .",
+    );
+    let access = || sh(&root, "cd etc; getfacl -n listed plain");
+    let before = access();
+    assert_has(&before, &["owner: 7", "user:4711:r--", "group::---"]);
+    for (content, mode) in [
+        ("one", None),
+        ("two", None),
+        ("two", Some("0644")),
+        ("two", None),
+    ] {
+        let entry = |path| json!({"path": path, "content": content, "mode": mode});
+        root.files("a", &["/etc/listed", "/etc/plain"].map(entry));
+        root.apply();
+        assert_eq!(access() == before, mode.is_none(), "{}", access());
+        root.assert_settled();
+    }
+}

@@ -54,6 +54,46 @@ impl Drop for Disk<'_> {
 }
 
 #[test]
+fn an_open_file_is_left_alone_on_overlayfs_and_on_a_mount_point() {
+    for options in [
+        "-t overlay -o lowerdir=etc,upperdir=srv/upper,workdir=srv/work overlay etc",
+        "--bind srv/hosts etc/hosts",
+    ] {
+        let root = scene::host();
+        let _disk = Disk::at(&root, "/srv");
+        root.write("/srv/hosts", "their line\n");
+        root.mkdir("/srv/upper", 0o755);
+        root.mkdir("/srv/work", 0o755);
+        let run = |program, args: &[&str]| {
+            Command::new(program)
+                .args(args)
+                .current_dir(root.dir())
+                .run()
+                .ok()
+        };
+        let args = Vec::from_iter(options.split(' '));
+        run("mount", &args);
+        let mut theirs = "their line\n".to_owned();
+        for line in ["one\n", "two\n"] {
+            root.files("a", &[append("/etc/hosts", "ours\n")]);
+            root.apply();
+            root.delete("a");
+            let mut writer = std::fs::File::options()
+                .append(true)
+                .open(root.path("/etc/hosts"))
+                .unwrap();
+            assert_eq!(unit_in(&root.try_apply(), "a")["phase"], "Pending");
+            writer.write_all(line.as_bytes()).unwrap();
+            drop(writer);
+            root.apply();
+            theirs += line;
+            assert_eq!(root.read("/etc/hosts"), theirs);
+        }
+        run("umount", &["--lazy", args.last().unwrap()]);
+    }
+}
+
+#[test]
 fn a_download_that_has_no_room_fails_only_its_unit_and_leaves_the_disk_as_it_was() {
     let body = vec![7; 2 << 20];
     let sha256 = lab::sha256(&body);

@@ -126,6 +126,7 @@ fn a_pass_with_no_change_reads_no_download_and_still_sees_any_change() {
     tool.write_all(b"xx")
         .and_then(|()| tool.set_modified(time))
         .unwrap();
+    drop(tool);
     assert_eq!(
         unit_in(&root.run(&["status", "-o", "json"]), "tool")["phase"],
         "Pending"

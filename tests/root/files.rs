@@ -68,7 +68,7 @@ fn originals_come_back_after_edits_and_reboots() {
             ],
         );
         root.apply();
-        assert_eq!(root.item("/etc/link"), plain(&text, 0o644));
+        assert_eq!(root.item("/etc/link"), plain(&text, 0o750));
         assert_eq!(root.walk("/opt").len(), 3);
         root.reboot();
     }
@@ -241,7 +241,7 @@ fn another_writers_version_is_the_one_to_restore() {
     root.apply();
     root.put("/etc/x", "second", 0o600);
     root.apply();
-    assert_eq!(root.item("/etc/x"), plain("ours", 0o644));
+    assert_eq!(root.item("/etc/x"), plain("ours", 0o600));
     root.write("/etc/late", "written just before the Unit goes");
     root.delete("a");
     root.apply();
@@ -259,7 +259,7 @@ fn a_deletion_or_a_chmod_is_repaired_and_displaces_no_original() {
     root.apply();
     root.chmod("/etc/sub/x", 0o666);
     root.apply();
-    assert_eq!(root.item("/etc/sub/x"), plain("ours", 0o644));
+    assert_eq!(root.item("/etc/sub/x"), plain("ours", 0o640));
     root.delete("a");
     root.apply();
     assert_eq!(root.item("/etc/sub/x"), plain("theirs", 0o640));

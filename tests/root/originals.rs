@@ -3,30 +3,33 @@
 use crate::root::*;
 use serde_json::json;
 
+/// What each copy in the store holds.
+fn copies(root: &Root) -> Vec<String> {
+    let content = |copy: &String| root.read(copy).splitn(3, '\n').last().unwrap().to_owned();
+    let copies = root.walk(&format!("{STATE}/originals"));
+    let mut contents = Vec::from_iter(copies.iter().map(content));
+    contents.sort();
+    contents
+}
+
 #[test]
-fn an_original_that_another_writers_edit_displaces_is_kept_and_status_says_where() {
+fn an_original_that_another_writers_version_displaces_is_kept_and_status_says_where() {
     for is_repaired_first in [true, false] {
         let root = Root::new();
         root.write("/etc/motd", "the host's\n");
         root.files("a", &[file("/etc/motd", "ours\n")]);
         root.apply();
-        for line in ["one", "two"] {
-            root.write("/etc/motd", format!("ours\n{line}\n"));
+        for line in ["one\n", "two\n"] {
+            root.write("/etc/motd", line);
             if is_repaired_first {
                 root.apply();
             }
         }
         root.delete("a");
         root.apply();
-        assert_eq!(root.read("/etc/motd"), "ours\ntwo\n");
-
-        let [copy] = &root.walk(&format!("{STATE}/originals"))[..] else {
-            panic!("only the host's own is kept");
-        };
-        assert_eq!(
-            root.read(copy).lines().skip(2).collect::<Vec<_>>(),
-            ["the host's"]
-        );
+        assert_eq!(root.read("/etc/motd"), "two\n");
+        assert_eq!(copies(&root), ["the host's\n"]);
+        let copy = &root.walk(&format!("{STATE}/originals"))[0];
         assert_has(
             &root.run(&["status"]).stderr,
             &["/etc/motd", "tail -n +3", copy],
@@ -37,22 +40,83 @@ fn an_original_that_another_writers_edit_displaces_is_kept_and_status_says_where
 }
 
 #[test]
-fn replacing_a_private_file_with_no_mode_is_warned_of() {
-    let root = Root::new();
-    root.put("/etc/key", "theirs", 0o600);
-    root.files("a", &[file("/etc/key", "ours")]);
-    for output in [root.run(&["apply", "--dry-run"]), root.apply()] {
-        assert_has(
-            &output.stderr,
-            &["warning", "/etc/key had mode 0600 and has 0644"],
-        );
+fn an_edit_of_our_file_is_kept_aside_and_the_original_comes_back() {
+    for is_repaired_first in [true, false] {
+        let root = Root::new();
+        root.write("/etc/motd", "the host's\n");
+        root.files("a", &[file("/etc/motd", "ours\n")]);
+        root.apply();
+        root.write("/etc/motd", "ours\ntheirs\n");
+        root.reboot();
+        if is_repaired_first {
+            root.files("a", &[file("/etc/motd", "edited\n")]);
+            root.apply();
+            root.assert_settled();
+        }
+        root.delete("a");
+        root.apply();
+        assert_eq!(root.read("/etc/motd"), "the host's\n");
+        assert_eq!(copies(&root), ["ours\ntheirs\n"]);
+        let status = root.run(&["status"]).stderr;
+        assert_has(&status, &["/etc/motd", "tail -n +3", ".edited"]);
     }
-    assert_eq!(root.item("/etc/key"), plain("ours", 0o644));
-    root.files(
-        "a",
-        &[json!({"path": "/etc/key", "content": "ours", "mode": "0644"})],
-    );
-    assert!(!root.apply().stderr.contains("warning"));
+}
+
+#[test]
+fn a_program_that_keeps_editing_our_file_does_not_fill_the_store() {
+    let root = Root::new();
+    root.files("a", &[file("/etc/motd", "ours\n")]);
+    for edit in 0..13 {
+        root.apply();
+        root.write("/etc/motd", format!("ours\n{edit}\n"));
+        root.reboot();
+    }
+    assert_eq!(copies(&root).len(), 10);
+    assert!(copies(&root).contains(&"ours\n11\n".to_owned()));
+}
+
+#[test]
+fn a_replaced_file_keeps_its_mode_unless_the_unit_gives_one() {
+    for (original, kept) in [(0o600, 0o600), (0o6750, 0o750)] {
+        let root = Root::new();
+        root.put("/etc/key", "theirs", original);
+        for (mode, laid) in [(None, kept), (Some("0644"), 0o644), (None, kept)] {
+            root.files(
+                "a",
+                &[json!({"path": "/etc/key", "content": "ours", "mode": mode})],
+            );
+            assert!(!root.apply().stderr.contains("warning"));
+            assert_eq!(root.item("/etc/key"), plain("ours", laid));
+            root.reboot();
+            root.apply();
+            assert_eq!(root.item("/etc/key"), plain("ours", laid));
+        }
+        root.delete("a");
+        root.apply();
+        assert_eq!(root.item("/etc/key"), plain("theirs", original));
+    }
+}
+
+#[test]
+fn a_file_in_place_of_a_link_has_no_more_readers_than_the_links_target() {
+    for (dir, target, laid) in [
+        (0o755, 0o600, 0o600),
+        (0o700, 0o644, 0o600),
+        (0o755, 0o666, 0o644),
+    ] {
+        let root = Root::new();
+        root.put("/srv/target", "theirs", target);
+        root.chmod("/srv", dir);
+        root.link("/etc/key", "../srv/target");
+        let unit = json!({"path": "/etc/systemd/system/a.service", "config": {"/etc/key": "ours"}});
+        root.unit("a", json!({"unit": unit}));
+        root.apply();
+        assert_eq!(root.item("/etc/key"), plain("ours", laid));
+        root.remove("/srv");
+        root.reboot();
+        root.apply();
+        assert_eq!(root.item("/etc/key"), plain("ours", laid));
+    }
 }
 
 #[test]

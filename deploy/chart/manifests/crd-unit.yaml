@@ -269,14 +269,17 @@ spec:
                         maximum: 511
                         description: >-
                           The permissions in octal, such as "0600". A number is read as Kubernetes reads
-                          it, so 0644 and 420 are the same. The default is 0644, 0600 for a Secret and
-                          0755 for a directory.
+                          it, so 0644 and 420 are the same. The default is the mode of the file that is
+                          there, without setuid and setgid if that file is replaced. A new file has 0644
+                          and a new directory 0755. A file from a Secret has 0600 in any case.
                       owner:
                         x-kubernetes-int-or-string: true
-                        description: The owner, as a user name on the node or a numeric id.
+                        description: >-
+                          The owner, as a user name on the node or a numeric id. The default is the owner
+                          of the file that is there, or root for a new file and one that a Secret replaces.
                       group:
                         x-kubernetes-int-or-string: true
-                        description: The group, as a name on the node or a numeric id.
+                        description: The group, as a name on the node or a numeric id. It defaults as the owner does.
                 restart:
                   type: array
                   description: Systemd units to restart when this Unit's files change, if they are running.

@@ -2,6 +2,7 @@
 
 use crate::deadline::Deadline;
 use crate::host::command::Unfinished;
+pub use crate::state::ledger::LARGE;
 use crate::state::ledger::{Body, Content, Extent};
 use crate::unit::{Bytes, Hasher, MAX_TOTAL_BYTES, digest};
 use anyhow::{Context, Result, bail, ensure};
@@ -9,9 +10,6 @@ use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
-
-/// A file of more bytes than this is large.
-pub const LARGE: u64 = 1 << 20;
 
 /// A file no longer has the content that it had.
 #[derive(Debug, thiserror::Error)]

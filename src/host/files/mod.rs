@@ -8,4 +8,5 @@ pub mod reconcile;
 pub mod stamp;
 pub mod tree;
 pub mod write;
+mod writers;
 mod xattrs;

@@ -3,6 +3,7 @@
 //! The planner resolves links. Everything here walks from the root with `O_NOFOLLOW`, so a link
 //! that is swapped in later leads nowhere.
 
+use super::writers::has_writer;
 use super::{large, xattrs};
 use crate::config::Layout;
 use crate::plan::observed::Unreadable;
@@ -94,6 +95,28 @@ impl Tree {
                 Ok(unreadable) => unreadable,
                 Err(other) => Unreadable::Other(format!("{other:#}")),
             })
+    }
+
+    /// Whether `found` still stands at `path`, and no one has it open for writing.
+    ///
+    /// The content is compared last, so a writer that closes the file meanwhile shows in that.
+    pub fn is_quiet(&self, path: &Path, found: &Version) -> bool {
+        let (dir, name) = split(path);
+        let nearest = self.open_nearest(dir).ok();
+        let dir = nearest.filter(|(_, reached)| *reached == dir && found.content.is_some());
+        if let Some(file) = dir.and_then(|(dir, _)| open_to_read(&dir, name).ok()) {
+            if has_writer(&file, name) {
+                return false;
+            }
+            if let Some(Content::Stored(extent)) = &found.content
+                && let Ok(meta) = file.metadata()
+                && extent.seal == Some(large::seal(&found.shape.body, &meta))
+            {
+                return true;
+            }
+        }
+        let now = self.observe(path, None);
+        now.is_ok_and(|now| now.shape.same(&found.shape))
     }
 
     fn read(&self, path: &Path, entry: Option<&Entry>) -> Result<Version> {

@@ -2,27 +2,34 @@
 
 use super::frozen::{IN_MEMORY, Probe};
 use super::tree::{DIRECTORY, Tree, open_to_read, os, split};
+use super::writers::has_writer;
 use super::{in_place, large, overlay, xattrs};
 use crate::config::Layout;
 use crate::deadline::Deadline;
 use crate::state::ledger::{Body, Content, Lifetime, Meta, Version, Xattrs};
 use crate::unit::{Bytes, digest};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, renameat};
 use nix::sys::stat::{Mode, fchmod, fstat, mkdirat};
 use nix::sys::statfs::fstatfs;
 use nix::sys::statvfs::{FsFlags, fstatvfs};
-use nix::unistd::{UnlinkatFlags, fchown, fchownat, symlinkat, syncfs, unlinkat};
+use nix::unistd::{UnlinkatFlags, fchown, fchownat, linkat, symlinkat, syncfs, unlinkat};
+use rustix::fs::{RenameFlags, renameat_with};
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+
+/// Another program got to a file first. It is as that program has it.
+#[derive(Debug, thiserror::Error)]
+#[error("another program is writing to it")]
+pub struct Overtaken;
 
 pub struct Writer<'a> {
     pub layout: &'a Layout,
@@ -136,33 +143,41 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Puts what was staged in its place.
-    pub fn commit(&self, path: &Path, target: &Version) -> Result<()> {
+    /// Puts what was staged in the place of `found`, or fails with [`Overtaken`].
+    pub fn commit(&self, path: &Path, found: &Version, target: &Version) -> Result<()> {
+        let (dir, name) = split(path);
+        if target.shape.body == Body::Directory {
+            let dir = self.open(dir)?;
+            make_dir(&dir, name, 0o700)?;
+            return self.set_meta(&open_to_read(&dir, name)?, target.shape.meta, None);
+        }
+        let checked = self.tree.outer(path).symlink_metadata();
+        ensure!(self.tree.is_quiet(path, found), Overtaken);
         if let Some(file) = self.open_mounted(path, target)? {
             in_place::rewrite(&file, &whole(target)?, target.shape.meta.mode)?;
             return self.set_meta(&file, target.shape.meta, None);
         }
-        let (dir, name) = split(path);
         let dir = self.open(dir)?;
-        match target.shape.body {
+        let displace = || match target.shape.body {
             Body::Absent => match unlinkat(&*dir, name, UnlinkatFlags::NoRemoveDir) {
                 Err(Errno::ENOENT) => Ok(()),
                 removed => os(removed),
             },
-            Body::Directory => {
-                make_dir(&dir, name, 0o700)?;
-                self.set_meta(&open_to_read(&dir, name)?, target.shape.meta, None)
-            }
-            Body::File(_) | Body::Symlink(_) => {
-                os(renameat(&*dir, &*staged_name(name), &*dir, name))
-            }
+            _ => os(renameat(&*dir, &*staged_name(name), &*dir, name)),
+        };
+        match (&found.shape.body, checked) {
+            (Body::Absent, _) => create(&dir, name),
+            (Body::File(_), Ok(checked)) => displace_unless_written(&dir, name, &checked, displace),
+            _ => displace(),
         }
     }
 
     /// Removes what is staged for `path`, if anything is.
     pub fn discard(&self, path: &Path) {
-        let staged = path.with_file_name(staged_name(split(path).1));
-        let _ = self.unlink(&staged, UnlinkatFlags::NoRemoveDir);
+        let (_, name) = split(path);
+        for leftover in [staged_name(name), outgoing_name(name)] {
+            let _ = self.unlink(&path.with_file_name(leftover), UnlinkatFlags::NoRemoveDir);
+        }
     }
 
     /// Removes a directory, unless it holds something.
@@ -235,6 +250,58 @@ fn whole(version: &Version) -> Result<Bytes> {
 /// name, so that the pass after a killed one finds it.
 fn staged_name(name: &OsStr) -> String {
     format!(".bootunit-{:.16}", digest(&[name.as_bytes()]))
+}
+
+/// The second name of a file while it is being replaced.
+fn outgoing_name(name: &OsStr) -> String {
+    staged_name(name) + "-old"
+}
+
+/// Renames what is staged to `name`, unless someone has made a file there.
+fn create(dir: &OwnedFd, name: &OsStr) -> Result<()> {
+    let staged = staged_name(name);
+    match renameat_with(dir, &staged, dir, name, RenameFlags::NOREPLACE) {
+        Ok(()) => Ok(()),
+        Err(rustix::io::Errno::EXIST) => bail!(Overtaken),
+        // The filesystem or the kernel doesn't know the flag.
+        Err(rustix::io::Errno::INVAL | rustix::io::Errno::NOSYS) => {
+            os(renameat(dir, &*staged, dir, name))
+        }
+        Err(errno) => Err(io::Error::from(errno).into()),
+    }
+}
+
+/// Runs `displace`, which takes the file `name` away, and brings that file back if it is not as
+/// it was when `checked`, or is open for writing.
+///
+/// No lock keeps a writer from opening a file just before a rename, and it would then write to a
+/// file with no name. So the file has a second name until it is clear that no one did.
+fn displace_unless_written(
+    dir: &OwnedFd,
+    name: &OsStr,
+    checked: &Metadata,
+    displace: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let outgoing = outgoing_name(name);
+    let forget = || unlinkat(dir, &*outgoing, UnlinkatFlags::NoRemoveDir);
+    match linkat(dir, name, dir, &*outgoing, AtFlags::empty()) {
+        Ok(()) => {}
+        Err(Errno::ENOENT) => bail!(Overtaken),
+        // Not every filesystem has links, and going back must need no room.
+        Err(_) => return displace(),
+    }
+    displace()?;
+    let is_untouched = open_to_read(dir, outgoing.as_ref()).is_ok_and(|file| {
+        let is_same = |now: Metadata| {
+            now.len() == checked.len() && now.modified().ok() == checked.modified().ok()
+        };
+        !has_writer(&file, name) && file.metadata().is_ok_and(is_same)
+    });
+    if is_untouched {
+        return os(forget());
+    }
+    os(renameat(dir, &*outgoing, dir, name))?;
+    bail!(Overtaken)
 }
 
 fn is_read_only(fd: &OwnedFd) -> Result<bool> {

@@ -1,11 +1,9 @@
 //! A file's extended attributes, of which its ACL is one.
 
-use crate::state::ledger::Xattrs;
+use crate::state::ledger::{ACL, Xattrs};
 use anyhow::{Context, Result};
 use std::fs::File;
 use xattr::FileExt;
-
-const ACL: &str = "system.posix_acl_access";
 
 /// These vouch for one content, and the kernel makes them anew.
 const CHECKSUMS: [&str; 2] = ["security.ima", "security.evm"];

@@ -3,7 +3,12 @@
 use super::shared::{BOM, Shared};
 use crate::unit::Bytes;
 use anyhow::Result;
+use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+/// Comparing two long files that have little in common would take minutes.
+const LONGEST_DIFF: Duration = Duration::from_secs(1);
 
 /// Lines, each with its line end.
 type Lines<'a> = Vec<&'a [u8]>;
@@ -58,8 +63,18 @@ pub fn remove(base: &[u8], trace: &[u8], content: &[u8]) -> Option<(Vec<u8>, boo
     let repeats_base = remove_pieces(&mut split(base).1, &added, bare) > 0;
     let key: Key = if repeats_base { without_lf } else { bare };
     let (bom, mut lines) = split(content);
+    let present = lines.clone();
     let all_found = remove_pieces(&mut lines, &added, key) == added.len();
     let copied = remove_pieces(&mut lines.clone(), &added, key) > 0;
+    if !repeats_base {
+        let (_, theirs) = split(base);
+        for block in added.iter().map(|piece| self::lines(piece)) {
+            if !all_found && block.len() > 1 && rfind(&present, &block, bare).is_none() {
+                remove_edited(&mut lines, &theirs, &block);
+            }
+        }
+        remove_copies(&mut lines, &added);
+    }
     let rest = [bom, &lines.concat()].concat();
     let rest = match rest.strip_prefix(base) {
         // We ended their last line, or began the file with a BOM.
@@ -68,6 +83,60 @@ pub fn remove(base: &[u8], trace: &[u8], content: &[u8]) -> Option<(Vec<u8>, boo
         _ => rest,
     };
     Some((rest, all_found && !copied))
+}
+
+/// Removes each further occurrence of the pieces, none of which the file had before.
+fn remove_copies(text: &mut Lines, pieces: &[Bytes]) {
+    let mut single = HashSet::new();
+    for piece in pieces.iter().map(|piece| lines(piece)) {
+        match piece.as_slice() {
+            piece if !piece.iter().any(|line| is_telling(line)) => {}
+            [line] => drop(single.insert(bare(line))),
+            block => {
+                while let Some(at) = rfind(text, block, bare) {
+                    text.drain(at..at + block.len());
+                }
+            }
+        }
+    }
+    text.retain(|line| !single.contains(bare(line)));
+}
+
+/// Removes what is left of a block that someone has edited. Less than half of it, or only its
+/// frame, is taken for another block of the same kind, such as the writer's own certificate.
+fn remove_edited(text: &mut Lines, base: &[&[u8]], block: &[&[u8]]) {
+    let laid = Vec::from_iter(base.iter().chain(block).map(|line| bare(line)));
+    let present = Vec::from_iter(text.iter().map(|line| bare(line)));
+    let deadline = Some(Instant::now() + LONGEST_DIFF);
+    let mut ours = HashSet::new();
+    for step in capture_diff_slices_deadline(Algorithm::Myers, &laid, &present, deadline) {
+        if let (DiffTag::Equal, old, new) = step.as_tag_tuple() {
+            let of_block = old.zip(new).filter(|(old, _)| *old >= base.len());
+            ours.extend(of_block.map(|(_, new)| new));
+        }
+    }
+    let known: HashSet<_> = base.iter().map(|line| bare(line)).collect();
+    let mut left = ours.iter().filter_map(|at| present.get(*at));
+    if ours.len() * 2 >= block.len() && left.any(|it| is_telling(it) && !known.contains(it)) {
+        let numbered = text.iter().copied().enumerate();
+        let kept = numbered.filter(|(at, _)| !ours.contains(at));
+        *text = kept.map(|(_, line)| line).collect();
+    }
+}
+
+/// Whether a line is more than punctuation, or than the frame that every block of a kind has.
+fn is_telling(line: &[u8]) -> bool {
+    let line = bare(line).trim_ascii();
+    let is_frame = [&b"-----"[..], b"[", b"</"]
+        .iter()
+        .any(|it| line.starts_with(it))
+        || KEYWORDS
+            .split(' ')
+            .any(|it| line.eq_ignore_ascii_case(it.as_bytes()));
+    !is_frame
+        && !line
+            .iter()
+            .all(|it| it.is_ascii_punctuation() || it.is_ascii_whitespace())
 }
 
 /// Whether a line means the same wherever it is, as in `/etc/hosts`. If any line of a part doesn't,

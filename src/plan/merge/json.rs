@@ -100,6 +100,42 @@ impl Node for Json {
         }
     }
 
+    fn items(&self) -> Option<Vec<Self>> {
+        let Self::Other(text) = self else {
+            return None;
+        };
+        let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+        Some(items.iter().map(|item| Self::of(item.get())).collect())
+    }
+
+    /// Each item is indented as the first one was.
+    fn set_items(&mut self, items: Vec<Self>) {
+        let text = self.text();
+        let inner = text.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+        let inner = inner.filter(|_| !items.is_empty()).unwrap_or_default();
+        let lead = inner.strip_suffix(inner.trim_start()).unwrap_or_default();
+        let padding = inner.strip_prefix(inner.trim_end()).unwrap_or_default();
+        let items = Vec::from_iter(items.iter().map(|item| format!("{lead}{}", item.text())));
+        *self = Self::Other(format!("[{}{padding}]", items.join(",")));
+    }
+
+    fn text(&self) -> String {
+        let object = match self {
+            Self::Object(object) => object,
+            Self::Other(text) => return text.clone(),
+        };
+        let mut text = format!("{}{{", object.before);
+        // Whichever member is first now takes the lead that has no comma.
+        let mut first = object.members.first();
+        for member in &object.members {
+            if object.index.contains_key(&member.name) {
+                let lead = &first.take().unwrap_or(member).lead;
+                text.extend([lead, &member.key, &member.value.text()].map(String::as_str));
+            }
+        }
+        text + &object.padding + "}" + &object.after
+    }
+
     fn is_null(&self) -> bool {
         matches!(self, Self::Other(text) if text == "null")
     }
@@ -137,23 +173,6 @@ impl Json {
             Self::Object(object) => Some(object),
             Self::Other(_) => None,
         }
-    }
-
-    fn text(&self) -> String {
-        let object = match self {
-            Self::Object(object) => object,
-            Self::Other(text) => return text.clone(),
-        };
-        let mut text = format!("{}{{", object.before);
-        // Whichever member is first now takes the lead that has no comma.
-        let mut first = object.members.first();
-        for member in &object.members {
-            if object.index.contains_key(&member.name) {
-                let lead = &first.take().unwrap_or(member).lead;
-                text.extend([lead, &member.key, &member.value.text()].map(String::as_str));
-            }
-        }
-        text + &object.padding + "}" + &object.after
     }
 }
 

@@ -27,6 +27,15 @@ pub trait Node: Clone {
 
     fn remove(&mut self, key: &str);
 
+    /// `None` for anything but a list.
+    fn items(&self) -> Option<Vec<Self>>;
+
+    /// Gives a list other items.
+    fn set_items(&mut self, items: Vec<Self>);
+
+    /// The value, in any spelling that has all its words.
+    fn text(&self) -> String;
+
     fn is_null(&self) -> bool;
 
     /// Compares two values that aren't tables.
@@ -75,6 +84,60 @@ pub fn remove<N: Node>(base: &[u8], trace: &[u8], content: &[u8]) -> Option<(Vec
     }
 }
 
+/// `content` without the values and comments for which `is_copy` holds. `None` if it doesn't parse.
+pub fn remove_copies<N: Node>(
+    base: &[u8],
+    content: &[u8],
+    is_copy: &dyn Fn(&[u8]) -> bool,
+) -> Option<Vec<u8>> {
+    let mut uncommented = Vec::new();
+    for line in content.split_inclusive(|byte| *byte == b'\n') {
+        let comment = line.iter().position(|byte| *byte == b'#');
+        match comment.and_then(|at| line.split_at_checked(at)) {
+            Some((before, comment)) if is_copy(comment) => {
+                if !before.trim_ascii().is_empty() {
+                    uncommented.extend(before.trim_ascii_end());
+                    uncommented.push(b'\n');
+                }
+            }
+            _ => uncommented.extend(line),
+        }
+    }
+    // The `#` may have been in a string.
+    let (content, present) = match N::parse(&uncommented) {
+        Ok(present) => (&uncommented[..], present),
+        Err(_) => (content, N::parse(content).ok()?),
+    };
+    let mut rest = present.clone();
+    drop_copies(&mut rest, N::parse(base).ok().as_ref(), is_copy);
+    if same(&rest, &present) {
+        return Some(content.to_vec());
+    }
+    rest.write(content).ok()
+}
+
+fn drop_copies<N: Node>(table: &mut N, base: Option<&N>, is_copy: &dyn Fn(&[u8]) -> bool) {
+    let is_copied = |value: &N| is_copy(value.text().as_bytes());
+    for key in Vec::from_iter(members(table).map(|(key, _)| key.to_owned())) {
+        let before = base.and_then(|base| base.get(&key));
+        let Some(value) = table.get_mut(&key) else {
+            continue;
+        };
+        if value.keys().is_some() {
+            drop_copies(value, before, is_copy);
+        } else if !is_copied(value) {
+            continue;
+        } else if let Some(mut items) = value.items() {
+            items.retain(|item| !is_copied(item));
+            value.set_items(items);
+        } else if let Some(base) = base.filter(|_| before.is_some()) {
+            table.copy(&key, base);
+        } else {
+            table.remove(&key);
+        }
+    }
+}
+
 pub fn is_blank<N: Node>(content: &[u8]) -> bool {
     N::parse(content).is_ok_and(|table| is_empty(&table))
 }
@@ -114,6 +177,25 @@ fn merge<N: Node>(target: &mut N, patch: &N) {
     }
 }
 
+/// For a list that another writer has made of `ours`: the items that ours had displaced, and then
+/// the writer's own. `None` if it has no item that we brought, and so is all the writer's.
+fn their_items<N: Node>(now: &N, before: Option<&N>, ours: &N) -> Option<Vec<N>> {
+    let has = |list: &[N], item: &N| list.iter().any(|other| same(other, item));
+    let ours = ours.items()?;
+    let before = before.and_then(N::items).unwrap_or_default();
+    let is_brought = |item: &N| has(&ours, item) && !has(&before, item);
+    let mut theirs = now.items()?;
+    let count = theirs.len();
+    theirs.retain(|item| !is_brought(item));
+    if theirs.len() == count {
+        return None;
+    }
+    let mut items = before.clone();
+    items.retain(|item| !has(&ours, item) || has(&theirs, item));
+    items.extend(theirs.into_iter().filter(|item| !has(&before, item)));
+    Some(items)
+}
+
 /// Undoes each difference between `base` and `laid` that `present` still has. Returns whether
 /// it had every value that we set.
 fn unmerge<N: Node>(present: &mut N, base: Option<&N>, laid: &N) -> bool {
@@ -141,6 +223,13 @@ fn unmerge<N: Node>(present: &mut N, base: Option<&N>, laid: &N) -> bool {
             }
         } else {
             intact = false;
+            if let Some(items) = their_items(now, before, ours) {
+                let is_left = !items.is_empty() || before.is_some();
+                now.set_items(items);
+                if !is_left {
+                    present.remove(key);
+                }
+            }
         }
     }
     if let Some(base) = base {

@@ -38,7 +38,35 @@ pub fn take_out(strategy: Strategy, base: &[u8], trace: &[u8], present: &Bytes) 
     rest.map_or_else(|| present.clone(), |(rest, _)| rest.into())
 }
 
-/// Whether `content` has all that we added, unedited, so that [`take_out`] removes all of it.
+/// `text` without the lines, values, items and comments for which `is_copy` holds.
+pub fn take_out_copies(
+    strategy: Strategy,
+    base: &[u8],
+    text: &Bytes,
+    is_copy: &dyn Fn(&[u8]) -> bool,
+) -> Bytes {
+    if !is_copy(text) {
+        return text.clone();
+    }
+    let rest = match strategy {
+        Strategy::MergeJson => keys::remove_copies::<Json>(base, text, is_copy),
+        Strategy::MergeToml => keys::remove_copies::<Toml>(base, text, is_copy),
+        Strategy::MergeYaml => keys::remove_copies::<Yaml>(base, text, is_copy),
+        Strategy::Append | Strategy::Replace => {
+            let lines = text.split_inclusive(|byte| *byte == b'\n');
+            Some(Vec::from_iter(lines.filter(|line| !is_copy(line))).concat())
+        }
+    };
+    // One line may be the whole file, so a file that doesn't parse loses only those words.
+    let by_word = || {
+        let is_gap = |byte: &u8| byte.is_ascii_whitespace() || b"\"'".contains(byte);
+        let pieces = text.chunk_by(|a, b| is_gap(a) == is_gap(b));
+        Vec::from_iter(pieces.filter(|piece| !is_copy(piece))).concat()
+    };
+    rest.unwrap_or_else(by_word).into()
+}
+
+/// Whether `content` has all that we added, unedited and only once.
 /// It needs `base` because the trace of a merge holds the other writers' keys too.
 pub fn is_intact(strategy: Strategy, base: &[u8], trace: &[u8], content: &[u8]) -> bool {
     remove(strategy, base, trace, content).is_some_and(|(_, intact)| intact)

@@ -5,7 +5,7 @@ use super::shared::BOM;
 use crate::unit::parse_toml;
 use anyhow::{Result, bail};
 use similar::{Algorithm, DiffTag, capture_diff_slices};
-use toml_edit::{Decor, Item, Key, Table, TableLike, Value};
+use toml_edit::{Array, Decor, Item, Key, Table, TableLike, Value};
 
 impl Node for Item {
     const TABLE: &str = "TOML";
@@ -94,6 +94,33 @@ impl Node for Item {
 
     fn remove(&mut self, key: &str) {
         self.as_table_like_mut().map(|table| table.remove(key));
+    }
+
+    fn items(&self) -> Option<Vec<Self>> {
+        match self {
+            Self::ArrayOfTables(tables) => Some(tables.iter().cloned().map(Self::Table).collect()),
+            _ => Some(self.as_array()?.iter().cloned().map(Self::Value).collect()),
+        }
+    }
+
+    fn set_items(&mut self, items: Vec<Self>) {
+        if self.is_array_of_tables() && !items.is_empty() && items.iter().all(Self::is_table_like) {
+            let tables = items.into_iter().filter_map(|item| item.into_table().ok());
+            *self = Self::ArrayOfTables(tables.collect());
+            return place_anew(self);
+        }
+        let values = items.into_iter().filter_map(|item| item.into_value().ok());
+        let mut list = Array::from_iter(values);
+        list.fmt();
+        if let Some(earlier) = self.as_array() {
+            *list.decor_mut() = earlier.decor().clone();
+        }
+        *self = Self::Value(list.into());
+    }
+
+    fn text(&self) -> String {
+        let value = self.clone().into_value();
+        value.map_or(String::new(), |it| it.decorated("", "").to_string())
     }
 
     fn is_null(&self) -> bool {

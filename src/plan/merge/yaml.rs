@@ -51,6 +51,18 @@ impl Node for Value {
         self.as_object_mut().map(|table| table.shift_remove(&key));
     }
 
+    fn items(&self) -> Option<Vec<Self>> {
+        self.as_array().cloned()
+    }
+
+    fn set_items(&mut self, items: Vec<Self>) {
+        *self = Self::Array(items);
+    }
+
+    fn text(&self) -> String {
+        self.to_string()
+    }
+
     fn is_null(&self) -> bool {
         matches!(self.as_str(), Some("" | "~" | "null" | "Null" | "NULL"))
     }
