@@ -22,14 +22,23 @@ pub enum Awaited {
 pub fn wait(client: &Client, awaited: &Awaited, timeout: Duration) -> Result<String> {
     // By Unit, the last line of progress.
     let mut said: Option<BTreeMap<String, String>> = None;
-    let mut refusals = Refusals::default();
+    let mut refused_jobs = RefusedJobs::default();
+    let mut refusals = kube::Refusals::default();
     let progress = poll(timeout, || {
         let looked = look(client, awaited);
+        let error = looked.as_ref().err().and_then(|it| it.downcast_ref());
+        let is_refused = error.is_some_and(kube::Error::is_refusal);
+        if is_refused {
+            refusals.note();
+        } else {
+            refusals.end();
+        }
+        let may_be_starting = is_refused && !refusals.have_lasted();
         let units = match looked {
             // A Unit may restart the API server, but a server that never answered is a mistake.
-            Err(error) if said.is_some() && is_transient(&error) => {
+            Err(error) if said.is_some() && (may_be_starting || is_transient(&error)) => {
                 // Meanwhile no node can try its Job.
-                refusals = Refusals::default();
+                refused_jobs = RefusedJobs::default();
                 let why = format!("{error:#}");
                 say(said.get_or_insert_default(), "", format!("waiting: {why}"));
                 return Ok(Progress::Waiting(format!("the API server: {why}")));
@@ -39,7 +48,7 @@ pub fn wait(client: &Client, awaited: &Awaited, timeout: Duration) -> Result<Str
         let now = Instant::now();
         let failed = units
             .iter()
-            .filter(|(desired, tally)| refusals.has_failed(&desired.unit.name, tally, now));
+            .filter(|(desired, tally)| refused_jobs.has_failed(&desired.unit.name, tally, now));
         let failures = Vec::from_iter(failed.map(failure));
         ensure!(failures.is_empty(), failures.join("\n"));
         let lacks = |unit: &(Desired, Tally)| {
@@ -68,9 +77,9 @@ pub fn wait(client: &Client, awaited: &Awaited, timeout: Duration) -> Result<Str
 
 /// By Unit, since when its only failure has been a Job that is missing or not allowed.
 #[derive(Default)]
-struct Refusals(BTreeMap<String, Instant>);
+struct RefusedJobs(BTreeMap<String, Instant>);
 
-impl Refusals {
+impl RefusedJobs {
     /// Whether the Unit has a failure that can't be older than its remedy.
     fn has_failed(&mut self, unit: &str, tally: &Tally, now: Instant) -> bool {
         if tally.failed.is_empty() {

@@ -255,3 +255,50 @@ fn wait_takes_several_units_by_name_label_or_file_and_groups_nodes_by_cause() {
     says(&look(&["--all", "many-a"]), 2, &["cannot be used with"]);
     says(&look(&[]), 2, &["required"]);
 }
+
+#[test]
+fn wait_rides_out_a_refusal_from_a_server_that_has_answered_it() {
+    let plane = &lab::ControlPlane::start();
+    let config = plane.install();
+    let spec = json!({"files": [{"path": "/a", "content": ""}]});
+    plane.create(UNITS, &unit("all", spec));
+    let rights = "clusterrolebinding viewer --clusterrole=bootunit-viewer --user=viewer";
+    let grant = || {
+        let args = Vec::from_iter(["create"].into_iter().chain(rights.split(' ')));
+        plane.kubectl(&args).ok();
+    };
+    grant();
+    let viewer = plane
+        .ca()
+        .issue_client(&plane.fresh_path("viewer"), "viewer", &[]);
+    let kubeconfig = plane.fresh_path("kubeconfig");
+    lab::write(
+        &kubeconfig,
+        plane.ca().kubeconfig(&plane.url(), Some(&viewer)),
+    );
+    let as_viewer = |args: &[&str]| {
+        let mut command = admin_command(plane, args);
+        command.env("KUBECONFIG", &kubeconfig);
+        command
+    };
+    lab::wait_for("the right to look", || {
+        let said = as_viewer(&["wait", "all", "--timeout", "0"]).run();
+        said.stderr.contains("selects no node")
+    });
+
+    let mut waiting = plane.spawn(&mut as_viewer(&["wait", "all"]));
+    lab::wait_for("its first look", || {
+        waiting.stderr().contains("selects no node")
+    });
+    // A server that has just started has no roles either.
+    plane
+        .kubectl(&["delete", "clusterrolebinding", "viewer"])
+        .ok();
+    lab::wait_for("it to be refused", || {
+        waiting.stderr().contains("waiting: ")
+    });
+    grant();
+    let mut node = node_command(plane, &config, &plane.dir().join("one"), "one");
+    node.arg("apply").run().ok();
+    says(&waiting.wait(), 0, &["good on 1 node"]);
+}
