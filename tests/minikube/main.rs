@@ -63,15 +63,17 @@ fn merge_real_configs(node: &Workstation, web: &Web) {
     let mirror = project::block("README.md", "## A Unit", "yaml");
     let pods = project::example("kubelet/max-pods").replace("Seconds: 30", "Seconds: 5");
     lab::write(
-        node.home().join("units.yaml"),
-        [mirror, runtime, pods].join("---\n"),
+        node.home().join("containerd.yaml"),
+        mirror + "---\n" + &runtime,
     );
+    lab::write(node.home().join("kubelet.yaml"), pods);
     node.sh("echo 'by hand' >/etc/fix");
+    // In turn, since a kubelet that starts while containerd is down exits, and its edit is blamed.
     step(
         node,
-        "kubectl apply -f units.yaml
+        "for file in containerd.yaml kubelet.yaml; do kubectl apply -f $file; bootunit wait -f $file; done
          minikube ssh -- sudo bootunit capture fix /etc/fix | kubectl apply -f -
-         for unit in registry-mirror extra-runtime kubelet-max-pods fix; do bootunit wait $unit; done",
+         bootunit wait fix",
     );
 
     // The README's `hosts.toml` as containerd reads it, with hosts of the test's own in both places.
