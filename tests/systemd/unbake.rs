@@ -41,14 +41,13 @@ fn the_program_stays_until_everything_is_taken_back(systemd: Systemd) {
         .file("/etc/app.conf", "theirs")
         .unit("app", &spec)
         .boot();
-    // Nothing can be renamed over a mount point.
-    node.sh("mount --bind /etc/app.conf /etc/app.conf");
-    let refusal = node.run(REMOVE);
+    // The shell has the file open for writing meanwhile.
+    let refusal = node.run(&format!("exec 3>>/etc/app.conf; {REMOVE} 3>&-; exit"));
     let names_it =
         refusal.stderr.contains("/etc/app.conf") && refusal.stderr.contains("run this again");
     assert!(refusal.status == 2 && names_it, "{refusal}");
 
-    node.sh(&format!("umount /etc/app.conf; {REMOVE}"));
+    node.sh(REMOVE);
     assert_eq!(node.read("/etc/app.conf"), "theirs");
     assert!(!node.exists("/usr/bin/bootunit"));
 }
