@@ -87,18 +87,11 @@ fn merge_real_configs(node: &Workstation, web: &Web) {
     assert!(mirror.requests()[0].starts_with("/v2/a/manifests/1"));
 }
 
+/// The cluster tier follows it too, but only here is the sysctl the kernel's.
 fn follow_the_first_guide(node: &Workstation) {
     let blocks = project::blocks("docs/guides/first-unit.md", "# Your first Unit", "sh");
     let said = step(node, &blocks.concat()).stdout;
-    let is_ready = |line: &str| {
-        line.split_whitespace()
-            .take(3)
-            .eq(["inotify", "1/1", "Ready"])
-    };
-    assert!(
-        said.lines().any(is_ready) && said.contains("4096"),
-        "{said}"
-    );
+    assert!(said.contains("4096"), "{said}");
     node.wait_for("the node's own value", || {
         node.read("/proc/sys/fs/inotify/max_user_instances") == "128\n"
     });
