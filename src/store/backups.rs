@@ -10,7 +10,7 @@ use crate::state::ledger::{Body, Content, Extent, Shape, Xattrs};
 use crate::unit::digest;
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{BufRead, Read, Write};
 use std::path::{Path, PathBuf};
@@ -42,14 +42,21 @@ pub fn keep(state_dir: &StateDir, label: &Label, content: &Content) -> Result<St
 
 /// Keeps another writer's edit of our file, for a person to look at.
 pub fn keep_edited(state_dir: &StateDir, label: &Label, content: &Content) -> Result<()> {
-    let name = keep_as(state_dir, label, content, EDITED)?;
-    let mut others = edited(state_dir);
-    others.retain(|(path, copy)| *path == label.path && !copy.ends_with(&name));
-    others.sort_by_cached_key(|(_, copy)| copy.metadata().and_then(|it| it.modified()).ok());
-    for (_, copy) in others.iter().rev().skip(MOST_EDITS - 1) {
-        state_dir.discard(copy);
+    keep_as(state_dir, label, content, EDITED).map(drop)
+}
+
+/// Deletes all but the latest edits of each file. It reads every kept edit.
+pub fn trim_edited(state_dir: &StateDir) {
+    let mut edits = edited(state_dir);
+    edits.sort_by_cached_key(|(_, copy)| copy.metadata().and_then(|it| it.modified()).ok());
+    let mut counts = BTreeMap::new();
+    for (path, copy) in edits.into_iter().rev() {
+        let count = counts.entry(path).or_insert(0);
+        *count += 1;
+        if *count > MOST_EDITS {
+            state_dir.discard(&copy);
+        }
     }
-    Ok(())
 }
 
 fn keep_as(state_dir: &StateDir, label: &Label, content: &Content, suffix: &str) -> Result<String> {

@@ -1,7 +1,7 @@
 //! Executes a plan's file actions. At any moment the ledger covers what may be on the disk, and the
 //! boot's record covers the restarts that are pending, so a killed pass is finished by the next.
 
-use super::backups::{Label, keep_edited, keep_superseded};
+use super::backups::{Label, keep_edited, keep_superseded, trim_edited};
 use super::downloads;
 use super::node::NodeStore;
 use crate::deadline::Deadline;
@@ -102,6 +102,11 @@ impl<'a, 'b> Transaction<'a, 'b> {
         self.each_until(actions, self.deadline.remaining() / 4, |this, action| {
             this.prepare(action, &writer)
         });
+        if actions.iter().any(|action| action.keeps_aside) {
+            for lifetime in [Lifetime::Disk, Lifetime::Boot] {
+                trim_edited(&self.store.ledger.part(lifetime).state_dir);
+            }
+        }
         if !self.left.is_sound() {
             return Ok(());
         }

@@ -76,6 +76,23 @@ fn a_program_that_keeps_editing_our_file_does_not_fill_the_store() {
 }
 
 #[test]
+fn the_edits_of_a_thousand_files_are_kept_aside_in_one_pass() {
+    let root = Root::new();
+    let paths = Vec::from_iter((0..1000).map(|number| format!("/etc/many/{number}")));
+    root.files(
+        "a",
+        &Vec::from_iter(paths.iter().map(|it| file(it, "ours\n"))),
+    );
+    root.apply();
+    for path in &paths {
+        root.write(path, "ours\ntheirs\n");
+    }
+    root.apply();
+    assert!(paths.iter().all(|path| root.read(path) == "ours\n"));
+    assert_eq!(copies(&root).len(), 1000);
+}
+
+#[test]
 fn a_replaced_file_keeps_its_mode_unless_the_unit_gives_one() {
     for (original, kept) in [(0o600, 0o600), (0o6750, 0o750)] {
         let root = Root::new();
