@@ -1,16 +1,17 @@
 //! Knows the text that the Units brought to a file, when it turns up in another writer's version.
 //!
-//! A line is known whole. Of a Secret, each line's likeliest password is known by itself too, since
-//! an edit or a new layout of the line leaves that in place.
+//! A line is known whole. A Secret's likeliest passwords are known by themselves too, since an edit
+//! or a new layout of their lines leaves those in place.
 
 use super::claim::{Claim, Wanted};
 use super::observed::Observed;
 use crate::state::ledger::{Brought, Content, LARGE};
-use crate::unit::{Bytes, Strategy, digest};
+use crate::unit::{Bytes, Strategy};
+use ring::digest::{SHA256, digest};
 use std::collections::HashSet;
 
-/// A part of a hash.
-type Mark = [u8; 8];
+/// A CRC, which rules nearly all of a large file out quickly, and then a part of a SHA-256.
+type Mark = [[u8; 4]; 2];
 
 /// So many marks of earlier revisions are kept.
 const MOST_EARLIER: usize = 4096;
@@ -25,79 +26,106 @@ const LONG_WORD: usize = 12;
 pub fn record(claims: &[Claim], earlier: Option<&Brought>, observed: &Observed) -> Brought {
     let mut plain = Vec::new();
     let mut secret = Vec::new();
+    let mut length = 0;
     for claim in claims {
         let text = match &claim.wanted {
             Wanted::Content(Content::Stored(extent)) if extent.length > LARGE => continue,
             Wanted::Content(content) => observed.bytes(content).unwrap_or_default(),
             Wanted::Symlink(_) | Wanted::Directory => continue,
         };
-        // What a shared file got from us is in its trace.
-        let lines = lines(&text).filter(|_| claim.strategy == Strategy::Replace);
         if claim.secret {
-            secret.extend(lines.map(line_mark));
-            secret.extend(self::lines(&text).filter_map(password).map(word_mark));
+            secret.extend(passwords(&text).into_iter().map(|it| mark(Kind::Word, it)));
+        }
+        // What a shared file got from us is in its trace.
+        if claim.strategy != Strategy::Replace {
+            continue;
+        }
+        length = text.len();
+        let lines = lines(&text).map(|line| mark(Kind::Line, line));
+        if claim.secret {
+            secret.extend(lines);
         } else if text.len() as u64 <= LARGE && !text.contains(&0) {
-            plain.extend(lines.map(line_mark));
+            plain.extend(lines);
         }
     }
     let earlier = earlier.cloned().unwrap_or_default();
     Brought {
         plain: joined(plain, &earlier.plain),
         secret: joined(secret, &earlier.secret),
+        length,
     }
 }
 
 fn joined(mut marks: Vec<Mark>, earlier: &[u8]) -> Bytes {
     let mut seen = HashSet::new();
     marks.retain(|mark| seen.insert(*mark));
-    let earlier = earlier
-        .as_chunks()
-        .0
-        .iter()
-        .filter(|it| !seen.contains(*it));
+    let earlier = parse(earlier).iter().filter(|it| !seen.contains(*it));
     marks.extend(earlier.take(MOST_EARLIER));
-    marks.concat().into()
+    marks.as_flattened().concat().into()
+}
+
+fn parse(marks: &[u8]) -> &[Mark] {
+    marks.as_chunks().0.as_chunks().0
 }
 
 /// One of the two kinds of text that was brought, without what the original had too.
-pub struct Ours(HashSet<Mark>);
+pub struct Ours {
+    marks: HashSet<Mark>,
+    crcs: HashSet<[u8; 4]>,
+}
 
 impl Ours {
     pub fn new(marks: &[u8], original: &[u8]) -> Self {
-        let mut marks = HashSet::from_iter(marks.as_chunks().0.iter().copied());
-        if !marks.is_empty() {
-            let lines = lines(original).map(line_mark);
-            for mark in lines.chain(words(original).map(word_mark)) {
-                marks.remove(&mark);
+        let marks = parse(marks);
+        let mut ours = Self {
+            marks: marks.iter().copied().collect(),
+            crcs: marks.iter().map(|[crc, _]| *crc).collect(),
+        };
+        if !ours.is_empty() {
+            let lines = lines(original).map(|line| (Kind::Line, line));
+            for (kind, text) in lines.chain(words(original).map(|word| (Kind::Word, word))) {
+                if ours.has(kind, text) {
+                    ours.marks.remove(&mark(kind, text));
+                }
             }
         }
-        Self(marks)
+        ours
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.marks.is_empty()
     }
 
     pub fn has_line_in(&self, text: &[u8]) -> bool {
-        !self.is_empty() && lines(text).any(|line| self.0.contains(&line_mark(line)))
+        !self.is_empty() && lines(text).any(|line| self.has(Kind::Line, line))
     }
 
     pub fn has_word_in(&self, text: &[u8]) -> bool {
-        !self.is_empty() && words(text).any(|word| self.0.contains(&word_mark(word)))
+        !self.is_empty() && words(text).any(|word| self.has(Kind::Word, word))
     }
 
     /// Leaves out words such as a user's name, which a writer may well have by itself.
     pub fn has_rare_word_in(&self, text: &[u8]) -> bool {
-        let mut rare = words(text).filter(|word| word.len() >= LONG_WORD || is_mixed(word));
-        rare.any(|word| self.0.contains(&word_mark(word)))
+        words(text).any(|word| self.has(Kind::Word, word) && is_rare(word))
+    }
+
+    fn has(&self, kind: Kind, text: &[u8]) -> bool {
+        self.crcs.contains(&crc(kind, text)) && self.marks.contains(&mark(kind, text))
     }
 }
 
-/// The lines that are more than punctuation, without the space around them.
+/// The lines that say something of their own, without the space around them.
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let says_something = |byte: &u8| !byte.is_ascii_punctuation() && !byte.is_ascii_whitespace();
     let lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
-    lines.filter(move |line| line.iter().any(says_something))
+    lines.filter(move |line| line.iter().any(says_something) && !is_frame(line))
+}
+
+/// Whether every script, certificate or section of a kind has this line.
+fn is_frame(line: &[u8]) -> bool {
+    let is_header = line.starts_with(b"[") && line.ends_with(b"]") && !line.contains(&b'"');
+    let is_armour = line.starts_with(b"-----") && line.ends_with(b"-----");
+    is_header || is_armour || line.starts_with(b"#!/")
 }
 
 fn ends_word(byte: &u8) -> bool {
@@ -109,13 +137,26 @@ fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     words.filter(|word| word.len() >= SHORTEST_WORD)
 }
 
-/// The word of a line that is most like a password, and that is not the name of a setting.
-fn password(line: &[u8]) -> Option<&[u8]> {
-    // Every certificate, and every section of a kind, has the same frame.
-    let is_header = line.starts_with(b"[") && line.ends_with(b"]") && !line.contains(&b'"');
-    if is_header || line.starts_with(b"-----") {
-        return None;
+/// Each line's likeliest password. If some are rare words, the others are taken for names.
+fn passwords(secret: &[u8]) -> Vec<&[u8]> {
+    let mut found = Vec::new();
+    // Certificates are public, and those of one issuer have lines in common.
+    let mut in_certificate = false;
+    for line in secret.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii) {
+        if is_frame(line) {
+            in_certificate = line == b"-----BEGIN CERTIFICATE-----";
+        } else if !in_certificate {
+            found.extend(password(line));
+        }
     }
+    if found.iter().any(|word| is_rare(word)) {
+        found.retain(|word| is_rare(word));
+    }
+    found
+}
+
+/// The word of a line that is most like a password, and that is no name of a setting, a host or a path.
+fn password(line: &[u8]) -> Option<&[u8]> {
     let mut values = Vec::new();
     let mut start = 0;
     for word in line.split(ends_word) {
@@ -128,38 +169,50 @@ fn password(line: &[u8]) -> Option<&[u8]> {
             [] => false,
             _ => start == 0 && after.starts_with(b" ") && word.iter().all(u8::is_ascii_alphabetic),
         };
-        if !is_name && word.len() >= SHORTEST_WORD {
+        let is_address = word.iter().any(divides_address) && !is_rare(word);
+        if !is_name && !is_address && word.len() >= SHORTEST_WORD {
             values.push(word);
         }
         start += word.len() + 1;
     }
     let values = values.into_iter();
-    values.max_by_key(|word| (is_mixed(word), word.len()))
+    values.max_by_key(|word| (is_rare(word), is_mixed(word), word.len()))
+}
+
+fn divides_address(byte: &u8) -> bool {
+    matches!(byte, b'.' | b'/')
+}
+
+/// Whether a writer is unlikely to have this word by itself. A host's name or a path is as common
+/// as its parts.
+fn is_rare(word: &[u8]) -> bool {
+    word.split(divides_address)
+        .any(|part| part.len() >= LONG_WORD || (part.len() >= SHORTEST_WORD && is_mixed(part)))
 }
 
 fn is_mixed(word: &[u8]) -> bool {
     word.iter().any(u8::is_ascii_digit) && word.iter().any(u8::is_ascii_alphabetic)
 }
 
-fn line_mark(line: &[u8]) -> Mark {
-    mark(b"line", line)
+#[derive(Clone, Copy)]
+enum Kind {
+    Line,
+    Word,
 }
 
-fn word_mark(word: &[u8]) -> Mark {
-    mark(b"word", word)
+fn crc(kind: Kind, text: &[u8]) -> [u8; 4] {
+    (crc32fast::hash(text) ^ kind as u32).to_be_bytes()
 }
 
-fn mark(kind: &[u8], text: &[u8]) -> Mark {
-    let hash = digest(&[kind, text]);
-    let start = hash
-        .get(..16)
-        .and_then(|it| u64::from_str_radix(it, 16).ok());
-    start.unwrap_or_default().to_be_bytes()
+fn mark(kind: Kind, text: &[u8]) -> Mark {
+    let hash = digest(&SHA256, text);
+    let start = hash.as_ref().first_chunk().copied().unwrap_or_default();
+    [crc(kind, text), start]
 }
 
 #[cfg(test)]
 mod tests {
-    use super::password;
+    use super::passwords;
 
     #[test]
     fn a_lines_password_is_never_the_name_of_its_setting() {
@@ -179,9 +232,14 @@ mod tests {
                 "ssh-ed25519 AAAAC3NzaC1lZDI1 me@host",
                 Some("AAAAC3NzaC1lZDI1"),
             ),
+            ("10.0.0.1 registry.internal", None),
+            ("type = 'io.containerd.runc.v2'", None),
+            ("abcdef.0123456789abcdef", Some("abcdef.0123456789abcdef")),
+            ("login deploy\npassword hunter2", Some("hunter2")),
             ("root:$6$salt$hash:19000:0", Some("$6$salt$hash")),
         ] {
-            assert_eq!(password(line.as_bytes()), want.map(str::as_bytes));
+            let want = Vec::from_iter(want.map(str::as_bytes));
+            assert_eq!(passwords(line.as_bytes()), want, "{line}");
         }
     }
 }

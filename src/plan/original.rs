@@ -142,11 +142,19 @@ pub fn copied(entry: &Entry, found: &Version, observed: &Observed) -> Copied {
     } else {
         Copied::Lines
     };
-    // What can't be compared may have anything in it.
+    // Only an original shows which of our lines the host has too. Without one, a program's own
+    // config would pass for an edit of ours, and be deleted with the Unit.
+    let has_original = ![Body::Absent, Body::of(b"")].contains(&entry.original.body);
     let Some(brought) = &entry.brought else {
-        return some;
+        // What can't be compared may have anything in it.
+        return if has_original || entry.secret {
+            some
+        } else {
+            Copied::Nothing
+        };
     };
-    if brought.plain.is_empty() && brought.secret.is_empty() {
+    let is_large = matches!(found.content, Some(Content::Stored(_)));
+    if brought.secret.is_empty() && (is_large || brought.plain.is_empty()) {
         return Copied::Nothing;
     }
     let Ok(text) = observed.bytes_of(found) else {
@@ -155,8 +163,13 @@ pub fn copied(entry: &Entry, found: &Version, observed: &Observed) -> Copied {
     let original = base(entry, observed).unwrap_or_default();
     let secret = Ours::new(&brought.secret, &original);
     if secret.has_line_in(&text) || secret.has_word_in(&text) {
-        Copied::Secret
-    } else if Ours::new(&brought.plain, &original).has_line_in(&text) {
+        return Copied::Secret;
+    }
+    let start = text
+        .get(..brought.length)
+        .filter(|it| !original.starts_with(it));
+    let extends_ours = start.is_some_and(|start| entry.has_laid(&Body::of(start)));
+    if extends_ours || (has_original && Ours::new(&brought.plain, &original).has_line_in(&text)) {
         some
     } else {
         Copied::Nothing

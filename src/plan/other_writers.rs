@@ -62,24 +62,96 @@ fn a_version_with_only_punctuation_and_the_hosts_lines_of_ours_becomes_the_origi
 }
 
 #[test]
+fn a_programs_own_file_with_lines_that_ours_has_too_outlasts_the_unit() {
+    let plain = r#"content: "kind: K\nours: 1\n""#;
+    let pem = |body| format!("[key]\n-----BEGIN X-----\n{body}\n-----END X-----\n");
+    for (fields, original, theirs) in [
+        (plain, None, "kind: K\ntheirs: 1\n"),
+        (plain, Some(""), "kind: K\n"),
+        (r#"content: "[s]\nours\n""#, Some("old\n"), "[s]\ntheirs\n"),
+        (r#"content: "a\n""#, Some("a\nb\n"), "a\nc\n"),
+        (SECRET, None, &pem("theirs")),
+    ] {
+        for is_repaired_first in [false, true] {
+            let mut world = World::default();
+            rotate(&mut world, &pem("ours"));
+            original.map(|it| world.write("/etc/x", it, 0o644));
+            world.put("a", &file("/etc/x", fields)).settle();
+            world.write("/etc/x", theirs, 0o644);
+            if is_repaired_first {
+                world.settle();
+            }
+            world.delete("a").settle();
+            assert_eq!(world.read("/etc/x"), Some(theirs));
+        }
+    }
+}
+
+#[test]
+fn a_file_that_begins_with_ours_never_becomes_the_original() {
+    for fields in ["content: hunter2", SECRET] {
+        for original in [None, Some("old\n")] {
+            let mut world = World::default();
+            rotate(&mut world, "hunter2");
+            original.map(|it| world.write("/etc/x", it, 0o644));
+            world.put("a", &file("/etc/x", fields)).settle();
+            world.write("/etc/x", "hunter2theirs\n", 0o644).settle();
+            world.delete("a").settle();
+            assert_eq!(world.read("/etc/x"), original);
+        }
+    }
+}
+
+#[test]
 fn of_a_shared_file_only_what_was_not_copied_from_ours_stays() {
-    let pem = |body| format!("-----BEGIN X-----\n{body}\n-----END X-----\n");
+    let pem = |body: &str| format!("-----BEGIN X-----\n{body}\n-----END X-----\n");
     let [our_pem, their_pem] = ["ours", "theirs"].map(pem);
+    let [our_certificate, their_certificate] =
+        ["ours", "theirs"].map(|it| pem(&format!("MIIB0issuer\n{it}")).replace('X', "CERTIFICATE"));
     for (strategy, base, ours, present, left) in [
-        ("Append", "a\n", "b\n", "b\na\nb\nc\nb\n", "a\nc\n"),
+        ("Append", "a\n", "b\n", "a\nb\nc\nb\n", "a\nc\nb\n"),
         (
             "Append",
             "a\n",
-            "[s]\nk=1\n",
-            "a\n[s]\nk=1\n[s]\nk=1\n",
-            "a\n",
+            "pw=secret\n",
+            "a\npw=secret\nc\npw=secret\n",
+            "a\nc\n",
         ),
+        // What is left of a block gives the writer's lines their meaning.
         (
             "Append",
             "a\n",
             "[s]\nk=1\nl=1\n",
             "a\n[s]\nk=1\nl=2\n",
-            "a\nl=2\n",
+            "a\n[s]\nk=1\nl=2\n",
+        ),
+        (
+            "Append",
+            "",
+            "Host a\n k 1\n l 1\n",
+            "Host b\n k 1\n l 1\n",
+            "Host b\n k 1\n l 1\n",
+        ),
+        (
+            "Append",
+            "",
+            "1.1.1.1 registry.internal\n",
+            "2.2.2.2 registry.internal\n",
+            "2.2.2.2 registry.internal\n",
+        ),
+        (
+            "Append",
+            "",
+            "login deploy\npassword hunter2\n",
+            "login deploy\npassword hunter2\nmachine b\nlogin deploy\n",
+            "machine b\nlogin deploy\n",
+        ),
+        (
+            "Append",
+            "",
+            &our_certificate,
+            &their_certificate,
+            &their_certificate,
         ),
         ("Append", "", &our_pem, &their_pem, &their_pem),
         (
@@ -129,7 +201,51 @@ fn of_a_shared_file_only_what_was_not_copied_from_ours_stays() {
             "{}",
             r#"{"l":[1,2]}"#,
             r#"{"l":[2],"t":1}"#,
-            r#"{"t":1}"#,
+            r#"{"l":[2],"t":1}"#,
+        ),
+        (
+            "MergeJson",
+            r#"{"l":["-x",1]}"#,
+            r#"{"l":["-y",2]}"#,
+            r#"{"l":["-z",2]}"#,
+            r#"{"l":["-z",2]}"#,
+        ),
+        (
+            "MergeJson",
+            "{}",
+            r#"{"l":[{"a":"/","b":[1]}]}"#,
+            r#"{"l":[{"b": [ 1 ],"a":"\/"},2]}"#,
+            r#"{"l":[2]}"#,
+        ),
+        ("MergeYaml", "", "dns: [a, b]", "dns: [b]\n", "dns: [b]\n"),
+        (
+            "MergeYaml",
+            "",
+            "dns: [a]",
+            "dns: ['a', b]\n",
+            "dns:\n  - b\n",
+        ),
+        (
+            "MergeYaml",
+            "",
+            "kind: K\nk: 1\n",
+            "kind: K\nt: 1\n",
+            "kind: K\nt: 1\n",
+        ),
+        ("MergeYaml", "", "kind: K\nk: 1\n", "kind: K\n", "{}"),
+        (
+            "MergeYaml",
+            "t: 1\n",
+            "kind: K\n",
+            "t: 2\nkind: K\n",
+            "t: 2\n",
+        ),
+        (
+            "MergeToml",
+            "",
+            "version = 2\n[a]\ntype = 'io.containerd.runc.v2'\npw = 'hunter2'\n",
+            "version = 2\n[b]\ntype = 'io.containerd.runc.v2'\n",
+            "version = 2\n[b]\ntype = 'io.containerd.runc.v2'\n",
         ),
         (
             "MergeJson",

@@ -66,6 +66,9 @@ pub struct Entry {
 pub struct Brought {
     pub plain: Bytes,
     pub secret: Bytes,
+    /// The length of the latest replacement, by which a file that begins with it is known.
+    #[serde(default)]
+    pub length: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

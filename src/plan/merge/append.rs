@@ -3,12 +3,7 @@
 use super::shared::{BOM, Shared};
 use crate::unit::Bytes;
 use anyhow::Result;
-use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
-
-/// Comparing two long files that have little in common would take minutes.
-const LONGEST_DIFF: Duration = Duration::from_secs(1);
 
 /// Lines, each with its line end.
 type Lines<'a> = Vec<&'a [u8]>;
@@ -45,7 +40,7 @@ pub fn put_in(base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<Shared> {
     content.extend(added.iter().flat_map(|piece| piece.iter()));
 
     let (_, mut rest) = split(present);
-    let satisfied = remove_pieces(&mut rest, &added, bare) == added.len()
+    let satisfied = remove_pieces(&mut rest, &added, bare, Which::Last) == added.len()
         && (rest.iter().map(|line| bare(line))).eq(theirs.iter().map(|line| bare(line)))
         // An edit that only corrects the line ends of a part has to reach the file too.
         && present.contains(&b'\r') == content.contains(&b'\r');
@@ -60,21 +55,17 @@ pub fn put_in(base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<Shared> {
 pub fn remove(base: &[u8], trace: &[u8], content: &[u8]) -> Option<(Vec<u8>, bool)> {
     let added: Vec<Bytes> = serde_json::from_slice(trace).ok()?;
     // Version 0.1.0 added `a\n` to a file that had `a\r\n`. Only the line end tells those apart.
-    let repeats_base = remove_pieces(&mut split(base).1, &added, bare) > 0;
+    let repeats_base = remove_pieces(&mut split(base).1, &added, bare, Which::Last) > 0;
     let key: Key = if repeats_base { without_lf } else { bare };
+    // The file lacked our line, so a second one is from a later writer, who is likely to append.
+    let which = if repeats_base {
+        Which::Last
+    } else {
+        Which::First
+    };
     let (bom, mut lines) = split(content);
-    let present = lines.clone();
-    let all_found = remove_pieces(&mut lines, &added, key) == added.len();
-    let copied = remove_pieces(&mut lines.clone(), &added, key) > 0;
-    if !repeats_base {
-        let (_, theirs) = split(base);
-        for block in added.iter().map(|piece| self::lines(piece)) {
-            if !all_found && block.len() > 1 && rfind(&present, &block, bare).is_none() {
-                remove_edited(&mut lines, &theirs, &block);
-            }
-        }
-        remove_copies(&mut lines, &added);
-    }
+    let all_found = remove_pieces(&mut lines, &added, key, which) == added.len();
+    let copied = remove_pieces(&mut lines.clone(), &added, key, which) > 0;
     let rest = [bom, &lines.concat()].concat();
     let rest = match rest.strip_prefix(base) {
         // We ended their last line, or began the file with a BOM.
@@ -83,60 +74,6 @@ pub fn remove(base: &[u8], trace: &[u8], content: &[u8]) -> Option<(Vec<u8>, boo
         _ => rest,
     };
     Some((rest, all_found && !copied))
-}
-
-/// Removes each further occurrence of the pieces, none of which the file had before.
-fn remove_copies(text: &mut Lines, pieces: &[Bytes]) {
-    let mut single = HashSet::new();
-    for piece in pieces.iter().map(|piece| lines(piece)) {
-        match piece.as_slice() {
-            piece if !piece.iter().any(|line| is_telling(line)) => {}
-            [line] => drop(single.insert(bare(line))),
-            block => {
-                while let Some(at) = rfind(text, block, bare) {
-                    text.drain(at..at + block.len());
-                }
-            }
-        }
-    }
-    text.retain(|line| !single.contains(bare(line)));
-}
-
-/// Removes what is left of a block that someone has edited. Less than half of it, or only its
-/// frame, is taken for another block of the same kind, such as the writer's own certificate.
-fn remove_edited(text: &mut Lines, base: &[&[u8]], block: &[&[u8]]) {
-    let laid = Vec::from_iter(base.iter().chain(block).map(|line| bare(line)));
-    let present = Vec::from_iter(text.iter().map(|line| bare(line)));
-    let deadline = Some(Instant::now() + LONGEST_DIFF);
-    let mut ours = HashSet::new();
-    for step in capture_diff_slices_deadline(Algorithm::Myers, &laid, &present, deadline) {
-        if let (DiffTag::Equal, old, new) = step.as_tag_tuple() {
-            let of_block = old.zip(new).filter(|(old, _)| *old >= base.len());
-            ours.extend(of_block.map(|(_, new)| new));
-        }
-    }
-    let known: HashSet<_> = base.iter().map(|line| bare(line)).collect();
-    let mut left = ours.iter().filter_map(|at| present.get(*at));
-    if ours.len() * 2 >= block.len() && left.any(|it| is_telling(it) && !known.contains(it)) {
-        let numbered = text.iter().copied().enumerate();
-        let kept = numbered.filter(|(at, _)| !ours.contains(at));
-        *text = kept.map(|(_, line)| line).collect();
-    }
-}
-
-/// Whether a line is more than punctuation, or than the frame that every block of a kind has.
-fn is_telling(line: &[u8]) -> bool {
-    let line = bare(line).trim_ascii();
-    let is_frame = [&b"-----"[..], b"[", b"</"]
-        .iter()
-        .any(|it| line.starts_with(it))
-        || KEYWORDS
-            .split(' ')
-            .any(|it| line.eq_ignore_ascii_case(it.as_bytes()));
-    !is_frame
-        && !line
-            .iter()
-            .all(|it| it.is_ascii_punctuation() || it.is_ascii_whitespace())
 }
 
 /// Whether a line means the same wherever it is, as in `/etc/hosts`. If any line of a part doesn't,
@@ -164,13 +101,22 @@ fn stands_alone(line: &[u8]) -> bool {
 /// The part of a line by which it is compared.
 type Key = fn(&[u8]) -> &[u8];
 
-/// Removes the last occurrence of each piece, and returns how many it found.
-fn remove_pieces(text: &mut Lines, pieces: &[Bytes], key: Key) -> usize {
+/// The one to remove, of a single line that occurs more than once.
+#[derive(Clone, Copy, PartialEq)]
+enum Which {
+    First,
+    Last,
+}
+
+/// Removes one occurrence of each piece, of a block the last, and returns how many it found.
+fn remove_pieces(text: &mut Lines, pieces: &[Bytes], key: Key, which: Which) -> usize {
     let pieces: Vec<_> = pieces.iter().map(|piece| lines(piece)).collect();
     let mut found = 0;
     // Single lines go together in one scan, since a part may have many thousands of them.
     for run in pieces.chunk_by(|a, b| a.len() == 1 && b.len() == 1).rev() {
-        if let [piece] = run {
+        if let [piece] = run
+            && piece.len() != 1
+        {
             if let Some(at) = rfind(text, piece, key) {
                 text.drain(at..at + piece.len());
                 found += 1;
@@ -178,9 +124,13 @@ fn remove_pieces(text: &mut Lines, pieces: &[Bytes], key: Key) -> usize {
         } else {
             let mut wanted: HashSet<_> = run.iter().flatten().map(|line| key(line)).collect();
             let before = text.len();
-            text.reverse();
+            if which == Which::Last {
+                text.reverse();
+            }
             text.retain(|line| !wanted.remove(key(line)));
-            text.reverse();
+            if which == Which::Last {
+                text.reverse();
+            }
             found += before - text.len();
         }
     }

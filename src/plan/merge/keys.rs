@@ -3,6 +3,10 @@
 use super::shared::{BadPart, Shared};
 use crate::unit::Bytes;
 use anyhow::{Context, Result};
+use std::collections::HashMap;
+
+/// The keys that say how the others in a file are to be read, as for kubelet and containerd.
+const FORMAT_KEYS: [&str; 3] = ["apiVersion", "kind", "version"];
 
 /// A value in a file of one format. A table is what JSON calls an object, and YAML a mapping.
 pub trait Node: Clone {
@@ -75,9 +79,19 @@ pub fn put_in<N: Node>(base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<
 }
 
 pub fn remove<N: Node>(base: &[u8], trace: &[u8], content: &[u8]) -> Option<(Vec<u8>, bool)> {
-    let [base, laid, present] = [base, trace, content].map(|file| N::parse(file).ok());
-    let (present, mut rest) = (present.clone()?, present?);
-    let intact = unmerge(&mut rest, base.as_ref().map(Some)?, &laid?);
+    let base = N::parse(base).ok()?;
+    let mut laid = N::parse(trace).ok()?;
+    let present = N::parse(content).ok()?;
+    let mut rest = present.clone();
+    let mut intact = unmerge(&mut rest, Some(&base), &laid);
+    // Another writer has put keys into a file that we made. They would be unreadable without these.
+    if is_empty(&base) && !is_empty(&rest) {
+        for key in FORMAT_KEYS {
+            laid.remove(key);
+        }
+        rest = present.clone();
+        intact &= unmerge(&mut rest, Some(&base), &laid);
+    }
     match same(&rest, &present) {
         true => Some((content.to_vec(), intact)),
         false => Some((rest.write(content).ok()?, intact)),
@@ -177,29 +191,65 @@ fn merge<N: Node>(target: &mut N, patch: &N) {
     }
 }
 
+/// The items of a list, to look one up without comparing it with all.
+struct ItemSet<'a, N>(HashMap<String, Vec<&'a N>>);
+
+impl<'a, N: Node> ItemSet<'a, N> {
+    fn new(items: &'a [N]) -> Self {
+        let mut by_outline = HashMap::<_, Vec<_>>::new();
+        for item in items {
+            by_outline.entry(outline(item)).or_default().push(item);
+        }
+        Self(by_outline)
+    }
+
+    fn has(&self, item: &N) -> bool {
+        let mut alike = self.0.get(&outline(item)).into_iter().flatten();
+        alike.any(|other| same(*other, item))
+    }
+}
+
+/// A value's text, without its quotes, its layout and the order of its keys.
+fn outline<N: Node>(value: &N) -> String {
+    let unquoted = |text: &str| text.replace(['"', '\'', '\\'], "");
+    if value.keys().is_some() {
+        let member = |(key, inner)| unquoted(key) + &outline(inner);
+        let mut outlines = Vec::from_iter(members(value).map(member));
+        outlines.sort();
+        outlines.join(",")
+    } else if let Some(items) = value.items() {
+        Vec::from_iter(items.iter().map(outline)).join(",")
+    } else {
+        unquoted(&value.text())
+    }
+}
+
 /// For a list that another writer has made of `ours`: the items that ours had displaced, and then
-/// the writer's own. `None` if it has no item that we brought, and so is all the writer's.
+/// the writer's own. `None` unless it has every item that we brought: a list that only shares
+/// some, such as a flag among arguments, is all the writer's.
 fn their_items<N: Node>(now: &N, before: Option<&N>, ours: &N) -> Option<Vec<N>> {
-    let has = |list: &[N], item: &N| list.iter().any(|other| same(other, item));
+    let now = now.items()?;
     let ours = ours.items()?;
     let before = before.and_then(N::items).unwrap_or_default();
-    let is_brought = |item: &N| has(&ours, item) && !has(&before, item);
-    let mut theirs = now.items()?;
-    let count = theirs.len();
-    theirs.retain(|item| !is_brought(item));
-    if theirs.len() == count {
+    let [in_now, in_ours, in_before] = [&now, &ours, &before].map(|it| ItemSet::new(it));
+    let brought = Vec::from_iter(ours.iter().filter(|item| !in_before.has(item)));
+    if brought.is_empty() || !brought.iter().all(|item| in_now.has(item)) {
         return None;
     }
-    let mut items = before.clone();
-    items.retain(|item| !has(&ours, item) || has(&theirs, item));
-    items.extend(theirs.into_iter().filter(|item| !has(&before, item)));
-    Some(items)
+    let kept = before
+        .iter()
+        .filter(|it| !in_ours.has(it) || in_now.has(it));
+    let added = now
+        .iter()
+        .filter(|it| !in_ours.has(it) && !in_before.has(it));
+    Some(kept.chain(added).cloned().collect())
 }
 
 /// Undoes each difference between `base` and `laid` that `present` still has. Returns whether
 /// it had every value that we set.
 fn unmerge<N: Node>(present: &mut N, base: Option<&N>, laid: &N) -> bool {
     let mut intact = true;
+    let mut gone = Vec::new();
     for (key, ours) in members(laid) {
         let before = base.and_then(|base| base.get(key));
         if before.is_some_and(|before| same(before, ours)) {
@@ -214,12 +264,12 @@ fn unmerge<N: Node>(present: &mut N, base: Option<&N>, laid: &N) -> bool {
         if their_table.is_none() && same(now, ours) {
             match base.filter(|_| before.is_some()) {
                 Some(base) => present.copy(key, base),
-                None => present.remove(key),
+                None => gone.push(key),
             }
         } else if now.keys().is_some() && ours.keys().is_some() {
             intact &= unmerge(now, their_table, ours);
             if before.is_none() && is_empty(now) {
-                present.remove(key);
+                gone.push(key);
             }
         } else {
             intact = false;
@@ -227,10 +277,14 @@ fn unmerge<N: Node>(present: &mut N, base: Option<&N>, laid: &N) -> bool {
                 let is_left = !items.is_empty() || before.is_some();
                 now.set_items(items);
                 if !is_left {
-                    present.remove(key);
+                    gone.push(key);
                 }
             }
         }
+    }
+    // A removal moves every later key up, and ours are the last.
+    for key in gone.into_iter().rev() {
+        present.remove(key);
     }
     if let Some(base) = base {
         for (key, _) in members(base) {

@@ -181,6 +181,16 @@ fn sixty_thousand_lines_go_in_and_come_out() {
 }
 
 #[test]
+fn twenty_thousand_items_come_out_of_a_list_that_another_writer_has_added_to() {
+    let list = |items: Vec<u32>| serde_json::json!({"l": items}).to_string();
+    let base = list((0..20_000).collect());
+    let laid = put(MergeJson, &base, &list((20_000..40_000).collect()));
+    let present = list((20_000..=40_000).collect()).as_str().into();
+    let rest = take_out(MergeJson, base.as_bytes(), &laid.trace, &present);
+    assert_eq!(text(&rest), list((0..20_000).chain([40_000]).collect()));
+}
+
+#[test]
 fn a_block_is_found_among_repeated_lines() {
     let base = "-a\n-b\n-a\n-a\n-a\n";
     assert_round_trip(Append, base, "-b\n-a\n-a\n", base);
