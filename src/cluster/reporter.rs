@@ -20,6 +20,9 @@ pub struct Reporter {
     stored: Option<Stored>,
     /// The name last reported under.
     name: Option<String>,
+    /// The uid of the last Node of that name. It stays the owner when it is deleted, or the
+    /// report would never be collected.
+    owner: Option<String>,
     has_written: bool,
     timer: Timer,
     error: Option<String>,
@@ -43,12 +46,12 @@ impl Reporter {
     }
 
     pub fn step(&mut self, round: &mut Round, jobs: &Jobs) {
+        let node = round.contact.node.as_ref();
+        let uid = node.map(|it| it.metadata.uid.clone());
+        let has_same_name = self.name == Some(round.identity.reporter());
+        self.owner = uid.or(self.owner.take().filter(|_| has_same_name));
         let wanted = Stored {
-            owner: round
-                .contact
-                .node
-                .as_ref()
-                .map(|it| it.metadata.uid.clone()),
+            owner: self.owner.clone(),
             status: status(round, jobs),
         };
         if self.stored.as_ref() != Some(&wanted) && round.is_due(&self.timer) {
@@ -68,7 +71,7 @@ impl Reporter {
         round.feedback.error = self.error.clone();
     }
 
-    fn write(&mut self, round: &Round, wanted: Stored) -> Result<()> {
+    fn write(&mut self, round: &Round, mut wanted: Stored) -> Result<()> {
         let name = round.identity.reporter();
         let earlier = self.name.replace(name.clone());
         if let Some(earlier) = earlier.filter(|earlier| *earlier != name) {
@@ -87,6 +90,17 @@ impl Reporter {
                 owner: metadata.owner_references.first().map(|it| it.uid.clone()),
                 status,
             });
+        }
+        if round.contact.node.is_none() {
+            match &self.stored {
+                // It has gone with its Node.
+                None if self.owner.is_some() => return Ok(()),
+                Some(stored) if self.owner.is_none() => {
+                    self.owner.clone_from(&stored.owner);
+                    wanted.owner.clone_from(&stored.owner);
+                }
+                _ => {}
+            }
         }
         if self.stored.as_ref() != Some(&wanted) {
             let node = &round.identity.name;

@@ -100,6 +100,14 @@ impl Ours {
         !self.is_empty() && lines(text).any(|line| self.has(Kind::Line, line))
     }
 
+    /// Whether at least half of the lines of `text` are ours.
+    pub fn makes_up_half_of(&self, text: &[u8]) -> bool {
+        let ours = lines(text)
+            .filter(|line| self.has(Kind::Line, line))
+            .count();
+        ours > 0 && ours * 2 >= lines(text).count()
+    }
+
     pub fn has_word_in(&self, text: &[u8]) -> bool {
         !self.is_empty() && words(text).any(|word| self.has(Kind::Word, word))
     }

@@ -142,8 +142,6 @@ pub fn copied(entry: &Entry, found: &Version, observed: &Observed) -> Copied {
     } else {
         Copied::Lines
     };
-    // Only an original shows which of our lines the host has too. Without one, a program's own
-    // config would pass for an edit of ours, and be deleted with the Unit.
     let has_original = ![Body::Absent, Body::of(b"")].contains(&entry.original.body);
     let Some(brought) = &entry.brought else {
         // What can't be compared may have anything in it.
@@ -169,7 +167,15 @@ pub fn copied(entry: &Entry, found: &Version, observed: &Observed) -> Copied {
         .get(..brought.length)
         .filter(|it| !original.starts_with(it));
     let extends_ours = start.is_some_and(|start| entry.has_laid(&Body::of(start)));
-    if extends_ours || (has_original && Ours::new(&brought.plain, &original).has_line_in(&text)) {
+    let plain = Ours::new(&brought.plain, &original);
+    // Only an original shows which of our lines the host has too. Without one, a single line would
+    // make a program's own config pass for an edit of ours, and it would go with the Unit.
+    let has_our_lines = if has_original {
+        plain.has_line_in(&text)
+    } else {
+        plain.makes_up_half_of(&text)
+    };
+    if extends_ours || has_our_lines {
         some
     } else {
         Copied::Nothing

@@ -66,8 +66,8 @@ fn a_programs_own_file_with_lines_that_ours_has_too_outlasts_the_unit() {
     let plain = r#"content: "kind: K\nours: 1\n""#;
     let pem = |body| format!("[key]\n-----BEGIN X-----\n{body}\n-----END X-----\n");
     for (fields, original, theirs) in [
-        (plain, None, "kind: K\ntheirs: 1\n"),
-        (plain, Some(""), "kind: K\n"),
+        (plain, None, "kind: K\ntheirs: 1\nmore: 1\n"),
+        (plain, Some(""), "kind: K\ntheirs: 1\nmore: 1\n"),
         (r#"content: "[s]\nours\n""#, Some("old\n"), "[s]\ntheirs\n"),
         (r#"content: "a\n""#, Some("a\nb\n"), "a\nc\n"),
         (SECRET, None, &pem("theirs")),
@@ -84,6 +84,21 @@ fn a_programs_own_file_with_lines_that_ours_has_too_outlasts_the_unit() {
             world.delete("a").settle();
             assert_eq!(world.read("/etc/x"), Some(theirs));
         }
+    }
+}
+
+#[test]
+fn an_edit_of_a_file_that_the_unit_made_goes_with_the_unit() {
+    for is_repaired_first in [false, true] {
+        let mut world = World::default();
+        let keys = |content| file("/etc/x", &format!("content: {content:?}"));
+        world.put("a", &keys("user=a\nkey=revoked\n")).settle();
+        world.write("/etc/x", "user=b\nkey=revoked\n", 0o644);
+        if is_repaired_first {
+            world.put("a", &keys("user=a\nkey=new\n")).settle();
+        }
+        world.delete("a").settle();
+        assert_eq!(world.read("/etc/x"), None);
     }
 }
 

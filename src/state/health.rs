@@ -144,6 +144,8 @@ fn serves(boot: &Boot, record: &UnitRecord, history: Option<&History>) -> Option
     match (health(boot, record), record.job.as_ref().map(|(_, it)| it)) {
         _ if record.in_effect().is_none() => Some(false),
         (Health::Failed(_), _) | (_, Some(Some(JobState::Failed(_)))) => Some(false),
+        // It proved good in an earlier boot, and the Job's work is gone with that.
+        (_, Some(None | Some(JobState::Running(_)))) if is_good => Some(false),
         (Health::Pending(_), _) | (_, Some(None | Some(JobState::Running(_)))) => None,
         _ if record.state().lacks_files() => None,
         _ => is_good.then_some(true),

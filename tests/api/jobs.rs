@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::node::Node;
 use crate::tap::{Fault, Request, Tap};
-use crate::team::{Team, assert_mentions, entry, text};
+use crate::team::{NODES, Team, assert_mentions, entry, text};
 
 const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
 
@@ -139,6 +139,32 @@ fn a_job_runs_once_a_boot_and_its_copies_are_cleared_away() {
     team.say("an edit beside the Job");
     assert_eq!(entry(&node.pull(), "once")["phase"], "Applied");
     assert_eq!(names(&node), [""; 0]);
+}
+
+#[test]
+fn a_node_has_the_units_label_only_once_this_boots_copy_has_completed() {
+    let team = Team::new("relabelled");
+    let node = team.node(1);
+    node.give_certificate(&team.plane.node_certificate(&node.name));
+    name_job(&team);
+    team.put(json!({"labelNode": true}));
+    allow(&team);
+    let has_label = || {
+        let object = team.get(&format!("{NODES}/{}", node.name));
+        object["metadata"]["labels"]["unit.bootunit.dev/relabelled"] == "ready"
+    };
+    let watch = node.watch();
+    let first = next_copy(&node, &[]);
+    finish(&team, &first, true);
+    wait_for("the label", has_label);
+
+    drop(watch);
+    node.reboot();
+    let _watch = node.watch();
+    let second = next_copy(&node, &[&first]);
+    wait_for("the label to go", || !has_label());
+    finish(&team, &second, true);
+    wait_for("the label again", has_label);
 }
 
 #[test]

@@ -49,12 +49,18 @@ fn the_nodes_labels_are_followed_and_outlast_it() {
         node.await_motd(motd);
     }
 
+    let owner = team.get(&format!("{NODES}/labels-1"))["metadata"]["uid"].take();
     team.delete(&format!("{NODES}/labels-1"));
-    wait_for("the report to lose its owner", || {
-        node.report()["metadata"]["ownerReferences"][0].is_null()
-    });
-    on_ssd("still fast");
+    let generation = on_ssd("still fast")["metadata"]["generation"].take();
     node.await_motd("still fast");
+    // No garbage collector runs here. It would take the report only while that names its owner.
+    wait_for("a report of the edit", || {
+        node.report()["status"]["units"][0]["generation"] == generation
+    });
+    assert_eq!(
+        node.report()["metadata"]["ownerReferences"][0]["uid"],
+        owner
+    );
 }
 
 #[test]

@@ -23,6 +23,7 @@ fn a_new_user_goes_from_the_quick_start_to_two_nodes_a_restart_and_the_removal()
     learn_why_a_job_does_not_run(&cluster);
     hold_a_pod_until_a_node_has_a_unit(&cluster);
     stop_upgrade_and_start(&cluster);
+    delete_a_busy_node(&cluster);
     follow_the_removal(&cluster);
 }
 
@@ -256,6 +257,14 @@ fn stop_upgrade_and_start(cluster: &Cluster) {
         assert_eq!(node.sh("ls /usr/lib/bootunit/bootunit-* | wc -l"), "1");
         assert!(node.exists("/etc/kept") && !node.exists("/etc/dropped"));
     }
+}
+
+/// Its runtime stops after its Node has gone, so it has news to report.
+fn delete_a_busy_node(cluster: &Cluster) {
+    cluster.step("minikube node add; bootunit wait registry-mirror");
+    cluster.step("minikube node delete m03; kubectl wait --for=delete unitreport/minikube-m03");
+    let said = cluster.step("bootunit wait registry-mirror").stdout;
+    assert!(said.contains("is good on 2 nodes"), "{said}");
 }
 
 fn follow_the_removal(cluster: &Cluster) {
