@@ -19,6 +19,11 @@ pub struct UnitProperties {
     pub cause: String,
     /// When its last start began. Not asked of an active unit.
     pub started_at: Moment,
+    /// Why systemd can't load its files, as with a second `ExecStart=`.
+    pub load_error: Option<String>,
+    /// How the run that bootunit last saw has ended, if that was unclean and `NRestarts` doesn't
+    /// count it, as when a socket starts the service again.
+    pub uncounted_crash: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
