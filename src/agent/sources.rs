@@ -145,7 +145,7 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
 
 fn take_view(input: &Input, store: &NodeStore, state: &mut NodeState, reading: &mut Reading) {
     let NodeState { boot, cache, .. } = state;
-    if let Some(Ok(View { snapshot, age })) = &input.cluster
+    if let Some(Ok(View { snapshot, age, .. })) = &input.cluster
         && snapshot.node == reading.identity.name
     {
         let differs = cache.cluster.as_ref().is_some_and(|it| it != snapshot);

@@ -3,7 +3,7 @@
 use super::conditions::Published;
 use crate::kube::meta::{JOB_GRANT, malformed, metadata, parse};
 use crate::kube::{Result, values_in};
-use crate::unit::{Bytes, Manifest, ValueKind, ValueRef};
+use crate::unit::{Bytes, Manifest, RETRY, ValueKind, ValueRef};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 use std::collections::{BTreeMap, BTreeSet};
@@ -68,6 +68,7 @@ pub fn unit(text: &str) -> Result<(Manifest, RemoteStatus)> {
         "uid": metadata.uid,
         "generation": metadata.generation,
         "creationTimestamp": metadata.creation_timestamp,
+        "annotations": {RETRY: metadata.annotations.get(RETRY)},
     }});
     object["spec"] = serde_json::from_str(spec).unwrap_or_else(|why| json!(why.to_string()));
     let manifest = Manifest::from_object(object).map_err(|_| malformed("Unit"))?;

@@ -153,6 +153,8 @@ impl Reflector {
                 of_node |= feed == Feed::Node;
                 match news {
                     News::Event(event) => changed |= view.update(feed, event)?,
+                    News::Silent => changed |= view.set_silent(feed, true),
+                    News::Resumed => changed |= view.set_silent(feed, false),
                     News::Ended(error) if error.kind == Kind::Gone => {
                         view.forget(feed);
                         changed = true;

@@ -91,13 +91,18 @@ impl Shared {
         }
     }
 
-    /// Stops the writes. With a `reason`, the snapshot is withdrawn too.
+    /// Stops the writes, and forgets whether the Node is ready. With a `reason`, the snapshot is
+    /// withdrawn too.
     pub fn lose_contact(&self, reason: Option<NoView>) {
         let mut state = self.lock();
-        (state.contact, state.rejection) = (None, None);
-        let failure = reason.map(Err);
-        if failure.is_some() && state.snapshot != failure {
-            state.snapshot = failure;
+        state.contact = None;
+        state.rejection = None;
+        let news = match (reason, &mut state.snapshot) {
+            (Some(reason), known) => known.replace(Err(reason.clone())) != Some(Err(reason)),
+            (None, Some(Ok(view))) => view.node_ready.take().is_some(),
+            (None, _) => false,
+        };
+        if news {
             drop(state);
             (self.wake)();
         }

@@ -53,12 +53,16 @@ struct Units {
 pub struct View {
     pub snapshot: Arc<Snapshot>,
     pub age: ViewAge,
+    /// Whether this machine's Node is `Ready`. `None` if there is none, or it can't be read now.
+    pub node_ready: Option<bool>,
 }
 
 impl View {
     /// Whether the two have the same content, from the same lists.
     pub fn repeats(&self, other: &Self) -> bool {
-        self.age.listed_at == other.age.listed_at && self.snapshot == other.snapshot
+        self.age.listed_at == other.age.listed_at
+            && self.node_ready == other.node_ready
+            && self.snapshot == other.snapshot
     }
 }
 
@@ -68,6 +72,8 @@ pub struct Store {
     pub identity: Identity,
     units: Units,
     node: Option<Arc<Node>>,
+    /// The watch of the Node has gone silent, so the Node may have changed since.
+    node_is_stale: bool,
     /// The keys that this node's Units refer to. No other is kept, even in memory.
     wanted: BTreeSet<ValueRef>,
     values: BTreeMap<ValueRef, Bytes>,
@@ -95,6 +101,7 @@ impl Store {
             identity,
             units: Units::default(),
             node: None,
+            node_is_stale: false,
             wanted: BTreeSet::new(),
             values: BTreeMap::new(),
             listed: BTreeSet::new(),
@@ -197,6 +204,7 @@ impl Store {
             Feed::Node => {
                 let mut list = client.list::<Node>(&path, deadline)?;
                 self.node = list.items.pop().map(Arc::new);
+                self.node_is_stale = false;
                 list.version
             }
             Feed::Values(kind) => {
@@ -212,7 +220,16 @@ impl Store {
         })
     }
 
-    /// Takes in one event. Returns whether the snapshot may have changed.
+    /// Notes whether the watch of `feed` is silent. Returns whether the view has changed.
+    pub fn set_silent(&mut self, feed: Feed, is_silent: bool) -> bool {
+        let was_ready = self.node_ready();
+        if feed == Feed::Node {
+            self.node_is_stale = is_silent;
+        }
+        self.node_ready() != was_ready
+    }
+
+    /// Takes in one event. Returns whether the view may have changed.
     pub fn update(&mut self, feed: Feed, event: Event) -> Result<bool> {
         let (text, deleted) = (&event.object, event.deleted);
         match feed {
@@ -220,8 +237,12 @@ impl Store {
             Feed::Units => self.units.put(text),
             Feed::Node => {
                 let node = (!deleted).then_some(Arc::new(meta::parse(text, "Node")?));
+                let was_ready = self.node_ready();
                 let old = std::mem::replace(&mut self.node, node);
-                Ok(old.as_deref().map(Node::identity) != self.node.as_deref().map(Node::identity))
+                self.node_is_stale = false;
+                let is_same =
+                    old.as_deref().map(Node::identity) == self.node.as_deref().map(Node::identity);
+                Ok(!is_same || self.node_ready() != was_ready)
             }
             Feed::Values(kind) => {
                 let name = meta::metadata(text)?.name;
@@ -250,7 +271,16 @@ impl Store {
             units: units.cloned().collect(),
             values: values.map(|(key, it)| (key.id(), it.clone())).collect(),
         });
-        View { snapshot, age }
+        View {
+            snapshot,
+            age,
+            node_ready: self.node_ready(),
+        }
+    }
+
+    fn node_ready(&self) -> Option<bool> {
+        let is_current = !self.node_is_stale && !self.denied.contains(&Feed::Node);
+        self.own_node().filter(|_| is_current)?.is_ready()
     }
 
     pub fn contact(&self) -> Contact {

@@ -23,6 +23,10 @@ pub enum Message {
 
 pub enum News {
     Event(Event),
+    /// The watch has gone silent, and goes on with a new connection.
+    Silent,
+    /// A watch has run its course since.
+    Resumed,
     Ended(Error),
 }
 
@@ -82,6 +86,9 @@ fn follow(
         let pass_on = |event| tell(News::Event(event));
         match client.watch(path, &mut version, Deadline::after(BUSY), pass_on) {
             Ok(true) => {
+                if silences > 0 {
+                    tell(News::Resumed);
+                }
                 cut_short = 0;
                 silences = 0;
             }
@@ -93,6 +100,7 @@ fn follow(
             }
             Err(error) if error.kind == Kind::Silent && silences < RESUMPTIONS => {
                 silences += 1;
+                tell(News::Silent);
                 log::info!("the watch of {path} went silent; going on with a new connection");
             }
             Err(error) => return Err(error),

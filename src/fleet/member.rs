@@ -140,8 +140,7 @@ impl Member {
 
     /// Whether its kubelet says that it is not ready, or has fallen silent.
     pub fn is_not_ready(&self) -> bool {
-        let ready = self.node.as_ref().and_then(|node| node.condition("Ready"));
-        ready.is_some_and(|ready| !ready.is_true())
+        self.node.as_ref().and_then(Node::is_ready) == Some(false)
     }
 
     /// None if the Unit is not meant for this member. What a report says of any other generation,

@@ -103,6 +103,11 @@ impl Node {
         self.conditions().iter().find(|it| it.r#type == kind)
     }
 
+    /// `None` until it has that condition. `Unknown`, as when kubelet has fallen silent, is not ready.
+    pub fn is_ready(&self) -> Option<bool> {
+        self.condition("Ready").map(Condition::is_true)
+    }
+
     /// A field of `status.nodeInfo`, such as `bootID`. Empty until kubelet has reported it.
     pub fn info(&self, field: &str) -> &str {
         self.status.info[field].as_str().unwrap_or_default()

@@ -11,6 +11,9 @@ use serde_json::{Value, value::RawValue};
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+/// The annotation to which `bootunit retry` gives a new value.
+pub const RETRY: &str = "bootunit.dev/retry";
+
 /// JSON text with sorted keys, so that equal specs are equal text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -83,6 +86,9 @@ pub struct Manifest {
     /// `status.lastGoodSpec`, unless that is the same as `spec`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_good: Option<RawSpec>,
+    /// The value of the annotation [`RETRY`]. It is no part of a revision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<String>,
 }
 
 impl Manifest {
@@ -105,6 +111,7 @@ impl Manifest {
             created: text("creationTimestamp"),
             spec: RawSpec::of(&spec)?,
             last_good: None,
+            retry: metadata["annotations"][RETRY].as_str().map(str::to_owned),
         })
     }
 

@@ -28,7 +28,7 @@ pub use bytes::{Bytes, Hasher, digest, hex};
 pub use download::{Download, MAX_DOWNLOAD_BYTES};
 pub use file::{File, Source};
 pub use fragment::{Strategy, parse_json_object, parse_toml};
-pub use manifest::{Manifest, Revision};
+pub use manifest::{Manifest, RETRY, Revision};
 pub use name::{UnitName, check_object_name};
 pub use parse::{is_unit_file_name, parse_file};
 pub use path::{HostPath, is_unit_directory};
