@@ -4,6 +4,7 @@ mod cluster;
 mod diagnosis;
 mod ordering;
 mod rights;
+mod runtime;
 mod state;
 
 use crate::config::Settings;
@@ -27,6 +28,7 @@ pub fn diagnose(settings: &Settings) -> Diagnosis {
     }
     state::check(&mut diagnosis, settings);
     ordering::check(&mut diagnosis, settings);
+    runtime::check(&mut diagnosis, settings);
     diagnosis
 }
 

@@ -2,7 +2,7 @@
 //!
 //! systemd can't be asked: it may have yet to reload them, and it doesn't expand the variables.
 
-use super::files;
+use super::configs;
 use crate::config::Layout;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -48,8 +48,8 @@ impl CommandLine {
         let patterns = environment_files
             .iter()
             .map(|it| it.trim_start_matches('-'));
-        for path in patterns.flat_map(|it| files::matches(layout, Path::new(it))) {
-            for (name, value) in assignments(&files::text(layout, &path).unwrap_or_default()) {
+        for path in patterns.flat_map(|it| configs::matches(layout, Path::new(it))) {
+            for (name, value) in assignments(&configs::text(layout, &path).unwrap_or_default()) {
                 line.environment.insert(name, words(&value).join(" "));
             }
         }
@@ -113,19 +113,19 @@ impl CommandLine {
 fn unit_texts(layout: &Layout, unit: &str) -> Vec<String> {
     let has_it = |dir: &&str| layout.inside(dir).join(unit).symlink_metadata().is_ok();
     let strongest = UNIT_DIRS.into_iter().find(has_it);
-    let text = strongest.and_then(|dir| files::text(layout, &Path::new(dir).join(unit)));
+    let text = strongest.and_then(|dir| configs::text(layout, &Path::new(dir).join(unit)));
     // A mask reads as empty.
     let Some(text) = text.filter(|text| !text.is_empty()) else {
         return Vec::new();
     };
     let mut drop_ins = BTreeMap::new();
     for dir in UNIT_DIRS {
-        for path in files::matches(layout, Path::new(&format!("{dir}/{unit}.d/*.conf"))) {
+        for path in configs::matches(layout, Path::new(&format!("{dir}/{unit}.d/*.conf"))) {
             let name = path.file_name().unwrap_or_default().to_owned();
             drop_ins.entry(name).or_insert(path);
         }
     }
-    let drop_ins = drop_ins.values().filter_map(|it| files::text(layout, it));
+    let drop_ins = drop_ins.values().filter_map(|it| configs::text(layout, it));
     [text].into_iter().chain(drop_ins).collect()
 }
 

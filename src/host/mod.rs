@@ -4,10 +4,15 @@ pub mod accounts;
 mod cgroup_driver;
 pub mod check;
 pub mod command;
+mod command_line;
+mod configs;
+pub mod cri;
 pub mod facts;
 pub mod files;
 pub mod kernel;
+pub mod kubelet;
 pub mod lock;
+pub mod runtime;
 pub mod systemd;
 
 use crate::config::Layout;

@@ -39,7 +39,7 @@ use trust::Authority;
 pub use client::Client;
 pub use error::{Error, Kind, Result};
 pub use meta::{Metadata, Node, items, label_value};
-pub use node::{ca_pins, certified_node_name};
+pub use node::{KUBELET_CERTIFICATES, ca_pins, certified_node_name};
 pub use reach::{answers_anew, status_of};
 pub use refusal::Refusals;
 pub use token::BootstrapToken;

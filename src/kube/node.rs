@@ -10,7 +10,7 @@ use crate::{config::Settings, deadline::Deadline, unit::yaml};
 const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
 /// Where each distribution keeps kubelet's certificate. A `.crt` has its key beside it in a `.key`.
-const KUBELET_CERTIFICATES: [&str; 4] = [
+pub const KUBELET_CERTIFICATES: [&str; 4] = [
     KUBELET_CERTIFICATE,
     "/var/lib/k0s/kubelet/pki/kubelet-client-current.pem",
     "/var/lib/rancher/k3s/agent/client-kubelet.crt",

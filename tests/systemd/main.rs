@@ -58,6 +58,7 @@ mod reloads;
 mod removal;
 mod results;
 mod rollback;
+mod runtime;
 mod trial;
 mod unbake;
 mod unsteady;

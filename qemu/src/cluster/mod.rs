@@ -36,6 +36,17 @@ pub enum Containerd {
     V2,
 }
 
+impl Containerd {
+    /// The daemon's path on the host. Start it only in a container.
+    pub fn program(self) -> std::path::PathBuf {
+        let unpacked = match self {
+            Self::V1_7 => node_image::from_stable(),
+            Self::V2 => node_image::from_testing(),
+        };
+        unpacked.join("usr/bin/containerd")
+    }
+}
+
 /// A user's machine with a Docker engine, where a bare `minikube start` makes a cluster.
 pub struct Cluster {
     engine: Engine,

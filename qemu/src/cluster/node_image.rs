@@ -36,12 +36,17 @@ pub(super) fn from_testing() -> PathBuf {
     debian::unpacked("forky", packages)
 }
 
+/// Debian 13's containerd, likewise.
+pub(super) fn from_stable() -> PathBuf {
+    debian::unpacked("trixie", "containerd")
+}
+
 /// The image's tree. It is shared: never write to it.
 pub(super) fn root() -> PathBuf {
     let debian = debian::root("bookworm", &Vec::from_iter(PACKAGES.split(' ')));
     let layer = files::layer("kicbase");
     let testing = from_testing();
-    let stable = debian::unpacked("trixie", "containerd");
+    let stable = from_stable();
     let mut listing = Command::new("sh");
     listing.args(["-c", "find . -type f -exec cksum {} + | sort"]);
     let checksums = listing.current_dir(&layer).run().ok();

@@ -1,16 +1,15 @@
 //! Finds whether containerd's config, with its imports, turns `SystemdCgroup` on. It is off by default.
 
-use super::{command_line::CommandLine, files};
 use crate::config::Layout;
 use crate::deadline::Deadline;
-use crate::host::command;
+use crate::host::command_line::CommandLine;
+use crate::host::runtime::CONTAINERD_CONFIG;
+use crate::host::{command, configs};
 use anyhow::Result;
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use toml_edit::{DocumentMut, Item};
-
-pub const CONFIG: &str = "/etc/containerd/config.toml";
 
 /// The CRI plugin's table in versions 1, 2 and 3 of the config.
 const CRI_V1: &str = "cri";
@@ -22,7 +21,7 @@ const MOST_FILES: usize = 256;
 
 pub fn uses_systemd(layout: &Layout, deadline: Deadline) -> bool {
     let service = CommandLine::of(layout, "containerd.service");
-    let path = service.value(&["config", "c"]).unwrap_or(CONFIG);
+    let path = service.value(&["config", "c"]).unwrap_or(CONTAINERD_CONFIG);
     let configs = with_imports(layout, Path::new(path));
     let by_2 = as_containerd_2(&configs);
     let by_1 = as_containerd_1(&configs).unwrap_or(by_2);
@@ -64,11 +63,11 @@ fn with_imports(layout: &Layout, config: &Path) -> Vec<DocumentMut> {
     let mut pending = VecDeque::from([PathBuf::from(config)]);
     while let Some(path) = pending.pop_front().filter(|_| seen.len() < MOST_FILES) {
         if seen.insert(path.clone())
-            && let Some(config) = files::toml(layout, &path)
+            && let Some(config) = configs::toml(layout, &path)
         {
             let imports = config.get("imports").and_then(Item::as_array);
             for import in imports.into_iter().flatten().filter_map(|it| it.as_str()) {
-                pending.extend(files::matches(layout, &path.with_file_name(import)));
+                pending.extend(configs::matches(layout, &path.with_file_name(import)));
             }
             configs.push(config);
         }

@@ -13,6 +13,11 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::process::Command;
 
+const SHOWN_LINES: usize = 10;
+
+/// containerd's start takes some 100 lines, and with no CRI it logs little after that.
+const SEARCHED_LINES: usize = 1000;
+
 impl Systemd {
     fn journalctl(&self, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
         let mut command = Command::new("journalctl");
@@ -21,15 +26,12 @@ impl Systemd {
         command::run(&mut command, "journalctl", self.deadline)?.checked("journalctl")
     }
 
-    /// What a unit's own processes have logged last, and not before `since`.
-    pub fn own_lines(&self, name: &UnitName, since: Moment) -> Result<String> {
-        let field = match self.scope {
-            Scope::System => "_SYSTEMD_UNIT",
-            Scope::User => "_SYSTEMD_USER_UNIT",
-        };
+    /// The last `count` messages that match `filter`, but none from before `since`. Each ends its line.
+    fn messages(&self, filter: &str, count: usize, since: Moment) -> Result<Vec<String>> {
         let _ = self.journalctl(&["--sync"]);
-        let unit = format!("{field}={name}");
-        let entries = self.journalctl(&["--boot", "--output=json", "--lines=10", &unit])?;
+        let lines = format!("--lines={count}");
+        let fields = "--output-fields=MESSAGE";
+        let entries = self.journalctl(&["--boot", "--output=json", fields, &lines, filter])?;
         let line = |entry: &str| {
             let entry: Value = serde_json::from_str(entry).ok()?;
             let at: Moment = entry["__MONOTONIC_TIMESTAMP"].as_str()?.parse().ok()?;
@@ -41,6 +43,28 @@ impl Systemd {
             (at >= since).then(|| format!("{}\n", text.trim_end()))
         };
         Ok(entries.lines().filter_map(line).collect())
+    }
+
+    /// What a runtime has logged in its current run, and not before `since`, about why it has no
+    /// CRI. containerd says that in the middle of its start, so it may not be among its last lines.
+    pub fn complaints(&self, name: &UnitName, since: Moment) -> Result<String> {
+        let Some(run) = self.invocation(name.as_str()) else {
+            return Ok(String::new());
+        };
+        let run = format!("_SYSTEMD_INVOCATION_ID={run}");
+        let messages = self.messages(&run, SEARCHED_LINES, since)?;
+        let complaints = messages.into_iter().filter(|it| tells_of_a_lost_cri(it));
+        Ok(complaints.take(SHOWN_LINES).collect())
+    }
+
+    /// What a unit's own processes have logged last, and not before `since`.
+    pub fn own_lines(&self, name: &UnitName, since: Moment) -> Result<String> {
+        let field = match self.scope {
+            Scope::System => "_SYSTEMD_UNIT",
+            Scope::User => "_SYSTEMD_USER_UNIT",
+        };
+        let unit = format!("{field}={name}");
+        Ok(self.messages(&unit, SHOWN_LINES, since)?.concat())
     }
 
     /// The same, with systemd's lines about it.
@@ -75,4 +99,10 @@ impl Systemd {
         };
         entries.lines().filter_map(result).collect()
     }
+}
+
+/// Other plugins, such as devmapper, fail to load on a healthy node too.
+fn tells_of_a_lost_cri(message: &str) -> bool {
+    let mut words = message.split(|c: char| !c.is_ascii_alphanumeric());
+    message.contains("failed to load plugin") && words.any(|word| word == "cri")
 }
