@@ -46,6 +46,7 @@ mod bystanders;
 mod cgroup_driver;
 mod changes;
 mod configs;
+mod crashes;
 mod gate;
 mod guards;
 mod interruptions;

@@ -99,6 +99,20 @@ impl Systemd {
         };
         entries.lines().filter_map(result).collect()
     }
+
+    /// systemd's own last entries that have all these fields, oldest first. There are none on a
+    /// node with no journal.
+    pub(super) fn manager_entries(&self, fields: &[String]) -> Vec<Value> {
+        let _ = self.journalctl(&["--sync"]);
+        let sender = match self.scope {
+            Scope::System => "_PID=1".to_owned(),
+            Scope::User => format!("_UID={}", nix::unistd::geteuid()),
+        };
+        let mut arguments = vec!["--boot", "--output=json", "--lines=50", &sender];
+        arguments.extend(fields.iter().map(String::as_str));
+        let entries = self.journalctl(&arguments).unwrap_or_default();
+        entries.lines().flat_map(serde_json::from_str).collect()
+    }
 }
 
 /// Other plugins, such as devmapper, fail to load on a healthy node too.

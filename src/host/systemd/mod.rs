@@ -2,8 +2,11 @@
 
 pub mod analyze;
 mod bus;
+mod crashes;
+mod endings;
 mod jobs;
 mod journal;
+mod load_error;
 mod manager;
 mod news;
 mod signals;

@@ -15,7 +15,9 @@ impl Systemd {
         let services = boot.services.iter().filter(|(name, _)| !name.is_template());
         let (same, open): (Vec<_>, Vec<_>) = services
             .partition(|(name, service)| service.is_unchanged(|| self.invocation(name.as_str())));
-        let units = self.describe(&Vec::from_iter(open.iter().map(|(name, _)| name.as_str())))?;
+        let mut units =
+            self.describe(&Vec::from_iter(open.iter().map(|(name, _)| name.as_str())))?;
+        self.find_crashes(&open, &mut units)?;
 
         let (mut results, mut unseen) = (BTreeMap::new(), BTreeMap::new());
         for ((name, service), unit) in open.iter().zip(&units) {

@@ -1,6 +1,7 @@
 //! What systemd's signals have told: how jobs ended, and which units changed.
 
 use super::bus::{self, Message, text};
+use super::endings::Endings;
 use crate::state::systemd::JobResult;
 use rustbus::wire::unmarshal::traits::Variant;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -11,6 +12,7 @@ pub struct Signals {
     pub results: BTreeMap<u32, JobResult>,
     /// The object paths of the units that have changed.
     pub changed: BTreeSet<String>,
+    pub endings: Endings,
     /// The last two changes. Just before a job ends, systemd sends one for each of its unit's interfaces.
     latest: [Option<Message>; 2],
 }
@@ -20,6 +22,7 @@ impl Signals {
         match signal.dynheader.member.as_deref() {
             Some("PropertiesChanged") => {
                 self.changed.extend(signal.dynheader.object.clone());
+                self.endings.hear(&signal);
                 self.latest = [self.latest[1].take(), Some(signal)];
             }
             Some("JobRemoved") => {

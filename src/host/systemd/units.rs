@@ -1,6 +1,7 @@
 //! Asks systemd about its units.
 
 use super::bus::{Message, items, number, text};
+use super::endings::cause;
 use super::manager::{MANAGER, Systemd, call, call_with, property};
 use super::signals::unit_path;
 use crate::host::command::Unfinished;
@@ -39,7 +40,9 @@ impl Systemd {
             if items(&rows).count() != loaded.len() {
                 bail!("systemd did not list its units");
             }
-            for (((name, _, unit), row), count) in loaded.iter_mut().zip(items(&rows)).zip(counts) {
+            for (((name, path, unit), row), count) in
+                loaded.iter_mut().zip(items(&rows)).zip(counts)
+            {
                 // An alias is listed by its unit's true name.
                 let id = text(&row[0]);
                 self.aliases
@@ -50,6 +53,7 @@ impl Systemd {
                     job: row[7].as_u64().filter(|id| *id > 0).map(|id| id as u32),
                     invocation: self.invocation(id),
                     restarts: number(&count),
+                    load_error: self.load_error(id, path, text(&row[2]))?,
                     ..UnitProperties::default()
                 };
             }
@@ -66,10 +70,7 @@ impl Systemd {
         let (details, _) = details.as_chunks();
         for ((.., unit), [result, status, started_at]) in loaded.into_iter().zip(details) {
             unit.started_at = started_at.as_u64().unwrap_or_default();
-            unit.cause = match (text(result), status.as_i64()) {
-                ("exit-code", Some(status @ 1..)) => format!("exit-code {status}"),
-                (result, _) => result.to_owned(),
-            };
+            unit.cause = cause(text(result), status.as_i64());
         }
         Ok(units)
     }
