@@ -1,6 +1,7 @@
 //! `disable`, `enable` and `reset`.
 
 use super::apply::Runner;
+use super::required;
 use crate::config::Settings;
 use crate::host::files::overlay;
 use crate::plan::desired::Trigger;
@@ -8,49 +9,75 @@ use crate::store::node::{NodeStore, lock};
 use crate::unit::{Report, WATCHER};
 use anyhow::{Context, Result, ensure};
 
-/// Takes a Unit off this node, or lets it back on, and applies that at once.
-pub fn set_disabled(settings: &Settings, name: &str, disabled: bool) -> Result<Report> {
+/// Takes a Unit off this node. If no pass can run now, it still holds kubelet no longer.
+pub fn disable(settings: &Settings, name: &str) -> Result<Report> {
+    let mut runner = Runner::start(settings, Trigger::Command);
+    // The other half is for doing without a pass.
+    let patience = runner.budget.work.within(settings.deadline / 2);
+    NodeStore::new(settings).set_disabled(name, true, patience)?;
+    if is_off(settings) {
+        return Ok(Report::default());
+    }
+    let passed = lock(settings, patience).map(drop);
+    match passed.and_then(|()| runner.settle()) {
+        Ok(done) => {
+            let mut report = only(name, done.into_report());
+            report.source_error = None;
+            Ok(report)
+        }
+        Err(error) => {
+            required::release(settings, name)?;
+            Err(error.context(format!(
+                "{name} is disabled and holds kubelet no longer, but its files are yet to be taken back"
+            )))
+        }
+    }
+}
+
+/// Lets a Unit back on to this node, and applies that at once.
+pub fn enable(settings: &Settings, name: &str) -> Result<Report> {
     ensure!(
-        disabled || !settings.disabled.iter().any(|other| other == name),
+        !settings.disabled.iter().any(|other| other == name),
         "{name} is disabled by bootunit.disable= on the kernel command line"
     );
     let mut runner = Runner::start(settings, Trigger::Command);
     let mut store = NodeStore::new(settings);
     let held = lock(settings, runner.budget.work)?;
-    let mut names = store.disabled(true);
-    let changed = match disabled {
-        true => names.insert(name.to_owned()),
-        false => names.remove(name),
-    };
-    if changed {
-        store.save_disabled(&names)?;
-    }
-    if !disabled {
-        let mut cache = store.load(&runner.host, true)?.cache;
-        let history = cache.units.get_mut(name);
-        if history.is_some_and(|it| it.rejected.take_if(|it| it.is_final).is_some()) {
-            store.save_cache(&cache)?;
-        }
+    store.set_disabled(name, false, runner.budget.work)?;
+    let mut cache = store.load(&runner.host, true)?.cache;
+    let history = cache.units.get_mut(name);
+    if history.is_some_and(|it| it.rejected.take_if(|it| it.is_final).is_some()) {
+        store.save_cache(&cache)?;
     }
     drop(held);
+    if is_off(settings) {
+        return Ok(Report::default());
+    }
+    // The cache may still have the revision that the Unit was disabled for.
+    runner.pull()?;
+    let mut report = only(name, runner.settle()?.into_report());
+    if let Some(error) = &mut report.source_error {
+        *error += &format!("; {name} is as it was last seen");
+    }
+    Ok(report)
+}
+
+fn is_off(settings: &Settings) -> bool {
     if settings.off {
         log::warn!(
             "bootunit.off is on the kernel command line, so this takes effect at the next boot"
         );
-        return Ok(Report::default());
     }
-    if !disabled {
-        // The cache may still have the revision that the Unit was disabled for.
-        runner.pull()?;
-    }
-    let mut report = runner.settle()?.into_report();
-    let error = report.source_error.as_ref().filter(|_| !disabled);
-    report.source_error = error.map(|error| format!("{error}; {name} is as it was last seen"));
+    settings.off
+}
+
+/// The part of `report` that is about the Unit `name`, or about none.
+fn only(name: &str, mut report: Report) -> Report {
     report.units.retain(|unit| unit.name == name);
     if report.units.is_empty() {
         log::warn!("this node has no Unit {name} now");
     }
-    Ok(report)
+    report
 }
 
 /// Takes back everything that bootunit did, and forgets it. What can't be restored stays on record.

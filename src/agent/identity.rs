@@ -9,7 +9,7 @@ use crate::state::node::NodeState;
 
 /// Whether the cache is of another cluster than the one that is configured now.
 pub fn is_foreign(cache: &Cache, settings: &Settings) -> bool {
-    cache.cluster.is_some() && settings.has_cluster() && cache.is_foreign(&ca_pins(settings))
+    cache.cluster.is_some() && settings.names_cluster() && cache.is_foreign(&ca_pins(settings))
 }
 
 /// Notes a certified name in the cache.

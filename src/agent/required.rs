@@ -3,7 +3,7 @@
 //! A pass lists what is missing in a file. `bootunit-required.service` runs only while that file
 //! exists, so a pass that crashes holds nothing.
 
-use crate::config::Settings;
+use crate::config::{Settings, regular_file};
 use crate::deadline::Deadline;
 use crate::host::facts;
 use crate::plan::desired::Desired;
@@ -52,7 +52,7 @@ pub fn publish(settings: &Settings, boot: &Boot, has_set: bool) -> Result<()> {
 
 /// What kubelet is held for.
 pub fn missing(settings: &Settings) -> Vec<String> {
-    let text = std::fs::read_to_string(flag(settings)).unwrap_or_default();
+    let text = regular_file::text(&flag(settings)).unwrap_or_default();
     text.lines().map(str::to_owned).collect()
 }
 
@@ -79,4 +79,24 @@ pub fn wait(settings: &Settings) {
         }
         std::thread::sleep(Duration::from_millis(100));
     }
+}
+
+/// Stops holding kubelet for the Unit `name`, where no pass can run to do that.
+pub fn release(settings: &Settings, name: &str) -> Result<()> {
+    let own = format!("the required Unit {name}: ");
+    let mut others = String::new();
+    let mut is_own = false;
+    for line in missing(settings) {
+        // A cause may go on over several lines.
+        if line.starts_with("the required Unit ") || line.starts_with("a first sync ") {
+            is_own = line.starts_with(&own);
+        }
+        if !is_own {
+            others += &format!("{line}\n");
+        }
+    }
+    if others.is_empty() {
+        return envelope::remove(&flag(settings));
+    }
+    envelope::write_plain(&flag(settings), others.as_bytes(), 0o644)
 }

@@ -139,6 +139,10 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
         desired.holders.clone_from(&input.feedback.holders);
         let no_cluster = !settings.has_cluster() && state.cache.cluster.is_none();
         desired.complete = local.broken.is_empty() && (no_cluster || source == Origin::Api);
+        if let Some(mistake) = &settings.mistake {
+            state.boot.summary.errors.push(mistake.clone());
+            desired.remove_nothing(&state.cache, mistake);
+        }
     }
     (desired, reading)
 }
@@ -169,7 +173,7 @@ fn take_view(input: &Input, store: &NodeStore, state: &mut NodeState, reading: &
         reasons.push("the cache is from a cluster with another CA, so it is not replayed");
     } else if cache.cluster.is_some() {
         boot.summary.source = Origin::Cache;
-        reasons.extend((!store.settings.has_cluster()).then_some("no server is configured"));
+        reasons.extend((!store.settings.names_cluster()).then_some("no server is configured"));
     }
     boot.summary.source_error_is_normal = is_normal && reasons.len() == 1;
     boot.summary.source_error = (!reasons.is_empty()).then(|| reasons.join("; "));

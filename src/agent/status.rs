@@ -9,10 +9,14 @@ use crate::host::{Host, facts};
 use crate::state::boot::Boot;
 use crate::state::health::report;
 use crate::state::ledger::Ledger;
-use crate::store::node::NodeStore;
+use crate::store::node::{NodeStore, lock_warning};
 use crate::unit::{Phase, Report};
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// A pass that keeps the lock for longer than this is named.
+const USUAL_PASS: Duration = Duration::from_secs(1);
 
 pub struct Status {
     pub report: Report,
@@ -20,15 +24,17 @@ pub struct Status {
     pub journals: Vec<(String, String)>,
 }
 
-/// It takes no lock. If a pass moves on meanwhile, what was seen may not fit the record that it
+/// It keeps no lock. If a pass moves on meanwhile, what was seen may not fit the record that it
 /// was judged by, so it looks again.
 pub fn status(settings: &Settings) -> Result<Status> {
     let mut host = Host::new(&settings.layout);
+    let stuck = lock_warning(settings, Deadline::after(USUAL_PASS));
     let patience = Deadline::after(settings.deadline);
     loop {
         let mut store = NodeStore::new(settings);
-        let status = look(&mut host, &mut store)?;
+        let mut status = look(&mut host, &mut store)?;
         if !store.is_overtaken() || patience.expired() {
+            status.report.warnings.extend(stuck);
             return Ok(status);
         }
     }
@@ -54,6 +60,11 @@ fn look(host: &mut Host, store: &mut NodeStore) -> Result<Status> {
         report.warnings.push(warning.to_owned());
     }
     report.warnings.extend(store.superseded());
+    if let Some(mistake) = &settings.mistake
+        && !report.errors.contains(mistake)
+    {
+        report.errors.push(mistake.clone());
+    }
     Ok(Status { report, journals })
 }
 
@@ -73,7 +84,9 @@ fn note_drift(report: &mut Report, ledger: &Ledger, tree: &Tree) {
     }
     for unit in &mut report.units {
         if let (Phase::Applied, Some(message)) = (unit.phase, drifted.remove(&unit.name)) {
-            (unit.phase, unit.message, unit.good) = (Phase::Pending, message, false);
+            unit.phase = Phase::Pending;
+            unit.message = message;
+            unit.good = false;
         }
     }
 }

@@ -82,19 +82,21 @@ pub fn run(command: Command, global: &Global) -> Result<bool> {
     // Modes are given in full, and a directory made on the way must not depend on the caller.
     umask(Mode::from_bits_truncate(0o022));
     let settings = || global.node_settings();
+    let salvaged = || global.salvaged_settings();
     match command {
+        Command::Apply(flags) if flags.gate => run_apply(&salvaged()?, &flags),
         Command::Apply(flags) => run_apply(&settings()?, &flags),
-        Command::Watch => match settings()? {
+        Command::Watch => match salvaged()? {
             settings if is_off(&settings) => Ok(true),
             settings => watch::watch(settings).map(|()| true),
         },
-        Command::Disable { name } => conclude(&control::set_disabled(&settings()?, &name, true)?),
-        Command::Enable { name } => conclude(&control::set_disabled(&settings()?, &name, false)?),
+        Command::Disable { name } => conclude(&control::disable(&salvaged()?, &name)?),
+        Command::Enable { name } => conclude(&control::enable(&settings()?, &name)?),
         Command::Capture { name, paths } => run_capture(global, &name, &paths).map(|()| true),
         Command::Reset => conclude(&control::reset(&settings()?)?),
         Command::Doctor { format } => super::doctor::run(global, format),
         Command::WaitRequired => {
-            required::wait(&settings()?);
+            required::wait(&salvaged()?);
             Ok(true)
         }
         Command::TakeOver => {
@@ -167,7 +169,7 @@ fn run_apply(settings: &Settings, flags: &Apply) -> Result<bool> {
 }
 
 pub fn status(global: &Global, format: Format) -> Result<bool> {
-    let settings = global.node_settings()?;
+    let settings = global.salvaged_settings()?;
     let status = status::status(&settings)?;
     format.print(&status.report, |report| {
         let mut text = text(report);

@@ -69,7 +69,11 @@ pub fn check(bytes: &[u8]) -> Result<Layer> {
     if bytes.len() as u64 > MAX_CONFIG_BYTES {
         bail!("over the limit of 1 MiB for a config file");
     }
-    let layer: Layer = match yaml::parse(bytes)? {
+    check_document(yaml::parse(bytes)?)
+}
+
+fn check_document(document: Value) -> Result<Layer> {
+    let layer: Layer = match document {
         Value::Null => Layer::default(),
         Value::Array(_) => bail!("a list, where settings are expected, such as `server: ...`"),
         value if value.get("token").is_some() => {
@@ -81,16 +85,42 @@ pub fn check(bytes: &[u8]) -> Result<Layer> {
     Ok(layer)
 }
 
+/// The settings that are sound by themselves in a file with a mistake. The replay can't find its
+/// cache without `stateDir`, so a file that isn't even YAML is read line by line.
+fn salvage(bytes: &[u8]) -> Layer {
+    let mut parts = Vec::new();
+    if let Ok(Value::Object(settings)) = yaml::parse(bytes) {
+        for setting in settings {
+            parts.push(check_document(Value::from_iter([setting])));
+        }
+    } else {
+        let lines = bytes.split(|byte| *byte == b'\n');
+        let outermost = lines.filter(|line| line.first().is_some_and(u8::is_ascii_alphabetic));
+        parts.extend(outermost.map(check));
+    }
+    let sound = parts.into_iter().flatten();
+    sound.fold(Layer::default(), Layer::under)
+}
+
 impl Layer {
-    /// Reads a config file. Its absolute paths are the node's; the others start at its directory.
-    pub(super) fn read(file: &Path, layout: &Layout) -> Result<Self> {
-        let bytes = regular_file::head(&layout.behind(file), MAX_CONFIG_BYTES + 1)
-            .with_context(|| format!("cannot read {}", file.display()))?;
-        let layer = check(&bytes).with_context(|| file.display().to_string())?;
-        Ok(layer.map_paths(|path| match file.parent() {
+    /// Reads what is sound in a config file, and adds what is wrong with it to `mistakes`. Its
+    /// absolute paths are the node's; the others start at its directory.
+    pub(super) fn read(file: &Path, layout: &Layout, mistakes: &mut Vec<String>) -> Self {
+        let shown = file.display();
+        let layer = match regular_file::head(&layout.behind(file), MAX_CONFIG_BYTES + 1) {
+            Ok(bytes) => check(&bytes).unwrap_or_else(|error| {
+                mistakes.push(format!("{shown}: {error:#}"));
+                salvage(&bytes)
+            }),
+            Err(error) => {
+                mistakes.push(format!("cannot read {shown}: {error}"));
+                Self::default()
+            }
+        };
+        layer.map_paths(|path| match file.parent() {
             Some(dir) if path.is_relative() => dir.join(path),
             _ => layout.inside(path),
-        }))
+        })
     }
 
     /// A mistake here is only logged: it can't be mended without a reboot, and must not cost this boot.
@@ -194,7 +224,8 @@ impl Layer {
     /// This layer with `top` laid over it. A CA and a pin are one setting: `top`'s replaces both.
     pub(super) fn under(mut self, top: Self) -> Self {
         if top.ca_file.is_some() || !top.ca_cert_hash.is_empty() {
-            (self.ca_file, self.ca_cert_hash) = (top.ca_file, top.ca_cert_hash);
+            self.ca_file = top.ca_file;
+            self.ca_cert_hash = top.ca_cert_hash;
         }
         Self {
             server: top.server.or(self.server),

@@ -10,7 +10,7 @@ pub use layout::{Layout, resolve_in};
 pub use receipt::{RECEIPT, Receipt};
 
 use crate::unit::{Labels, Scope};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -39,6 +39,8 @@ pub struct Settings {
     pub off: bool,
     /// The main config file, whether or not it exists.
     pub config_file: PathBuf,
+    /// What is wrong with the config. Only [`Self::salvage`] lets that pass.
+    pub mistake: Option<String>,
     own_paths: Vec<PathBuf>,
     /// What `--config` and the other flags said.
     given: (Option<PathBuf>, Layer),
@@ -47,15 +49,26 @@ pub struct Settings {
 impl Settings {
     /// Merges, weakest first: the image's fragments, the config file, the kernel command line, `flags`.
     pub fn load(layout: Layout, config: Option<&Path>, flags: Layer) -> Result<Self> {
+        let settings = Self::salvage(layout, config, flags)?;
+        if let Some(mistake) = settings.mistake {
+            bail!(mistake);
+        }
+        Ok(settings)
+    }
+
+    /// Like [`Self::load`], for what a boot can't do without: it goes on with the settings that
+    /// are sound. Only a wrong flag is an error.
+    pub fn salvage(layout: Layout, config: Option<&Path>, flags: Layer) -> Result<Self> {
+        let mut mistakes = Vec::new();
         let config_file =
             config.map_or_else(|| layout.config_dir().join("config.yaml"), Path::to_owned);
         let mut merged = Layer::default();
         for fragment in layout.config_fragments() {
-            merged = merged.under(Layer::read(&fragment, &layout)?);
+            merged = merged.under(Layer::read(&fragment, &layout, &mut mistakes));
         }
         // A link that leads nowhere is a config that is out of reach, and not the lack of one.
         if config.is_some() || config_file.symlink_metadata().is_ok() {
-            merged = merged.under(Layer::read(&config_file, &layout)?);
+            merged = merged.under(Layer::read(&config_file, &layout, &mut mistakes));
         }
         if layout.scope == Scope::System {
             let line = regular_file::read(&layout.inside("/proc/cmdline")).unwrap_or_default();
@@ -65,10 +78,12 @@ impl Settings {
         let layer = merged.under(flags);
         layer.check_values()?;
         let has_ca = layer.ca_file.is_some() || !layer.ca_cert_hash.is_empty();
-        ensure!(
-            layer.server.is_none() || has_ca || layer.kubeconfig.is_some(),
-            "a server is set, but nothing to verify it by: set caFile (--ca-file) or caCertHash (--ca-cert-hash)"
-        );
+        let is_unverified = layer.server.is_some() && !has_ca && layer.kubeconfig.is_none();
+        // An earlier mistake may be the reason why the CA is missing.
+        if is_unverified && mistakes.is_empty() {
+            let mistake = "a server is set, but nothing to verify it by: set caFile (--ca-file) or caCertHash (--ca-cert-hash)";
+            mistakes.push(mistake.to_owned());
+        }
         let state_dir = layer.state_dir.unwrap_or(layout.default_state_dir());
         let mut own_paths = Vec::from(layout.units_dirs());
         own_paths.extend([layout.run_dir(), layout.config_dir()]);
@@ -91,6 +106,7 @@ impl Settings {
             disabled: layer.disabled,
             off: layer.off,
             config_file,
+            mistake: (!mistakes.is_empty()).then(|| mistakes.join("; ")),
             own_paths: own_paths.iter().map(|it| layout::canonical(it)).collect(),
             given,
             layout,
@@ -108,7 +124,13 @@ impl Settings {
         &self.own_paths
     }
 
+    /// Whether there is a cluster to ask. With a mistake there is none, since the setting that
+    /// was lost may have been the node's name or the proxy.
     pub fn has_cluster(&self) -> bool {
+        self.names_cluster() && self.mistake.is_none()
+    }
+
+    pub fn names_cluster(&self) -> bool {
         self.server.is_some() || self.kubeconfig.is_some()
     }
 }

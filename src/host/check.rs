@@ -12,13 +12,17 @@ use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A program that prints more than this is ended, and fails.
 const MAX_OUTPUT: usize = 1 << 20;
 
 /// How soon an exit or a cancellation is noticed.
 const LOOK: Duration = Duration::from_millis(10);
+
+/// Where two looks are further apart than this, this process was not running in between. That time
+/// doesn't count against the program, which may have been frozen too, or waiting for its pipe.
+const LONGEST_LOOK: Duration = Duration::from_millis(100);
 
 /// One attempt of a probe.
 pub fn probe(handler: &Handler, timeout: Duration, stop: &AtomicBool) -> Result<(), CheckFailure> {
@@ -48,8 +52,11 @@ pub fn run(command: &Command, timeout: Duration, stop: &AtomicBool) -> Result<()
     let spawned = spawn(command);
     let (mut child, pipe) =
         spawned.map_err(|error| CheckFailure::new(format!("cannot run {program}: {error}")))?;
-    let (deadline, mut pipe, mut output) = (Deadline::after(timeout), Some(pipe), Vec::new());
+    let mut pipe = Some(pipe);
+    let mut output = Vec::new();
+    let mut spent = Duration::ZERO;
     let problem = loop {
+        let began = Instant::now();
         // Asked before the pipe is read, so that its last words are not lost.
         let status = child.try_wait();
         let patience = if matches!(status, Ok(None)) {
@@ -66,11 +73,11 @@ pub fn run(command: &Command, timeout: Duration, stop: &AtomicBool) -> Result<()
                 (_, signal) => break Some(format!("died of signal {}", signal.unwrap_or(0))),
             },
             Err(error) => break Some(format!("cannot be waited for: {error}")),
-            _ if deadline.expired() || stop.load(Ordering::Relaxed) => {
+            Ok(None) if spent >= timeout || stop.load(Ordering::Relaxed) => {
                 let timeout = humantime::format_duration(timeout);
                 break Some(format!("did not end within {timeout}"));
             }
-            _ => {}
+            Ok(_) => spent += began.elapsed().min(LONGEST_LOOK),
         }
     };
     let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);

@@ -56,7 +56,7 @@ pub fn boot_id(layout: &Layout, may_write: bool) -> Result<String> {
         Some(_) => layout.run_dir().join("boot-id"),
         None => "/proc/sys/kernel/random/boot_id".into(),
     };
-    match fs::read(&path) {
+    match regular_file::read(&path) {
         Ok(id) if !id.trim_ascii().is_empty() => {
             Ok(String::from_utf8_lossy(id.trim_ascii()).into_owned())
         }
@@ -66,6 +66,8 @@ pub fn boot_id(layout: &Layout, may_write: bool) -> Result<String> {
         _ => {
             let id = format!("{:032x}", fastrand::u128(..));
             if may_write {
+                // It may be a FIFO, which would wait for a reader.
+                let _ = fs::remove_file(&path);
                 fs::write(&path, format!("{id}\n"))
                     .with_context(|| format!("cannot write {}", path.display()))?;
             }

@@ -107,7 +107,7 @@ impl LastGood {
 
 #[derive(Debug, PartialEq)]
 pub enum Outage {
-    /// Its local file has this error.
+    /// Its local file, or the config file, has this error.
     File(String),
     /// The cached cluster is not the one that is configured now.
     Cluster,
@@ -137,6 +137,20 @@ pub struct Sources<'a> {
     pub cluster: Option<&'a Snapshot>,
     pub scope: Scope,
     pub node: NodeFacts<'a>,
+}
+
+impl Desired {
+    /// Keeps each Unit that seems to be gone, since a `mistake` in the config may be what has
+    /// deselected it.
+    pub fn remove_nothing(&mut self, cache: &Cache, mistake: &str) {
+        self.complete = false;
+        for name in cache.units.keys() {
+            if !self.units.contains_key(name) {
+                let outage = Outage::File(mistake.to_owned());
+                self.unreadable.entry(name.clone()).or_insert(outage);
+            }
+        }
+    }
 }
 
 impl Occasion {

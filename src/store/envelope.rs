@@ -1,5 +1,6 @@
 //! A state file: a line with its format and CRC-32, then its payload. It is replaced atomically.
 
+use crate::config::regular_file;
 use anyhow::{Context, Result, bail};
 use libc::O_NONBLOCK;
 use std::fs;
@@ -153,7 +154,7 @@ pub fn write_from(path: &Path, fill: impl Fn(&mut dyn Write) -> Result<()>) -> R
 
 /// Like [`write`], for a file with no header, and not at all if it holds `content` already.
 pub fn write_plain(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    if fs::read(path).is_ok_and(|present| present == content) {
+    if regular_file::read(path).is_ok_and(|present| present == content) {
         return Ok(());
     }
     replace(
@@ -181,9 +182,7 @@ fn replace(
 ) -> Result<()> {
     let earlier = previous(path);
     let stage = |path: &Path| {
-        let mut options = fs::File::options();
-        let options = options.write(true).create(true).truncate(true).mode(mode);
-        let mut file = options.open(unfinished(path))?;
+        let mut file = create(&unfinished(path), mode)?;
         fill(&mut file)?;
         anyhow::Ok(file.sync_all()?)
     };
@@ -211,6 +210,17 @@ fn replace(
         let _ = [path, &earlier].map(|file| fs::remove_file(unfinished(file)));
     });
     written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Opens an empty regular file at `path`, whatever stood there: a FIFO would wait for a reader.
+pub fn create(path: &Path, mode: u32) -> io::Result<fs::File> {
+    // A regular file stays, since it may be the mark of a write that was cut off.
+    if path.symlink_metadata().is_ok_and(|meta| !meta.is_file()) {
+        fs::remove_file(path)?;
+    }
+    let mut options = fs::File::options();
+    options.write(true).create(true).truncate(true).mode(mode);
+    options.custom_flags(O_NONBLOCK).open(path)
 }
 
 pub fn sync_parent(path: &Path) -> io::Result<()> {

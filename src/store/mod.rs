@@ -11,6 +11,8 @@ pub mod local;
 #[cfg(target_os = "linux")]
 pub mod node;
 #[cfg(target_os = "linux")]
+mod reserve;
+#[cfg(target_os = "linux")]
 mod state_dir;
 #[cfg(target_os = "linux")]
 pub mod transaction;

@@ -1,8 +1,8 @@
 //! Loads and saves a node's state.
 
-use super::backups;
 use super::ledger::{LEDGER, LedgerStore};
 use super::state_dir::{Loaded, StateDir};
+use super::{backups, reserve};
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::host::files::frozen::Probe;
@@ -13,10 +13,12 @@ use crate::state::boot::Boot;
 use crate::state::cache::Cache;
 use crate::state::ledger::Ledger;
 use crate::state::node::NodeState;
+use crate::state::unit::State;
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::rc::Rc;
+use std::time::Duration;
 
 pub const BOOT: &str = "boot";
 const CACHE: &str = "cache";
@@ -27,11 +29,31 @@ const DISABLED: &str = "disabled";
 /// Runs once for each start of systemd, so its run tells a soft reboot.
 const ONCE_A_BOOT: &str = "systemd-tmpfiles-setup.service";
 
-/// Takes the lock that every change to the node and its state is made under.
+/// Guards every change to the node and its state, but for [`DISABLED`].
+const LOCK: &str = "lock";
+
+/// Guards [`DISABLED`] alone, so that `disable` needs nothing of a pass that is stuck.
+const DISABLED_LOCK: &str = "lock-disabled";
+
+/// Takes the lock of a pass.
 pub fn lock(settings: &Settings, deadline: Deadline) -> Result<File> {
+    take_lock(settings, LOCK, deadline)
+}
+
+fn take_lock(settings: &Settings, name: &str, deadline: Deadline) -> Result<File> {
     let dir = settings.layout.run_dir();
     std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
-    lock::take(&dir.join("lock"), deadline)
+    lock::take(&dir.join(name), deadline)
+}
+
+/// Says who has the lock of a pass, unless that comes free by the deadline.
+pub fn lock_warning(settings: &Settings, deadline: Deadline) -> Option<String> {
+    let path = settings.layout.run_dir().join(LOCK);
+    let holder = lock::lasting_holder(&path, deadline)?;
+    Some(format!(
+        "{holder} holds {}, and no other pass can run until it lets go or is ended",
+        path.display()
+    ))
 }
 
 pub struct NodeStore<'a> {
@@ -65,6 +87,9 @@ impl<'a> NodeStore<'a> {
 
     /// The state without its ledger. Only with the lock held may this be `writable`.
     pub fn load(&mut self, host: &Host, writable: bool) -> Result<NodeState> {
+        if writable {
+            reserve::give_up_if_needed(&host.layout);
+        }
         let mut state = NodeState::default();
         (state.boot, self.saved_boot) = with_saved(self.run.load(BOOT));
         (state.cache, self.saved_cache) = with_saved(self.disk.load(CACHE));
@@ -93,6 +118,12 @@ impl<'a> NodeStore<'a> {
 
     pub fn save_boot(&mut self, boot: &Boot) -> Result<()> {
         if self.saved_boot.as_ref() != Some(boot) {
+            let layout = &self.settings.layout;
+            if may_go_back(boot) {
+                reserve::keep(layout, boot.units.len());
+            } else {
+                reserve::give_up(layout);
+            }
             // It holds no file's content, and `status` needs no privilege.
             self.run.save(BOOT, boot, 0o644, false)?;
             self.saved_boot = Some(boot.clone());
@@ -116,18 +147,37 @@ impl<'a> NodeStore<'a> {
     /// With `mend`, they are saved again if their file is damaged or in the fallback.
     pub fn disabled(&self, mend: bool) -> BTreeSet<String> {
         let loaded = self.disk.load(DISABLED);
-        let names = loaded.value.unwrap_or_default();
         if mend
             && loaded.stale
-            && let Err(error) = self.save_disabled(&names)
+            && let Err(error) = self.edit_disabled(|_| false, Deadline::after(Duration::ZERO))
         {
             self.disk.warn(format!("{error:#}"));
         }
-        names
+        loaded.value.unwrap_or_default()
     }
 
-    pub fn save_disabled(&self, names: &BTreeSet<String>) -> Result<()> {
-        self.disk.save(DISABLED, names, 0o600, true)
+    /// It doesn't need the lock of a pass.
+    pub fn set_disabled(&self, name: &str, disabled: bool, deadline: Deadline) -> Result<()> {
+        if disabled {
+            self.edit_disabled(|names| names.insert(name.to_owned()), deadline)
+        } else {
+            self.edit_disabled(|names| names.remove(name), deadline)
+        }
+    }
+
+    /// `edit` says whether it has changed the names.
+    fn edit_disabled(
+        &self,
+        edit: impl FnOnce(&mut BTreeSet<String>) -> bool,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let _lock = take_lock(self.settings, DISABLED_LOCK, deadline)?;
+        let loaded = self.disk.load(DISABLED);
+        let mut names = loaded.value.unwrap_or_default();
+        if edit(&mut names) || loaded.stale {
+            self.disk.save(DISABLED, &names, 0o600, true)?;
+        }
+        Ok(())
     }
 
     pub fn take_warnings(&self) -> Vec<String> {
@@ -163,6 +213,7 @@ impl<'a> NodeStore<'a> {
 
     /// For `reset`. What is still needed, as for a file that can't be restored, stays.
     pub fn remove(&self, state: &NodeState) -> Result<()> {
+        reserve::give_up(&self.settings.layout);
         self.disk.remove(CACHE)?;
         self.disk.remove(DISABLED)?;
         if state.ledger.files.is_empty() && state.ledger.parked.is_empty() {
@@ -174,6 +225,11 @@ impl<'a> NodeStore<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether some change may yet be undone.
+fn may_go_back(boot: &Boot) -> bool {
+    boot.units.values().any(|it| *it.state() == State::Trial)
 }
 
 fn with_saved<T: Clone + Default>(loaded: Loaded<T>) -> (T, Option<T>) {

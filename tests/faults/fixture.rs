@@ -33,6 +33,16 @@ fn format_1_replays_its_cache_and_keeps_its_disabled_unit() {
 }
 
 #[test]
+fn a_mistake_in_the_config_stops_no_replay_of_the_clusters_units() {
+    let root = node();
+    root.remove("/opt");
+    root.write("/etc/bootunit/config.yaml", "sever: 127.0.0.1:1\n");
+    let output = root.run(&["apply", "--gate", "--offline"]);
+    assert_has(&output.stderr, &["config.yaml", "`sever`"]);
+    assert_eq!(root.read("/opt/new/file"), "from a Secret\n");
+}
+
+#[test]
 fn format_1_gives_its_originals_back() {
     let root = node();
     root.write("/etc/hosts", root.read("/etc/hosts") + "added since\n");

@@ -10,3 +10,4 @@ mod races;
 mod root;
 mod scene;
 mod strace;
+mod waits;

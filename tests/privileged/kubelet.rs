@@ -22,7 +22,7 @@ const FAULTS: [(&str, &str, bool); 7] = [
         false,
     ),
     (
-        "cp -a /run/bootunit /tmp/run; mount -t tmpfs -o size=64k tmpfs /run/bootunit; cp -a /tmp/run/. /run/bootunit; ! cat /dev/zero >/run/bootunit/filler",
+        "rm -f /run/bootunit/reserve; cp -a /run/bootunit /tmp/run; mount -t tmpfs -o size=64k tmpfs /run/bootunit; cp -a /tmp/run/. /run/bootunit; ! cat /dev/zero >/run/bootunit/filler",
         "No space left",
         false,
     ),

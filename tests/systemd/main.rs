@@ -64,4 +64,5 @@ mod trial;
 mod unbake;
 mod unsteady;
 mod unwritable;
+mod waits;
 mod watch;

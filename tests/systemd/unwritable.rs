@@ -8,7 +8,7 @@ use std::process::Command;
 on_each_systemd![
     a_failed_rename_restarts_nothing_and_is_tried_again,
     a_mask_that_is_given_up_leaves_the_service_running_past_its_start_limit,
-    a_pass_that_dies_at_its_deadline_holds_kubelet_for_a_required_unit,
+    a_pass_that_dies_holds_kubelet_for_a_required_unit,
     a_fifo_for_a_config_does_not_hold_kubelet,
     a_mounted_file_that_is_full_or_read_only_fails_its_unit_and_stays_as_it_was,
 ];
@@ -75,14 +75,14 @@ fn a_mask_that_is_given_up_leaves_the_service_running_past_its_start_limit(syste
     assert_eq!(version(), before, "nothing goes after a failed write");
 }
 
-fn a_pass_that_dies_at_its_deadline_holds_kubelet_for_a_required_unit(systemd: Systemd) {
-    let node = Image::new(systemd).config("deadline: 2s").kubelet().boot();
+fn a_pass_that_dies_holds_kubelet_for_a_required_unit(systemd: Systemd) {
+    let node = Image::new(systemd).kubelet().boot();
     node.put(
         "key",
         &json!({"files": [{"path": "/etc/key", "content": ""}], "required": true}),
     );
-    // The pass hangs as it writes this, which it does once the Unit's files are laid.
-    node.sh("systemctl stop kubelet; rm /run/bootunit/node.env; mkfifo /run/bootunit/node.env");
+    // The pass dies as it writes this, which it does once the Unit's files are laid.
+    node.sh("systemctl stop kubelet; rm /run/bootunit/node.env; mkdir /run/bootunit/node.env");
     node.sh("systemctl start --no-block kubelet");
     wait_for("the waiter", || {
         node.journal("bootunit-required.service")
@@ -90,11 +90,11 @@ fn a_pass_that_dies_at_its_deadline_holds_kubelet_for_a_required_unit(systemd: S
     });
     assert!(
         node.journal("bootunit.service")
-            .contains("the deadline of 2s has come")
+            .contains("cannot write /run/bootunit/node.env")
     );
     assert_eq!(node.state("kubelet.service"), "inactive");
 
-    node.sh("rm /run/bootunit/node.env; bootunit apply --deadline 2m");
+    node.sh("rmdir /run/bootunit/node.env; bootunit apply");
     wait_for("kubelet", || node.state("kubelet.service") == "active");
 }
 
