@@ -35,6 +35,7 @@ pub fn begin(
         own_groups: getgroups().into_iter().flatten().map(Gid::as_raw).collect(),
         own_paths: own_paths.map(|own| root.join(own)).collect(),
         mask_dir: host.layout.systemd_admin_dir(),
+        unit_dirs: host.layout.systemd_dirs(),
         ..Observed::default()
     };
     if let Some(systemd) = &mut host.systemd {
@@ -136,7 +137,8 @@ fn ask_systemd(system: &mut System, systemd: Option<&mut Systemd>) -> Result<boo
     let templates = system.instances.take_questions();
     let enabled = system.enabled.take_questions();
     let opposed = system.opposed.take_questions();
-    let by_name = [&units, &templates, &enabled, &opposed];
+    let sockets = system.triggers.take_questions();
+    let by_name = [&units, &templates, &enabled, &opposed, &sockets];
     let any = by_name.iter().any(|names| !names.is_empty()) || !queue.is_empty();
     let Some(systemd) = systemd.filter(|_| any) else {
         return Ok(false);
@@ -155,6 +157,10 @@ fn ask_systemd(system: &mut System, systemd: Option<&mut Systemd>) -> Result<boo
         let rivals = systemd.related(name.as_str(), &["Conflicts", "ConflictedBy"])?;
         let is_opposed = rivals.iter().any(|(_, rival)| !rival.stays_down());
         system.opposed.known.insert(name, is_opposed);
+    }
+    for name in sockets {
+        let triggers = systemd.triggers(&name)?;
+        system.triggers.known.insert(name, triggers);
     }
     for () in queue {
         system.queue.known.insert((), systemd.queue(true)?);
@@ -185,6 +191,10 @@ pub fn catch_up(observed: &mut Observed, host: &Host, plan: &Plan, results: &Res
     if !plan.files.is_empty() || results.reloaded {
         list_unit_dirs(system, &host.layout);
         (system.units, system.instances, system.enabled) = Default::default();
+        system.triggers = Default::default();
+    }
+    if !plan.services.cancel.is_empty() {
+        system.units = Default::default();
     }
     if !results.modules_loaded.is_empty() {
         (system.sysctls, system.sysctl_matches) = Default::default();

@@ -1,6 +1,7 @@
 //! Turns the Units' files into claims on resolved paths, and settles who gets which path and
 //! which sysctl. The older Unit wins.
 
+use super::alias::true_name;
 use super::claim::{Claim, Wanted};
 use super::links::{self, Links, Resolver};
 use super::observed::{Context, Facts, Observed};
@@ -129,14 +130,14 @@ fn changing_links(claims: &Claims, choices: &Choices, context: Context) -> Links
 
 /// Gives each Unit, oldest first, the best of its revisions that conflicts with no other.
 fn grant_all(choices: &mut Choices, supposed: &Links, context: Context) -> Claims {
-    let observed = context.observed;
-    let (mut claims, mut resolver) = (Claims::default(), Resolver::new(observed, supposed));
+    let mut claims = Claims::default();
+    let mut resolver = Resolver::new(context.observed, supposed);
     let mut choices: Vec<_> = choices.units.iter_mut().collect();
     choices.sort_by(|(_, a), (_, b)| a.created.cmp(&b.created));
     for (name, choice) in choices {
         choice.taken = choice.candidates.iter_mut().position(|candidate| {
             if candidate.error.is_none() {
-                let files = claims_of(name, candidate, &mut resolver, observed);
+                let files = claims_of(name, candidate, &mut resolver, context);
                 let granted = files.and_then(|files| claims.grant(name, files, &candidate.spec));
                 candidate.conflict = granted.err().map(|error| format!("{error:#}"));
             }
@@ -180,11 +181,14 @@ fn claims_of(
     unit: &str,
     candidate: &Candidate,
     resolver: &mut Resolver,
-    observed: &Observed,
+    context: Context,
 ) -> Result<Vec<(PathBuf, Claim)>> {
+    let observed = context.observed;
     let mut mask = None;
     if let Some(masked) = candidate.spec.unit.as_ref().filter(|unit| unit.mask) {
-        let path = observed.mask_dir.join(masked.name.as_str());
+        // A mask on an alias would only take that name away.
+        let name = true_name(&masked.name, resolver, context);
+        let path = observed.mask_dir.join(name.as_str());
         let path = path.to_string_lossy().into_owned().try_into()?;
         mask = Some(File::plain(path, Source::Symlink("/dev/null".to_owned())));
     }

@@ -3,9 +3,11 @@
 
 mod access;
 pub mod action;
+mod alias;
 mod brought;
 mod claim;
 mod conflicts;
+mod dependencies;
 pub mod desired;
 mod downloads;
 mod file;
@@ -30,6 +32,7 @@ mod reload;
 mod removal;
 mod select;
 pub mod services;
+mod sockets;
 pub mod status;
 #[cfg(test)]
 pub mod testing;

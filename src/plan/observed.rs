@@ -38,6 +38,8 @@ pub struct Observed {
     pub own_paths: Vec<PathBuf>,
     /// Where the link that masks a systemd unit belongs.
     pub mask_dir: PathBuf,
+    /// The directories that systemd loads units from, strongest first. Known under `--root` too.
+    pub unit_dirs: Vec<PathBuf>,
     /// By path, with the links among its directories resolved.
     pub files: Facts<PathBuf, Result<Version, Unreadable>>,
     /// Whether another program has one of those open for writing, or has written it since.
@@ -78,12 +80,14 @@ pub struct System {
     pub own_service: Option<String>,
     /// The followed units that had a systemd job when the pass began.
     pub busy: BTreeSet<UnitName>,
-    /// These five stay unanswered while systemd can't be asked.
+    /// These six stay unanswered while systemd can't be asked.
     pub units: Facts<UnitName, UnitProperties>,
     pub instances: Facts<UnitName, Vec<UnitName>>,
     pub enabled: Facts<UnitName, bool>,
     /// Whether a unit conflicts with one that is running.
     pub opposed: Facts<UnitName, bool>,
+    /// The units that a socket starts.
+    pub triggers: Facts<UnitName, Vec<UnitName>>,
     pub queue: Facts<(), Queue>,
 }
 

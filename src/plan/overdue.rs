@@ -1,5 +1,6 @@
 //! Keeps a hung start from holding kubelet.
 
+use super::dependencies::Dependencies;
 use super::desired::Overdue;
 use super::observed::{Context, System};
 use super::services::ServicePlan;
@@ -9,7 +10,13 @@ use crate::unit::{GATE, UnitName};
 use std::collections::BTreeSet;
 
 /// Notes which jobs come after kubelet's, and cancels the overdue ones that hold it.
-pub fn free_kubelet(plan: &mut ServicePlan, intent: &Intent, system: &System, context: Context) {
+pub fn free_kubelet(
+    plan: &mut ServicePlan,
+    intent: &Intent,
+    dependencies: &Dependencies,
+    system: &System,
+    context: Context,
+) {
     let (state, occasion, now) = (context.state, context.occasion, context.now);
     let (overdue, patience) = (occasion.overdue, occasion.patience);
     let has_run_out = |job: &Job| {
@@ -46,7 +53,13 @@ pub fn free_kubelet(plan: &mut ServicePlan, intent: &Intent, system: &System, co
     ours.extend(system.own_service.as_deref());
     let behind_kubelet = queue.behind(|unit| system.gated.contains(unit));
     let behind_ours = queue.behind(|unit| ours.contains(unit));
-    let holding = queue.ahead_of(|unit| system.gated.contains(unit));
+    let mut holding = queue.ahead_of(|unit| system.gated.contains(unit));
+    let holding_runtime = queue.ahead_of(|unit| system.protected.contains(unit));
+    holding.extend(
+        holding_runtime
+            .iter()
+            .filter(|it| dependencies.includes(it)),
+    );
     let needed = queue.ahead_of(|unit| required.contains(unit));
     // No deadline of the gate's can end a wait that keeps the gate itself from running.
     let holding_gate = queue.ahead_of(|unit| unit == GATE);
@@ -74,6 +87,16 @@ pub fn free_kubelet(plan: &mut ServicePlan, intent: &Intent, system: &System, co
             plan.events.push((name.clone(), Event::Overdue));
         }
         if !job.overdue || spared(unit) {
+            continue;
+        }
+        if let Some(dependent) = dependencies
+            .requiring(name)
+            .filter(|_| holding.contains(unit))
+        {
+            // To cancel it would only make systemd drop the dependent's start too.
+            let why =
+                format!("{unit} did not finish within the deadline, and {dependent} requires it");
+            plan.events.push((name.clone(), Event::Cancelled(why)));
             continue;
         }
         let ahead = queue.ahead_of(|other| other == unit);
@@ -165,7 +188,13 @@ mod tests {
                 observed: &Observed::default(),
                 now: 1,
             };
-            free_kubelet(&mut plan, &intent, &system, context);
+            free_kubelet(
+                &mut plan,
+                &intent,
+                &Dependencies::default(),
+                &system,
+                context,
+            );
             assert_eq!(plan.cancel, Vec::from_iter(cancelled.then_some(7)));
         }
     }

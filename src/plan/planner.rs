@@ -1,6 +1,8 @@
 //! Puts the parts of a plan together.
 
 use super::action::Action;
+use super::conflicts::Claims;
+use super::dependencies::Dependencies;
 use super::desired::{Desired, Trigger};
 use super::files::{FilePlan, plan_files};
 use super::kernel::{KernelPlan, plan_kernel};
@@ -11,6 +13,7 @@ use super::reload::{needs_reload, note_unread};
 use super::removal::take_turns;
 use super::select::{Choices, select};
 use super::services::{ServicePlan, plan_services};
+use super::sockets;
 use super::status::assign;
 use crate::state::node::{Intent, NodeState};
 use crate::state::service;
@@ -71,12 +74,27 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
         match needs_reload(intent, system) {
             Some(false) => {
                 intent.new_units.clear();
-                plan.services = plan_services(intent, system, context);
-                free_kubelet(&mut plan.services, intent, system, context);
+                plan.services = plan_jobs(intent, &files.claims, system, context);
             }
             needed => plan.reload = needed.is_some(),
         }
     }
+    plan
+}
+
+/// Plans the last stage, for which the files are in place and systemd has read them.
+fn plan_jobs(
+    intent: &mut Intent,
+    claims: &Claims,
+    system: &System,
+    context: Context,
+) -> ServicePlan {
+    let dependencies = Dependencies::given_by(claims, system, context);
+    dependencies.follow(intent, system, context);
+    let mut plan = plan_services(intent, system, context);
+    dependencies.start(&mut plan, intent, system, context);
+    sockets::restart_their_services(&mut plan.jobs, system);
+    free_kubelet(&mut plan, intent, &dependencies, system, context);
     plan
 }
 

@@ -107,7 +107,6 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
             plan.events.push((name.clone(), Event::BehindKubelet));
         }
     }
-    release_sockets(&mut plan.jobs, system);
     plan
 }
 
@@ -196,18 +195,6 @@ fn verb(pending: PendingAction, unit: &UnitProperties, protected: bool) -> Optio
         }
         _ => start.then_some(Verb::Start),
     }
-}
-
-/// A socket can't be bound again while its service has it, so that is stopped. The next connection brings it back.
-fn release_sockets(jobs: &mut Vec<JobOrder>, system: &System) {
-    let restarts = jobs.iter().filter(|job| job.verb == Verb::Restart);
-    let sockets = restarts.filter_map(|job| job.name.as_str().strip_suffix(".socket"));
-    let holders = sockets.filter_map(|stem| UnitName::try_from(format!("{stem}.service")).ok());
-    let holders = holders.filter(|name| {
-        !system.protected.contains(name.as_str()) && jobs.iter().all(|job| job.name != *name)
-    });
-    let stops = holders.map(|name| JobOrder::new(name, Verb::Stop, UnitProperties::default()));
-    jobs.splice(..0, Vec::from_iter(stops));
 }
 
 #[cfg(test)]

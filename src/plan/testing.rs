@@ -228,6 +228,7 @@ impl World {
         let mut observed = Observed {
             own_paths: vec!["/etc/bootunit".into()],
             mask_dir: UNIT_DIR.into(),
+            unit_dirs: vec![UNIT_DIR.into()],
             system: Some(System {
                 unit_dirs: vec![(UNIT_DIR.into(), names.collect())],
                 protected: ["kubelet.service".to_owned()].into(),

@@ -139,6 +139,8 @@ pub enum Event {
     Overdue,
     /// bootunit has cancelled the job, for this reason.
     Cancelled(String),
+    /// That unit's start is waiting for this one's, and is dropped if this one fails.
+    Holds(UnitName),
     /// The units that it displaced have pending actions of their own now.
     Released,
 }
@@ -288,6 +290,7 @@ impl Service {
                 }
             }
             Event::Cancelled(why) => drop(self.fail(why, now)),
+            Event::Holds(other) => drop(self.displaced.insert(other)),
             Event::Released => self.displaced.clear(),
         }
     }

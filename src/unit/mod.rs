@@ -19,6 +19,7 @@ mod snapshot;
 mod spec;
 mod sysctl;
 mod tree;
+mod unit_file;
 mod value;
 mod vars;
 mod warnings;
@@ -38,6 +39,7 @@ pub use selector::{Expression, Labels, Selector, is_label_word};
 pub use snapshot::Snapshot;
 pub use spec::{JobRef, OnChange, Scope, Spec, SystemdUnit};
 pub use sysctl::{Setting, Settings, SysctlKey};
+pub use unit_file::section_words;
 pub use value::{ValueKind, ValueRef};
 pub use vars::{NodeFacts, address_of};
 

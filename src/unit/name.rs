@@ -50,6 +50,13 @@ impl UnitName {
         (!self.is_template()).then(|| Self(format!("{prefix}@.{suffix}")))
     }
 
+    /// `x@a.service`, if this is `x@.service` and `other` is `y@a.service`.
+    pub fn with_instance_of(&self, other: &Self) -> Option<Self> {
+        let (prefix, _) = self.0.split_once('@').filter(|_| self.is_template())?;
+        let (_, rest) = other.0.split_once('@')?;
+        Self::try_from(format!("{prefix}@{rest}")).ok()
+    }
+
     pub fn is_slice(&self) -> bool {
         self.0.ends_with(".slice")
     }

@@ -1,5 +1,6 @@
 //! Finds what a Unit's files may say, but which won't do what their author expects.
 
+use super::unit_file::section_words;
 use super::{File, Source, Strategy, UnitName, is_unit_directory};
 use std::path::Path;
 
@@ -22,7 +23,7 @@ pub fn of(files: &[File], required: bool) -> Vec<String> {
         let Some((dir, name)) = systemd_unit(&file.path) else {
             continue;
         };
-        for (key, other) in install_section(&String::from_utf8_lossy(bytes)) {
+        for (key, other) in section_words(&String::from_utf8_lossy(bytes), "[Install]") {
             let link = match key.as_str() {
                 "WantedBy" => format!("{other}.wants/{name}"),
                 "RequiredBy" => format!("{other}.requires/{name}"),
@@ -84,19 +85,4 @@ fn systemd_unit(path: &Path) -> Option<(&Path, &str)> {
     }
     let name = dir.file_name()?.to_str()?.strip_suffix(".d")?;
     Some((dir.parent().filter(|dir| is_unit_directory(dir))?, name))
-}
-
-/// Each word that `[Install]` assigns, with its key.
-fn install_section(text: &str) -> Vec<(String, String)> {
-    let (mut found, mut section) = (Vec::new(), "");
-    let joined = text.replace("\r\n", "\n").replace("\\\n", " ");
-    for line in joined.lines().map(str::trim) {
-        if line.starts_with('[') {
-            section = line;
-        } else if let ("[Install]", Some((key, words))) = (section, line.split_once('=')) {
-            let words = words.split_whitespace();
-            found.extend(words.map(|word| (key.trim().to_owned(), word.to_owned())));
-        }
-    }
-    found
 }

@@ -99,6 +99,13 @@ impl Systemd {
         Ok(instances.collect())
     }
 
+    /// The units that `name` starts. A socket with `Accept=yes` has none.
+    pub fn triggers(&mut self, name: &UnitName) -> Result<Vec<UnitName>> {
+        let lists = self.properties(name.as_str(), &["Triggers"])?;
+        let names = lists.iter().flat_map(items).map(|it| text(it).to_owned());
+        Ok(names.flat_map(UnitName::try_from).collect())
+    }
+
     pub fn is_enabled(&mut self, name: &UnitName) -> Result<bool> {
         let state = self.properties(name.as_str(), &["UnitFileState"])?;
         Ok(state.iter().any(|state| text(state).starts_with("enabled")))
