@@ -194,7 +194,7 @@ impl Client {
     }
 
     /// Tries the credential that last worked, and the others after a 401 or a 403.
-    fn open_once(&self, call: &Call, deadline: Deadline) -> Result<BodyReader<'static>> {
+    pub(super) fn open_once(&self, call: &Call, deadline: Deadline) -> Result<BodyReader<'static>> {
         let mut refusals = Vec::new();
         let first = self.current.load(Ordering::Relaxed);
         let in_turn = self.sessions.iter().enumerate().cycle().skip(first);

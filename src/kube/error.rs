@@ -16,6 +16,7 @@ pub struct Error {
     message: String,
     /// The message without its fix, if it has one that presumes a lasting refusal.
     bare: Option<String>,
+    is_status: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +95,7 @@ impl Error {
             kind,
             message,
             bare: None,
+            is_status: false,
         }
     }
 
@@ -116,11 +118,17 @@ impl Error {
             },
             message: join(|it| &it.message),
             bare: Some(join(Self::bare)),
+            is_status: refusals.iter().any(Self::is_status),
         }
     }
 
     fn bare(&self) -> &str {
         self.bare.as_ref().unwrap_or(&self.message)
+    }
+
+    /// Whether it is an HTTP status that the server sent, and no failure before or after that.
+    pub(super) fn is_status(&self) -> bool {
+        self.is_status
     }
 
     /// Whether it is a 401 or a 403. See [`Refusals`](super::Refusals) for when to believe one.
@@ -265,7 +273,10 @@ impl Error {
             Kind::BadReply => format!("unexpected status {code} for {path}: {message}"),
             _ => message,
         };
-        Self::new(kind, message)
+        Self {
+            is_status: true,
+            ..Self::new(kind, message)
+        }
     }
 }
 
@@ -297,6 +308,19 @@ mod tests {
             "the API server may still be starting: \
              401 Unauthorized: the API server rejected me; 403 Forbidden: no role"
         );
+    }
+
+    #[test]
+    fn any_status_is_an_answer_and_a_closed_connection_is_none() {
+        let status = |code| Error::status(Status::of_reply(code, b""), None, "/x", "me");
+        assert!(
+            [302, 404, 429, 503]
+                .map(status)
+                .iter()
+                .all(Error::is_status)
+        );
+        assert!(Error::of_refusals(&[status(401).with_fix("renew")]).is_status());
+        assert!(!Error::io("s", &ErrorKind::UnexpectedEof.into()).is_status());
     }
 
     #[test]

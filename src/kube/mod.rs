@@ -13,6 +13,8 @@ mod list;
 pub mod meta;
 mod node;
 pub mod paths;
+#[cfg(target_os = "linux")]
+mod probe;
 mod reach;
 mod refusal;
 pub mod report;
@@ -40,7 +42,9 @@ pub use client::Client;
 pub use error::{Error, Kind, Result};
 pub use meta::{Metadata, Node, items, label_value};
 pub use node::{KUBELET_CERTIFICATES, ca_pins, certified_node_name};
-pub use reach::{answers_anew, status_of};
+#[cfg(target_os = "linux")]
+pub use probe::status_of;
+pub use reach::answers_anew;
 pub use refusal::Refusals;
 pub use token::BootstrapToken;
 pub use values::values_in;

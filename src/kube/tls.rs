@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::{sync::Arc, time::Duration};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::crypto;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, SignatureScheme, StreamOwned};
@@ -54,9 +54,8 @@ impl Tls {
 
     /// Only for a probe, and for fetching the CA that a pin then vouches for. No credential may go over this.
     pub fn unverified(name: &str) -> Result<Self> {
-        let verifier = AnyServer(provider().signature_verification_algorithms);
         let builder = builder()?.dangerous();
-        let builder = builder.with_custom_certificate_verifier(Arc::new(verifier));
+        let builder = builder.with_custom_certificate_verifier(Arc::new(AnyServer));
         Self::new(name, builder.with_no_client_auth())
     }
 
@@ -157,8 +156,10 @@ impl Transport for Stream {
     }
 }
 
+/// A signature by a key that nobody vouches for proves nothing, so that isn't verified either.
+/// Doing so would refuse certificates that kubelet takes, such as those of X.509 version 1.
 #[derive(Debug)]
-struct AnyServer(WebPkiSupportedAlgorithms);
+struct AnyServer;
 
 type Verdict<T> = Result<T, rustls::Error>;
 
@@ -176,23 +177,27 @@ impl ServerCertVerifier for AnyServer {
 
     fn verify_tls12_signature(
         &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
     ) -> Verdict<HandshakeSignatureValid> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+        Ok(HandshakeSignatureValid::assertion())
     }
 
     fn verify_tls13_signature(
         &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
     ) -> Verdict<HandshakeSignatureValid> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+        Ok(HandshakeSignatureValid::assertion())
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
+        let mut schemes = provider()
+            .signature_verification_algorithms
+            .supported_schemes();
+        schemes.push(SignatureScheme::ECDSA_NISTP521_SHA512);
+        schemes
     }
 }

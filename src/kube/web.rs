@@ -56,7 +56,7 @@ fn request(uri: &Uri, patience: Duration) -> Result<Response<Body>> {
         .map_err(|error| anyhow!("{host}: {error}"))
 }
 
-fn follow(from: &Uri, location: &str) -> Option<Uri> {
+pub(super) fn follow(from: &Uri, location: &str) -> Option<Uri> {
     let (scheme, authority) = (from.scheme_str()?, from.authority()?);
     let (dir, _) = from.path().rsplit_once('/')?;
     let has_scheme = location.split(['/', '?']).next()?.ends_with(':');
@@ -64,6 +64,9 @@ fn follow(from: &Uri, location: &str) -> Option<Uri> {
         _ if has_scheme => location.parse(),
         _ if location.starts_with("//") => format!("{scheme}:{location}").parse(),
         _ if location.starts_with('/') => format!("{scheme}://{authority}{location}").parse(),
+        _ if location.starts_with('?') => {
+            format!("{scheme}://{authority}{}{location}", from.path()).parse()
+        }
         _ => format!("{scheme}://{authority}{dir}/{location}").parse(),
     }
     .ok()?;
@@ -133,6 +136,7 @@ mod tests {
             ("//x/y", Some("https://x/y")),
             ("/y", Some("https://u:p@a/y")),
             ("y?z=http://w", Some("https://u:p@a/b/y?z=http://w")),
+            ("?z", Some("https://u:p@a/b/c?z")),
             ("ftp://x/y", None),
         ] {
             let to = follow(&from, location).map(|it| it.to_string());

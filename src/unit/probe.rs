@@ -47,6 +47,7 @@ struct Written {
     initial_delay_seconds: Option<u32>,
     period_seconds: Option<NonZeroU32>,
     timeout_seconds: Option<NonZeroU32>,
+    success_threshold: Option<u32>,
     failure_threshold: Option<NonZeroU32>,
 }
 
@@ -96,6 +97,11 @@ impl TryFrom<Written> for Probe {
             (None, None, Some(socket)) => Handler::TcpSocket(socket.port.get()),
             _ => bail!("needs exactly one of exec, httpGet and tcpSocket"),
         };
+        let passes_once = probe.success_threshold.is_none_or(|count| count == 1);
+        ensure!(
+            passes_once,
+            "successThreshold: must be 1, as in a Pod's startup probe"
+        );
         let seconds = |count: u32| Duration::from_secs(count.into());
         Ok(Self {
             handler,

@@ -110,6 +110,10 @@ fn the_server_accepts_what_check_accepts() {
         ),
         plus("startupProbe", json!({"tcpSocket": {"port": 65535}})),
         plus(
+            "startupProbe",
+            json!({"tcpSocket": {"port": 1}, "successThreshold": 1}),
+        ),
+        plus(
             "nodeLabelSelector",
             json!({"matchLabels": {"kubernetes.io/arch": "amd64", "a": ""}}),
         ),
@@ -432,6 +436,10 @@ fn a_guard_that_could_not_work_is_refused() {
         (plus("validate", json!("sshd -t")), "spec.validate"),
         (plus("minReadySeconds", json!(-1)), "spec.minReadySeconds"),
         (probe(json!({})), "exactly one"),
+        (
+            probe(json!({"tcpSocket": {"port": 1}, "successThreshold": 2})),
+            "successThreshold",
+        ),
         (
             probe(json!({"tcpSocket": {"port": 1}, "httpGet": {"port": 1}})),
             "exactly one",

@@ -25,7 +25,7 @@ fn full_spec() -> Value {
         "required": true, "rollout": {"maxParallel": 1}, "validate": ["true"], "minReadySeconds": 1,
         "startupProbe": {
             "httpGet": {"port": 1, "path": "/", "scheme": "HTTP", "httpHeaders": [{"name": "a", "value": "b"}]},
-            "initialDelaySeconds": 1, "periodSeconds": 1, "timeoutSeconds": 1, "failureThreshold": 1,
+            "initialDelaySeconds": 1, "periodSeconds": 1, "timeoutSeconds": 1, "successThreshold": 1, "failureThreshold": 1,
         },
         "reportLogs": true, "paused": false, "labelNode": true, "scope": "System",
     })

@@ -13,7 +13,7 @@ pub fn put(plane: &ControlPlane, name: &str, spec: Value) {
 }
 
 /// A node that finds the API server through `/etc/hosts`.
-fn node_of(plane: &ControlPlane, confirm_timeout: &str) -> ContainerBuilder {
+pub fn node_of(plane: &ControlPlane, confirm_timeout: &str) -> ContainerBuilder {
     let config = plane.install();
     let file = config.join("config.yaml");
     let text = std::fs::read_to_string(&file)
@@ -28,7 +28,7 @@ fn node_of(plane: &ControlPlane, confirm_timeout: &str) -> ContainerBuilder {
     image.bake(&["--node-config", config.to_str().unwrap()])
 }
 
-fn hosts(address: &str) -> Value {
+pub fn hosts(address: &str) -> Value {
     json!({"files": [{"path": "/etc/hosts", "content": format!("{address} {NAME}\n# ours\n")}], "rollout": {"maxParallel": 1}})
 }
 
@@ -38,7 +38,7 @@ fn await_message(node: &Container, name: &str, words: &str) {
     });
 }
 
-fn await_good(node: &Container, name: &str) {
+pub fn await_good(node: &Container, name: &str) {
     wait_for("a good revision", || node.status(name)["good"] == true);
 }
 

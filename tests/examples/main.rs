@@ -4,6 +4,7 @@
 //! Docker, kubelet and k3s are stand-ins that note what they were started with. The examples
 //! meet the real containerd and kubelet in `tests/cluster`, and a real kernel in `tests/boot`.
 
+mod balancer;
 mod catalog;
 mod containerd;
 mod cut_off;

@@ -55,6 +55,7 @@ mod interruptions;
 mod kinds;
 mod mounts;
 mod node;
+mod probes;
 mod quarantine;
 mod read_only;
 mod reloads;

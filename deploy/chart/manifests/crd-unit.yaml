@@ -448,7 +448,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                       required: [port]
-                      description: Passes if a GET is answered with a status from 200 to 399.
+                      description: Passes if a GET is answered with a status from 200 to 399, after any redirects on the same host.
                       properties:
                         port: {type: integer, minimum: 1, maximum: 65535, description: "The port on 127.0.0.1."}
                         path: {type: string, pattern: '^[^\s]*$', description: "The default is /."}
@@ -474,6 +474,7 @@ spec:
                     initialDelaySeconds: {type: integer, format: int32, minimum: 0, description: "The wait before the first try. The default is 0."}
                     periodSeconds: {type: integer, format: int32, minimum: 1, description: "The time from one try to the next. The default is 10."}
                     timeoutSeconds: {type: integer, format: int32, minimum: 1, description: "The longest that one try may take. The default is 1."}
+                    successThreshold: {type: integer, format: int32, minimum: 1, maximum: 1, description: "Must be 1, as in a Pod's startup probe."}
                     failureThreshold: {type: integer, format: int32, minimum: 1, description: "How many tries there are. The default is 3."}
                 minReadySeconds:
                   type: integer
@@ -637,6 +638,7 @@ spec:
                         initialDelaySeconds: {type: integer}
                         periodSeconds: {type: integer}
                         timeoutSeconds: {type: integer}
+                        successThreshold: {type: integer}
                         failureThreshold: {type: integer}
                     minReadySeconds: {type: integer}
                     reportLogs: {type: boolean}

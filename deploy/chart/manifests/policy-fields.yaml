@@ -50,7 +50,7 @@ spec:
         [dyn("spec.rollout"), dyn([variables.spec.?rollout.orValue({})]),
         dyn(["maxParallel"])],
         [dyn("spec.startupProbe"), dyn([variables.probe]),
-        dyn(["exec", "httpGet", "tcpSocket", "initialDelaySeconds", "periodSeconds", "timeoutSeconds", "failureThreshold"])],
+        dyn(["exec", "httpGet", "tcpSocket", "initialDelaySeconds", "periodSeconds", "timeoutSeconds", "successThreshold", "failureThreshold"])],
         [dyn("spec.startupProbe.exec"), dyn([variables.probe.?exec.orValue({})]),
         dyn(["command"])],
         [dyn("spec.startupProbe.httpGet"), dyn([variables.probe.?httpGet.orValue({})]),
