@@ -39,6 +39,20 @@ pub enum Command {
         #[command(flatten)]
         cluster: Cluster,
     },
+    /// Make the nodes that rejected a Unit's current revision try it again
+    ///
+    /// A rejected revision stays rejected until the Unit is edited. Use this when the cause lay
+    /// outside the Unit, and has been mended. Nodes where the revision is good do nothing.
+    #[command(
+        after_help = "Example:\n  bootunit retry containerd-mirror && bootunit wait containerd-mirror"
+    )]
+    Retry {
+        /// The Unit
+        #[arg(value_name = "NAME", value_parser = unit)]
+        name: String,
+        #[command(flatten)]
+        cluster: Cluster,
+    },
     /// Wait until each Unit's current revision is good on every node that it selects
     Wait {
         #[command(flatten)]
@@ -134,6 +148,7 @@ pub fn run(command: Command, mut global: Global) -> Result<bool> {
             }
         }
         Command::AllowJob { job, cluster } => admin::allow_job(&cluster.connect(&global)?, &job),
+        Command::Retry { name, cluster } => admin::retry(&cluster.connect(&global)?, &name),
         Command::Wait {
             units,
             timeout,

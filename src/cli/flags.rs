@@ -24,7 +24,9 @@ const REFUSED: &[&str] = &["root", "config", "token_file", "ca_file", "ca_cert_h
 
 fn takes(command: &str, flag: &str) -> bool {
     match command {
-        "install" | "allow-job" | "wait" | "uninstall" => OF_A_WORKSTATION.contains(&flag),
+        "install" | "allow-job" | "retry" | "wait" | "uninstall" => {
+            OF_A_WORKSTATION.contains(&flag)
+        }
         "status" => OF_A_WORKSTATION.contains(&flag) || OF_THE_STATE.contains(&flag),
         "reset" => OF_THE_STATE.contains(&flag),
         "capture" => flag == "root",

@@ -181,7 +181,7 @@ impl Counting {
     }
 }
 
-/// An edit, a node that has applied one or has failed, and any change on this node.
+/// An edit, a retry, a node that has applied one or has failed, and any change on this node.
 fn hints(round: &Round) -> u64 {
     let mut hints = DefaultHasher::new();
     for (_, remote, _) in round.published() {
@@ -190,5 +190,6 @@ fn hints(round: &Round) -> u64 {
     for unit in &round.outcome.report.units {
         (&unit.revision, unit.phase as u8, unit.good).hash(&mut hints);
     }
+    round.outcome.retries.hash(&mut hints);
     hints.finish()
 }

@@ -26,6 +26,8 @@ mod shared;
 mod store;
 mod stream;
 mod unit_status;
+#[cfg(test)]
+mod wakes;
 mod writer;
 
 use crate::state::exchange::{Feedback, Identity, JobRequest, LeaseNeed, LeaseRequest, Outcome};

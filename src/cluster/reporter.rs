@@ -149,6 +149,12 @@ fn status(round: &Round, jobs: &Jobs) -> ReportStatus {
         good: unit.good,
         waiting: unit.waiting && unit.phase.is_failure(),
         job_refused: jobs.was_refused(unit, round.outcome),
+        retry: round
+            .outcome
+            .retries
+            .get(&unit.uid)
+            .filter(|_| unit.phase.is_failure())
+            .cloned(),
         logs: if unit.report_logs {
             unit.logs.clone()
         } else {
@@ -203,6 +209,7 @@ mod tests {
             good: number != 9_999,
             waiting: false,
             job_refused: false,
+            retry: None,
             logs: String::new(),
             changes: Vec::new(),
         };

@@ -144,7 +144,8 @@ impl Member {
     }
 
     /// None if the Unit is not meant for this member. What a report says of any other generation,
-    /// revision or boot counts as `Pending`, whether it was a success or a failure.
+    /// revision or boot counts as `Pending`, whether it was a success or a failure. So does a
+    /// failure from before the last retry.
     pub fn state(&self, desired: &Desired) -> Option<UnitOnNode> {
         let Desired { unit, revision, .. } = desired;
         let place = self.entries().binary_search_by(|it| it.uid.cmp(&unit.uid));
@@ -163,6 +164,9 @@ impl Member {
         let why = match current {
             _ if self.report.is_none() => "no report; is bootunit-watch running there?",
             _ if self.has_rebooted() => ANOTHER_BOOT,
+            Some(entry) if has_failed_before_retry(entry, unit) => {
+                "has not reported since the retry"
+            }
             Some(entry) => return Some(entry.into()),
             None if self.node.is_none() => {
                 "has not reported this revision, and has no Node; if it is gone, delete its UnitReport"
@@ -207,4 +211,8 @@ impl Member {
         };
         !["", &report.status.boot_id].contains(&node.info("bootID"))
     }
+}
+
+fn has_failed_before_retry(entry: &ReportEntry, unit: &Manifest) -> bool {
+    entry.phase.is_failure() && unit.retry.is_some() && entry.retry != unit.retry
 }

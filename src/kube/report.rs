@@ -54,6 +54,9 @@ pub struct ReportEntry {
     #[serde(default, rename = "jobRefused")]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub job_refused: bool,
+    /// With a failure, the last `bootunit retry` that the node had seen by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<String>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub logs: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -179,6 +179,12 @@ pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
         leases,
         labelled: boot.units.keys().filter(has_label).cloned().collect(),
         repairs: repairs(state),
+        retries: state
+            .cache
+            .cluster
+            .iter()
+            .flat_map(|it| it.retries())
+            .collect(),
     }
 }
 

@@ -58,6 +58,8 @@ pub struct Outcome {
     pub labelled: BTreeSet<String>,
     /// By Unit, the last file that was laid again after another writer's change, and when.
     pub repairs: BTreeMap<String, (Moment, PathBuf)>,
+    /// By a Unit's uid, the last `bootunit retry` that the pass has seen.
+    pub retries: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -19,3 +19,11 @@ pub struct Snapshot {
     /// The values that this node's Units refer to, by [`super::ValueRef::id`].
     pub values: BTreeMap<String, Bytes>,
 }
+
+impl Snapshot {
+    /// The uid of each Unit that has been retried, and the mark of its last retry.
+    pub fn retries(&self) -> impl Iterator<Item = (String, String)> {
+        let mark = |unit: &Manifest| Some((unit.uid.clone(), unit.retry.clone()?));
+        self.units.iter().filter_map(mark)
+    }
+}

@@ -6,6 +6,7 @@ mod install;
 mod jobs;
 mod kubeconfig;
 mod last_good;
+mod retry;
 mod rights;
 mod status;
 mod support;
