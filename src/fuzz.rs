@@ -55,7 +55,7 @@ fn no_kernel_command_line_stops_a_boot() {
 #[test]
 fn a_state_file_opens_only_as_it_was_sealed() {
     fuzz(
-        &["bootunit-state 1 99f8b879\n", "bootunit-state 2 0\n{}"],
+        &["bootunit-state 1 99f8b879\n", "bootunit-state 3 0\n{}"],
         sealed,
     );
 }
@@ -124,14 +124,18 @@ fn kernel_line(bytes: &[u8]) {
 
 fn sealed(bytes: &[u8]) {
     let mut payload = Vec::new();
-    if envelope::unseal(&mut &*bytes, &mut payload).is_ok() {
+    if let Ok(format) = envelope::unseal(&mut &*bytes, &mut payload) {
         assert_eq!(
-            [envelope::header_for(&payload).as_bytes(), &payload].concat(),
+            [envelope::header_for(format, &payload).as_bytes(), &payload].concat(),
             bytes
         );
     }
     let (whole, mut payload) = (
-        [envelope::header_for(bytes).as_bytes(), bytes].concat(),
+        [
+            envelope::header_for(envelope::FORMAT, bytes).as_bytes(),
+            bytes,
+        ]
+        .concat(),
         Vec::new(),
     );
     envelope::unseal(&mut &*whole, &mut payload).unwrap();

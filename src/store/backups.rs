@@ -79,15 +79,20 @@ fn put<'a>(
     name: &str,
     fill: impl Fn(&mut dyn Write) -> Result<()>,
 ) -> Result<&'a PathBuf> {
-    state_dir.put(&Path::new(ORIGINALS).join(name), |path| {
-        envelope::verify(path).or_else(|_| envelope::write_from(path, &fill))
-    })
+    state_dir.put(
+        &Path::new(ORIGINALS).join(name),
+        |path| match envelope::verify(path) {
+            Ok(_) => Ok(()),
+            Err(_) => envelope::write_from(path, &fill),
+        },
+    )
 }
 
 /// Keeps the copy at `path` under `name` too.
 fn duplicate<'a>(state_dir: &'a StateDir, name: &str, path: &Path) -> Result<&'a PathBuf> {
     put(state_dir, name, |mut file| {
-        Ok(envelope::unseal(&mut envelope::open(path)?, &mut file)?)
+        envelope::unseal(&mut envelope::open(path)?, &mut file)?;
+        Ok(())
     })
 }
 

@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// Later formats keep the first line as it is, so that this one can tell them from damage.
-const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 const MAGIC: &str = "bootunit-state";
 
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +42,13 @@ impl Unreadable {
     }
 }
 
+impl From<serde_json::Error> for Unreadable {
+    /// serde's own message may quote a Secret's value.
+    fn from(error: serde_json::Error) -> Self {
+        Self::Damaged(format!("it is misshapen at byte {}", error.column()))
+    }
+}
+
 impl From<io::Error> for Unreadable {
     fn from(error: io::Error) -> Self {
         match error.kind() {
@@ -51,14 +58,21 @@ impl From<io::Error> for Unreadable {
     }
 }
 
-pub fn read(path: &Path) -> Result<Vec<u8>, Unreadable> {
-    let mut payload = Vec::with_capacity(fs::metadata(path)?.len().min(1 << 30) as usize);
-    unseal(&mut open(path)?, &mut payload)?;
-    Ok(payload)
+/// What a sound file holds.
+#[derive(PartialEq)]
+pub struct Content {
+    pub format: u32,
+    pub payload: Vec<u8>,
 }
 
-/// Like [`read`], without holding the payload in memory.
-pub fn verify(path: &Path) -> Result<(), Unreadable> {
+pub fn read(path: &Path) -> Result<Content, Unreadable> {
+    let mut payload = Vec::with_capacity(fs::metadata(path)?.len().min(1 << 30) as usize);
+    let format = unseal(&mut open(path)?, &mut payload)?;
+    Ok(Content { format, payload })
+}
+
+/// Returns a sound file's format, without holding the payload in memory.
+pub fn verify(path: &Path) -> Result<u32, Unreadable> {
     unseal(&mut open(path)?, &mut io::sink())
 }
 
@@ -69,58 +83,63 @@ pub fn open(path: &Path) -> io::Result<impl BufRead> {
     Ok(BufReader::with_capacity(32 << 10, file))
 }
 
-/// Copies the payload out, and then says whether it can be trusted.
-pub fn unseal(sealed: &mut impl BufRead, payload: &mut impl Write) -> Result<(), Unreadable> {
+/// Copies the payload out, and then returns its format if it can be trusted.
+pub fn unseal(sealed: &mut impl BufRead, payload: &mut impl Write) -> Result<u32, Unreadable> {
     let damaged = |why: &str| Unreadable::Damaged(why.to_owned());
     let mut line = Vec::new();
     sealed.take(64).read_until(b'\n', &mut line)?;
     if !line.ends_with(b"\n") {
         return Err(damaged("it has no header"));
     }
-    let mut crc = checksum();
+    let mut crc = crc32fast::Hasher::new();
     while let part @ [_, ..] = sealed.fill_buf()? {
         crc.update(part);
         payload.write_all(part)?;
         let length = part.len();
         sealed.consume(length);
     }
-    let ours = header(crc);
-    let pairs = line.iter().zip(ours.as_bytes());
-    let flipped: u32 = pairs.map(|(a, b)| (a ^ b).count_ones()).sum();
-    let same_length = line.len() == ours.len();
+    for format in (1..=FORMAT).rev() {
+        match flipped_bits(&line, header(format, &crc).as_bytes()) {
+            Some(0) => return Ok(format),
+            // A later format is believed, unless one flipped bit explains it.
+            Some(1) => return Err(damaged("its checksum is wrong")),
+            _ => {}
+        }
+    }
     let text = str::from_utf8(&line).unwrap_or_default();
     let rest = text.strip_prefix(MAGIC);
-    let format = rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok());
-    match format {
-        _ if same_length && flipped == 0 => Ok(()),
-        // A later format is believed, unless one flipped bit explains it.
-        Some(format) if format > FORMAT && !(same_length && flipped == 1) => {
-            Err(Unreadable::Newer(format))
-        }
+    match rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok()) {
+        Some(format) if format > FORMAT => Err(Unreadable::Newer(format)),
         _ => Err(damaged("its checksum is wrong")),
     }
 }
 
-fn checksum() -> crc32fast::Hasher {
+/// `None` if the lengths differ.
+fn flipped_bits(found: &[u8], expected: &[u8]) -> Option<u32> {
+    let flipped = found
+        .iter()
+        .zip(expected)
+        .map(|(a, b)| (a ^ b).count_ones());
+    (found.len() == expected.len()).then(|| flipped.sum())
+}
+
+fn header(format: u32, payload: &crc32fast::Hasher) -> String {
     let mut crc = crc32fast::Hasher::new();
-    crc.update(&FORMAT.to_le_bytes());
-    crc
+    crc.update(&format.to_le_bytes());
+    crc.combine(payload);
+    format!("{MAGIC} {format} {:08x}\n", crc.finalize())
 }
 
-fn header(crc: crc32fast::Hasher) -> String {
-    format!("{MAGIC} {FORMAT} {:08x}\n", crc.finalize())
-}
-
-pub fn header_for(payload: &[u8]) -> String {
-    let mut crc = checksum();
+pub fn header_for(format: u32, payload: &[u8]) -> String {
+    let mut crc = crc32fast::Hasher::new();
     crc.update(payload);
-    header(crc)
+    header(format, &crc)
 }
 
 /// Replaces `path`, and returns once that is on the disk.
 pub fn write(path: &Path, payload: &[u8], mode: u32, previous: Previous) -> Result<()> {
     refuse_newer(path)?;
-    let header = header_for(payload);
+    let header = header_for(FORMAT, payload);
     let fill = |file: &mut fs::File| {
         file.write_all(header.as_bytes())?;
         Ok(file.write_all(payload)?)
@@ -144,10 +163,10 @@ pub fn write_from(path: &Path, fill: impl Fn(&mut dyn Write) -> Result<()>) -> R
     refuse_newer(path)?;
     let seal = |file: &mut fs::File| {
         // Every header is as long as this one.
-        file.write_all(header_for(b"").as_bytes())?;
-        let mut payload = Summed(file, checksum());
+        file.write_all(header_for(FORMAT, b"").as_bytes())?;
+        let mut payload = Summed(file, crc32fast::Hasher::new());
         fill(&mut payload)?;
-        Ok(file.write_all_at(header(payload.1).as_bytes(), 0)?)
+        Ok(file.write_all_at(header(FORMAT, &payload.1).as_bytes(), 0)?)
     };
     replace(path, &seal, 0o600, Previous::None)
 }
@@ -258,23 +277,25 @@ pub fn remove(path: &Path) -> Result<()> {
 mod tests {
     use super::*;
 
-    fn check(mut bytes: &[u8]) -> Result<(), Unreadable> {
+    fn check(mut bytes: &[u8]) -> Result<u32, Unreadable> {
         unseal(&mut bytes, &mut io::sink())
     }
 
     #[test]
     fn every_flipped_bit_and_every_cut_is_damage() {
-        let whole = [header_for(b"{\"a\":1}").as_bytes(), b"{\"a\":1}"].concat();
-        check(&whole).unwrap();
-        for at in 0..whole.len() {
-            assert!(matches!(check(&whole[..at]), Err(Unreadable::Damaged(_))));
-            for bit in 0..8 {
-                let mut flipped = whole.clone();
-                flipped[at] ^= 1 << bit;
-                assert!(
-                    matches!(check(&flipped), Err(Unreadable::Damaged(_))),
-                    "{at} {bit}"
-                );
+        for format in 1..=FORMAT {
+            let whole = [header_for(format, b"{}").as_bytes(), b"{}"].concat();
+            assert_eq!(check(&whole).unwrap(), format);
+            for at in 0..whole.len() {
+                assert!(matches!(check(&whole[..at]), Err(Unreadable::Damaged(_))));
+                for bit in 0..8 {
+                    let mut flipped = whole.clone();
+                    flipped[at] ^= 1 << bit;
+                    assert!(
+                        matches!(check(&flipped), Err(Unreadable::Damaged(_))),
+                        "{at} {bit}"
+                    );
+                }
             }
         }
     }

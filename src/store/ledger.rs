@@ -1,7 +1,7 @@
 //! The ledger on disk. Each part lies where it lasts as long as its files.
 
 use super::backups::{self, Label};
-use super::state_dir::StateDir;
+use super::state_dir::{StateDir, json};
 use crate::plan::observed::{Backup, Lost};
 use crate::state::ledger::{Content, Entry, Ledger, Lifetime, Version};
 use anyhow::Result;
@@ -127,7 +127,7 @@ impl Part {
     }
 
     pub fn load(&mut self) -> Ledger {
-        let (own, fallback) = self.state_dir.load_both::<Stored>(LEDGER);
+        let (own, fallback) = self.state_dir.load_both::<Stored>(LEDGER, &json);
         self.exists = own.value.is_some() || fallback.is_some();
         self.detached = own.value.is_none();
         let mut stale = own.stale || fallback.is_some();
@@ -153,7 +153,8 @@ impl Part {
             detached: self.detached,
         };
         self.state_dir.save(LEDGER, &stored, 0o600, erase)?;
-        (self.saved, self.exists) = (Some(stored.into()), true);
+        self.saved = Some(stored.into());
+        self.exists = true;
         Ok(())
     }
 }

@@ -3,13 +3,19 @@
 #[cfg(target_os = "linux")]
 mod backups;
 #[cfg(target_os = "linux")]
+mod cache;
+#[cfg(target_os = "linux")]
 pub mod downloads;
 pub mod envelope;
 #[cfg(target_os = "linux")]
 mod ledger;
 pub mod local;
 #[cfg(target_os = "linux")]
+mod migrate;
+#[cfg(target_os = "linux")]
 pub mod node;
+#[cfg(target_os = "linux")]
+mod packs;
 #[cfg(target_os = "linux")]
 mod reserve;
 #[cfg(target_os = "linux")]

@@ -1,8 +1,10 @@
 //! Loads and saves a node's state.
 
+use super::cache::CacheStore;
+use super::envelope::{Content, FORMAT, Unreadable};
 use super::ledger::{LEDGER, LedgerStore};
-use super::state_dir::{Loaded, StateDir};
-use super::{backups, reserve};
+use super::state_dir::{StateDir, json};
+use super::{backups, migrate, reserve};
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::host::files::frozen::Probe;
@@ -17,11 +19,11 @@ use crate::state::unit::State;
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
 pub const BOOT: &str = "boot";
-const CACHE: &str = "cache";
 
 /// The names that `bootunit disable` has taken off this node.
 const DISABLED: &str = "disabled";
@@ -62,9 +64,9 @@ pub struct NodeStore<'a> {
     run: Rc<StateDir>,
     pub ledger: LedgerStore,
     probe: Rc<Probe>,
-    /// What the directories hold; `None` if that has to be written in any case.
+    cache: CacheStore,
+    /// What the directory holds; `None` if that has to be written in any case.
     saved_boot: Option<Boot>,
-    saved_cache: Option<Cache>,
 }
 
 impl<'a> NodeStore<'a> {
@@ -77,11 +79,11 @@ impl<'a> NodeStore<'a> {
         Self {
             settings,
             ledger: LedgerStore::new(disk.clone(), run.clone()),
+            cache: CacheStore::new(disk.clone()),
             disk,
             run,
             probe,
             saved_boot: None,
-            saved_cache: None,
         }
     }
 
@@ -90,9 +92,13 @@ impl<'a> NodeStore<'a> {
         if writable {
             reserve::give_up_if_needed(&host.layout);
         }
-        let mut state = NodeState::default();
-        (state.boot, self.saved_boot) = with_saved(self.run.load(BOOT));
-        (state.cache, self.saved_cache) = with_saved(self.disk.load(CACHE));
+        let boot = self.run.load(BOOT, &decode_boot);
+        let mut state = NodeState {
+            boot: boot.value.unwrap_or_default(),
+            cache: self.cache.load(),
+            ..NodeState::default()
+        };
+        self.saved_boot = (!boot.stale).then(|| state.boot.clone());
         let systemd = host.systemd.as_ref();
         let userspace = systemd.and_then(|systemd| systemd.invocation(ONCE_A_BOOT));
         let boot_id = facts::boot_id(&host.layout, writable)?;
@@ -113,7 +119,8 @@ impl<'a> NodeStore<'a> {
     /// Whether a pass has saved the boot's record since it was loaded.
     pub fn is_overtaken(&self) -> bool {
         let saved = self.saved_boot.as_ref();
-        saved.is_some_and(|saved| *saved != self.run.load(BOOT).value.unwrap_or_default())
+        let present = || self.run.load(BOOT, &decode_boot).value.unwrap_or_default();
+        saved.is_some_and(|saved| *saved != present())
     }
 
     pub fn save_boot(&mut self, boot: &Boot) -> Result<()> {
@@ -132,21 +139,16 @@ impl<'a> NodeStore<'a> {
     }
 
     pub fn has_changed(&self, cache: &Cache) -> bool {
-        self.saved_cache.as_ref() != Some(cache)
+        self.cache.has_changed(cache)
     }
 
     pub fn save_cache(&mut self, cache: &Cache) -> Result<()> {
-        if self.has_changed(cache) {
-            let erase = self.saved_cache.take().is_none_or(|it| it.holds_values());
-            self.disk.save(CACHE, cache, 0o600, erase)?;
-            self.saved_cache = Some(cache.clone());
-        }
-        Ok(())
+        self.cache.save(cache)
     }
 
     /// With `mend`, they are saved again if their file is damaged or in the fallback.
     pub fn disabled(&self, mend: bool) -> BTreeSet<String> {
-        let loaded = self.disk.load(DISABLED);
+        let loaded = self.disk.load(DISABLED, &json);
         if mend
             && loaded.stale
             && let Err(error) = self.edit_disabled(|_| false, Deadline::after(Duration::ZERO))
@@ -172,7 +174,7 @@ impl<'a> NodeStore<'a> {
         deadline: Deadline,
     ) -> Result<()> {
         let _lock = take_lock(self.settings, DISABLED_LOCK, deadline)?;
-        let loaded = self.disk.load(DISABLED);
+        let loaded = self.disk.load(DISABLED, &json);
         let mut names = loaded.value.unwrap_or_default();
         if edit(&mut names) || loaded.stale {
             self.disk.save(DISABLED, &names, 0o600, true)?;
@@ -212,9 +214,9 @@ impl<'a> NodeStore<'a> {
     }
 
     /// For `reset`. What is still needed, as for a file that can't be restored, stays.
-    pub fn remove(&self, state: &NodeState) -> Result<()> {
+    pub fn remove(&mut self, state: &NodeState) -> Result<()> {
         reserve::give_up(&self.settings.layout);
-        self.disk.remove(CACHE)?;
+        self.cache.remove()?;
         self.disk.remove(DISABLED)?;
         if state.ledger.files.is_empty() && state.ledger.parked.is_empty() {
             self.disk.remove(LEDGER)?;
@@ -232,8 +234,10 @@ fn may_go_back(boot: &Boot) -> bool {
     boot.units.values().any(|it| *it.state() == State::Trial)
 }
 
-fn with_saved<T: Clone + Default>(loaded: Loaded<T>) -> (T, Option<T>) {
-    let value = loaded.value.unwrap_or_default();
-    let saved = (!loaded.stale).then(|| value.clone());
-    (value, saved)
+fn decode_boot(path: &Path, content: &Content) -> Result<Boot, Unreadable> {
+    if content.format == FORMAT {
+        json(path, content)
+    } else {
+        Ok(migrate::boot(&content.payload)?)
+    }
 }

@@ -1,7 +1,7 @@
 //! A directory of state files, each with its previous generation, and a fallback in `/run` for
 //! when the directory can't be written.
 
-use super::envelope::{self, Previous, Unreadable};
+use super::envelope::{self, Content, FORMAT, Previous, Unreadable};
 use crate::host::files::frozen::Probe;
 use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
@@ -29,6 +29,14 @@ pub struct Loaded<T> {
     pub stale: bool,
 }
 
+/// Makes a value of a record's content. It is given the record's path too.
+pub type Decode<'a, T> = &'a dyn Fn(&Path, &Content) -> Result<T, Unreadable>;
+
+/// Decodes a record that has had the same shape in every format.
+pub fn json<T: DeserializeOwned>(_: &Path, content: &Content) -> Result<T, Unreadable> {
+    Ok(serde_json::from_slice(&content.payload)?)
+}
+
 impl StateDir {
     pub fn new(dir: PathBuf, fallback: Option<PathBuf>, probe: Rc<Probe>) -> Self {
         Self {
@@ -44,6 +52,11 @@ impl StateDir {
     /// The fallback, if there is one, and then the directory itself.
     pub fn places(&self) -> impl Iterator<Item = &PathBuf> {
         self.fallback.iter().chain([&self.dir])
+    }
+
+    /// Whether `place` is the directory itself, and not its fallback.
+    pub fn is_own(&self, place: &Path) -> bool {
+        place == self.dir
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -72,65 +85,60 @@ impl StateDir {
         self.warnings.take()
     }
 
+    /// Says what is wrong with `file`. If it may be sound, nothing in the directory is replaced.
+    pub fn problem(&self, file: &Path, error: &Unreadable) -> String {
+        let problem = format!("{} {error}", file.display());
+        if error.may_be_sound() {
+            self.warn(format!("{problem}; it is left as it is"));
+            self.read_only.replace(Some(problem.clone()));
+        }
+        problem
+    }
+
     /// The fallback's version if it has one, which is the later, or else the directory's.
-    pub fn load<T: DeserializeOwned>(&self, name: &str) -> Loaded<T> {
-        let (own, fallback) = self.load_both(name);
+    pub fn load<T>(&self, name: &str, decode: Decode<T>) -> Loaded<T> {
+        let (own, fallback) = self.load_both(name, decode);
         fallback.map_or(own, |fallback| Loaded {
             value: Some(fallback),
             stale: true,
         })
     }
 
-    pub fn load_both<T: DeserializeOwned>(&self, name: &str) -> (Loaded<T>, Option<T>) {
-        let load = |dir: &PathBuf| self.load_from(&dir.join(name));
+    pub fn load_both<T>(&self, name: &str, decode: Decode<T>) -> (Loaded<T>, Option<T>) {
+        let load = |dir: &PathBuf| self.load_from(&dir.join(name), decode);
         let fallback = self.fallback.as_ref().and_then(|dir| load(dir).value);
         (load(&self.dir), fallback)
     }
 
-    fn load_from<T: DeserializeOwned>(&self, path: &Path) -> Loaded<T> {
-        let parse = |path: &Path| {
-            // serde's message may quote a Secret's value.
-            let misshapen = |error: serde_json::Error| {
-                Unreadable::Damaged(format!("it is misshapen at byte {}", error.column()))
-            };
-            let payload = envelope::read(path)?;
-            serde_json::from_slice(&payload).map_err(misshapen)
-        };
+    fn load_from<T>(&self, path: &Path, decode: Decode<T>) -> Loaded<T> {
         let previous = envelope::previous(path);
-        let problem = |file: &Path, error: &Unreadable| {
-            let problem = format!("{} {error}", file.display());
-            if error.may_be_sound() {
-                self.warn(format!("{problem}; it is left as it is"));
-                self.read_only.replace(Some(problem.clone()));
-            }
-            problem
-        };
         // What such a write has left behind may hold a Secret's value.
         let cut_off = envelope::unfinished(path).exists();
-        let (value, stale) = match parse(path) {
-            Ok(value) => match envelope::verify(&previous) {
-                Ok(()) => (Some(value), cut_off),
+        let (value, stale) = match read(path, decode) {
+            Ok((value, format)) => match envelope::verify(&previous) {
+                Ok(_) => (Some(value), cut_off || format != FORMAT),
                 Err(Unreadable::Missing) if cut_off => (Some(value), true),
                 Err(error) => {
-                    let problem = problem(&previous, &error);
+                    let problem = self.problem(&previous, &error);
                     self.warn(format!("{problem}; the current generation is sound"));
                     (Some(value), true)
                 }
             },
             Err(newer @ Unreadable::Newer(_)) => {
-                problem(path, &newer);
+                self.problem(path, &newer);
                 (None, false)
             }
-            Err(error) => match (error, parse(&previous)) {
+            Err(error) => match (error, read(&previous, decode)) {
                 (Unreadable::Missing, Err(Unreadable::Missing)) => (None, cut_off),
-                (Unreadable::Missing, Ok(earlier)) if cut_off => (Some(earlier), true),
-                (error, Ok(earlier)) => {
-                    let problem = problem(path, &error);
+                (Unreadable::Missing, Ok((earlier, _))) if cut_off => (Some(earlier), true),
+                (error, Ok((earlier, _))) => {
+                    let problem = self.problem(path, &error);
                     self.warn(format!("{problem}; using its previous generation"));
                     (Some(earlier), true)
                 }
                 (error, Err(too)) => {
-                    let (first, second) = (problem(path, &error), problem(&previous, &too));
+                    let first = self.problem(path, &error);
+                    let second = self.problem(&previous, &too);
                     self.warn(format!("{first}, and {second}"));
                     (None, true)
                 }
@@ -139,19 +147,15 @@ impl StateDir {
         Loaded { value, stale }
     }
 
-    /// Saves a new generation. The first one, and one with `erase`, is saved as the previous
-    /// generation too: then there is always a fallback, and it holds nothing that had to go.
+    /// Saves a new generation. See [`write`] for `erase`.
     pub fn save<T: Serialize>(&self, name: &str, value: &T, mode: u32, erase: bool) -> Result<()> {
         let payload = serde_json::to_vec(value)?;
-        let place = self.put(Path::new(name), |path| {
-            let twice =
-                erase || envelope::verify(path).is_err() || envelope::unfinished(path).exists();
-            let previous = match twice {
-                true => Previous::Same,
-                false => Previous::Rotate,
-            };
-            envelope::write(path, &payload, mode, previous)
-        })?;
+        self.save_with(name, |path| write(path, &payload, mode, erase))
+    }
+
+    /// Like [`Self::put`], for a record: the fallback's version goes once the directory has it.
+    pub fn save_with(&self, name: &str, write: impl Fn(&Path) -> Result<()>) -> Result<()> {
+        let place = self.put(Path::new(name), write)?;
         match &self.fallback {
             Some(fallback) if place != fallback => envelope::remove(&fallback.join(name)),
             _ => Ok(()),
@@ -195,6 +199,35 @@ impl StateDir {
         let mut places = self.places().filter(is_writable);
         places.try_for_each(|place| envelope::remove(&place.join(name)))
     }
+}
+
+/// Returns the value, and the format that it was in.
+fn read<T>(path: &Path, decode: Decode<T>) -> Result<(T, u32), Unreadable> {
+    let mut content = envelope::read(path)?;
+    loop {
+        let error = match decode(path, &content) {
+            Ok(value) => return Ok((value, content.format)),
+            Err(error) => error,
+        };
+        // For a reader without the lock, a pass may just have deleted what that generation named.
+        let again = envelope::read(path)?;
+        if again == content {
+            return Err(error);
+        }
+        content = again;
+    }
+}
+
+/// Writes a new generation. The first one in this format, and one with `erase`, is saved as the
+/// previous generation too: then there is always a fallback, and it holds nothing that had to go.
+pub fn write(path: &Path, payload: &[u8], mode: u32, erase: bool) -> Result<()> {
+    let is_first = !matches!(envelope::verify(path), Ok(FORMAT));
+    let previous = if erase || is_first || envelope::unfinished(path).exists() {
+        Previous::Same
+    } else {
+        Previous::Rotate
+    };
+    envelope::write(path, payload, mode, previous)
 }
 
 /// Makes `dir` with mode 0700. The directories above it, which aren't ours alone, get the usual one.

@@ -1,5 +1,6 @@
 //! A Unit as its source gave it, and as a revision that can be applied.
 
+use super::pool::{self, Text};
 use super::vars::expand_spec;
 use super::{
     Bytes, Labels, MAX_FILES, NAMESPACE, NodeFacts, Scope, Selector, Spec, ValueRef,
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 /// The annotation to which `bootunit retry` gives a new value.
 pub const RETRY: &str = "bootunit.dev/retry";
@@ -17,16 +18,7 @@ pub const RETRY: &str = "bootunit.dev/retry";
 /// JSON text with sorted keys, so that equal specs are equal text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct RawSpec(Arc<Text>);
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(transparent)]
-struct Text {
-    json: Box<RawValue>,
-    /// Kept, so that a pass parses only the Units that were edited since the last.
-    #[serde(skip)]
-    parsed: OnceLock<Arc<Spec>>,
-}
+pub struct RawSpec(Text);
 
 impl PartialEq for RawSpec {
     fn eq(&self, other: &Self) -> bool {
@@ -37,8 +29,7 @@ impl PartialEq for RawSpec {
 impl RawSpec {
     fn of(spec: &Value) -> Result<Self> {
         let json = serde_json::value::to_raw_value(spec)?;
-        let parsed = OnceLock::new();
-        Ok(Self(Arc::new(Text { json, parsed })))
+        Ok(Self(Text::new(json)))
     }
 
     /// Without `paused`, which is no part of a revision.
@@ -52,15 +43,15 @@ impl RawSpec {
     }
 
     pub fn json(&self) -> &str {
-        self.0.json.get()
+        self.0.json().get()
     }
 
     pub fn parse(&self) -> Result<Arc<Spec>> {
-        if let Some(spec) = self.0.parsed.get() {
+        if let Some(spec) = self.0.spec().get() {
             return Ok(spec.clone());
         }
         let spec = Spec::parse(self.json())?;
-        Ok(self.0.parsed.get_or_init(|| spec.into()).clone())
+        Ok(self.0.spec().get_or_init(|| spec.into()).clone())
     }
 
     /// One field by itself, which may be sound in a spec that isn't.
@@ -253,5 +244,6 @@ pub struct Revision {
     pub id: String,
     pub spec: RawSpec,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(with = "pool::values")]
     pub values: BTreeMap<String, Bytes>,
 }

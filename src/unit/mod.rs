@@ -11,6 +11,7 @@ mod manifest;
 mod name;
 mod parse;
 mod path;
+pub mod pool;
 mod probe;
 mod report;
 mod selector;

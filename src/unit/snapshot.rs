@@ -1,6 +1,6 @@
 //! What a node takes from its cluster.
 
-use super::{Bytes, Labels, Manifest};
+use super::{Bytes, Labels, Manifest, pool};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -17,6 +17,7 @@ pub struct Snapshot {
     /// Every Unit, selected or not, by name.
     pub units: Vec<Manifest>,
     /// The values that this node's Units refer to, by [`super::ValueRef::id`].
+    #[serde(with = "pool::values")]
     pub values: BTreeMap<String, Bytes>,
 }
 

@@ -4,7 +4,7 @@ use crate::{root::*, scene, strace};
 use std::fs;
 
 const DAMAGES: [&str; 4] = ["cut", "emptied", "flipped", "missing"];
-const NEWER: &str = "bootunit-state 2 0123abcd\nwho knows";
+const NEWER: &str = "bootunit-state 3 0123abcd\nwho knows";
 
 fn damage(root: &Root, path: &str, how: &str) {
     let mut bytes = fs::read(root.path(path)).unwrap();
@@ -48,7 +48,8 @@ fn busy_node() -> Root {
 fn a_damaged_record_is_named_mended_and_costs_nothing() {
     let (start, original) = (busy_node(), scene::host().listing());
     let records = state_files(&start, |path| !path.contains("/originals/"));
-    assert_eq!(records.len(), 10, "{records:?}");
+    let packs = records.iter().filter(|it| it.contains("/specs/")).count();
+    assert!(packs >= 2 && records.len() == 10 + packs, "{records:?}");
     for (path, how) in records
         .iter()
         .flat_map(|path| DAMAGES.map(|how| (path, how)))

@@ -9,5 +9,6 @@ mod races;
 #[path = "../root/root.rs"]
 mod root;
 mod scene;
+mod specs;
 mod strace;
 mod waits;

@@ -15,7 +15,7 @@ const FAULTS: [(&str, &str, bool); 7] = [
     ),
     ("rm ledger* cache*", "the ledger is lost", true),
     ("mount -o bind,ro . .", "Read-only file system", false),
-    ("echo 'bootunit-state 2 0' >cache", "newer bootunit", false),
+    ("echo 'bootunit-state 3 0' >cache", "newer bootunit", false),
     (
         "cp -a . /tmp/state; mount -t tmpfs -o size=64k tmpfs .; cp -a /tmp/state/. $PWD; ! cat /dev/zero >$PWD/filler",
         "No space left",
@@ -34,7 +34,7 @@ const FAULTS: [(&str, &str, bool); 7] = [
 ];
 
 const MEND: &str = "umount -q /var/lib/bootunit /run/bootunit || true; systemctl stop holder || true
-    echo 'deadline: 2m' >/etc/bootunit/config.yaml; grep -qv 'state 2' /var/lib/bootunit/cache || rm /var/lib/bootunit/cache";
+    echo 'deadline: 2m' >/etc/bootunit/config.yaml; grep -qv 'state 3' /var/lib/bootunit/cache || rm /var/lib/bootunit/cache";
 
 #[test]
 fn kubelet_starts_and_the_original_comes_back_after_each_fault() {
