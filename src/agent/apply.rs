@@ -9,7 +9,7 @@ use super::wait;
 use crate::cluster::{Cause, NoView, Session};
 use crate::config::Settings;
 use crate::deadline::Deadline;
-use crate::host::{Host, facts};
+use crate::host::{Host, facts, runtime};
 use crate::plan::desired::{Overdue, Trigger};
 use crate::state::trial::Check;
 use crate::store::envelope;
@@ -181,7 +181,12 @@ impl<'a> Runner<'a> {
         while self.input.trigger == Trigger::Command {
             let is_online = matches!(self.input.cluster, Some(Ok(_)));
             let mut due = done.state.due_checks();
-            due.retain(|id| is_online || id.check != Check::Contact);
+            let runtime = runtime::in_use(&self.settings.layout);
+            due.retain(|id| match id.check {
+                Check::Guard(..) => true,
+                Check::Runtime => runtime.as_ref().is_some_and(|it| it.socket.exists()),
+                Check::Contact => is_online,
+            });
             self.checker.run(due, &done.state, self.settings);
             if !self.checker.wait(&self.input.checks, self.budget.wait) {
                 break;

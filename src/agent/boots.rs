@@ -6,6 +6,9 @@ use crate::host::{Host, facts};
 use crate::plan::desired::Trigger;
 use crate::state::boot::Boot;
 use crate::state::cache::Cache;
+use crate::state::quarantine::follow_boot;
+use crate::state::systemd::BootProgress;
+use crate::state::verdict::Step;
 use crate::store::node::{NodeStore, lock};
 use crate::unit::GATE;
 use anyhow::Result;
@@ -18,22 +21,21 @@ pub fn is_ahead_of_gate(trigger: Trigger, host: &mut Host, boot: &Boot) -> bool 
     gate.is_some_and(|gate| gate.job.is_some())
 }
 
-pub fn clear_counts(host: &mut Host, cache: &mut Cache) {
+/// How far the boot has come, if a count of boots waits for that.
+pub fn progress(host: &mut Host, cache: &Cache) -> Option<BootProgress> {
     let systemd = host.systemd.as_mut().filter(|_| !cache.suspects.is_empty());
-    if let Some(Ok(Some((finished, stopping)))) = systemd.map(|it| it.boot_progress()) {
-        let now = facts::now();
-        cache
-            .suspects
-            .clear(finished, stopping, now, &mut cache.units);
-    }
+    systemd?.boot_progress().ok()
 }
 
 /// For the end of `watch`, which may be a clean shutdown.
 pub fn note_end(settings: &Settings, host: &mut Host) -> Result<()> {
     let deadline = Deadline::after(settings.deadline);
     host.systemd(deadline);
-    let (_lock, mut store) = (lock(settings, deadline)?, NodeStore::new(settings));
+    let _lock = lock(settings, deadline)?;
+    let mut store = NodeStore::new(settings);
     let mut state = store.load(host, true)?;
-    clear_counts(host, &mut state.cache);
+    if let Some(progress) = progress(host, &state.cache) {
+        follow_boot(&mut state, progress, &mut Step::default(), facts::now());
+    }
     store.save_cache(&state.cache)
 }

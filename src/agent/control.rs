@@ -46,7 +46,8 @@ pub fn enable(settings: &Settings, name: &str) -> Result<Report> {
     store.set_disabled(name, false, runner.budget.work)?;
     let mut cache = store.load(&runner.host, true)?.cache;
     let history = cache.units.get_mut(name);
-    if history.is_some_and(|it| it.rejected.take_if(|it| it.is_final).is_some()) {
+    if let Some(history) = history {
+        history.forgive();
         store.save_cache(&cache)?;
     }
     drop(held);

@@ -7,7 +7,7 @@ use crate::plan::desired::Trigger;
 use crate::plan::preview::changes;
 use crate::state::health::report;
 use crate::state::node::{Effect, Results};
-use crate::state::unit::State;
+use crate::state::reason::Wait;
 use crate::store::local::Local;
 use crate::unit::{Change, Report};
 use anyhow::Result;
@@ -35,12 +35,10 @@ pub fn preview(settings: &Settings, offline: bool, given: &Local) -> Result<Prev
     let changing: BTreeSet<_> = writes().flat_map(|action| &action.owners).collect();
     for (name, unit) in &mut plan.intent.units {
         if changing.contains(name) || matches!(unit.effect, Effect::Lay { fresh: true, .. }) {
-            unit.obstacle
-                .get_or_insert(State::Postponed("would be applied".to_owned()));
+            unit.wait.get_or_insert(Wait::DryRun);
         }
     }
     pass.state.update(&plan.intent, Results::default(), now);
-    pass.state.reassess();
     let report = report(&pass.state.boot, &pass.state.cache);
     Ok(Preview { report, changes })
 }

@@ -17,5 +17,6 @@ pub mod removal;
 pub mod required;
 mod sources;
 pub mod status;
+mod vitals;
 mod wait;
 pub mod watch;

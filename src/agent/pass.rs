@@ -2,27 +2,30 @@
 
 use super::execute::execute;
 use super::sources::{self, Input, Reading};
-use super::{boots, observe, required};
+use super::{boots, observe, required, vitals};
 use crate::config::Settings;
 use crate::host::files::frozen::is_in_memory;
 use crate::host::{Host, facts};
 use crate::plan::desired::{Desired, Trigger};
 use crate::plan::observed::Observed;
 use crate::plan::planner::{Plan, plan};
-use crate::plan::preview::outline;
+use crate::plan::preview::outlines;
 use crate::plan::status::outcome;
 use crate::state::exchange::Outcome;
 use crate::state::health::timestamp;
 use crate::state::history::History;
 use crate::state::node::{Effect, NodeState};
+use crate::state::reason::Wait;
+use crate::state::signs::Sign;
+use crate::state::step::{Events, step};
 use crate::state::time::Moment;
-use crate::state::unit::{State, Transition};
+use crate::state::verdict::Verdict;
 use crate::store::downloads;
 use crate::store::node::NodeStore;
 use crate::store::transaction::Transaction;
 use crate::unit::{Download, Report};
 use anyhow::{Result, bail};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 
 /// A pass takes a round for each stage of its plan, and again after a rollback or a failed write.
@@ -34,16 +37,22 @@ pub fn run(settings: &Settings, host: &mut Host, input: &Input, _lock: File) -> 
     for _ in 0..MAX_ROUNDS {
         let (plan, now) = pass.observe_and_plan();
         pass.count_boot(&plan, now);
-        let (store, state) = (&mut pass.store, &mut pass.state);
-        let results = execute(&plan, pass.host, store, state, now, input)?;
+        let results = execute(
+            &plan,
+            pass.host,
+            &mut pass.store,
+            &mut pass.state,
+            now,
+            input,
+        )?;
         observe::catch_up(&mut pass.observed, pass.host, &plan, &results);
         if results.files_left.is_none() {
             warn_of_new_revisions(&plan);
         }
-        log(&pass.state.update(&plan.intent, results, now));
+        pass.state.update(&plan.intent, results, now);
         pass.has_written |= !plan.files.is_empty();
         pass.state.hear(&input.feedback);
-        if plan.is_empty() && !pass.judge() {
+        if plan.is_empty() && !pass.step(None) {
             return pass.finish(plan, input);
         }
     }
@@ -59,6 +68,7 @@ pub struct Pass<'a> {
     observed: Observed,
     reading: Reading,
     has_written: bool,
+    wake_at: Option<Moment>,
 }
 
 pub struct Done {
@@ -69,6 +79,8 @@ pub struct Done {
     pub has_written: bool,
     /// What the Units wait for.
     pub downloads: BTreeSet<Download>,
+    /// When the next pass is due, if nothing happens first.
+    pub wake_at: Option<Moment>,
 }
 
 impl Done {
@@ -92,8 +104,7 @@ impl<'a> Pass<'a> {
         host.systemd(input.deadline);
         let mut store = NodeStore::new(settings);
         let mut state = store.load(host, writable)?;
-        let (boot, cache) = (state.boot.token(), &mut state.cache);
-        cache.suspects.enter(&boot, &mut cache.units);
+        state.enter_boot(facts::now());
         let (mut desired, reading) = sources::read(input, &store, &mut state);
         desired.occasion.booting |= boots::is_ahead_of_gate(input.trigger, host, &state.boot);
         if writable {
@@ -104,7 +115,16 @@ impl<'a> Pass<'a> {
             Transaction::new(&mut store, &mut state.ledger, input.deadline).recover();
         }
         let observed = observe::begin(host, &store, &desired, &mut state);
-        state.hear_checks(&input.checks);
+        desired.tell(&mut state);
+        let system = observed.system.as_ref();
+        let is_boot = desired.occasion.is_boot();
+        let events = Events {
+            checks: &input.checks,
+            vitals: system.and_then(|system| vitals::look(host, system, input, &mut state)),
+            boot: (!is_boot)
+                .then(|| boots::progress(host, &state.cache))
+                .flatten(),
+        };
         let mut pass = Self {
             host,
             store,
@@ -113,8 +133,9 @@ impl<'a> Pass<'a> {
             observed,
             reading,
             has_written: false,
+            wake_at: None,
         };
-        pass.judge();
+        pass.step(Some(events));
         Ok(pass)
     }
 
@@ -138,53 +159,71 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Says whether a revision is to be rolled back.
-    fn judge(&mut self) -> bool {
-        let transitions = self.state.judge();
-        log(&transitions);
-        let mut any = false;
-        for Transition { unit, to, .. } in transitions {
-            if let State::RolledBack(cause) = &to {
-                log::warn!("Unit {unit}: {cause}; rolling back");
-                any = true;
+    /// Says whether that calls for another plan.
+    fn step(&mut self, events: Option<Events>) -> bool {
+        let limits = self.desired.occasion.limits();
+        let step = step(&mut self.state, events, limits, facts::now());
+        for (unit, verdict) in &step.verdicts {
+            match verdict {
+                Verdict::Rejected(cause) => log::warn!("Unit {unit}: {cause}; rolling back"),
+                Verdict::PutBack => log::info!("Unit {unit}: its edit is put back"),
+                _ => log::debug!("Unit {unit}: {verdict:?}"),
             }
-            self.keep_logs(&unit, &to);
+            self.keep_logs(unit, verdict);
         }
-        let timeout = self.desired.occasion.confirm_timeout;
-        self.state.await_contact(timeout, facts::now());
-        any
+        self.wake_at = step.wake_at;
+        step.needs_plan
     }
 
     /// Reads the output of a revision that has just failed, before a restart buries it.
-    fn keep_logs(&mut self, name: &str, to: &State) {
+    fn keep_logs(&mut self, name: &str, verdict: &Verdict) {
         let NodeState { boot, cache, .. } = &mut self.state;
-        if let Some((record, history)) = boot.units.get(name).zip(cache.units.get_mut(name))
-            && let Some(systemd) = &self.host.systemd
-            && (matches!(to, State::RolledBack(_))
-                || (matches!(to, State::Failed(_)) && record.target.report_logs))
-        {
-            let failed = boot
-                .followed(record)
-                .filter(|(_, it)| it.failure().is_some());
-            let output = failed.flat_map(|(name, _)| systemd.own_lines(name, record.trial.began));
-            history.keep_logs(&String::from_iter(output.take(3)));
-        }
+        let Some((record, history)) = boot.units.get(name).zip(cache.units.get_mut(name)) else {
+            return;
+        };
+        let is_wanted = match verdict {
+            Verdict::Rejected(_) | Verdict::Suspended(_) => true,
+            Verdict::Failing => record.target.report_logs,
+            Verdict::Good | Verdict::PutBack => false,
+        };
+        let Some(systemd) = self.host.systemd.as_ref().filter(|_| is_wanted) else {
+            return;
+        };
+        let since = record.evidence.laid_at;
+        let is_silent_runtime = |name| {
+            boot.signs.sign_of(name) == Some(Sign::Runtime)
+                && boot.signs.vital(Sign::Runtime).is_in_doubt()
+        };
+        let output = boot.followed(record).filter_map(|(name, service)| {
+            if service.failure().is_some() || service.last_crash().is_some_and(|it| it.at > since) {
+                systemd.own_lines(name, since).ok()
+            } else if is_silent_runtime(name) {
+                systemd.complaints(name, since).ok()
+            } else {
+                None
+            }
+        });
+        history.keep_logs(&String::from_iter(output.take(3)));
     }
 
-    /// Works out what each paused Unit's edit would do here.
+    /// Works out what each paused Unit's edit would do here. Nothing that kubelet waits for does.
     fn preview_paused(&mut self) {
         let occasion = self.desired.occasion;
-        self.desired.occasion.trigger = Trigger::DryRun;
-        for name in Vec::from_iter(self.state.boot.units.keys().cloned()) {
-            let record = self.state.boot.units.get(&name);
-            let mut changes = Vec::new();
-            if record.is_some_and(|record| *record.state() == State::Paused) {
-                self.desired.previewed = Some(name.clone());
-                changes = outline(&self.observe_and_plan().0, &self.state);
+        let mut records = self.state.boot.units.values();
+        let mut outlined = BTreeMap::new();
+        if records.any(|it| it.wait == Some(Wait::Paused)) {
+            if matches!(occasion.trigger, Trigger::Replay | Trigger::Gate) {
+                return;
             }
-            self.state.boot.units.entry(name).or_default().changes = changes;
+            self.desired.occasion.trigger = Trigger::DryRun;
+            self.desired.previews_paused = true;
+            outlined = outlines(&self.observe_and_plan().0, &self.state);
+            self.desired.occasion = occasion;
+            self.desired.previews_paused = false;
         }
-        (self.desired.occasion, self.desired.previewed) = (occasion, None);
+        for (name, record) in &mut self.state.boot.units {
+            record.changes = outlined.remove(name).unwrap_or_default();
+        }
     }
 
     /// Forgets the downloads that no revision needs. Returns those that the Units wait for.
@@ -208,11 +247,8 @@ impl<'a> Pass<'a> {
     fn finish(mut self, last: Plan, input: &Input) -> Result<Done> {
         self.preview_paused();
         let downloads = self.sort_downloads(&last);
-        self.state.boot.follow_removals(facts::now());
-        if !self.desired.occasion.is_boot() {
-            boots::clear_counts(self.host, &mut self.state.cache);
-        }
-        let (mut store, mut state) = (self.store, self.state);
+        let mut store = self.store;
+        let mut state = self.state;
         let settings = store.settings;
         store.ledger.save(&state.ledger, true)?;
         store.ledger.tidy(&state.ledger);
@@ -243,13 +279,8 @@ impl<'a> Pass<'a> {
             reading: self.reading,
             has_written: self.has_written,
             downloads,
+            wake_at: self.wake_at,
         })
-    }
-}
-
-fn log(transitions: &[Transition]) {
-    for Transition { unit, from, to } in transitions {
-        log::debug!("Unit {unit} goes from {from:?} to {to:?}");
     }
 }
 

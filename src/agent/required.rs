@@ -22,12 +22,12 @@ fn flag(settings: &Settings) -> PathBuf {
 pub fn hold_for_new(settings: &Settings, desired: &Desired, boot: &Boot) -> Result<()> {
     let mut lines = String::new();
     for (name, unit) in &desired.units {
-        let is_new = boot.units.get(name).is_none_or(|it| it.revision.is_empty());
+        let is_new = boot.units.get(name).is_none_or(|it| it.revision.is_none());
         if unit.target.required && is_new && !desired.disabled.contains(name) {
             lines += &format!("the required Unit {name}: it is yet to be applied\n");
         }
     }
-    if lines.is_empty() || flag(settings).exists() {
+    if lines.is_empty() || boot.has_had_kubelet() || flag(settings).exists() {
         return Ok(());
     }
     envelope::write_plain(&flag(settings), lines.as_bytes(), 0o644)
@@ -44,7 +44,8 @@ pub fn publish(settings: &Settings, boot: &Boot, has_set: bool) -> Result<()> {
         let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
         lines += &format!("a first sync with the API server (requireSync){cause}\n");
     }
-    if lines.is_empty() {
+    // To hold its next start would take down a node that works.
+    if lines.is_empty() || boot.has_had_kubelet() {
         return envelope::remove(&flag(settings));
     }
     envelope::write_plain(&flag(settings), lines.as_bytes(), 0o644)

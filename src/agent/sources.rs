@@ -103,7 +103,6 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
             began: facts::now(),
             patience: micros(settings.deadline),
             confirm_timeout: micros(settings.confirm_timeout),
-            has_server: settings.has_cluster(),
         },
         complete: true,
         ..Desired::default()

@@ -50,7 +50,7 @@ fn look(host: &mut Host, store: &mut NodeStore) -> Result<Status> {
     let mut journals = Vec::new();
     if let Some(systemd) = host.systemd(Deadline::after(settings.deadline)) {
         state.observe(systemd.news(&state.boot)?, facts::now());
-        state.reassess();
+        state.boot.excuse_kubelet(facts::now());
         journals = failed_journals(&state.boot, systemd);
     }
     let mut report = report(&state.boot, &state.cache);

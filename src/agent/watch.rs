@@ -17,11 +17,11 @@ use crate::host::files::stamp::Stamp;
 use crate::host::files::tree::Tree;
 use crate::host::{Host, facts};
 use crate::plan::desired::Trigger;
-use crate::state::service::State;
+use crate::state::signs::{Sign, Symptom, Vital};
 use crate::state::time::Moment;
 use crate::store::local::unit_files;
 use crate::store::node::{BOOT, lock};
-use crate::unit::{Phase, Report, UnitName};
+use crate::unit::{Report, UnitName};
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::collections::BTreeMap;
@@ -37,9 +37,8 @@ const SECOND: Duration = Duration::from_secs(1);
 /// The pause between polls grows by this for each path, which keeps their cost a fixed share of a core.
 const PAUSE_PER_PATH: Duration = Duration::from_millis(10);
 
-/// A rolled-back revision is tried again only after this long, so that the boot runs on the good one.
-/// The network has as long to give an interface its address.
-const RETRIAL_AFTER: Duration = Duration::from_secs(10);
+/// How long the network has to give an interface its address.
+const SETTLING: Duration = Duration::from_secs(10);
 
 /// A service that keeps changing causes passes no more often than this.
 const BETWEEN_SIGNALS: Duration = Duration::from_millis(100);
@@ -54,9 +53,9 @@ struct Watcher {
     downloader: Downloader,
     /// The last pass left a count of boots that a clean shutdown clears.
     has_suspects: bool,
-    /// The last pass left the node out of touch with the API server.
+    /// The API server has been silent on a new connection, and has yet to answer again.
     was_lost: bool,
-    retrial: Deadline,
+    settling: Deadline,
     /// Passes in a row that ended with something failed.
     failures: u32,
     /// What has been logged, by what it is about.
@@ -90,7 +89,7 @@ pub fn watch(settings: Settings) -> Result<()> {
         was_lost: false,
         alarm,
         informer: None,
-        retrial: Deadline::after(RETRIAL_AFTER),
+        settling: Deadline::after(SETTLING),
         failures: 0,
         said: BTreeMap::new(),
         hostname: String::new(),
@@ -134,7 +133,7 @@ impl Watcher {
         self.is_subscribed();
         // The pass gets its whole deadline, however long another one had the lock.
         let held = lock(&self.settings, Deadline::after(self.settings.deadline))?;
-        let settled = self.retrial.expired();
+        let settled = self.settling.expired();
         let trigger = Trigger::Watch { hangup, settled };
         let informer = self.informer.as_ref();
         let input = Input {
@@ -151,7 +150,9 @@ impl Watcher {
         // Another process's pass would change the boot's record.
         let record = self.host.layout.run_dir().join(BOOT);
         self.outputs = Stamp::of(laid.chain([record]).collect());
-        self.followed = done.state.boot.services.keys().cloned().collect();
+        let boot = &done.state.boot;
+        let vital = boot.signs.services().map(|(name, ..)| name);
+        self.followed = boot.services.keys().chain(vital).cloned().collect();
         self.has_suspects = !done.state.cache.suspects.is_empty();
         self.checker
             .run(done.state.due_checks(), &done.state, &self.settings);
@@ -161,10 +162,14 @@ impl Watcher {
         if done.reading.is_behind {
             log::info!("listing again: another pass has seen the cluster more recently");
         }
-        let is_lost = done.state.boot.contact.is_lost();
-        if std::mem::replace(&mut self.was_lost, is_lost) && !is_lost {
+        match done.state.boot.signs.vital(Sign::Contact) {
+            Vital::InDoubt {
+                symptom: Symptom::Down,
+                ..
+            } => self.was_lost = true,
             // The old informer may be deep in its pauses, now that the way is free again.
-            self.informer = None;
+            Vital::Holds { .. } if std::mem::take(&mut self.was_lost) => self.informer = None,
+            _ => {}
         }
         // A new informer lists anew, on a new connection.
         if (self.informer.is_none() || done.reading.is_behind) && self.settings.has_cluster() {
@@ -197,7 +202,8 @@ impl Watcher {
         self.inputs = Stamp::of(behind_links.chain(files.clone()).chain(dirs).collect());
         match self.settings.reload() {
             Ok(settings) if settings != self.settings => {
-                (self.settings, self.informer) = (settings, None)
+                self.settings = settings;
+                self.informer = None;
             }
             Ok(_) => {}
             Err(error) => log::error!("keeping the settings as they were: {error:#}"),
@@ -210,38 +216,21 @@ impl Watcher {
     }
 
     fn pause(&mut self, done: &Done) -> Duration {
-        let (now, report) = (facts::now(), &done.outcome.report);
-        let until =
-            |at: Moment| Duration::from_micros(at.saturating_sub(now) + 1000).max(SECOND / 4);
-        let mut pauses = vec![60 * self.tick()];
-        for service in done.state.boot.services.values() {
-            pauses.extend(match service.state() {
-                // No signal says that a job has had its time, or that it waits for kubelet's.
-                State::Queued(job) if !job.overdue => {
-                    let half_its_age = Duration::from_micros(now.saturating_sub(job.at) / 2);
-                    Some(half_its_age.clamp(SECOND / 10, 2 * SECOND))
-                }
-                State::Up { ready_at, .. } => ready_at.map(until),
-                State::Unknown { retry_at, .. } => Some(until(*retry_at)),
-                State::Idle if service.pending().is_none() => {
-                    service.failure().map(|it| until(it.backoff.retry_at))
-                }
-                _ => None,
-            });
-        }
+        let report = &done.outcome.report;
         let boot = &done.state.boot;
-        pauses.extend(boot.removals.values().map(|it| until(it.until)));
-        // No signal says that the boot has lasted.
-        let clearing = done.state.cache.suspects.earliest_clearing();
-        pauses.extend(clearing.map(|at| if at > now { until(at) } else { 2 * SECOND }));
+        let until = |at: Moment| {
+            let left = Duration::from_micros(at.saturating_sub(facts::now()) + 1000);
+            left.max(BETWEEN_SIGNALS)
+        };
+        let mut pauses = vec![60 * self.tick()];
+        pauses.extend(done.wake_at.map(until));
         pauses.extend((!done.state.attempts.postponed.is_empty()).then_some(SECOND / 20));
         // Nothing tells of the closing of a file.
         pauses.extend((!boot.open_files().is_empty()).then_some(self.tick()));
         // A change made between the pass and the stamp would otherwise go unseen.
         pauses.extend(done.has_written.then_some(SECOND));
-        let is_rolled_back = report.units.iter().any(|it| it.phase == Phase::RolledBack);
-        if !self.retrial.expired() && (is_rolled_back || done.reading.addresses.lack_any()) {
-            pauses.push(self.retrial.remaining());
+        if !self.settling.expired() && done.reading.addresses.lack_any() {
+            pauses.push(self.settling.remaining());
         }
         if report.failed() || done.state.boot.is_behind() {
             pauses.push(self.failed());
@@ -305,9 +294,10 @@ impl Watcher {
             self.said.insert(about.to_owned(), line.to_owned());
         };
         for unit in &report.units {
-            let level = match unit.phase.is_failure() {
-                true => log::Level::Warn,
-                false => log::Level::Info,
+            let level = if unit.phase.is_failure() {
+                log::Level::Warn
+            } else {
+                log::Level::Info
             };
             let line = format!("Unit {}: {:?}: {}", unit.name, unit.phase, unit.message);
             say(level, &unit.name, line.trim_end_matches([':', ' ']));

@@ -4,7 +4,7 @@ use super::{pace::Timer, round::Round};
 use crate::host::facts;
 use crate::kube::meta::{now, short_hash};
 use crate::kube::{Kind, paths};
-use crate::state::{boot::REPAIR_WINDOW, quarantine::QUARANTINED};
+use crate::state::boot::REPAIR_WINDOW;
 use crate::unit::{API_VERSION, Phase, UnitStatus, shortened};
 use serde_json::json;
 use std::collections::{BTreeMap, VecDeque};
@@ -88,7 +88,7 @@ impl Events {
 
 fn failure(unit: &UnitStatus) -> Option<Notice> {
     let reason = match unit.phase {
-        Phase::RolledBack if unit.message.starts_with(QUARANTINED) => "Quarantined",
+        Phase::RolledBack if unit.quarantined => "Quarantined",
         Phase::RolledBack => "RolledBack",
         Phase::Failed if !unit.waiting => "Failed",
         _ => return None,
@@ -100,6 +100,7 @@ fn failure(unit: &UnitStatus) -> Option<Notice> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::desired::Trigger;
     use crate::plan::testing::{World, service};
     use crate::state::health::report;
 
@@ -120,12 +121,10 @@ mod tests {
             world.put("a", &spec).settle();
             assert_eq!(reason(&world), expected, "{spec}");
         }
-        let cache = &mut world.state.cache;
-        let revision = cache.current("a").unwrap().id.clone();
-        for boot in ["1", "2", "3", "4"] {
-            cache.suspects.enter(boot, &mut cache.units);
-            cache.suspects.count(boot, ("a", &revision), true, 0);
+        for _ in 0..3 {
+            world.reboot().pass(Trigger::Replay);
         }
+        world.reboot();
         world.settle();
         assert_eq!(reason(&world), Some("Quarantined"));
     }

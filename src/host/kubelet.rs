@@ -21,13 +21,18 @@ pub(super) struct Kubelet<'a> {
 /// The node's paths of those of kubelet's client certificate, kubeconfig and config file that exist.
 ///
 /// A path also leaves the set when a flag names another, so that alone doesn't say that it is gone.
-#[cfg_attr(not(test), allow(dead_code))]
 pub fn files(layout: &Layout) -> BTreeSet<PathBuf> {
     let kubelet = Kubelet::of(layout);
     let mut paths = BTreeSet::from([kubelet.config(), kubelet.kubeconfig()]);
     paths.extend(kubelet.certificates());
     paths.retain(|path| layout.inside(path).is_file());
     paths
+}
+
+/// Whether its service names a config file that isn't there, as before the node has joined.
+pub fn lacks_its_config(layout: &Layout) -> bool {
+    let kubelet = Kubelet::of(layout);
+    kubelet.command.program().is_some() && !kubelet.is_set_up()
 }
 
 impl<'a> Kubelet<'a> {

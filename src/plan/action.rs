@@ -2,6 +2,7 @@
 
 use super::{file::Step, original::Adopted};
 use crate::state::ledger::{Entry, Laid, Ledger, Version};
+use crate::unit::RevisionId;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
@@ -17,7 +18,7 @@ pub struct Action {
     /// Those that owned it before.
     pub former: Vec<String>,
     /// The revisions that want it.
-    pub revisions: Vec<String>,
+    pub revisions: Vec<RevisionId>,
     /// It takes back a file that stands in the way of another.
     pub clears_way: bool,
     /// What is found is replaced, or taken for the original, so no one may be writing to it.

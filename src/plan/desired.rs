@@ -3,9 +3,13 @@
 use crate::state::cache::Cache;
 use crate::state::exchange::Holders;
 use crate::state::history::Provenance;
+use crate::state::node::NodeState;
 use crate::state::time::{Backoff, Moment};
 use crate::state::unit::Target;
-use crate::unit::{Bytes, File, Manifest, NodeFacts, Revision, Scope, Snapshot, Spec};
+use crate::state::verdict::Limits;
+use crate::unit::{
+    Bytes, File, Manifest, NodeFacts, Revision, RevisionId, Scope, Snapshot, Spec, Uid,
+};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -25,7 +29,7 @@ pub enum Trigger {
     Watch {
         /// SIGHUP has ended every backoff.
         hangup: bool,
-        /// The boot has run for a while, so a revision that was rolled back may have its one try.
+        /// The boot has run for a while, so an interface that has no address will get none.
         settled: bool,
     },
 }
@@ -54,8 +58,6 @@ pub struct Occasion {
     pub patience: Moment,
     /// The setting of that name.
     pub confirm_timeout: Moment,
-    /// The settings name an API server.
-    pub has_server: bool,
 }
 
 #[derive(Default)]
@@ -69,8 +71,8 @@ pub struct Desired {
     pub leases: BTreeMap<String, String>,
     /// By Unit, who has the Leases that this node waits for.
     pub holders: BTreeMap<String, Holders>,
-    /// The paused Unit that is planned as if it were not, and had its Lease.
-    pub previewed: Option<String>,
+    /// The paused Units are planned as if they were not, and had their Leases.
+    pub previews_paused: bool,
     /// A Unit that isn't here is gone, even one that the cache doesn't know of.
     pub complete: bool,
 }
@@ -153,7 +155,27 @@ impl Desired {
     }
 }
 
+impl Desired {
+    /// Has `state` take in the edits and the retries that no plan needs to see.
+    pub fn tell(&self, state: &mut NodeState) {
+        for (name, unit) in &self.units {
+            let history = state.cache.units.get(name);
+            if history.is_some_and(|it| !it.is_of_another(unit.target.uid.as_ref())) {
+                let edit = unit.revision.as_ref().ok().filter(|_| !unit.paused);
+                state.take_in_edit(name, &unit.provenance, edit);
+            }
+        }
+    }
+}
+
 impl Occasion {
+    pub fn limits(self) -> Limits {
+        Limits {
+            confirm_timeout: self.confirm_timeout,
+            deadline: self.patience,
+        }
+    }
+
     /// Whether this pass is a part of the boot.
     pub fn is_boot(self) -> bool {
         match self.trigger {
@@ -204,7 +226,8 @@ impl Sources<'_> {
         };
         for manifest in cluster.units.iter().filter(|manifest| selects(manifest)) {
             let mut unit = selected(manifest, &cluster.values, node);
-            (unit.target.uid, unit.target.generation) = (manifest.uid.clone(), manifest.generation);
+            unit.target.uid = Some(Uid(manifest.uid.clone()));
+            unit.target.generation = manifest.generation;
             if let Some(earlier) = manifest.as_last_good() {
                 let Selected {
                     revision, target, ..
@@ -269,7 +292,8 @@ fn from_file(local: &LocalUnit, node: NodeFacts) -> Selected {
     let spec = local.manifest.spec.parse();
     if spec.is_ok_and(|spec| spec.fleet_refs().next().is_some()) {
         let cause = "only a Unit in the cluster can refer to a Secret or a ConfigMap";
-        (unit.revision, unit.target.desired) = (Err(cause.to_owned()), String::new());
+        unit.revision = Err(cause.to_owned());
+        unit.target.desired = None;
     }
     if let Err(error) = &mut unit.revision {
         *error = format!("{}: {error}", local.place());
@@ -282,15 +306,16 @@ fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>, node: NodeFac
     let spec = manifest.spec.parse().ok();
     let required = spec.as_ref().map(|spec| spec.required);
     let has = |test: fn(&Spec) -> bool| spec.as_deref().is_some_and(test);
-    let (file, created) = (None, manifest.created.clone());
+    let fleet = has(|spec| spec.vars.is_some()).then(|| manifest.fleet_revision(values));
     Selected {
-        provenance: Provenance { file, created },
+        provenance: Provenance {
+            file: None,
+            created: manifest.created.clone(),
+            retry: manifest.retry.clone(),
+        },
         target: Target {
-            desired: revision.as_ref().map_or(String::new(), |it| it.id.clone()),
-            fleet: match has(|spec| spec.vars.is_some()) {
-                true => manifest.fleet_revision(values).unwrap_or_default(),
-                false => String::new(),
-            },
+            desired: revision.as_ref().ok().map(|it| it.id.clone()),
+            fleet: fleet.and_then(Result::ok).map(RevisionId),
             required: required.unwrap_or_else(|| manifest.required()),
             secret: has(|spec| spec.files.iter().any(File::is_secret)),
             report_logs: has(|spec| spec.report_logs),

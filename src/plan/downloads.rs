@@ -2,7 +2,7 @@
 
 use super::desired::Trigger;
 use super::observed::Context;
-use crate::state::unit::State;
+use crate::state::reason::Wait;
 use crate::unit::{Download, Revision};
 
 /// The first download that `revision` lacks. A dry run plans as if it had them all.
@@ -14,10 +14,10 @@ pub fn missing(revision: &Revision, context: Context) -> Option<Download> {
     lacked.cloned()
 }
 
-/// The state of a Unit that waits for `download`.
-pub fn awaiting(download: &Download, context: Context) -> State {
+/// What a Unit waits for that lacks `download`.
+pub fn awaiting(download: &Download, context: Context) -> Wait {
     match context.state.boot.download_failures.get(&download.id()) {
-        Some(cause) => State::Blocked(format!("cannot download {download}: {cause}")),
-        None => State::Postponed(format!("waits for the download of {download}")),
+        Some(cause) => Wait::Blocked(format!("cannot download {download}: {cause}")),
+        None => Wait::Download(download.to_string()),
     }
 }

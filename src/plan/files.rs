@@ -11,6 +11,7 @@ use super::original::{self, Adopted, Copied};
 use super::select::{Choice, Choices};
 use crate::state::ledger::{Body, Entry, Version};
 use crate::state::node::NodeState;
+use crate::unit::RevisionId;
 use crate::unit::{Strategy, UnitName};
 use anyhow::{Result, anyhow};
 use std::collections::{BTreeMap, BTreeSet};
@@ -89,8 +90,8 @@ fn put_off(open: &BTreeMap<String, PathBuf>, choices: &mut Choices, state: &Node
             continue;
         };
         let record = state.boot.units.get(name);
-        let has_nothing = record.is_none_or(|it| it.revision.is_empty());
-        if has_nothing || (choice.taken == Some(0) && choice.assigned.obstacle.is_none()) {
+        let has_nothing = record.is_none_or(|it| it.revision.is_none());
+        if has_nothing || (choice.taken == Some(0) && choice.assigned.wait.is_none()) {
             choice.await_close(path, is_half_laid(name, state));
             any = true;
         }
@@ -276,20 +277,20 @@ impl<'a> Planner<'a> {
             && action.owners.iter().all(is_unedited)
     }
 
-    fn revisions<'b>(&self, owners: impl IntoIterator<Item = &'b String>) -> Vec<String> {
+    fn revisions<'b>(&self, owners: impl IntoIterator<Item = &'b String>) -> Vec<RevisionId> {
         let owners = owners.into_iter();
         let taken = owners.filter_map(|owner| self.choices.units.get(owner)?.taken());
         taken.map(|taken| taken.revision.id.clone()).collect()
     }
 
     /// Why the last write of `path` for `revisions` failed, unless it is to be tried again now.
-    fn recent_failure(&self, path: &Path, revisions: &[String]) -> Option<&'a str> {
+    fn recent_failure(&self, path: &Path, revisions: &[RevisionId]) -> Option<&'a str> {
         let failure = self.context.state.boot.write_failure(path, revisions)?;
         (!self.context.occasion.may_retry(failure.backoff)).then_some(&failure.message)
     }
 
     /// Blames `claims` if there is such a failure.
-    fn has_failed(&mut self, path: &Path, revisions: &[String], claims: &[Claim]) -> bool {
+    fn has_failed(&mut self, path: &Path, revisions: &[RevisionId], claims: &[Claim]) -> bool {
         let failure = self.recent_failure(path, revisions);
         if let Some(error) = failure {
             self.blame(

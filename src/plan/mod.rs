@@ -28,6 +28,7 @@ pub mod preview;
 #[cfg(test)]
 mod properties;
 pub mod queue;
+mod reach;
 mod reload;
 mod removal;
 mod select;

@@ -50,18 +50,19 @@ fn an_edit_that_drops_a_restart_answers_for_the_last_one_and_for_no_later_failur
     assert!(world.status("a").starts_with("RolledBack h.service failed"));
     assert_eq!(activity(&world, "h.service"), Activity::Running);
 
-    world.put("a", &file("/etc/h.conf", "content: y")).settle();
+    world.put("a", &file("/etc/h.conf", "content: y")).outlast();
     world.units.entry(name("h.service")).or_default().activity = Activity::Failed;
     world.settle();
     assert_eq!(world.status("a"), "Applied");
 }
 
 #[test]
-fn a_first_revision_that_keeps_kubelet_down_is_taken_off_unless_the_node_has_yet_to_join() {
+fn a_first_revision_that_keeps_kubelet_down_is_taken_off_unless_kubelet_has_never_stayed_up() {
     let bad = for_service("kubelet", "/etc/kubelet.conf", "bad");
     // kubelet is still down from one bad edit when the next arrives.
     let mut world = World::default();
-    world.host("kubelet.service").put("a", &bad).pass(Command);
+    world.host("kubelet.service").settle();
+    world.put("a", &bad).pass(Command);
     world
         .delete("a")
         .put("b", &(bad.clone() + ", minReadySeconds: 1"));
@@ -73,11 +74,13 @@ fn a_first_revision_that_keeps_kubelet_down_is_taken_off_unless_the_node_has_yet
     );
     assert_eq!(activity(&world, "kubelet.service"), Activity::Running);
 
-    for (certified, phase) in [(Some("node".to_owned()), "RolledBack"), (None, "Failed")] {
+    for (has_stayed_up, phase) in [(true, "RolledBack"), (false, "Failed")] {
         let mut world = World::default();
-        world.state.cache.certified_name = certified;
         let kubelet = name("kubelet.service");
         world.host("kubelet.service");
+        if has_stayed_up {
+            world.settle();
+        }
         world.units.entry(kubelet.clone()).or_default().activity = Activity::AwaitingRestart;
         world.put("a", &bad).pass(Command);
         world.units.entry(kubelet).or_default().activity = Activity::Failed;

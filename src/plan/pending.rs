@@ -3,14 +3,16 @@
 use super::action::Action;
 use super::files::FilePlan;
 use super::observed::{Context, System};
+use super::reach::{Reach, reaches};
 use super::select::{Choice, Choices};
 use super::trial::validates_first;
+use crate::state::change::Change;
 use crate::state::ledger::Body;
 use crate::state::node::NodeState;
 use crate::state::service::{PendingAction, Service};
-use crate::state::trial::{Check, Withheld};
+use crate::state::trial::{Base, Guard, Withheld};
 use crate::state::unit::{Role, UnitRecord};
-use crate::unit::{OnChange, SystemdUnit, UnitName};
+use crate::unit::{OnChange, Revision, SystemdUnit, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
@@ -66,17 +68,21 @@ pub fn plan_pending(
             planner.pending.actions.insert(name.clone(), earlier);
         }
     }
-    let touched = planner.changes.iter().flat_map(|action| action.units());
+    let mut reaches = reaches(&planner.changes, choices, system);
     // A file that was cleared away has changed, unless this plan lays it again.
     let cleared = state.attempts.cleared.iter();
     let cleared = cleared.filter(|path| !files.claims.files.contains_key(*path));
-    let cleared = cleared.filter_map(|path| state.attempts.former.get(path));
-    let touched: BTreeSet<_> = touched.chain(cleared.flatten()).collect();
+    for owner in cleared
+        .filter_map(|it| state.attempts.former.get(it))
+        .flatten()
+    {
+        reaches.entry(owner).or_default();
+    }
     let mut left = Vec::new();
     for (name, choice) in &choices.units {
-        let files_changed = touched.contains(name);
-        let old = planner.plan_unit(name, choice, files_changed, context);
-        left.extend(old.map(|old| (name, old, files_changed)));
+        let reach = reaches.get(name);
+        let old = planner.plan_unit(name, choice, reach, context);
+        left.extend(old.map(|old| (name, old, reach.is_some())));
     }
     for (owner, unit, files_changed) in left {
         planner.retire(owner, &unit, files_changed);
@@ -93,69 +99,102 @@ impl Planner<'_> {
         action
     }
 
-    /// Returns the systemd unit that the Unit leaves.
+    /// Returns the systemd unit that the Unit leaves. `reach` is `None` unless its files change.
     fn plan_unit(
         &mut self,
         name: &str,
         choice: &Choice,
-        files_changed: bool,
+        reach: Option<&Reach>,
         context: Context,
     ) -> Option<SystemdUnit> {
         let no_record = UnitRecord::default();
         let record = self.state.boot.units.get(name).unwrap_or(&no_record);
-        let is_other = choice.is_fresh() || (choice.taken.is_none() && !choice.is_frozen());
-        let taken = choice.taken().map_or("", |taken| &taken.revision.id);
+        let is_changing = choice.is_changing();
+        let taken = choice.taken().map(|taken| taken.revision.id.clone());
+        let taken = taken.map_or(Base::Nothing, Base::Revision);
         let mut withheld = record.withheld.clone();
-        if let Some(undone) = withheld.take_if(|it| is_other && it.base == taken) {
+        if let Some(undone) = withheld.take_if(|it| is_changing && it.base == taken) {
+            self.refresh_early_readers(&undone);
             self.pending.follows.insert(name.to_owned(), undone.follows);
             return None;
         }
         self.pending
             .follows
             .insert(name.to_owned(), record.follows.clone());
-        let withholds = match is_other {
-            true => validates_first(name, choice, context),
-            false => withheld.is_some() && record.trial.checks.contains(&Check::Validate),
+        let withholds = if is_changing {
+            validates_first(name, choice, context)
+        } else {
+            withheld.is_some() && record.evidence.guards.contains(&Guard::Validate)
         };
-        let changes = is_other || (files_changed && !choice.is_frozen());
+        let changes = is_changing || (reach.is_some() && !choice.is_frozen());
         if !withholds {
             for (service, action) in withheld.into_iter().flat_map(|it| it.actions) {
                 self.action(&service).merge(action);
             }
-            return changes.then(|| self.change(name, choice, files_changed))?;
+            return changes.then(|| self.change(name, choice, reach))?;
         }
         let mut withheld = withheld.unwrap_or_else(|| Withheld {
-            base: match (&choice.in_effect, record.revision.as_str()) {
-                (Some(revision), _) => revision.clone(),
-                (None, "") => String::new(),
-                // One that is half taken down, or a namesake's, is nothing to go back to for free.
-                (None, other) => format!("part of {other}"),
+            base: match (&choice.in_effect, &record.revision) {
+                (Some(revision), _) => Base::Revision(revision.clone()),
+                (None, None) => Base::Nothing,
+                (None, Some(_)) => Base::Remains,
             },
             follows: record.follows.clone(),
             actions: BTreeMap::new(),
+            runs: BTreeMap::new(),
         });
         std::mem::swap(&mut self.pending.actions, &mut withheld.actions);
-        let old = changes.then(|| self.change(name, choice, files_changed));
+        let old = changes.then(|| self.change(name, choice, reach));
         std::mem::swap(&mut self.pending.actions, &mut withheld.actions);
+        for service in withheld.actions.keys().filter(|it| !it.is_template()) {
+            if !withheld.runs.contains_key(service)
+                && let Some(unit) = self.system.units.get(service)
+            {
+                withheld
+                    .runs
+                    .insert(service.clone(), unit.invocation.clone());
+            }
+        }
         self.pending.withheld.insert(name.to_owned(), withheld);
         old?
     }
 
+    /// A service that someone has started while the files were being validated has read them.
+    fn refresh_early_readers(&mut self, undone: &Withheld) {
+        for (name, run) in &undone.runs {
+            let unit = self.system.units.get(name);
+            if unit.is_some_and(|unit| unit.invocation != *run) {
+                self.refresh(name, OnChange::Restart);
+            }
+        }
+    }
+
     /// Plans for a Unit whose revision or files change. Returns the systemd unit that it leaves.
-    fn change(&mut self, name: &str, choice: &Choice, files_changed: bool) -> Option<SystemdUnit> {
-        let (next, state, no_record) = (choice.taken(), self.state, UnitRecord::default());
+    fn change(
+        &mut self,
+        name: &str,
+        choice: &Choice,
+        reach: Option<&Reach>,
+    ) -> Option<SystemdUnit> {
+        let next = choice.taken();
+        let state = self.state;
+        let files_changed = reach.is_some();
+        let no_record = UnitRecord::default();
         let record = state.boot.units.get(name).unwrap_or(&no_record);
         let mut follows = record.follows.clone();
         let role = next.map(|next| Role::from(&*next.spec)).unwrap_or_default();
         // The files of a revision from an earlier boot may still be on the disk.
         let past = state.cache.current(name);
         let past = past.filter(|past| {
-            record.revision.is_empty() && next.is_none_or(|it| it.revision.id != past.id)
+            record.revision.is_none() && next.is_none_or(|it| it.revision.id != past.id)
         });
         let past = past.and_then(|past| past.spec.parse().ok());
         let before = past.map_or_else(|| record.role.clone(), |spec| Role::from(&*spec));
-        let history = next.zip(state.cache.units.get(name));
-        let is_good = history.is_some_and(|(next, history)| history.is_good(&next.revision.id));
+        let change = state.cache.units.get(name).map(|it| it.change());
+        let is_next = |it: &Revision| next.is_some_and(|next| next.revision.id == it.id);
+        let attempt = change.and_then(Change::attempt);
+        let attempt = attempt.filter(|it| is_next(&it.revision));
+        let is_settled = attempt.is_none() && change.and_then(Change::good).is_some_and(is_next);
         let works = |name: &UnitName| {
             let service = state.boot.services.get(name);
             service.and_then(Service::failure).is_none()
@@ -163,10 +202,15 @@ impl Planner<'_> {
         if next.is_none() {
             follows.clear();
         } else if choice.is_fresh() {
-            follows.retain(|name| match role.restart.contains(name) {
-                // One that failed after it had come through the last restart says nothing of this revision.
-                true => !record.was_ready || works(name),
-                false => !record.was_ready && works(name) && !record.role.owns(name),
+            follows.retain(|name| {
+                let service = state.boot.services.get(name);
+                if role.restart.contains(name) {
+                    // One that failed after it had come through the last restart says nothing of this revision.
+                    !record.was_ready() || works(name)
+                } else {
+                    let is_open = !record.was_ready() || service.is_some_and(Service::is_awaited);
+                    is_open && works(name) && !record.role.owns(name)
+                }
             });
         }
         if let Some(unit) = &role.unit {
@@ -193,12 +237,32 @@ impl Planner<'_> {
                 .iter()
                 .filter(|it| next.is_some() && works(it));
             follows.extend(last.cloned());
-        } else if record.revision.is_empty() && self.owners.contains(name) && !is_good {
-            // Its files have outlasted a reboot, and its trial goes on.
-            for name in &role.restart {
-                self.action(name).follow = true;
+        }
+        let mut reached = Vec::new();
+        for (name, how) in reach.iter().flat_map(|reach| &reach.refreshed) {
+            self.refresh(name, *how);
+            reached.push(name);
+        }
+        // A replay of what is settled has nothing to learn of the units whose files it lays.
+        let is_replay = is_settled && record.revision.is_none();
+        for name in reach
+            .iter()
+            .flat_map(|it| &it.altered)
+            .filter(|_| !is_replay)
+        {
+            self.action(name).altered = true;
+            reached.push(name);
+        }
+        follows.extend(reached.into_iter().filter(|_| next.is_some()).cloned());
+        if choice.is_fresh() && !is_settled {
+            // Its trial goes on after a reboot, or after the next edit has been undone.
+            let has_had_files = record.revision.is_none() && self.owners.contains(name);
+            let restarted = role.restart.iter().filter(|_| has_had_files);
+            for name in restarted.chain(attempt.iter().flat_map(|it| &it.reaches)) {
+                if follows.insert(name.clone()) {
+                    self.action(name).follow = true;
+                }
             }
-            follows.extend(role.restart.iter().cloned());
         }
         self.pending.follows.insert(name.to_owned(), follows);
         let new = role.unit.as_ref().map(|new| (&new.name, new.mask));
@@ -248,10 +312,15 @@ impl Planner<'_> {
         };
         let ours = is_laid(name) || name.template().is_some_and(|template| is_laid(&template));
         let wanted = self.in_use.contains(&(name, unit.mask));
+        let is_protected = self.system.protected.contains(name.as_str());
         if unit.mask {
             let action = self.action(name);
             (action.resume, action.stop) = (!wanted, action.stop && wanted);
-        } else if ours && !wanted && boot.services.get(name).is_some_and(|it| it.was_started()) {
+        } else if ours
+            && !wanted
+            && !is_protected
+            && boot.services.get(name).is_some_and(|it| it.was_started())
+        {
             self.stop(name, owner);
         } else {
             self.action(name).start &= wanted;

@@ -16,9 +16,9 @@ use super::services::{ServicePlan, plan_services};
 use super::sockets;
 use super::status::assign;
 use crate::state::node::{Intent, NodeState};
+use crate::state::reason::Wait;
 use crate::state::service;
 use crate::state::time::Moment;
-use crate::state::unit::State;
 use crate::unit::UnitName;
 use std::collections::BTreeSet;
 
@@ -117,14 +117,15 @@ fn plan_changes(choices: &mut Choices, context: Context) -> (FilePlan, Pending) 
         });
         let mut is_final = holds.is_empty();
         for (name, cause) in &holds {
-            choices.of(cause, state).hold(State::Stopping(name.clone()));
+            choices.of(cause, state).hold(Wait::Stopping(name.clone()));
         }
         stops.extend(holds);
         for (name, cause) in &stops {
             for other in changing_hands(cause, &files, state) {
                 if !choices.is_frozen(other) {
-                    let why = format!("one of its files stays as it is until {name} has stopped");
-                    choices.of(other, state).hold(State::Postponed(why));
+                    choices
+                        .of(other, state)
+                        .hold(Wait::SharedStop(name.clone()));
                     is_final = false;
                 }
             }

@@ -4,8 +4,10 @@ use super::action::{Action, Work};
 use super::planner::Plan;
 use crate::state::ledger::{Body, Ledger, Shape, Version};
 use crate::state::node::NodeState;
+use crate::state::reason::Wait;
 use crate::state::service::PendingAction;
 use crate::unit::{Change, OnChange};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 fn change(action: &str, target: impl ToString) -> Change {
@@ -34,14 +36,68 @@ pub fn changes(plan: &Plan, ledger: &Ledger) -> Vec<Change> {
     changes
 }
 
-/// The same with no file's content, and without what is pending in any case.
-pub fn outline(plan: &Plan, state: &NodeState) -> Vec<Change> {
-    let services = state.boot.services.iter();
-    let pending = services.filter_map(|(name, it)| Some(change(verb(it.pending()?)?, name)));
-    let (pending, mut changes) = (Vec::from_iter(pending), changes(plan, &state.ledger));
-    changes.retain(|change| !pending.contains(change));
-    changes.iter_mut().for_each(|change| change.diff.clear());
-    changes
+/// The same for each paused Unit by itself, with no file's content, and without what is pending in any case.
+pub fn outlines(plan: &Plan, state: &NodeState) -> BTreeMap<String, Vec<Change>> {
+    let paused = (state.boot.units.iter()).filter(|(_, it)| it.wait == Some(Wait::Paused));
+    let mut outlines = BTreeMap::from_iter(paused.map(|(name, _)| (name.clone(), Vec::new())));
+    let mut add = |units: &mut dyn Iterator<Item = &String>, change: Change| {
+        for unit in units {
+            if let Some(outline) = outlines
+                .get_mut(unit)
+                .filter(|it| it.last() != Some(&change))
+            {
+                outline.push(change.clone());
+            }
+        }
+    };
+    let mut writes = Vec::from_iter(plan.files.iter().filter(|action| action.writes()));
+    writes.sort_by_key(|action| action.path.to_string_lossy());
+    for action in &writes {
+        add(
+            &mut action.units(),
+            change(file_verb(action), action.path.display()),
+        );
+    }
+    for (module, owners) in &plan.kernel.modules {
+        add(&mut owners.iter(), change("load", module));
+    }
+    for sysctl in &plan.kernel.sysctls {
+        let record = state.boot.sysctls.get(&sysctl.record);
+        let mut units = sysctl
+            .owners
+            .iter()
+            .chain(record.iter().flat_map(|it| &it.owners));
+        add(
+            &mut units,
+            change("set", format!("{}={}", sysctl.key, sysctl.value)),
+        );
+    }
+    for (name, outline) in &mut outlines {
+        let followed = plan.intent.units.get(name).map(|it| &it.follows);
+        let earlier = state.boot.units.get(name).map(|it| &it.role);
+        let earlier = earlier
+            .iter()
+            .flat_map(|it| it.restart.iter().chain(it.unit.iter().map(|it| &it.name)));
+        let services = BTreeSet::from_iter(followed.into_iter().flatten().chain(earlier));
+        let asked = services.into_iter().filter_map(|service| {
+            let before = state.boot.services.get(service).and_then(|it| it.pending());
+            let after = plan
+                .intent
+                .pending
+                .get(service)
+                .filter(|it| Some(**it) != before)?;
+            Some((service, *after))
+        });
+        let asked = Vec::from_iter(asked);
+        let alters_a_unit = asked.iter().any(|(_, it)| it.altered);
+        outline.extend((plan.reload && alters_a_unit).then(|| change("reload", "systemd")));
+        outline.extend(
+            asked
+                .into_iter()
+                .filter_map(|(it, asked)| Some(change(verb(asked)?, it))),
+        );
+    }
+    outlines
 }
 
 fn verb(pending: PendingAction) -> Option<&'static str> {
@@ -56,17 +112,25 @@ fn verb(pending: PendingAction) -> Option<&'static str> {
     })
 }
 
+fn file_verb(action: &Action) -> &'static str {
+    match (
+        &action.work,
+        &action.found.shape.body,
+        &action.target().shape.body,
+    ) {
+        (_, _, Body::Absent) => "remove",
+        (Work::Release(_), ..) => "restore",
+        (_, Body::Absent, _) => "create",
+        _ => "change",
+    }
+}
+
 fn describe(action: &Action, ledger: &Ledger) -> Change {
     let entry = ledger.files.get(&action.path);
     let secret = matches!(&action.work, Work::Lay { step, .. } if step.secret)
         || entry.is_some_and(|entry| entry.secret || entry.original_is_secret);
     let (old, new) = (&action.found, action.target());
-    let verb = match (&action.work, &old.shape.body, &new.shape.body) {
-        (_, _, Body::Absent) => "remove",
-        (Work::Release(_), ..) => "restore",
-        (_, Body::Absent, _) => "create",
-        _ => "change",
-    };
+    let verb = file_verb(action);
     let path = action.path.display().to_string();
     let (before, after) = (summary(&old.shape), summary(&new.shape));
     let mut diff = format!("--- {path}\t{before}\n+++ {path}\t{after}\n");

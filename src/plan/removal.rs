@@ -1,13 +1,13 @@
 //! Keeps a Unit that is deleted or deselected until it is this node's turn to remove it.
 
 use super::desired::{Desired, Trigger};
-use super::select::{Choices, awaiting_lease};
+use super::select::Choices;
 use crate::state::boot::Removal;
 use crate::state::exchange::{LeaseNeed, LeaseRequest, REMOVAL};
 use crate::state::health::{Health, health};
 use crate::state::node::NodeState;
+use crate::state::reason::Wait;
 use crate::state::time::SECOND;
-use crate::state::unit::State;
 use crate::unit::{DEFAULT_MIN_READY, HostPath, Spec};
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ pub fn take_turns(
             continue;
         };
         let is_failing = matches!(health(&state.boot, record), Health::Failed(_));
-        let is_in_effect = record.in_effect().as_ref() == Some(&current.id);
+        let is_in_effect = record.in_effect() == Some(&current.id);
         let Some(spec) = current
             .spec
             .parse()
@@ -37,13 +37,13 @@ pub fn take_turns(
             continue;
         };
         let rollout = spec.max_parallel.filter(|_| history.file.is_none());
-        let (why, lease) = match (successor(&spec, choices, desired, state), rollout) {
-            (Some((next, true)), _) => (format!("stays until Unit {next} takes its place"), None),
+        let (wait, lease) = match (successor(&spec, choices, desired, state), rollout) {
+            (Some((next, true)), _) => (Wait::Successor(next), None),
             (None, Some(max_parallel)) => {
                 let min_ready = u64::from(spec.min_ready.unwrap_or(DEFAULT_MIN_READY)) * SECOND;
                 let expiry = desired.occasion.confirm_timeout + min_ready;
                 let lease = LeaseRequest {
-                    unit_uid: record.target.uid.clone(),
+                    unit_uid: record.target.published_uid(),
                     generation: 0,
                     revision: REMOVAL.to_owned(),
                     max_parallel,
@@ -61,16 +61,17 @@ pub fn take_turns(
                     removals.insert(name.clone(), removal);
                     continue;
                 }
-                let waits = awaiting_lease(name, desired);
-                (format!("is to be removed, and {waits}"), Some(lease))
+                let holders = desired.holders.get(name).cloned();
+                (Wait::RemovalLease(holders), Some(lease))
             }
             _ => continue,
         };
         let choice = choices.of(name, state);
-        choice.hold(State::Postponed(why));
+        choice.hold(wait);
         choice.offer(Some(current));
-        choice.in_effect = record.in_effect();
-        (choice.assigned.target, choice.assigned.lease) = (record.target.clone(), lease);
+        choice.in_effect = record.in_effect().cloned();
+        choice.assigned.target = record.target.clone();
+        choice.assigned.lease = lease;
     }
     removals
 }
@@ -85,7 +86,7 @@ fn successor(
     desired.units.iter().find_map(|(name, unit)| {
         let revision = unit.revision.as_ref().ok()?;
         let record = state.boot.units.get(name);
-        if record.is_some_and(|record| record.revision == revision.id) {
+        if record.is_some_and(|record| record.revision.as_ref() == Some(&revision.id)) {
             return None;
         }
         let theirs = revision.spec.parse().ok()?;
@@ -99,10 +100,10 @@ fn successor(
         let mut paths = spec.files.iter().map(|file| &file.path);
         paths.find(|path| has(&theirs, path) && !is_shared(path))?;
         let assigned = &choices.units.get(name)?.assigned;
-        match &assigned.obstacle {
+        match &assigned.wait {
             None => Some((name.clone(), false)),
             _ if assigned.download.is_some() => Some((name.clone(), true)),
-            Some(State::AwaitingLease(_) | State::Paused) => Some((name.clone(), true)),
+            Some(Wait::Lease(_) | Wait::Paused) => Some((name.clone(), true)),
             Some(_) => None,
         }
     })
@@ -122,10 +123,7 @@ mod tests {
                 service("a", content)
             );
             world.host("h.service").put("a", &spec);
-            let revision = world.begin(Trigger::Command).units["a"]
-                .target
-                .desired
-                .clone();
+            let revision = world.begin(Trigger::Command).units["a"].target.published();
             world.leases.insert("a".to_owned(), revision);
             world.settle();
             assert_eq!(world.delete("a").settle().is_empty(), waits);

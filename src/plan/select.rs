@@ -1,18 +1,16 @@
 //! Weighs each desired Unit against its past on this node, and selects the revisions to lay.
 
-use super::desired::{Desired, LastGood, Outage, Selected, Trigger};
+use super::desired::{Desired, LastGood, Outage, Selected};
 use super::downloads;
 use super::observed::Context;
-use crate::state::exchange::{Holders, LeaseNeed, LeaseRequest};
+use crate::state::exchange::{LeaseNeed, LeaseRequest};
 use crate::state::health::{Health, health};
 use crate::state::history::History;
 use crate::state::node::{Assignment, NodeState};
-use crate::state::unit::{State, UnitRecord, awaiting_close};
-use crate::unit::{Revision, Spec};
+use crate::state::reason::Wait;
+use crate::state::unit::UnitRecord;
+use crate::unit::{Revision, RevisionId, Spec};
 use std::{collections::BTreeMap, path::Path, sync::Arc};
-
-const SUSPENDED: &str = "the API server has not answered since this edit, so it is undone for now \
-    to see whether it is the cause";
 
 #[derive(Default)]
 pub struct Choices {
@@ -34,7 +32,7 @@ pub struct Choice {
     /// It is deleted or deselected.
     pub gone: bool,
     /// The revision of this Unit that is wholly in effect.
-    pub in_effect: Option<String>,
+    pub in_effect: Option<RevisionId>,
 }
 
 pub struct Candidate {
@@ -68,16 +66,19 @@ impl Choice {
             .is_some_and(|taken| Some(&taken.revision.id) != self.in_effect.as_ref())
     }
 
+    /// Whether what the Unit has on the node is to give way to another revision, or to nothing.
+    pub fn is_changing(&self) -> bool {
+        self.is_fresh() || (self.taken.is_none() && self.withdrawn)
+    }
+
     pub fn is_frozen(&self) -> bool {
         self.taken.is_none() && !self.withdrawn
     }
 
     /// Whether it is left as it is at `path`. Its files on a mount go before the mount does.
     pub fn keeps(&self, path: &Path) -> bool {
-        match &self.assigned.obstacle {
-            Some(State::Stopping(name)) => {
-                name.mount_point().is_none_or(|it| !path.starts_with(it))
-            }
+        match &self.assigned.wait {
+            Some(Wait::Stopping(name)) => name.mount_point().is_none_or(|it| !path.starts_with(it)),
             _ => self.is_frozen(),
         }
     }
@@ -91,23 +92,26 @@ impl Choice {
 
     /// Adds a cause of failure to whatever stands in its way already.
     pub fn block(&mut self, cause: &str) {
-        let earlier = self.assigned.obstacle.as_ref().and_then(State::phase);
-        let cause = match earlier.filter(|(_, earlier)| earlier != cause) {
-            Some((_, earlier)) => format!("{earlier}; {cause}"),
+        let earlier = self.assigned.wait.as_ref().map(Wait::to_string);
+        let cause = match earlier.filter(|earlier| earlier != cause) {
+            Some(earlier) => format!("{earlier}; {cause}"),
             None => cause.to_owned(),
         };
-        self.assigned.obstacle = Some(match self.gone {
-            true => State::Removing(cause),
-            false => State::Blocked(cause),
+        self.assigned.wait = Some(if self.gone {
+            Wait::Removing(cause)
+        } else {
+            Wait::Blocked(cause)
         });
     }
 
     /// Leaves the Unit as it is for now.
-    pub fn hold(&mut self, state: State) {
+    pub fn hold(&mut self, wait: Wait) {
         self.candidates.clear();
-        (self.taken, self.withdrawn, self.gone) = (None, false, false);
-        (self.assigned.provenance, self.assigned.retries) = (None, false);
-        self.assigned.obstacle = Some(state);
+        self.taken = None;
+        self.withdrawn = false;
+        self.gone = false;
+        self.assigned.provenance = None;
+        self.assigned.wait = Some(wait);
     }
 
     /// Drops the revision that was taken, until another program has closed `path`. With no other
@@ -117,13 +121,12 @@ impl Choice {
             self.candidates.remove(taken);
         }
         self.assigned.open_file = Some(path.to_owned());
-        self.assigned.retries = false;
-        let obstacle = self.assigned.obstacle.take();
-        let obstacle = obstacle.unwrap_or(State::Postponed(awaiting_close(path)));
+        let wait = self.assigned.wait.take();
+        let wait = wait.unwrap_or(Wait::Writer(path.to_owned()));
         if self.candidates.is_empty() && !is_half_laid {
-            return self.hold(obstacle);
+            return self.hold(wait);
         }
-        self.assigned.obstacle = Some(obstacle);
+        self.assigned.wait = Some(wait);
         self.withdrawn |= is_half_laid;
     }
 
@@ -131,14 +134,14 @@ impl Choice {
     fn await_downloads(&mut self, context: Context) {
         let best = self.candidates.first();
         if let Some(download) = best.and_then(|it| downloads::missing(&it.revision, context)) {
-            let waiting = downloads::awaiting(&download, context);
-            match (&self.assigned.obstacle, waiting.phase()) {
-                (None, _) => self.assigned.obstacle = Some(waiting),
-                (Some(State::RolledBack(why)), Some((_, waits))) => {
+            let waits = downloads::awaiting(&download, context);
+            match &self.assigned.wait {
+                None => self.assigned.wait = Some(waits),
+                Some(Wait::Rejected(why)) => {
                     let cause = format!("{why}; the last good revision is not back yet: {waits}");
-                    self.assigned.obstacle = Some(State::Blocked(cause));
+                    self.assigned.wait = Some(Wait::Blocked(cause));
                 }
-                _ => {}
+                Some(_) => {}
             }
             self.assigned.download.get_or_insert(download);
         }
@@ -146,11 +149,27 @@ impl Choice {
             .retain(|it| downloads::missing(&it.revision, context).is_none());
     }
 
-    /// Offers the good revision in place of `current`. With none, the Unit is taken off the node.
-    fn go_back(&mut self, good: Option<&Revision>, current: Option<&Revision>) {
-        self.offer(good);
-        self.offer(current.filter(|_| good.is_some()));
-        self.withdrawn |= good.is_none();
+    /// Offers what the Unit has, for when the desired revision can't be laid, unless that is undone.
+    fn stay(&mut self, history: &History, remembered: Option<&Revision>) {
+        let Some(current) = &history.current else {
+            return;
+        };
+        let meant = history.change().revision().or(remembered);
+        if meant.is_some_and(|meant| meant.id == current.id) {
+            self.offer(Some(current));
+        } else {
+            self.go_back(history, remembered);
+        }
+    }
+
+    /// Offers the revision that the Unit is to go back to. With none, it is taken off the node.
+    fn go_back(&mut self, history: &History, remembered: Option<&Revision>) {
+        let meant = history.change().revision().or(remembered);
+        self.offer(meant);
+        // What is running stays if that can't be laid, and what isn't running is not started for it.
+        let is_running = self.in_effect.is_some() && meant.is_some();
+        self.offer(history.current.as_ref().filter(|_| is_running));
+        self.withdrawn |= meant.is_none();
     }
 
     pub fn offer(&mut self, revision: Option<&Revision>) {
@@ -178,7 +197,8 @@ impl Choices {
     pub fn of(&mut self, name: &str, state: &NodeState) -> &mut Choice {
         self.units.entry(name.to_owned()).or_insert_with(|| {
             let mut choice = Choice::default();
-            (choice.withdrawn, choice.gone) = (true, true);
+            choice.withdrawn = true;
+            choice.gone = true;
             choice.created = created(name, state);
             if let Some(record) = state.boot.units.get(name) {
                 choice.assigned.target.uid.clone_from(&record.target.uid);
@@ -189,7 +209,8 @@ impl Choices {
 }
 
 pub fn select(desired: &Desired, context: Context) -> Choices {
-    let (state, mut units) = (context.state, BTreeMap::new());
+    let state = context.state;
+    let mut units = BTreeMap::new();
     for (name, unit) in &desired.units {
         units.insert(name.clone(), choose(name, unit, desired, context));
     }
@@ -202,18 +223,16 @@ pub fn select(desired: &Desired, context: Context) -> Choices {
     for (name, choice) in &mut units {
         if desired.disabled.contains(name) {
             choice.candidates.clear();
-            choice.assigned.obstacle = Some(State::Disabled);
-            (choice.withdrawn, choice.assigned.retries) = (true, false);
+            choice.assigned.wait = Some(Wait::Disabled);
+            choice.withdrawn = true;
             // It takes no Lease. Returning one that it has would hand a bad edit on to the next node.
             if let Some(lease) = &mut choice.assigned.lease {
                 lease.need = LeaseNeed::Keep;
             }
         } else if state.attempts.postponed.contains(name) {
-            let why = "the deadline left no time for its files, so the next pass lays them";
-            choice.hold(State::Postponed(why.to_owned()));
+            choice.hold(Wait::NextPass);
         } else if state.attempts.too_slow.contains(name) {
-            let why = "the deadline left no time to copy a large file, so `watch` lays it";
-            choice.hold(State::Postponed(why.to_owned()));
+            choice.hold(Wait::LargeFile);
         }
         choice.await_downloads(context);
     }
@@ -237,19 +256,16 @@ fn created(name: &str, state: &NodeState) -> String {
 fn keep(history: &History, record: Option<&UnitRecord>, outage: &Outage) -> Choice {
     let mut choice = Choice {
         created: history.created.clone(),
-        in_effect: record.and_then(UnitRecord::in_effect),
+        in_effect: record.and_then(UnitRecord::in_effect).cloned(),
         ..Choice::default()
     };
     match outage {
         Outage::File(error) => {
             choice.assigned.target.required = history.required;
             choice.block(error);
-            choice.offer(history.current.as_ref());
+            choice.stay(history, None);
         }
-        Outage::Cluster => {
-            let why = "it is from a cluster with another CA, and is left as it is";
-            choice.hold(State::Postponed(why.to_owned()));
-        }
+        Outage::Cluster => choice.hold(Wait::OtherCluster),
     }
     choice
 }
@@ -257,151 +273,134 @@ fn keep(history: &History, record: Option<&UnitRecord>, outage: &Outage) -> Choi
 /// Decides on rollback, and then on rollout.
 fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> Choice {
     let state = context.state;
-    let (no_history, no_record) = Default::default();
-    let (history, record) = (state.cache.units.get(name), state.boot.units.get(name));
+    let no_history = History::default();
+    let no_record = UnitRecord::default();
+    let history = state.cache.units.get(name);
+    let namesake = state.boot.units.get(name);
     // A Unit that was deleted and made again inherits nothing, and the old one's files go.
-    let is_new = history.is_some_and(|history| history.is_of_another(&unit.target.uid));
+    let is_new = history.is_some_and(|it| it.is_of_another(unit.target.uid.as_ref()));
     let history = history.filter(|_| !is_new).unwrap_or(&no_history);
-    let record = record.filter(|_| !is_new).unwrap_or(&no_record);
+    let record = namesake.filter(|_| !is_new).unwrap_or(&no_record);
     let mut choice = Choice {
         created: unit.provenance.created.clone(),
         withdrawn: is_new,
-        in_effect: record.in_effect(),
+        in_effect: record.in_effect().cloned(),
         ..Choice::default()
     };
     choice.assigned.provenance = Some(unit.provenance.clone());
     choice.assigned.target = unit.target.clone();
     choice.assigned.leased = record.leased.clone();
     choice.assigned.notes.extend(unit.note.clone());
-    let contact = &state.boot.contact;
-    let is_rejected = |id: &str| {
-        history
-            .rejected
-            .as_ref()
-            .is_some_and(|it| it.revision == id)
-    };
-    let is_barred = |it: &&Revision| is_rejected(&it.id) || contact.is_suspended(name, &it.id);
-    let (own_good, current) = (history.good(), history.current.as_ref());
-    // A node that remembers nothing good, as one with no disk, goes by what the cluster remembers.
-    let remembered = match own_good.is_some() || history.shuns_last_good {
-        true => &LastGood::Unknown,
-        false => &unit.last_good,
-    };
-    let good = own_good.or(remembered.revision());
-    // For when the desired revision can't be laid now.
-    let stay = |choice: &mut Choice| match current.filter(is_barred) {
-        Some(_) => choice.go_back(good, current),
-        None => choice.offer(current),
-    };
+    let remembered = remembered(unit, history);
     let revision = match &unit.revision {
         Ok(revision) => revision,
         Err(error) => {
             choice.block(error);
-            stay(&mut choice);
-            choice.offer(remembered.revision().filter(|_| current.is_none()));
+            choice.stay(history, remembered.revision());
+            choice.offer(remembered.revision().filter(|_| history.current.is_none()));
             return choice;
         }
     };
     let id = &revision.id;
-    let holds_lease = desired.leases.get(name) == Some(unit.target.revision());
-    choice.assigned.leased =
-        (holds_lease || record.leased.as_ref() == Some(id)).then(|| id.clone());
-    let rollout = revision.spec.parse().ok().and_then(|it| it.max_parallel);
-    let rollout = rollout.filter(|_| unit.provenance.file.is_none());
-    let is_previewed = desired.previewed.as_deref() == Some(name);
-    let is_paused = unit.paused && !is_previewed && !history.is_current(id);
-    // With no revision in effect, the good one is what the node had.
-    let is_paused = is_paused && !(current.is_none() && history.is_good(id));
-    let knows_nothing = own_good.is_none() && matches!(remembered, LastGood::Unknown);
-    let nothing_safer = knows_nothing && (desired.occasion.booting || history.is_current(id));
-    let admitted = rollout.is_none()
-        || history.is_good(id)
-        || record.revision == *id
-        || choice.assigned.leased.is_some()
-        || nothing_safer
-        || is_previewed;
-
-    let rejected = history.rejected.as_ref().filter(|it| it.revision == *id);
-    let (tried, trigger) = (record.tried.as_ref() == Some(id), desired.occasion.trigger);
-    let may_retry = rejected.is_some_and(|rejected| !rejected.is_final);
-    let retry_is_due = may_retry
-        && !tried
-        && !is_paused
-        && matches!(trigger, Trigger::Watch { settled: true, .. })
-        && (good.is_none() || !record.revision.is_empty())
-        && matches!(
-            health(&state.boot, record),
-            Health::Working { ready: true, .. }
-        );
-    choice.assigned.retries = retry_is_due && admitted;
-    let is_retried = choice.assigned.retries || (may_retry && tried && record.retrying);
-    let rejected = rejected.filter(|_| !is_retried);
-    // Nodes download side by side, and only then take turns.
-    let download = downloads::missing(revision, context).filter(|_| !is_paused);
-    let takes =
-        !admitted && !is_paused && download.is_none() && (rejected.is_none() || retry_is_due);
-    choice.assigned.lease = rollout.map(|max_parallel| LeaseRequest {
-        unit_uid: unit.target.uid.clone(),
+    let holds_lease = desired.leases.get(name) == Some(&unit.target.published());
+    let has_turn = holds_lease || record.leased.as_ref() == Some(id);
+    choice.assigned.leased = has_turn.then(|| id.clone());
+    let wait = obstacle(name, unit, revision, (history, record), desired, context);
+    let wait = wait.filter(|wait| !(has_turn && matches!(wait, Wait::Lease(_))));
+    choice.assigned.lease = max_parallel(unit, revision).map(|max_parallel| LeaseRequest {
+        unit_uid: unit.target.published_uid(),
         generation: unit.target.generation,
-        revision: unit.target.revision().clone(),
+        revision: unit.target.published(),
         max_parallel,
-        need: if takes {
-            LeaseNeed::Take
-        } else {
-            LeaseNeed::Keep
+        need: match wait {
+            Some(Wait::Lease(_)) => LeaseNeed::Take,
+            _ => LeaseNeed::Keep,
         },
         failed: false,
         expiry: None,
     });
-    if let Some(rejected) = rejected {
-        choice.assigned.obstacle = Some(State::RolledBack(rejected.message.clone()));
-        choice.go_back(good, current);
-    } else if contact.is_suspended(name, id) {
-        choice.assigned.obstacle = Some(State::Postponed(SUSPENDED.to_owned()));
-        choice.go_back(good, current);
-    } else if admitted && !is_paused && download.is_none() {
-        choice.offer(Some(revision));
-        stay(&mut choice);
-    } else {
-        let obstacle = match &download {
-            _ if is_paused => State::Paused,
-            Some(download) => downloads::awaiting(download, context),
-            None => State::AwaitingLease(awaiting_lease(name, desired)),
-        };
-        choice.assigned.download = download;
-        let namesake = state.boot.units.get(name);
-        if is_new
-            && !namesake.is_some_and(|it| matches!(health(&state.boot, it), Health::Failed(_)))
-        {
-            // The files of its namesake stay until its own can take their place, unless they fail.
-            choice.hold(obstacle);
-            choice.created = created(name, state);
-            return choice;
+    match wait {
+        None => {
+            choice.offer(Some(revision));
+            choice.stay(history, remembered.revision());
         }
-        // A Unit that was disabled has no current revision, and stays off while it waits.
-        let replays_good = !is_paused && record.revision.is_empty() && current.is_some();
-        choice.assigned.obstacle = Some(obstacle);
-        choice.offer(good.filter(|_| replays_good));
-        choice.offer(remembered.revision().filter(|_| record.revision.is_empty()));
-        stay(&mut choice);
+        Some(wait @ (Wait::Rejected(_) | Wait::Suspended(_))) => {
+            choice.assigned.wait = Some(wait);
+            choice.go_back(history, remembered.revision());
+        }
+        Some(wait) => {
+            let is_paused = wait == Wait::Paused;
+            choice.assigned.download = downloads::missing(revision, context).filter(|_| !is_paused);
+            let fails = |it: &UnitRecord| matches!(health(&state.boot, it), Health::Failed(_));
+            if is_new && !namesake.is_some_and(fails) {
+                // The files of its namesake stay until its own can take their place, unless they fail.
+                choice.hold(wait);
+                choice.created = created(name, state);
+                return choice;
+            }
+            choice.assigned.wait = Some(wait);
+            if record.revision.is_none() {
+                // A Unit that was disabled has no current revision, and stays off while it waits.
+                let replays_good = !is_paused && history.current.is_some();
+                choice.offer(history.good().filter(|_| replays_good));
+                choice.offer(remembered.revision());
+            }
+            choice.stay(history, remembered.revision());
+        }
     }
     choice
 }
 
-/// Says that the Unit waits for a Lease, and for whom.
-pub fn awaiting_lease(name: &str, desired: &Desired) -> String {
-    let waits = "waits for a rollout Lease";
-    let Some(Holders { nodes, halted }) = desired.holders.get(name) else {
-        return waits.to_owned();
-    };
-    let mut named = Vec::from_iter(nodes.iter().take(3).cloned()).join(", ");
-    if nodes.len() > 3 {
-        named += &format!(" and {} more", nodes.len() - 3);
+/// A node that remembers nothing good, as one with no disk, goes by what the cluster remembers.
+fn remembered<'a>(unit: &'a Selected, history: &History) -> &'a LastGood {
+    if history.good().is_some() || history.distrusts_last_good {
+        &LastGood::Unknown
+    } else {
+        &unit.last_good
     }
-    match halted {
-        true => format!("{waits}; the rollout has halted, because the edit failed on {named}"),
-        false => format!("{waits}, held by {named}"),
+}
+
+/// How many nodes may take `revision` at once, if it takes turns.
+fn max_parallel(unit: &Selected, revision: &Revision) -> Option<u32> {
+    let spec = revision.spec.parse().ok()?;
+    spec.max_parallel.filter(|_| unit.provenance.file.is_none())
+}
+
+/// The first thing that keeps the desired `revision` out, for a node that holds no Lease.
+fn obstacle(
+    name: &str,
+    unit: &Selected,
+    revision: &Revision,
+    (history, record): (&History, &UnitRecord),
+    desired: &Desired,
+    context: Context,
+) -> Option<Wait> {
+    let id = &revision.id;
+    if let Some(cause) = history.rejection(id) {
+        return Some(Wait::Rejected(cause.clone()));
     }
+    let is_attempted = (history.change().attempt()).is_some_and(|it| it.revision.id == *id);
+    if let Some(trouble) = history.trouble().filter(|_| is_attempted) {
+        return Some(Wait::Suspended(trouble.clone()));
+    }
+    // With no revision in effect, the good one is what the node had.
+    let has_it = history.is_current(id) || (history.current.is_none() && history.is_good(id));
+    if unit.paused && !has_it && !desired.previews_paused {
+        return Some(Wait::Paused);
+    }
+    // Nodes download side by side, and only then take turns.
+    if let Some(download) = downloads::missing(revision, context) {
+        return Some(downloads::awaiting(&download, context));
+    }
+    let knows_nothing =
+        history.good().is_none() && matches!(remembered(unit, history), LastGood::Unknown);
+    let has_nothing_safer = knows_nothing && (desired.occasion.booting || history.is_current(id));
+    let needs_no_turn = max_parallel(unit, revision).is_none()
+        || history.is_good(id)
+        || record.revision.as_ref() == Some(id)
+        || has_nothing_safer
+        || (unit.paused && desired.previews_paused);
+    (!needs_no_turn).then(|| Wait::Lease(desired.holders.get(name).cloned()))
 }
 
 #[cfg(test)]

@@ -4,9 +4,9 @@ use super::desired::Trigger;
 use super::observed::{Context, System};
 use crate::state::boot::Boot;
 use crate::state::node::{Assignment, Intent};
+use crate::state::reason::Wait;
 use crate::state::service::{Event, PendingAction, Service, State};
-use crate::state::systemd::{UnitProperties, Verb};
-use crate::state::unit;
+use crate::state::systemd::{Activity, UnitProperties, Verb};
 use crate::unit::{OnChange, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -59,7 +59,7 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         }
         owned.extend(record.role.unit.as_ref().map(|unit| &unit.name));
     }
-    let is_stopping = |unit: &Assignment| matches!(unit.obstacle, Some(unit::State::Stopping(_)));
+    let is_stopping = |unit: &Assignment| matches!(unit.wait, Some(Wait::Stopping(_)));
     let any_stopping = intent.units.values().any(is_stopping);
     for (name, service) in &boot.services {
         if intent.pending.contains_key(name) {
@@ -88,18 +88,23 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         .retain(|(name, _)| !intent.pending.contains_key(name));
 
     let unready = unready(&intent.units, &intent.pending);
-    for (name, pending) in intent.pending.iter().filter(|(it, _)| !it.is_template()) {
-        let is_due = pending.stop || !unready.contains(name);
+    let unready = BTreeSet::from_iter(unready.into_iter().cloned());
+    for (name, pending) in &mut intent.pending {
+        let is_due = !name.is_template() && (pending.stop || !unready.contains(name));
         let Some(unit) = system.units.get(name).filter(|_| is_due) else {
             continue;
         };
-        let mut pending = *pending;
         pending.start |= pending.resume && system.enabled.get(name) == Some(&true);
         let service = boot.services.get(name);
+        let is_stopped = service.is_some_and(|it| *it.state() == State::Stopped);
+        let has_new_files = pending.refresh.is_some() || (pending.altered && !is_stopped);
+        // Nothing is left down that we took down, or that has failed and now has other files.
         let interrupted = service.is_some_and(Service::was_interrupted);
-        pending.revive |= interrupted && (pending.resume || pending.refresh.is_some());
+        let has_failed = unit.activity == Activity::Failed && !pending.retry;
+        pending.revive |= (interrupted && pending.resume)
+            || ((interrupted || has_failed) && has_new_files && !pending.stop);
         let before = unit.clone();
-        match verb(pending, unit, system.protected.contains(name.as_str())) {
+        match verb(*pending, unit, system.protected.contains(name.as_str())) {
             Some(verb) => plan.jobs.push(JobOrder::new(name.clone(), verb, before)),
             None => plan.events.push((name.clone(), Event::LeftAlone(before))),
         }
@@ -118,7 +123,7 @@ fn unready<'a>(
     let left = pending.iter().filter(|(_, action)| action.left);
     let (mut waiting, mut ready) = (BTreeSet::new(), BTreeSet::from_iter(left.map(|(it, _)| it)));
     for unit in units.values() {
-        let awaits_mount = matches!(unit.obstacle, Some(unit::State::AwaitingMount(_)));
+        let awaits_mount = matches!(unit.wait, Some(Wait::Mount(_)));
         for name in &unit.follows {
             if unit.kernel_error.is_some() || (awaits_mount && name.mount_point().is_none()) {
                 waiting.insert(name);

@@ -4,13 +4,13 @@ use super::files::FilePlan;
 use super::kernel::{shortfalls, stale_modules};
 use super::observed::{Context, System};
 use super::select::{Choice, Choices};
-use super::trial::{checks, is_suspect};
+use super::trial::{guards, is_suspect, signs};
 use crate::state::exchange::{JobRequest, LeaseNeed, Outcome};
 use crate::state::health::{Health, health, report, services_health};
 use crate::state::node::{Assignment, Effect, Intent, NodeState};
+use crate::state::reason::Wait;
 use crate::state::time::Moment;
-use crate::state::unit::{State, awaiting_close};
-use crate::unit::{Phase, Spec};
+use crate::unit::Spec;
 use std::collections::{BTreeMap, BTreeSet};
 use std::{mem::take, path::PathBuf};
 
@@ -28,8 +28,8 @@ pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, conte
     for (owner, path) in &files.open {
         let choice = choices.of(owner, state);
         choice.assigned.open_file.get_or_insert(path.clone());
-        if choice.gone && choice.assigned.obstacle.is_none() {
-            choice.block(&awaiting_close(path));
+        if choice.gone && choice.assigned.wait.is_none() {
+            choice.block(&Wait::Writer(path.clone()).to_string());
         }
     }
     for action in &files.actions {
@@ -41,6 +41,7 @@ pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, conte
         }
     }
     intent.errors.clone_from(&files.losses);
+    intent.signs = signs(context);
     for (name, mut choice) in choices.units {
         if let Some(best) = choice.candidates.first()
             && let Some(cause) = best.error.clone().or(best.conflict.clone())
@@ -55,16 +56,12 @@ pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, conte
         if choice.gone {
             intent.removed.insert(name.clone());
         }
-        if !choice.gone || choice.assigned.obstacle.is_some() {
+        if !choice.gone || choice.assigned.wait.is_some() {
             let mut unit = assignment(&name, choice, context);
             let mount = files.awaiting.get(&name).cloned();
-            unit.obstacle = unit.obstacle.or(mount.map(State::AwaitingMount));
-            if let Some(cause) = files
-                .ownerless
-                .get(&name)
-                .filter(|_| unit.obstacle.is_none())
-            {
-                unit.obstacle = Some(without_owner(&name, &unit, cause, state));
+            unit.wait = unit.wait.or(mount.map(Wait::Mount));
+            if let Some(cause) = files.ownerless.get(&name).filter(|_| unit.wait.is_none()) {
+                unit.wait = Some(without_owner(&name, &unit, cause, state));
             }
             intent.units.insert(name, unit);
         }
@@ -72,23 +69,20 @@ pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, conte
 }
 
 /// The Unit's services may yet add the account. Once they have run, it is missing for good.
-fn without_owner(name: &str, unit: &Assignment, cause: &str, state: &NodeState) -> State {
+fn without_owner(name: &str, unit: &Assignment, cause: &str, state: &NodeState) -> Wait {
     let record = state.boot.units.get(name);
     let is_starting = matches!(unit.effect, Effect::Lay { fresh: true, .. })
         || record.is_some_and(|it| matches!(services_health(&state.boot, it), Health::Pending(_)));
-    let (phase, message) = match is_starting {
-        true => (
-            Phase::Pending,
-            format!("waits for its services to add the account of {cause}"),
-        ),
-        false => (Phase::Failed, format!("cannot lay {cause}")),
-    };
-    State::AwaitingAccount(phase, message)
+    if is_starting {
+        Wait::Account(cause.to_owned())
+    } else {
+        Wait::NoAccount(cause.to_owned())
+    }
 }
 
 fn assignment(name: &str, mut choice: Choice, context: Context) -> Assignment {
     let (state, system) = (context.state, context.observed.system.as_ref());
-    choice.assigned.checks = checks(name, &choice, context);
+    choice.assigned.guards = guards(name, &choice, context);
     choice.assigned.is_suspect = system.is_some_and(|it| is_suspect(name, &choice, it, context));
     let (record, mut unit) = (state.boot.units.get(name), take(&mut choice.assigned));
     match choice.taken() {
@@ -140,20 +134,19 @@ pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
         // Within a Unit, the Job comes last.
         let is_working = || matches!(health(boot, record), Health::Working { .. });
         if let Some((job, known)) = record.job.clone()
-            && (known.is_some() || (is_working() && !record.state().lacks_files()))
+            && (known.is_some() || (is_working() && !record.lacks_files()))
         {
             let request = JobRequest {
-                unit_uid: record.target.uid.clone(),
+                unit_uid: record.target.published_uid(),
                 job,
                 known,
             };
             jobs.insert(name.clone(), request);
         }
         if let Some(lease) = leases.get_mut(name)
-            && let Some(history) = state.cache.units.get(name)
-            && lease.revision == *record.target.revision()
+            && lease.revision == record.target.published()
             && record.target.desired == record.revision
-            && history.is_good(&record.revision)
+            && record.evidence.good_at.is_some()
         {
             lease.need = LeaseNeed::Return;
         }

@@ -16,22 +16,28 @@ use crate::{
         ledger::{Body, Content, Entry, Extent, Lifetime, Meta, Shape, Version},
         node::{FilesLeft, NodeState, Results},
         service::Event,
-        systemd::{Activity, JobResult, UnitProperties, Verb},
+        signs::{Sign, Vitals},
+        step::{Events, step},
+        systemd::{Activity, BootProgress, JobResult, UnitProperties, Verb},
         time::{Moment, SECOND},
-        unit::{Setback, State},
+        unit::Setback,
+        verdict::Limits,
     },
-    unit::{API_VERSION, Labels, NodeFacts, Scope, Snapshot, UnitName, parse_file},
+    unit::{API_VERSION, Labels, NodeFacts, Origin, Scope, Snapshot, UnitName, parse_file},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
-use crate::state::trial::{Check, CheckFailure, CheckId};
+use crate::state::trial::{Check, CheckFailure, CheckId, CheckResult};
 
 pub const UNIT_DIR: &str = "/etc/systemd/system";
 
-const CONFIRM_TIMEOUT: Moment = 120 * SECOND;
+const LIMITS: Limits = Limits {
+    confirm_timeout: 120 * SECOND,
+    deadline: 10 * SECOND,
+};
 
 pub const ROOT_FILE: Meta = Meta {
     mode: 0o644,
@@ -142,16 +148,29 @@ impl World {
         effects.join(", ")
     }
 
+    /// The same, for long enough to end a probation too.
+    pub fn outlast(&mut self) -> String {
+        let first = self.settle();
+        self.now += LIMITS.confirm_timeout;
+        first + &self.settle()
+    }
+
+    /// The disk stays, and so do the host's services.
+    pub fn reboot(&mut self) -> &mut Self {
+        self.serial += 1;
+        self.state.boot.enter(self.serial.to_string(), None);
+        self
+    }
+
     pub fn pass(&mut self, trigger: Trigger) -> Vec<String> {
         let desired = self.begin(trigger);
         for _ in 0..40 {
             let plan = self.plan(&desired);
+            let at_boot = desired.occasion.is_boot();
+            self.state.count_boot(&plan.intent, at_boot, self.now);
             let results = self.execute(&plan);
             self.state.update(&plan.intent, results, self.now);
-            let is_rolled_back = |to: &State| matches!(to, State::RolledBack(_));
-            if plan.is_empty() && !self.state.judge().iter().any(|it| is_rolled_back(&it.to)) {
-                self.state.await_contact(CONFIRM_TIMEOUT, self.now);
-                self.state.boot.follow_removals(self.now);
+            if plan.is_empty() && !step(&mut self.state, None, LIMITS, self.now).needs_plan {
                 return std::mem::take(&mut self.effects);
             }
         }
@@ -169,10 +188,33 @@ impl World {
         });
         let news = news.collect();
         self.state.observe(news, self.now);
+        self.state.enter_boot(self.now);
+        if self.is_in_touch.is_some() {
+            self.state.boot.summary.source = Origin::Api;
+        }
+        let desired = self.desired(trigger);
+        desired.tell(&mut self.state);
         let due = self.state.due_checks().into_iter();
-        let results = due.filter_map(|id| Some((id.clone(), self.check(&id)?)));
-        self.state.hear_checks(&results.collect());
-        self.state.judge();
+        let checks = due.map(|id| (id.clone(), self.check(&id))).collect();
+        let kubelet = name("kubelet.service");
+        let has_kubelet = self.read(&format!("{UNIT_DIR}/{kubelet}")).is_some();
+        let news = Event::Watched(self.describe(&kubelet));
+        let events = Events {
+            checks: &checks,
+            vitals: Some(Vitals {
+                services: Vec::from_iter(has_kubelet.then_some((kubelet, Sign::Kubelet, news))),
+                ..Vitals::default()
+            }),
+            boot: (!desired.occasion.is_boot()).then_some(BootProgress {
+                finished_at: Some(0),
+                is_stopping: false,
+            }),
+        };
+        step(&mut self.state, Some(events), LIMITS, self.now);
+        desired
+    }
+
+    fn desired(&self, trigger: Trigger) -> Desired {
         let no_labels = Labels::new();
         let sources = Sources {
             local: &BTreeMap::new(),
@@ -191,9 +233,8 @@ impl World {
                 trigger,
                 booting: self.is_booting,
                 began: self.now,
-                patience: 10 * SECOND,
-                confirm_timeout: CONFIRM_TIMEOUT,
-                has_server: self.is_in_touch.is_some(),
+                patience: LIMITS.deadline,
+                confirm_timeout: LIMITS.confirm_timeout,
                 ..Occasion::default()
             },
             units: sources.select(),
@@ -205,21 +246,19 @@ impl World {
     }
 
     /// `validate` and a probe fail if the Unit's `/etc/NAME.conf` has the check's name.
-    fn check(&self, id: &CheckId) -> Option<Result<(), CheckFailure>> {
-        let name = format!("{:?}", id.check);
-        let fails = match id.check {
-            Check::Contact if self.is_in_touch?(self) => false,
-            Check::Contact => {
-                let (since, patience) = self.state.boot.contact.wait()?;
-                (since + patience <= self.now).then_some(true)?
+    fn check(&self, id: &CheckId) -> CheckResult {
+        match &id.check {
+            Check::Guard(guard, unit) => {
+                let name = format!("{guard:?}");
+                if self.read(&format!("/etc/{unit}.conf")) == Some(&name) {
+                    CheckResult::Failed(CheckFailure::new(name))
+                } else {
+                    CheckResult::Passed
+                }
             }
-            _ => self.read(&format!("/etc/{}.conf", id.unit)) == Some(&name),
-        };
-        Some(if fails {
-            Err(CheckFailure::new(name))
-        } else {
-            Ok(())
-        })
+            _ if self.is_in_touch.is_some_and(|answers| answers(self)) => CheckResult::Passed,
+            _ => CheckResult::Silent,
+        }
     }
 
     pub fn plan(&self, desired: &Desired) -> Plan {

@@ -1,34 +1,41 @@
-//! Gives a revision that is about to be laid its checks, and says whether a boot counts against it.
+//! Says what counts against a revision that is about to be laid: its guards, the signs, and the boot.
 
 use super::desired::Trigger;
 use super::observed::{Context, System};
 use super::select::Choice;
-use crate::state::trial::Check;
-use crate::unit::{Scope, UnitName, WATCHER};
+use crate::state::signs::Sign;
+use crate::state::trial::Guard;
+use crate::unit::{Origin, Scope, UnitName, WATCHER};
 use std::collections::BTreeSet;
 
-/// The checks of the revision that `choice` has taken, if that is fresh.
-pub fn checks(name: &str, choice: &Choice, context: Context) -> BTreeSet<Check> {
+/// The guards of the revision that `choice` has taken, if that is fresh.
+pub fn guards(name: &str, choice: &Choice, context: Context) -> BTreeSet<Guard> {
     let is_tried = context.observed.system.is_some() && choice.is_fresh();
     let Some(taken) = choice.taken().filter(|_| is_tried) else {
         return BTreeSet::new();
     };
-    let (id, uid) = (&taken.revision.id, &choice.assigned.target.uid);
+    let uid = choice.assigned.target.uid.as_ref();
     let history = context.state.cache.units.get(name);
-    let history = history.filter(|history| !history.is_of_another(uid));
-    if history.is_some_and(|history| history.is_good(id)) {
+    if history.is_some_and(|it| !it.is_of_another(uid) && it.is_good(&taken.revision.id)) {
         return BTreeSet::new();
     }
-    // A reboot must not turn an edit that cut the node off into one that it took at boot.
-    let is_unconfirmed = history.is_some_and(|it| it.unconfirmed.as_ref() == Some(id));
-    let is_edit = !uid.is_empty() && (is_unconfirmed || !context.occasion.is_boot());
-    let checks = [
-        (Check::Validate, taken.spec.validate.is_some()),
-        (Check::Probe, taken.spec.probe.is_some()),
-        (Check::Contact, is_edit && context.occasion.has_server),
-    ];
-    let checks = checks.into_iter().filter(|(_, applies)| *applies);
-    checks.map(|(check, _)| check).collect()
+    let validate = taken.spec.validate.as_ref().map(|_| Guard::Validate);
+    let probe = taken.spec.probe.as_ref().map(|_| Guard::Probe);
+    validate.into_iter().chain(probe).collect()
+}
+
+/// The signs that hold before this plan.
+pub fn signs(context: Context) -> BTreeSet<Sign> {
+    let state = context.state;
+    if context.observed.system.is_none() {
+        return BTreeSet::new();
+    }
+    let at_boot = context.occasion.is_boot();
+    let mut signs = state.boot.signs.holding(&state.cache.held, at_boot);
+    if state.boot.summary.source == Origin::Api {
+        signs.insert(Sign::Contact);
+    }
+    signs
 }
 
 /// Whether a fresh revision's starts and restarts wait for its `validate`.
@@ -46,7 +53,7 @@ pub fn validates_first(name: &str, choice: &Choice, context: Context) -> bool {
     };
     // The files below a mount are there only once that has started.
     let is_mount = own.is_some_and(|name| name.mount_point().is_some());
-    !is_mount && !is_too_late && checks(name, choice, context).contains(&Check::Validate)
+    !is_mount && !is_too_late && guards(name, choice, context).contains(&Guard::Validate)
 }
 
 /// Whether this boot is to be counted against a fresh revision before that runs.
@@ -167,12 +174,12 @@ mod tests {
     }
 
     #[test]
-    fn what_a_node_took_at_boot_needs_no_answer() {
+    fn what_a_node_takes_at_boot_gets_the_same_test() {
         let mut world = World::default();
-        world.is_in_touch = Some(|_| false);
+        world.is_in_touch = Some(|world| world.read("/etc/a.conf").is_none());
         world
             .put("a", &file("/etc/a.conf", "content: x"))
             .pass(Trigger::Replay);
-        assert_eq!(changes(&mut world, 60), [0; 0]);
+        assert_eq!(changes(&mut world, 60), [2, 6]);
     }
 }

@@ -1,11 +1,12 @@
 //! What is known about this boot, and dies with it.
 
-use super::contact::Contact;
 use super::exchange::{LeaseNeed, LeaseRequest};
+use super::experiment::Experiment;
 use super::service::{Service, State};
+use super::signs::{Sign, Signs};
 use super::time::{Backoff, Moment, SECOND};
 use super::unit::{Setback, UnitRecord};
-use crate::unit::{Origin, UnitName};
+use crate::unit::{Origin, RevisionId, UnitName};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -40,7 +41,8 @@ pub struct Boot {
     /// Each `addressOf` for which the cache's address no longer stands in.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub lost_addresses: BTreeSet<String>,
-    pub contact: Contact,
+    pub signs: Signs,
+    pub(super) experiment: Experiment,
     /// By the name of the Unit.
     pub removals: BTreeMap<String, Removal>,
     /// When each file was last laid again after another writer's change.
@@ -98,7 +100,7 @@ pub type Written = (String, Option<String>);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WriteFailure {
     /// The revisions that wanted the file; none if it was being taken back. Others need not wait.
-    pub revisions: Vec<String>,
+    pub revisions: Vec<RevisionId>,
     pub message: String,
     pub backoff: Backoff,
 }
@@ -117,15 +119,16 @@ impl Boot {
             *self = Self::default();
             self.id = id;
         }
-        self.units.values_mut().for_each(UnitRecord::migrate);
         let Some(userspace) = userspace else { return };
         let earlier = self.userspace.replace(userspace.clone());
         if earlier.is_some_and(|earlier| earlier != userspace) {
             // Every service has ended, so each Unit is to be started again.
             self.services.clear();
+            self.signs = Signs::default();
+            self.experiment = Experiment::default();
             self.waited = false;
             for record in self.units.values_mut() {
-                record.revision.clear();
+                record.revision = None;
             }
         }
     }
@@ -147,10 +150,7 @@ impl Boot {
                 .services
                 .iter()
                 .filter_map(|it| self.services.get(it));
-            let is_leaving = self
-                .units
-                .get(name)
-                .is_some_and(|it| it.state().is_leaving());
+            let is_leaving = self.units.get(name).is_some_and(UnitRecord::is_leaving);
             if !is_leaving && services.all(Service::is_ready) {
                 removal.lease.need = LeaseNeed::Return;
                 removal.services.clear();
@@ -161,7 +161,7 @@ impl Boot {
     }
 
     /// The last failure to write `path` for these revisions.
-    pub fn write_failure(&self, path: &Path, revisions: &[String]) -> Option<&WriteFailure> {
+    pub fn write_failure(&self, path: &Path, revisions: &[RevisionId]) -> Option<&WriteFailure> {
         let mut failures = self.write_failures.get(path)?.iter();
         failures.find(|failure| failure.revisions == revisions)
     }
@@ -214,6 +214,50 @@ impl Boot {
     pub fn followed(&self, record: &UnitRecord) -> impl Iterator<Item = (&UnitName, &Service)> {
         let names = record.follows.iter();
         names.filter_map(|name| self.services.get_key_value(name))
+    }
+
+    /// Whether this service is down, or has yet to stay up, because of a job of ours.
+    pub fn has_taken_down(&self, name: &UnitName) -> bool {
+        let mut services = self.services.values();
+        self.services
+            .get(name)
+            .is_some_and(Service::was_interrupted)
+            || services.any(|service| service.displaced().contains(name))
+    }
+
+    /// Whether kubelet has stayed up in this boot, or was running until we restarted it.
+    pub fn has_had_kubelet(&self) -> bool {
+        let mut kubelets = self.signs.services_of(Sign::Kubelet);
+        self.signs.has_held(Sign::Kubelet)
+            || kubelets.any(|(name, _)| {
+                self.services
+                    .get(name)
+                    .is_some_and(Service::was_interrupted)
+            })
+    }
+
+    /// The kubelet of this node that `record` restarts, if that has yet to run with its files.
+    pub fn awaited_kubelet(&self, record: &UnitRecord) -> Option<&UnitName> {
+        let mut services = self.followed(record);
+        let awaited = services.find(|(name, service)| {
+            service.is_awaited()
+                && self.signs.sign_of(name) == Some(Sign::Kubelet)
+                && record.role.names(name)
+                && !record.evidence.proven.contains_key(*name)
+        });
+        awaited.map(|(name, _)| name)
+    }
+
+    /// A service that has to start before the probe can mean anything: kubelet, or any while none runs.
+    pub fn awaited_by_probe(&self, record: &UnitRecord) -> Option<&UnitName> {
+        let (stopped, running): (Vec<_>, Vec<_>) = self
+            .followed(record)
+            .partition(|(_, service)| service.is_yet_to_start());
+        let is_needed = |name: &&UnitName| {
+            self.signs.sign_of(name) == Some(Sign::Kubelet)
+                || (running.is_empty() && record.role.names(name))
+        };
+        stopped.into_iter().map(|(name, _)| name).find(is_needed)
     }
 
     /// The state of a systemd unit, if it is followed.

@@ -1,7 +1,9 @@
 //! The cache: the cluster's last known Units, and each Unit's history on this node.
 
+use super::change::Change;
 use super::history::History;
-use super::quarantine::Suspects;
+use super::signs::Held;
+use super::suspects::Suspects;
 use crate::unit::{Labels, Revision, Snapshot};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
@@ -22,6 +24,7 @@ pub struct Cache {
     pub units: BTreeMap<String, History>,
     #[serde(skip_serializing_if = "Suspects::is_empty")]
     pub suspects: Suspects,
+    pub held: Held,
 }
 
 impl Cache {
@@ -33,13 +36,6 @@ impl Cache {
 
     /// Takes a current view of the cluster.
     pub fn refresh(&mut self, snapshot: Arc<Snapshot>) {
-        // The first release kept a Unit's uid only in the snapshot.
-        for manifest in self.cluster.iter().flat_map(|cluster| &cluster.units) {
-            let history = self.units.get_mut(&manifest.name);
-            if let Some(history) = history.filter(|it| it.file.is_none() && it.uid.is_empty()) {
-                history.uid.clone_from(&manifest.uid);
-            }
-        }
         if self.is_foreign(&snapshot.ca_pins) {
             self.node = None;
         }
@@ -53,6 +49,12 @@ impl Cache {
         let cluster = self.cluster.as_ref();
         cluster.is_some_and(|cluster| !cluster.values.is_empty())
             || self.units.values().any(History::holds_values)
+    }
+
+    pub(super) fn advance(&mut self, unit: &str, arrow: impl FnOnce(Change) -> Change) {
+        if let Some(history) = self.units.get_mut(unit) {
+            history.advance(arrow);
+        }
     }
 
     /// The revision of a Unit that was laid last.

@@ -112,7 +112,7 @@ pub struct Feedback {
     pub error: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Holders {
     pub nodes: Vec<String>,
     /// The edit has failed on all of them, so no Lease will come free.

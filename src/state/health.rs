@@ -2,10 +2,11 @@
 
 use super::boot::Boot;
 use super::cache::Cache;
-use super::history::History;
+use super::reason::Wait;
 use super::service::{self, Service};
-use super::trial::Check;
-use super::unit::{State, UnitRecord, awaiting_close};
+use super::signs::{Sign, Vital};
+use super::trial::{Base, Guard};
+use super::unit::UnitRecord;
 use crate::unit::{JobState, Phase, Report, UnitName, UnitStatus};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -24,20 +25,19 @@ pub enum Health {
 }
 
 pub fn health(boot: &Boot, record: &UnitRecord) -> Health {
-    let trial = &record.trial;
-    match (
-        &trial.failure,
-        trial.checks.first(),
-        services_health(boot, record),
-    ) {
-        (Some(failure), ..) => Health::Failed(failure.clone()),
-        (_, Some(Check::Validate), Health::Working { .. }) => {
-            Health::Pending(VALIDATING.to_owned())
+    let evidence = &record.evidence;
+    if let Some(failure) = &evidence.guard_failure {
+        return Health::Failed(failure.clone());
+    }
+    match (evidence.guards.first(), services_health(boot, record)) {
+        (Some(Guard::Validate), Health::Working { .. }) => Health::Pending(VALIDATING.to_owned()),
+        (Some(Guard::Probe), Health::Working { .. }) => {
+            Health::Pending(match boot.awaited_by_probe(record) {
+                Some(name) => format!("its startup probe waits for {name} to start"),
+                None => "its startup probe has yet to pass".to_owned(),
+            })
         }
-        (_, Some(Check::Probe), Health::Working { .. }) => {
-            Health::Pending("its startup probe has yet to pass".to_owned())
-        }
-        (.., health) => health,
+        (_, health) => health,
     }
 }
 
@@ -57,13 +57,17 @@ fn health_of(boot: &Boot, record: &UnitRecord, services: Vec<(&UnitName, &Servic
         None => {}
     }
     // A failure from before the files changed says nothing of them.
-    let failures: Vec<_> = services
-        .iter()
-        .filter(|(_, service)| service.pending().is_none_or(|pending| pending.retry))
-        .filter_map(|(_, service)| Some(&*service.failure()?.message))
-        .collect();
+    let current = services.iter().map(|(_, service)| service);
+    let current = current.filter(|service| service.pending().is_none_or(|pending| pending.retry));
+    let (excused, failures): (Vec<_>, Vec<_>) = current
+        .filter_map(|service| service.failure())
+        .partition(|failure| failure.excused);
     if !failures.is_empty() {
-        return Health::Failed(failures.join("; "));
+        let messages = Vec::from_iter(failures.iter().map(|it| it.message.as_str()));
+        return Health::Failed(messages.join("; "));
+    } else if let Some(failure) = excused.first() {
+        let why = "it lacks its runtime, or one of its files";
+        return Health::Pending(format!("{}; {why}", failure.message));
     }
     let mut notes = Vec::new();
     for (name, service) in &services {
@@ -91,45 +95,54 @@ fn health_of(boot: &Boot, record: &UnitRecord, services: Vec<(&UnitName, &Servic
 
 fn phase(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
     let (phase, message) = phase_but_for_writers(boot, record);
-    let Some(waits) = record.open_file.as_deref().map(awaiting_close) else {
+    let Some(waits) = record.open_file.clone().map(Wait::Writer) else {
         return (phase, message);
     };
-    match record.state() {
-        State::Removing(cause) if *cause == waits => (Phase::Pending, waits),
-        State::RolledBack(cause) => (Phase::Pending, format!("{cause}; going back {waits}")),
+    let waits = waits.to_string();
+    match &record.wait {
+        Some(Wait::Removing(cause)) if *cause == waits => (Phase::Pending, waits),
+        Some(Wait::Rejected(cause)) => (Phase::Pending, format!("{cause}; going back {waits}")),
         _ if message.contains(&waits) => (phase, message),
         _ if phase == Phase::Failed => (phase, format!("{message}; {waits}")),
         _ => (Phase::Pending, waits),
     }
 }
 
-fn phase_but_for_writers(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
-    let state = record.state();
-    let stays = state.is_obstructed() && !state.is_leaving() && *state != State::Disabled;
-    if let State::RolledBack(cause) = state
-        && record.revision.is_empty()
-    {
-        return (
-            Phase::RolledBack,
-            format!("{cause}; the Unit is off this node"),
-        );
-    }
-    match (state.phase(), health(boot, record), &record.job) {
-        (Some((_, cause)), Health::Failed(too), _) if stays => {
-            let message = format!("{cause}; the revision in effect fails too: {too}");
+/// The phase of a Unit whose desired revision is kept out.
+fn waiting(boot: &Boot, record: &UnitRecord, wait: &Wait) -> (Phase, String) {
+    let phase = wait.phase();
+    let stays = !wait.is_leaving() && *wait != Wait::Disabled;
+    match health(boot, record) {
+        _ if phase == Phase::RolledBack && record.revision.is_none() => {
+            (phase, format!("{wait}; the Unit is off this node"))
+        }
+        Health::Failed(too) if stays && !matches!(wait, Wait::Suspended(_)) => {
+            let message = format!("{wait}; the revision in effect fails too: {too}");
             (Phase::Failed, message)
         }
-        (Some(phase), ..) => phase,
-        (_, Health::Failed(message), _) => (Phase::Failed, message),
-        (.., Some((_, Some(JobState::Failed(message))))) => (Phase::Failed, message.clone()),
-        (_, Health::Pending(message), _) => (Phase::Pending, message),
-        (.., Some((_, Some(JobState::Running(message))))) => (Phase::Pending, message.clone()),
-        (.., Some((job, None))) => {
+        _ if phase == Phase::RolledBack => {
+            (phase, format!("{wait}; the last good revision is back"))
+        }
+        _ => (phase, wait.to_string()),
+    }
+}
+
+fn phase_but_for_writers(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
+    if let Some(wait) = &record.wait {
+        return waiting(boot, record, wait);
+    }
+    match (health(boot, record), &record.job) {
+        (Health::Failed(message), _) => (Phase::Failed, message),
+        (_, Some((_, Some(JobState::Failed(message))))) => (Phase::Failed, message.clone()),
+        (Health::Pending(message), _) => (Phase::Pending, message),
+        (_, Some((_, Some(JobState::Running(message))))) => (Phase::Pending, message.clone()),
+        (_, Some((job, None))) => {
             let (namespace, name) = (&job.namespace, &job.name);
             let message = format!("Job {namespace}/{name} waits for the API server");
             (Phase::Pending, message)
         }
-        (_, Health::Working { mut notes, .. }, job) => {
+        (Health::Working { mut notes, .. }, job) => {
+            notes.extend(lacking_evidence(boot, record));
             if let Some((_, Some(JobState::Skipped(why)))) = job {
                 notes.push(why.clone());
             }
@@ -139,15 +152,26 @@ fn phase_but_for_writers(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
     }
 }
 
-fn serves(boot: &Boot, record: &UnitRecord, history: Option<&History>) -> Option<bool> {
-    let is_good = history.is_some_and(|history| history.is_good(&record.revision));
+/// Says why a revision isn't good, where that may last.
+fn lacking_evidence(boot: &Boot, record: &UnitRecord) -> Option<String> {
+    let kubelet = boot.awaited_kubelet(record)?;
+    let is_stopped = matches!(
+        boot.signs.vital(Sign::Kubelet),
+        Vital::Stopped | Vital::Unknown
+    );
+    let is_open = record.evidence.good_at.is_none();
+    (is_stopped && is_open).then(|| format!("{kubelet} has yet to run with it"))
+}
+
+fn serves(boot: &Boot, record: &UnitRecord) -> Option<bool> {
+    let is_good = record.evidence.good_at.is_some();
     match (health(boot, record), record.job.as_ref().map(|(_, it)| it)) {
         _ if record.in_effect().is_none() => Some(false),
         (Health::Failed(_), _) | (_, Some(Some(JobState::Failed(_)))) => Some(false),
         // It proved good in an earlier boot, and the Job's work is gone with that.
         (_, Some(None | Some(JobState::Running(_)))) if is_good => Some(false),
         (Health::Pending(_), _) | (_, Some(None | Some(JobState::Running(_)))) => None,
-        _ if record.state().lacks_files() => None,
+        _ if record.lacks_files() => None,
         _ => is_good.then_some(true),
     }
 }
@@ -166,20 +190,22 @@ pub fn report(boot: &Boot, cache: &Cache) -> Report {
         }
         let (phase, message) = phase(boot, record);
         let history = cache.units.get(name).filter(|_| phase.is_failure());
-        let logs = history.and_then(|history| history.logs_of(&record.target.desired));
+        let logs = history.zip(record.target.desired.as_ref());
+        let logs = logs.and_then(|(history, desired)| history.logs_of(desired));
         units.push(UnitStatus {
             name: name.clone(),
             phase,
             message,
-            uid: record.target.uid.clone(),
+            uid: record.target.published_uid(),
             generation: record.target.generation,
-            revision: record.target.revision().clone(),
-            good: *record.state() == State::Good && phase == Phase::Applied,
+            revision: record.target.published(),
+            good: record.evidence.good_at.is_some() && phase == Phase::Applied,
             logs: logs.cloned().unwrap_or_default(),
             changes: record.changes.clone(),
             report_logs: record.target.report_logs,
-            waiting: matches!(record.state(), State::AwaitingLease(_) | State::Paused),
-            serves: serves(boot, record, cache.units.get(name)),
+            waiting: matches!(record.wait, Some(Wait::Lease(_) | Wait::Paused)),
+            quarantined: record.wait.as_ref().is_some_and(Wait::is_quarantine),
+            serves: serves(boot, record),
         });
     }
     Report {
@@ -201,20 +227,19 @@ pub fn report(boot: &Boot, cache: &Cache) -> Report {
 pub fn missing_required(boot: &Boot) -> Vec<(&String, String)> {
     let required = boot.units.iter().filter(|(_, it)| it.target.required);
     let missing = required.filter_map(|(name, record)| {
-        let state = record.state();
         let services = boot.followed(record).filter(|(name, service)| {
-            !service.is_behind_kubelet() && (record.role.owns(name) || !record.was_ready)
+            !service.is_behind_kubelet() && (record.role.owns(name) || !record.was_ready())
         });
-        let incomplete = record.revision.is_empty() || state.lacks_files();
+        let incomplete = record.revision.is_none() || record.lacks_files();
         if record
             .withheld
             .as_ref()
-            .is_some_and(|it| it.base.is_empty())
+            .is_some_and(|it| it.base == Base::Nothing)
         {
             return Some((name, VALIDATING.to_owned()));
         }
-        match (state.phase(), health_of(boot, record, services.collect())) {
-            (Some((Phase::Disabled, _)), _) => None,
+        match (&record.wait, health_of(boot, record, services.collect())) {
+            (Some(Wait::Disabled), _) => None,
             (Some(_), _) if incomplete => Some((name, phase(boot, record).1)),
             (_, Health::Failed(cause) | Health::Pending(cause)) => Some((name, cause)),
             (_, Health::Working { .. }) => None,

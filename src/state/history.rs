@@ -1,69 +1,54 @@
-//! What a node remembers of a Unit across boots: its revision in effect, and its last good one.
+//! What a node remembers of a Unit across boots.
 
+use super::change::Change;
+use super::reason::{Cause, Trouble};
+use super::signs::Sign;
 use super::unit::Target;
-use crate::unit::Revision;
+use crate::unit::{Revision, RevisionId, Uid};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct History {
     /// The local file that it came from; `None` for the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<PathBuf>,
-    /// Of the cluster's object. Empty for a local Unit.
-    #[serde(default)]
-    pub uid: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<Uid>,
     pub created: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub required: bool,
-    /// The revision that was laid last.
+    /// The revision that was laid last. The change may have moved on, and then a plan follows it.
     pub current: Option<Revision>,
-    /// Whether `current` is good.
-    #[serde(rename = "proven")]
-    current_is_good: bool,
-    /// The last good revision, while that isn't `current`.
-    #[serde(rename = "earlier")]
-    last_known_good: Option<Revision>,
-    /// The revision that failed and was rolled back.
-    pub rejected: Option<Rejected>,
-    #[serde(default = "Booted::of_the_first_release")]
-    booted: Booted,
-    /// The revision that was desired last, and its place among the edits of all Units on this node.
-    #[serde(default)]
-    edit: (String, u64),
-    /// The revision that the node took while it was running, until that is good.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub unconfirmed: Option<String>,
-    /// The Unit was quarantined or taken off by hand, and the cluster's last good spec may be why.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub shuns_last_good: bool,
+    change: Change,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rejected: Option<Rejection>,
+    /// The last revision that has been through a boot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    booted: Option<Revision>,
+    /// The revision that was desired last.
+    desired: Option<RevisionId>,
+    /// Its place among the edits of all Units on this node.
+    serial: u64,
+    /// The last value of the annotation that `bootunit retry` sets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry: Option<String>,
+    /// The Unit was undone or taken off by hand, and the cluster's last good spec may be why.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub distrusts_last_good: bool,
     /// A revision that has failed, and its last output.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    logs: Option<(String, String)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    logs: Option<(RevisionId, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rejected {
-    pub revision: String,
-    pub message: String,
-    /// It gets no try in later boots, since that would lose the node again.
-    #[serde(default)]
-    pub is_final: bool,
-}
-
-/// The last revision that has been through a boot.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-enum Booted {
-    #[default]
-    None,
-    Current,
-    Earlier(Revision),
-    /// Whichever is good.
-    Good,
-}
-
-impl Booted {
-    fn of_the_first_release() -> Self {
-        Self::Good
-    }
+struct Rejection {
+    revision: RevisionId,
+    /// By which an edit that alters nothing is known.
+    fingerprint: Option<String>,
+    cause: Cause,
 }
 
 /// Where a Unit comes from. The fields are as in [`History`].
@@ -71,119 +56,181 @@ impl Booted {
 pub struct Provenance {
     pub file: Option<PathBuf>,
     pub created: String,
+    pub retry: Option<String>,
 }
 
 impl History {
+    pub fn change(&self) -> &Change {
+        &self.change
+    }
+
+    /// Moves the change along one of its arrows.
+    pub(super) fn advance(&mut self, arrow: impl FnOnce(Change) -> Change) {
+        self.change = arrow(std::mem::take(&mut self.change));
+    }
+
     /// Whether the Unit with this uid has only its name in common with the one that is remembered.
-    pub fn is_of_another(&self, uid: &str) -> bool {
-        !self.uid.is_empty() && !uid.is_empty() && self.uid != uid
+    pub fn is_of_another(&self, uid: Option<&Uid>) -> bool {
+        let both = self.uid.as_ref().zip(uid);
+        both.is_some_and(|(ours, theirs)| ours != theirs)
     }
 
     /// Notes which object, and which revision of it, is desired now. `serial` is the newest edit's.
     pub fn retarget(&mut self, provenance: &Provenance, target: &Target, serial: &mut u64) {
-        let desired = &target.desired;
-        if self.is_of_another(&target.uid) {
-            self.forget();
+        if self.is_of_another(target.uid.as_ref()) {
+            *self = Self {
+                current: self.current.take(),
+                ..Self::default()
+            };
         }
-        let is_edited = !desired.is_empty() && self.edit.0 != *desired;
-        // What was taken off the node by hand, and has been edited since, is nothing to go back to.
-        if is_edited && self.current.is_none() && !self.is_good(desired) {
-            self.shuns_last_good |= self.last_known_good.is_some();
-            (self.last_known_good, self.booted) = (None, Booted::None);
-        }
-        if !desired.is_empty() {
-            // One that is still in effect has yet to be undone, should the desired one have to wait.
-            let current = self.current.as_ref().map(|current| &current.id);
-            self.rejected
-                .take_if(|it| it.revision != *desired && Some(&it.revision) != current);
+        if let Some(desired) = &target.desired {
+            self.rejected.take_if(|it| it.revision != *desired);
             self.logs.take_if(|(revision, _)| revision != desired);
+            if self.desired.as_ref() != Some(desired) {
+                self.note_edit(desired, serial);
+            }
         }
-        if is_edited {
-            *serial += 1;
-            self.edit = (desired.clone(), *serial);
+        self.file.clone_from(&provenance.file);
+        self.created.clone_from(&provenance.created);
+        self.retry.clone_from(&provenance.retry);
+        self.uid.clone_from(&target.uid);
+        self.required = target.required;
+    }
+
+    fn note_edit(&mut self, desired: &RevisionId, serial: &mut u64) {
+        // What was taken off the node by hand, and has been edited since, is nothing to go back to.
+        if self.current.is_none() && !self.is_good(desired) {
+            self.distrusts_last_good |= self.good().is_some();
+            self.change = Change::Absent;
+            self.booted = None;
         }
-        (self.file, self.created) = (provenance.file.clone(), provenance.created.clone());
-        (self.uid, self.required) = (target.uid.clone(), target.required);
+        *serial += 1;
+        self.serial = *serial;
+        self.desired = Some(desired.clone());
+    }
+
+    /// Lets `revision` take the place of one from which it differs in nothing that the node would
+    /// notice, and returns the name of that one.
+    pub(super) fn rename(&mut self, revision: &Revision) -> Option<RevisionId> {
+        if self.desired.as_ref() == Some(&revision.id) {
+            return None;
+        }
+        let fingerprint = revision.fingerprint();
+        let rejected = self.rejected.as_mut();
+        let former = match rejected.filter(|it| it.fingerprint.as_ref() == Some(&fingerprint)) {
+            Some(rejected) => std::mem::replace(&mut rejected.revision, revision.id.clone()),
+            None => {
+                let own = self.change.revisions().next()?;
+                // A guard has nothing more to say of a revision that is good.
+                let is_same = own.fingerprint() == fingerprint
+                    || (self.is_good(&own.id) && own.lays_the_same_as(revision));
+                is_same.then(|| own.id.clone())?
+            }
+        };
+        self.advance(|change| change.renamed(&former, revision));
+        for known in self.current.iter_mut().chain(&mut self.booted) {
+            if known.id == former {
+                known.clone_from(revision);
+            }
+        }
+        if let Some((failed, _)) = self.logs.as_mut().filter(|(it, _)| *it == former) {
+            failed.clone_from(&revision.id);
+        }
+        self.desired = Some(revision.id.clone());
+        Some(former)
+    }
+
+    /// Takes in that `revision` is about to be laid. `signs` are those that hold.
+    pub(super) fn begin(&mut self, revision: &Revision, signs: &BTreeSet<Sign>) {
+        let id = &revision.id;
+        let is_wanted = self.desired.as_ref() == Some(id) && self.rejection(id).is_none();
+        // Going back is no change, and neither is what stays only because there is no way back yet.
+        let is_undone = matches!(self.change, Change::Suspended(..));
+        let stays = self.is_current(id) && !self.is_good(id);
+        if is_wanted || !(is_undone || stays) {
+            self.advance(|change| change.laid(revision, signs));
+        }
+    }
+
+    pub(super) fn approve(&mut self) {
+        self.advance(Change::passed);
+        self.distrusts_last_good = false;
+        let good = self.change.good().map(|it| &it.id);
+        self.logs.take_if(|(it, _)| Some(&*it) == good);
+    }
+
+    pub(super) fn reject(&mut self, cause: Cause) {
+        let Some(revision) = self.change.attempt().map(|it| &it.revision) else {
+            return;
+        };
+        if self.desired.as_ref() == Some(&revision.id) {
+            self.rejected = Some(Rejection {
+                revision: revision.id.clone(),
+                fingerprint: Some(revision.fingerprint()),
+                cause,
+            });
+        } else {
+            self.distrusts_last_good = true;
+        }
+        self.advance(Change::rejected);
+    }
+
+    pub(super) fn quarantine(&mut self, revision: &RevisionId) {
+        let booted = self.booted.clone();
+        self.advance(|change| change.quarantined(revision, booted.as_ref()));
+        self.distrusts_last_good = true;
+    }
+
+    /// Lets a rejected or quarantined revision be tried again.
+    pub fn forgive(&mut self) {
+        self.rejected = None;
+        if self.trouble() == Some(&Trouble::Boots) {
+            self.advance(|change| change.put_back(None));
+        }
+    }
+
+    /// Whether `bootunit retry` has been run since the Unit was last seen.
+    pub(super) fn is_retried(&self, provenance: &Provenance) -> bool {
+        provenance.retry.is_some() && provenance.retry != self.retry
+    }
+
+    pub fn rejection(&self, revision: &RevisionId) -> Option<&Cause> {
+        let rejected = self.rejected.as_ref()?;
+        (rejected.revision == *revision).then_some(&rejected.cause)
+    }
+
+    /// What its change is suspended for.
+    pub fn trouble(&self) -> Option<&Trouble> {
+        match &self.change {
+            Change::Suspended(_, trouble) => Some(trouble),
+            _ => None,
+        }
     }
 
     pub fn serial(&self) -> u64 {
-        self.edit.1
+        self.serial
     }
 
-    fn booted(&self) -> Option<&Revision> {
-        match &self.booted {
-            Booted::None => None,
-            Booted::Current => self.current.as_ref(),
-            Booted::Earlier(revision) => Some(revision),
-            Booted::Good => self.good(),
-        }
+    pub fn has_booted(&self, revision: &RevisionId) -> bool {
+        self.booted.as_ref().is_some_and(|it| it.id == *revision)
     }
 
-    pub fn has_booted(&self, revision: &str) -> bool {
-        self.booted().is_some_and(|booted| booted.id == revision)
-    }
-
-    pub fn note_boot(&mut self, revision: &str) {
+    pub(super) fn note_boot(&mut self, revision: &RevisionId) {
         if self.is_current(revision) {
-            self.booted = Booted::Current;
+            self.booted.clone_from(&self.current);
         }
     }
 
     pub fn good(&self) -> Option<&Revision> {
-        if self.current_is_good {
-            self.current.as_ref()
-        } else {
-            self.last_known_good.as_ref()
-        }
+        self.change.good()
     }
 
-    pub fn is_good(&self, revision: &str) -> bool {
-        self.good().is_some_and(|good| good.id == revision)
+    pub fn is_good(&self, revision: &RevisionId) -> bool {
+        self.good().is_some_and(|good| good.id == *revision)
     }
 
-    pub fn is_current(&self, revision: &str) -> bool {
-        self.current.as_ref().is_some_and(|it| it.id == revision)
-    }
-
-    /// `None` is for a Unit that is taken off the node, but may come back.
-    pub fn set_current(&mut self, revision: Option<&Revision>) {
-        let id = revision.map_or("", |revision| &revision.id);
-        self.booted = match self.booted() {
-            None => Booted::None,
-            Some(booted) if booted.id == id => Booted::Current,
-            Some(booted) => Booted::Earlier(booted.clone()),
-        };
-        let good = self.good().cloned();
-        self.current_is_good = self.is_good(id);
-        self.last_known_good = good.filter(|_| !self.current_is_good);
-        self.current = revision.cloned();
-    }
-
-    /// Makes the current revision the good one.
-    pub fn approve(&mut self) {
-        (self.current_is_good, self.last_known_good) = (true, None);
-        self.shuns_last_good = false;
-        let current = self.current.as_ref().map(|current| &current.id);
-        self.rejected.take_if(|it| Some(&it.revision) == current);
-        self.unconfirmed.take_if(|it| Some(&*it) == current);
-        self.logs.take_if(|(it, _)| Some(&*it) == current);
-    }
-
-    pub fn reject(&mut self, revision: &str, message: &str, is_final: bool) {
-        self.rejected = Some(Rejected {
-            revision: revision.to_owned(),
-            message: message.to_owned(),
-            is_final,
-        });
-    }
-
-    /// Rejects a revision, good or not, in favour of the last one that has been through a boot.
-    pub fn quarantine(&mut self, revision: String, message: String) {
-        let booted = self.booted().cloned();
-        self.set_current(booted.as_ref());
-        (self.current_is_good, self.last_known_good) = (booted.is_some(), None);
-        self.shuns_last_good = true;
-        self.reject(&revision, &message, true);
+    pub fn is_current(&self, revision: &RevisionId) -> bool {
+        self.current.as_ref().is_some_and(|it| it.id == *revision)
     }
 
     /// Keeps the last of what the current revision has printed.
@@ -193,22 +240,15 @@ impl History {
         }
     }
 
-    pub fn logs_of(&self, revision: &str) -> Option<&String> {
+    pub fn logs_of(&self, revision: &RevisionId) -> Option<&String> {
         let (failed, logs) = self.logs.as_ref()?;
         (failed == revision).then_some(logs)
     }
 
-    /// Forgets all but what is laid, for another Unit of the same name.
-    fn forget(&mut self) {
-        *self = Self {
-            current: self.current.take(),
-            ..Self::default()
-        };
-    }
-
     /// Every revision that the node may lay again.
     pub fn revisions(&self) -> impl Iterator<Item = &Revision> {
-        self.current.iter().chain(self.good()).chain(self.booted())
+        let laid = self.current.iter().chain(&self.booted);
+        laid.chain(self.change.revisions())
     }
 
     pub fn holds_values(&self) -> bool {

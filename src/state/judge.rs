@@ -1,204 +1,286 @@
-//! Decides which revisions have proved good, which have failed, and which checks are due.
+//! Weighs what has been seen of each revision in effect: what speaks against it, and whether it is good.
 
+use super::blame::Complaint;
 use super::boot::Boot;
-use super::contact::Edit;
+use super::change::{Change, WayBack};
 use super::health::{Health, health, services_health};
-use super::history::History;
-use super::node::NodeState;
-use super::service;
+use super::node::{NodeState, OpenChange};
+use super::service::{Event, Service};
+use super::signs::{Sign, Symptom, Vital};
 use super::time::Moment;
-use super::trial::{Check, CheckId, CheckResults};
-use super::unit::{Event, State, Transition, UnitRecord};
-use crate::unit::JobState;
+use super::trial::Proven;
+use super::unit::UnitRecord;
+use super::verdict::{Limits, Step, Verdict};
+use crate::unit::{JobState, UnitName};
+use std::collections::{BTreeMap, BTreeSet};
 
-const CUT_OFF: &str = "it cut this node off: twice the API server did not answer with it in \
-    effect, and did without it";
-
-impl NodeState {
-    /// Brings each Unit's state up to date with its systemd units, and approves or rejects nothing.
-    pub fn reassess(&mut self) {
-        let healths = Vec::from_iter(self.boot.units.values().map(|it| health(&self.boot, it)));
-        for ((name, record), health) in self.boot.units.iter_mut().zip(healths) {
-            let good = *record.state() == State::Good;
-            let event = match health {
-                Health::Failed(cause) => Event::Failing(cause),
-                _ => Event::Working { good },
-            };
-            record.on(name, event);
-        }
-    }
-
-    /// Approves the revisions that have proved good, and rejects those that have failed.
-    pub fn judge(&mut self) -> Vec<Transition> {
-        let (mut findings, has_joined) = (Vec::new(), self.cache.certified_name.is_some());
-        for (name, record) in &self.boot.units {
-            let history = self.cache.units.get(name);
-            let must_go =
-                history.is_some_and(|it| must_go_back(&self.boot, record, it, has_joined));
-            findings.push((health(&self.boot, record), must_go));
-        }
-        let mut transitions = Vec::new();
-        for ((name, record), (health, must_go)) in self.boot.units.iter_mut().zip(findings) {
-            let history = self.cache.units.get_mut(name);
-            let history = history.filter(|history| history.is_current(&record.revision));
-            let event = match (health, history) {
-                (Health::Failed(cause), Some(history)) if must_go => {
-                    history.reject(&record.revision, &cause, false);
-                    (record.tried, record.retrying) = (Some(record.revision.clone()), false);
-                    Event::Rejected(cause)
-                }
-                (Health::Failed(cause), _) => Event::Failing(cause),
-                (health, Some(history)) => {
-                    let ready = matches!(health, Health::Working { ready: true, .. });
-                    record.was_ready |= ready;
-                    if ready {
-                        record.let_go();
-                    }
-                    if ready && is_complete(record) {
-                        history.approve();
-                    }
-                    let good = history.is_good(&record.revision);
-                    Event::Working { good }
-                }
-                (_, None) => Event::Working { good: false },
-            };
-            transitions.extend(record.on(name, event));
-        }
-        transitions
-    }
-
-    /// The checks that should be running now.
-    pub fn due_checks(&self) -> Vec<CheckId> {
-        let id = |check, unit: &str, since| CheckId {
-            check,
-            unit: unit.to_owned(),
-            since,
+/// Brings each Unit's evidence up to date, and returns what speaks against the open changes.
+pub(super) fn weigh(
+    state: &mut NodeState,
+    step: &mut Step,
+    limits: Limits,
+    now: Moment,
+) -> Vec<Complaint> {
+    note_progress(state, step, now);
+    wake_dormant(state, now);
+    note_crashes(state, now);
+    let mut complaints = Vec::new();
+    for change in state.open_changes() {
+        let complain = |service: Option<&UnitName>, failure| Complaint {
+            unit: change.unit.clone(),
+            service: service.cloned(),
+            failure,
         };
-        let wait = self.boot.contact.wait();
-        let mut due = Vec::from_iter(wait.map(|(since, _)| id(Check::Contact, "", since)));
-        for (name, record) in &self.boot.units {
-            let check = due_check(&self.boot, record).filter(|it| *it != Check::Contact);
-            due.extend(check.map(|check| id(check, name, record.trial.began)));
+        if let Some(failure) = own_failure(&change) {
+            complaints.push(complain(None, failure));
+            continue;
         }
-        due
-    }
-
-    pub fn hear_checks(&mut self, results: &CheckResults) {
-        // During a shutdown, for one, a failure says nothing of the edit.
-        if results.is_empty() || self.boot.summary.systemd_error.is_some() {
-            return;
-        }
-        for id in self.due_checks() {
-            match (results.get(&id), self.boot.units.get_mut(&id.unit)) {
-                (Some(Ok(())), _) if id.check == Check::Contact => self.hear_answer(),
-                (Some(Err(_)), _) if id.check == Check::Contact => self.hear_silence(),
-                (Some(Ok(())), Some(record)) => drop(record.trial.checks.remove(&id.check)),
-                (Some(Err(failure)), Some(record)) => {
-                    record.trial.failure = Some(failure.message.clone());
-                    if let Some(history) = self.cache.units.get_mut(&id.unit) {
-                        history.keep_logs(&failure.output);
-                    }
-                }
-                _ => {}
-            }
+        for (name, service) in change.services(&state.boot) {
+            let failure = service_failure(&state.boot, &change, name, service)
+                .or_else(|| sign_failure(&state.boot, &change, name, limits, now));
+            complaints.extend(failure.map(|failure| complain(Some(name), failure)));
         }
     }
+    complaints
+}
 
-    fn hear_answer(&mut self) {
-        let (confirmed, blamed) = self.boot.contact.answer();
-        for (name, revision) in confirmed {
-            let record = self.boot.units.get_mut(&name);
-            match record.filter(|record| record.revision == revision) {
-                Some(record) if record.was_ready => {
-                    record.trial.checks.remove(&Check::Contact);
-                }
-                Some(record) => record.trial.answered = true,
-                None => {}
-            }
+fn note_progress(state: &mut NodeState, step: &mut Step, now: Moment) {
+    let boot = &mut state.boot;
+    let findings = Vec::from_iter(boot.units.values().map(|record| {
+        let is_failing = matches!(health(boot, record), Health::Failed(_));
+        let services = services_health(boot, record);
+        (
+            is_failing,
+            matches!(services, Health::Working { ready: true, .. }),
+        )
+    }));
+    for ((name, record), (is_failing, is_ready)) in boot.units.iter_mut().zip(findings) {
+        let evidence = &mut record.evidence;
+        if is_failing && evidence.failed_at.is_none() {
+            evidence.failed_at = Some(now);
+            step.decide(name, Verdict::Failing);
+        } else if is_ready && !is_failing {
+            evidence.failed_at = None;
+            evidence.ready_at.get_or_insert(now);
         }
-        if let Some((name, revision)) = blamed
-            && let Some(history) = self.cache.units.get_mut(&name)
-        {
-            history.reject(&revision, CUT_OFF, true);
-        }
-    }
-
-    fn hear_silence(&mut self) {
-        let serial = |(name, _): &Edit| self.cache.units.get(name).map(History::serial);
-        let newest = self.unconfirmed().map(|(edit, _)| edit).max_by_key(serial);
-        self.boot.contact.time_out(newest);
-    }
-
-    /// Starts or ends the wait for an answer from the API server.
-    pub fn await_contact(&mut self, timeout: Moment, now: Moment) {
-        let is_due = |record| due_check(&self.boot, record) == Some(Check::Contact);
-        let due = self.unconfirmed().filter(|(_, record)| is_due(record));
-        let due = due.map(|(edit, _)| edit).collect();
-        self.boot.contact.expect(due, timeout, now);
-    }
-
-    /// The edits in effect that have yet to get that answer.
-    fn unconfirmed(&self) -> impl Iterator<Item = (Edit, &UnitRecord)> {
-        let records = self.boot.units.iter().filter(|(name, record)| {
-            record.trial.checks.contains(&Check::Contact)
-                && !self.boot.contact.is_suspended(name, &record.revision)
-        });
-        records.map(|(name, record)| ((name.clone(), record.revision.clone()), record))
     }
 }
 
-fn due_check(boot: &Boot, record: &UnitRecord) -> Option<Check> {
-    let (trial, state) = (&record.trial, record.state());
-    let next = *trial.checks.first()?;
-    if trial.failure.is_some() || state.is_leaving() || state.awaits_mount() {
+/// A service's first start with a revision is a trial, whenever it comes.
+fn wake_dormant(state: &mut NodeState, now: Moment) {
+    for (name, history) in &mut state.cache.units {
+        let Change::Dormant(attempt) = history.change() else {
+            continue;
+        };
+        let record = state.boot.units.get_mut(name);
+        let Some(record) = record.filter(|it| it.in_effect() == Some(&attempt.revision.id)) else {
+            continue;
+        };
+        let services = attempt.reaches.intersection(&record.follows);
+        let mut services = services.filter_map(|name| state.boot.services.get(name));
+        if services.any(|service| service.pending().is_none() && !service.is_awaited()) {
+            record.evidence.good_at = Some(now);
+            history.advance(Change::woken);
+        }
+    }
+}
+
+/// Notes which services have stayed up with each open change, and forgives each its first crash.
+fn note_crashes(state: &mut NodeState, now: Moment) {
+    let boot = &state.boot;
+    // What happens to these is first of all the doing of the change that is trying them.
+    let mut on_trial = BTreeSet::new();
+    for change in state.open_changes() {
+        let proven = &change.record.evidence.proven;
+        let services = change.services(boot).map(|(name, _)| name);
+        on_trial.extend(services.filter(|name| !proven.contains_key(*name)));
+    }
+    let mut notes = Vec::new();
+    for change in state.open_changes() {
+        for (name, service) in change.services(boot) {
+            let known = change.record.evidence.proven.get(name).copied();
+            let crash = service.last_crash().map(|crash| crash.at);
+            let is_excused =
+                boot.signs.sign_of(name) == Some(Sign::Kubelet) && boot.signs.excuses_kubelet(now);
+            let proven = match (known, crash) {
+                (None, _) if service.is_ready() && !service.is_awaited() => {
+                    Proven::SteadySince(now)
+                }
+                (Some(known), Some(at)) if at > known.since() => match known {
+                    _ if is_excused || on_trial.contains(name) => Proven::SteadySince(at),
+                    Proven::SteadySince(_) => Proven::CrashedAt(at),
+                    Proven::CrashedAt(_) => continue,
+                },
+                _ => continue,
+            };
+            notes.push((change.unit.clone(), name.clone(), proven));
+        }
+    }
+    for (unit, name, proven) in notes {
+        if let Some(service) = state.boot.services.get_mut(&name) {
+            service.on(&name, Event::Interrupted, now);
+        }
+        if let Some(record) = state.boot.units.get_mut(&unit) {
+            record.evidence.proven.insert(name, proven);
+        }
+    }
+}
+
+/// A failure that can be no other Unit's.
+fn own_failure(change: &OpenChange) -> Option<String> {
+    let kernel_error = change.record.kernel_error.as_ref();
+    // With nothing to go back to, having no Unit is better only if this one does harm.
+    let kernel_error =
+        kernel_error.filter(|it| !it.unfinished && change.attempt.way_back != WayBack::Off);
+    let guard_failure = change.record.evidence.guard_failure.clone();
+    guard_failure.or(kernel_error.map(|it| it.message.clone()))
+}
+
+fn service_failure(
+    boot: &Boot,
+    change: &OpenChange,
+    name: &UnitName,
+    service: &Service,
+) -> Option<String> {
+    let is_kubelet = boot.signs.sign_of(name) == Some(Sign::Kubelet);
+    if is_kubelet && !change.attempt.signs.contains(&Sign::Kubelet) {
         return None;
     }
-    let is_expected = |(_, it): (_, &service::Service)| *it.state() == service::State::Expected;
-    let is_due = match (next, services_health(boot, record)) {
-        (Check::Validate, _) => true,
-        // It may have done its harm before it failed.
-        (_, Health::Failed(_)) => {
-            let is_unconfirmed = trial.checks.contains(&Check::Contact) && !trial.answered;
-            return is_unconfirmed.then_some(Check::Contact);
+    if change.attempt.way_back == WayBack::Off && service.is_new() && defines(change, name) {
+        return None;
+    }
+    let failure = service.new_failure().map(|it| it.message.clone());
+    match change.record.evidence.proven.get(name) {
+        None => failure,
+        Some(Proven::CrashedAt(first)) if service.last_crash()?.at > *first => {
+            let is_current = service.pending().is_none() && service.job().is_none();
+            failure.or(is_current.then(|| format!("{name} keeps restarting")))
         }
-        (_, Health::Pending(_)) => false,
-        (Check::Probe, _) => !boot.followed(record).any(is_expected),
-        (Check::Contact, Health::Working { ready, .. }) => ready,
-    };
-    is_due.then_some(next)
+        Some(_) => None,
+    }
 }
 
-/// Whether all of the revision is in effect, and it has passed its checks.
-fn is_complete(record: &UnitRecord) -> bool {
-    let state = record.state();
-    let is_partial = state.is_leaving()
-        || state.awaits_mount()
-        || (state.is_obstructed() && record.target.desired == record.revision);
+/// Whether the service is the Unit's own, or has its file among the Unit's.
+fn defines(change: &OpenChange, name: &UnitName) -> bool {
+    let spec = change.attempt.revision.spec.parse();
+    let has_file = spec.is_ok_and(|it| it.files.iter().any(|it| it.path.ends_with(name.as_str())));
+    has_file || change.record.role.owns(name)
+}
+
+/// What only the sign shows of kubelet or the runtime: a start that never ends, or no CRI.
+fn sign_failure(
+    boot: &Boot,
+    change: &OpenChange,
+    name: &UnitName,
+    limits: Limits,
+    now: Moment,
+) -> Option<String> {
+    let sign = boot.signs.sign_of(name)?;
+    let service = boot.services.get(name)?;
+    let lost_at = boot.signs.lost_at(sign, limits.confirm_timeout)?;
+    let is_excused = sign == Sign::Kubelet && boot.signs.excuses_kubelet(now);
+    let has_its_files = service.pending().is_none() && !service.is_awaited();
+    if !change.attempt.signs.contains(&sign) || lost_at > now || is_excused || !has_its_files {
+        return None;
+    }
+    let Vital::InDoubt { symptom, .. } = boot.signs.vital(sign) else {
+        return None;
+    };
+    let is_up = service.up_since().is_some();
+    match symptom {
+        Symptom::Fails if is_up && sign == Sign::Runtime => {
+            Some(format!("{name} runs, but does not serve the CRI"))
+        }
+        Symptom::Down if is_up && sign == Sign::Runtime => {
+            Some(format!("{name} did not answer a CRI request in time"))
+        }
+        Symptom::Down => Some(format!("{name} did not come up in time")),
+        Symptom::Fails | Symptom::Unconfirmed => None,
+    }
+}
+
+/// Makes good the revisions that have the evidence for it, and ends the probations that have lasted.
+pub(super) fn promote(state: &mut NodeState, step: &mut Step, limits: Limits, now: Moment) {
+    let mut passed = Vec::new();
+    let mut lasted = Vec::new();
+    for change in state.open_changes().filter(|it| is_sound(&state.boot, it)) {
+        if change.is_on_trial {
+            passed.extend(has_passed(&state.boot, &change).then(|| change.unit.clone()));
+        } else if probation_end(&state.boot, &change, limits).is_some_and(|end| end <= now) {
+            let services = change.services(&state.boot);
+            let proven = &change.record.evidence.proven;
+            let awaited = services.filter(|(name, _)| !proven.contains_key(*name));
+            let awaited = awaited.map(|(name, _)| name.clone()).collect();
+            lasted.push((change.unit.clone(), awaited));
+        }
+    }
+    for name in passed {
+        if let Some(history) = state.cache.units.get_mut(&name) {
+            history.approve();
+        }
+        step.decide(&name, Verdict::Good);
+    }
+    for (name, awaited) in lasted {
+        state.cache.advance(&name, |change| change.lasted(awaited));
+    }
+    for (name, record) in &mut state.boot.units {
+        if let Some(history) = state.cache.units.get(name) {
+            note_standing(record, history.change(), &state.boot.services, now);
+        }
+    }
+}
+
+/// Whether its services are ready, and nothing is in doubt that could count against it.
+fn is_sound(boot: &Boot, change: &OpenChange) -> bool {
+    let mut signs = change.attempt.signs.iter();
+    matches!(
+        health(boot, change.record),
+        Health::Working { ready: true, .. }
+    ) && signs.all(|sign| *sign != Sign::Contact && !boot.signs.vital(*sign).is_in_doubt())
+}
+
+fn has_passed(boot: &Boot, change: &OpenChange) -> bool {
+    let record = change.record;
+    let is_partial = record.awaits_mount()
+        || (record.wait.is_some() && record.target.desired == record.revision);
     let job = record.job.as_ref().map(|(_, state)| state);
-    let job_done = matches!(
+    let job_is_done = matches!(
         job,
         None | Some(Some(JobState::Complete | JobState::Skipped(_)))
     );
-    !is_partial && job_done && record.trial.checks.is_empty()
+    !is_partial && job_is_done && boot.awaited_kubelet(record).is_none()
 }
 
-/// Whether the revision in effect is to be rolled back if it fails.
-fn must_go_back(boot: &Boot, record: &UnitRecord, history: &History, has_joined: bool) -> bool {
-    let mut to_blame = record.kernel_error.is_some();
-    let mut does_harm = record.trial.failure.is_some();
-    for (name, service) in boot.followed(record) {
-        if service.failure().is_some_and(|failure| !failure.inherited) {
-            let is_its_own = record.role.owns(name) && service.was_started();
-            to_blame = true;
-            does_harm |= service.was_brought_down(has_joined) && !is_its_own;
-        }
+/// Each crash, and each first start of a service, begins it again.
+pub(super) fn probation_end(boot: &Boot, change: &OpenChange, limits: Limits) -> Option<Moment> {
+    let evidence = &change.record.evidence;
+    let services = evidence.proven.values().map(|proven| proven.since());
+    let signs = boot.signs.services();
+    let signs = signs.filter(|(_, sign, _)| change.attempt.signs.contains(sign));
+    let crashes = signs.filter_map(|(.., service)| Some(service.last_crash()?.at));
+    let began = services.chain(crashes).fold(evidence.good_at?, Moment::max);
+    Some(began.saturating_add(limits.confirm_timeout))
+}
+
+/// Notes whether the revision in effect is good, and lets go of the services that can't undo it any more.
+fn note_standing(
+    record: &mut UnitRecord,
+    change: &Change,
+    services: &BTreeMap<UnitName, Service>,
+    now: Moment,
+) {
+    let is_good = change.good().map(|it| &it.id) == record.revision.as_ref();
+    let good_at = record.evidence.good_at.unwrap_or(now);
+    record.evidence.good_at = (is_good && record.revision.is_some()).then_some(good_at);
+    if change.open().is_some() || !record.was_ready() {
+        return;
     }
-    // A newer revision may have to wait for long, so it is no reason to keep this one.
-    let is_wanted = [&record.revision, ""].contains(&record.target.desired.as_str());
-    let is_open = is_wanted || (history.rejected.is_none() && !record.state().is_leaving());
-    // Otherwise it is rejected already, and can't be undone.
-    let is_new = record.retrying || record.tried.as_ref() != Some(&record.revision);
-    // With no good revision, having no Unit is better only if this one does harm.
-    let is_worse = does_harm || (to_blame && history.good().is_some());
-    is_worse && is_open && is_new && !history.is_good(&record.revision)
+    record.evidence.proven.clear();
+    let awaited = change.attempt().map(|attempt| &attempt.reaches);
+    let role = &record.role;
+    record.follows.retain(|name| {
+        // A host unit that isn't running says nothing of a Unit that would only restart it.
+        let runs = services.get(name).is_none_or(|it| !it.is_awaited());
+        role.owns(name) || (role.names(name) && runs) || awaited.is_some_and(|it| it.contains(name))
+    });
 }

@@ -2,14 +2,17 @@
 
 use super::boot::{Boot, Removal, Sysctl, WriteFailure, Written};
 use super::cache::Cache;
+use super::change::{Attempt, Change};
 use super::exchange::{Feedback, LeaseRequest};
 use super::history::{History, Provenance};
 use super::ledger::{Ledger, Version};
-use super::service::{self, PendingAction, State as ServiceState};
+use super::reason::Wait;
+use super::service::{self, PendingAction, Service, State as ServiceState};
+use super::signs::Sign;
 use super::time::{Backoff, Moment, SECOND};
-use super::trial::{Check, Trial, Withheld};
-use super::unit::{Event, Role, Setback, State, Target, Transition, UnitRecord};
-use crate::unit::{DEFAULT_MIN_READY, Download, Revision, UnitName};
+use super::trial::{Base, Evidence, Guard, Withheld};
+use super::unit::{Role, Setback, Target, UnitRecord};
+use crate::unit::{DEFAULT_MIN_READY, Download, Revision, RevisionId, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
@@ -40,12 +43,12 @@ pub struct Attempts {
     /// How often another program wrote each file between the plan and the rename.
     pub overtaken: BTreeMap<PathBuf, u32>,
     /// By Unit and revision.
-    kernel_errors: BTreeMap<(String, String), Setback>,
+    kernel_errors: BTreeMap<(String, RevisionId), Setback>,
 }
 
 impl Attempts {
-    pub fn kernel_error(&self, unit: &str, revision: &str) -> Option<&Setback> {
-        self.kernel_errors.get(&(unit.into(), revision.into()))
+    pub fn kernel_error(&self, unit: &str, revision: &RevisionId) -> Option<&Setback> {
+        self.kernel_errors.get(&(unit.into(), revision.clone()))
     }
 }
 
@@ -61,14 +64,16 @@ pub struct Intent {
     pub reload: bool,
     pub new_units: BTreeSet<UnitName>,
     pub sysctls: BTreeMap<String, Sysctl>,
+    /// The signs that count against a change that begins with this plan.
+    pub signs: BTreeSet<Sign>,
     /// Failures that belong to no Unit.
     pub errors: Vec<String>,
 }
 
 impl Intent {
-    fn lays(&self, id: &str) -> bool {
+    fn lays(&self, id: &RevisionId) -> bool {
         let mut effects = self.units.values().map(|unit| &unit.effect);
-        effects.any(|it| matches!(it, Effect::Lay { revision, .. } if revision.id == id))
+        effects.any(|it| matches!(it, Effect::Lay { revision, .. } if revision.id == *id))
     }
 }
 
@@ -78,22 +83,20 @@ pub struct Assignment {
     /// `None` leaves the history's as it is.
     pub provenance: Option<Provenance>,
     pub target: Target,
-    pub obstacle: Option<State>,
+    pub wait: Option<Wait>,
     pub effect: Effect,
     pub follows: BTreeSet<UnitName>,
     pub lease: Option<LeaseRequest>,
-    pub leased: Option<String>,
+    pub leased: Option<RevisionId>,
     /// The download that it waits for.
     pub download: Option<Download>,
     /// The file that it waits for another program to close.
     pub open_file: Option<PathBuf>,
-    /// The rejected revision gets its one try of this boot.
-    pub retries: bool,
     pub kernel_error: Option<Setback>,
     pub notes: Vec<String>,
     pub stale_modules: BTreeSet<String>,
     /// What a fresh revision has to pass.
-    pub checks: BTreeSet<Check>,
+    pub guards: BTreeSet<Guard>,
     pub withheld: Option<Withheld>,
     /// This boot is counted against the fresh revision before that runs.
     pub is_suspect: bool,
@@ -133,7 +136,7 @@ pub struct Results {
 #[derive(Default)]
 pub struct FilesLeft {
     /// Each path with the revisions that wanted it, and the error.
-    pub failed: Vec<(PathBuf, Vec<String>, String)>,
+    pub failed: Vec<(PathBuf, Vec<RevisionId>, String)>,
     pub postponed: BTreeSet<String>,
     pub too_slow: BTreeSet<String>,
     pub former: Vec<(PathBuf, Vec<String>)>,
@@ -149,23 +152,41 @@ impl FilesLeft {
     }
 }
 
+/// A change that is in effect, and that a failure now would count against.
+pub struct OpenChange<'a> {
+    pub unit: &'a String,
+    pub record: &'a UnitRecord,
+    pub attempt: &'a Attempt,
+    pub is_on_trial: bool,
+}
+
+impl<'a> OpenChange<'a> {
+    /// The services that it reaches, once they have been handed its files.
+    pub fn services(
+        &self,
+        boot: &'a Boot,
+    ) -> impl Iterator<Item = (&'a UnitName, &'a Service)> + use<'a> {
+        let names = self.attempt.reaches.intersection(&self.record.follows);
+        let is_handed_over = self.record.withheld.is_none();
+        let names = names.filter(move |_| is_handed_over);
+        names.filter_map(|name| boot.services.get_key_value(name))
+    }
+}
+
 impl UnitRecord {
-    /// Takes in what a plan has decided for this Unit, and returns the event for its state.
-    fn accept(&mut self, assigned: &Assignment, now: Moment) -> Event {
+    /// Takes in what a plan has decided for this Unit.
+    fn accept(&mut self, assigned: &Assignment, now: Moment) {
         if self.target.uid != assigned.target.uid {
-            (self.job, self.tried) = (None, None);
-        }
-        let desired = &assigned.target.desired;
-        if assigned.retries {
-            (self.tried, self.retrying) = (Some(desired.clone()), true);
-        } else if !desired.is_empty() {
-            self.tried.take_if(|tried| tried != desired);
+            self.job = None;
         }
         match &assigned.effect {
             Effect::Keep => {}
             Effect::Withdraw => {
                 let restart = std::mem::take(&mut self.role.restart);
-                (self.revision, self.role, self.job, self.trial) = Default::default();
+                self.revision = None;
+                self.role = Role::default();
+                self.job = None;
+                self.evidence = Evidence::default();
                 // They are yet to be restarted for that file.
                 if assigned.open_file.is_some() {
                     self.role.restart = restart;
@@ -177,13 +198,15 @@ impl UnitRecord {
                 let known = self.job.take_if(|(known, _)| Some(&*known) == job.as_ref());
                 self.job = known.or(job.map(|job| (job, None)));
                 self.role = spec.as_deref().map(Role::from).unwrap_or_default();
-                self.revision.clone_from(&revision.id);
+                self.revision = Some(revision.id.clone());
             }
         }
-        let fresh = matches!(assigned.effect, Effect::Lay { fresh: true, .. });
-        if fresh {
-            (self.was_ready, self.trial) = (false, Trial::default());
-            (self.trial.began, self.trial.checks) = (now, assigned.checks.clone());
+        if matches!(assigned.effect, Effect::Lay { fresh: true, .. }) {
+            self.evidence = Evidence {
+                laid_at: now,
+                guards: assigned.guards.clone(),
+                ..Evidence::default()
+            };
         }
         self.withheld.clone_from(&assigned.withheld);
         self.target.clone_from(&assigned.target);
@@ -193,8 +216,19 @@ impl UnitRecord {
         self.notes.clone_from(&assigned.notes);
         self.open_file.clone_from(&assigned.open_file);
         self.stale_modules.clone_from(&assigned.stale_modules);
-        let obstacle = assigned.obstacle.clone();
-        obstacle.map_or(Event::Laid { fresh }, Event::Obstructed)
+        self.wait.clone_from(&assigned.wait);
+    }
+
+    fn rename(&mut self, former: &RevisionId, revision: &RevisionId) {
+        let base = match self.withheld.as_mut().map(|it| &mut it.base) {
+            Some(Base::Revision(base)) => Some(base),
+            _ => None,
+        };
+        for id in self.revision.iter_mut().chain(&mut self.leased).chain(base) {
+            if id == former {
+                id.clone_from(revision);
+            }
+        }
     }
 }
 
@@ -205,14 +239,12 @@ impl Boot {
     }
 
     /// Takes in the part of `intent` that is about this boot.
-    pub fn accept(&mut self, intent: &Intent, now: Moment) -> Vec<Transition> {
+    pub fn accept(&mut self, intent: &Intent, now: Moment) {
         self.units
             .retain(|name, _| !intent.removed.contains(name) || intent.units.contains_key(name));
-        let mut transitions = Vec::new();
         for (name, assigned) in &intent.units {
             let record = self.units.entry(name.clone()).or_default();
-            let event = record.accept(assigned, now);
-            transitions.extend(record.on(name, event));
+            record.accept(assigned, now);
         }
         for name in intent.pending.keys() {
             self.services.entry(name.clone()).or_default();
@@ -236,21 +268,52 @@ impl Boot {
         self.reload = intent.reload;
         self.new_units.clone_from(&intent.new_units);
         self.sysctls.clone_from(&intent.sysctls);
-        transitions
     }
 }
 
 impl NodeState {
-    pub fn update(&mut self, intent: &Intent, results: Results, now: Moment) -> Vec<Transition> {
+    pub fn open_changes(&self) -> impl Iterator<Item = OpenChange<'_>> {
+        self.cache.units.iter().filter_map(|(unit, history)| {
+            let attempt = history.change().open()?;
+            let record = self.boot.units.get(unit)?;
+            (record.in_effect() == Some(&attempt.revision.id)).then_some(OpenChange {
+                unit,
+                record,
+                attempt,
+                is_on_trial: matches!(history.change(), Change::Trial(_)),
+            })
+        })
+    }
+
+    /// Takes in the edit of a Unit as far as that alters nothing on the node, so that no plan sees it.
+    pub fn take_in_edit(&mut self, unit: &str, provenance: &Provenance, edit: Option<&Revision>) {
+        let Some(history) = self.cache.units.get_mut(unit) else {
+            return;
+        };
+        if history.is_retried(provenance) {
+            history.forgive();
+        }
+        if let Some(revision) = edit
+            && let Some(former) = history.rename(revision)
+        {
+            self.cache.suspects.rename(unit, &former, &revision.id);
+            if let Some(record) = self.boot.units.get_mut(unit) {
+                record.rename(&former, &revision.id);
+            }
+        }
+    }
+
+    pub fn update(&mut self, intent: &Intent, results: Results, now: Moment) {
         if let Some(left) = results.files_left {
-            self.give_up(left, now);
-            return Vec::new();
+            return self.give_up(left, now);
         }
         let attempts = &mut self.attempts;
-        (attempts.replaced, attempts.former, attempts.cleared) = Default::default();
+        attempts.replaced.clear();
+        attempts.former.clear();
+        attempts.cleared.clear();
         self.cache.accept(intent);
         let boot = &mut self.boot;
-        let transitions = boot.accept(intent, now);
+        boot.accept(intent, now);
         boot.forget_write_failures(|WriteFailure { revisions, .. }| {
             !revisions.is_empty() && revisions.iter().all(|id| intent.lays(id))
         });
@@ -265,12 +328,13 @@ impl NodeState {
             }
         }
         for (name, setback) in results.kernel_errors {
-            let revision = boot.units.get(&name).map(|record| record.revision.clone());
-            let key = (name, revision.unwrap_or_default());
-            attempts.kernel_errors.insert(key, setback);
+            if let Some(revision) = boot.units.get(&name).and_then(|it| it.revision.clone()) {
+                attempts.kernel_errors.insert((name, revision), setback);
+            }
         }
         if results.reloaded {
-            (boot.reload, boot.new_units) = Default::default();
+            boot.reload = false;
+            boot.new_units.clear();
         }
         for error in intent.errors.iter().cloned().chain(results.errors) {
             if !boot.summary.errors.contains(&error) {
@@ -282,7 +346,6 @@ impl NodeState {
         for name in &results.forgotten {
             self.boot.services.remove(name);
         }
-        transitions
     }
 
     fn give_up(&mut self, left: FilesLeft, now: Moment) {
@@ -321,10 +384,11 @@ impl NodeState {
                 continue;
             };
             let counts = service.pending().is_some_and(|it| it.retry || it.follow);
-            let left_alone = matches!(event, service::Event::LeftAlone(_)) && !counts;
+            let left_alone =
+                matches!(event, service::Event::LeftAlone(ref unit) if unit.load_error.is_none());
             service.on(&name, event, now);
             let is_down = matches!(service.state(), ServiceState::Idle | ServiceState::Done(_));
-            if is_down && (left_alone || service.is_ready()) {
+            if is_down && ((left_alone && !counts) || service.is_ready()) {
                 bystanders.insert(name);
             }
         }
@@ -339,7 +403,8 @@ impl NodeState {
         for (name, (request, heard)) in &feedback.jobs {
             if let Some(record) = self.boot.units.get_mut(name)
                 && let Some((job, state)) = &mut record.job
-                && (&*job, &record.target.uid) == (&request.job, &request.unit_uid)
+                && *job == request.job
+                && record.target.published_uid() == request.unit_uid
             {
                 *state = Some(heard.clone());
             }
@@ -348,16 +413,18 @@ impl NodeState {
 
     /// Counts this boot against the new revisions of `intent`. Says whether that has to be saved.
     pub fn count_boot(&mut self, intent: &Intent, at_boot: bool, now: Moment) -> bool {
-        let (boot, mut any) = (self.boot.token(), false);
+        let boot = self.boot.token();
         let suspects = || intent.units.iter().filter(|(_, unit)| unit.is_suspect);
         // A quarantine needs the history, even if no pass with the revision ever ends.
         self.cache.retarget(suspects());
+        let mut any = false;
         for (name, unit) in suspects() {
-            if let Effect::Lay { revision, .. } = &unit.effect {
-                any |= self
-                    .cache
-                    .suspects
-                    .count(&boot, (name, &revision.id), at_boot, now);
+            if let Effect::Lay { revision, .. } = &unit.effect
+                && let Some(history) = self.cache.units.get_mut(name)
+                && (self.cache.suspects).count(&boot, (name, &revision.id), at_boot, now)
+            {
+                history.begin(revision, &intent.signs);
+                any = true;
             }
         }
         any
@@ -382,12 +449,13 @@ impl Cache {
         for (name, assigned) in &intent.units {
             match (self.units.get_mut(name), &assigned.effect) {
                 (Some(history), Effect::Lay { revision, .. }) => {
-                    history.set_current(Some(revision));
-                    if assigned.checks.contains(&Check::Contact) {
-                        history.unconfirmed = Some(revision.id.clone());
+                    history.begin(revision, &intent.signs);
+                    if history.change().revision().map(|it| &it.id) == Some(&revision.id) {
+                        history.advance(|change| change.reaching(&assigned.follows));
                     }
+                    history.current = Some(revision.clone());
                 }
-                (Some(history), Effect::Withdraw) => history.set_current(None),
+                (Some(history), Effect::Withdraw) => history.current = None,
                 _ => {}
             }
         }

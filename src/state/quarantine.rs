@@ -1,157 +1,146 @@
-//! Counts the boots that a new revision has begun, to tell one that no boot survives.
+//! Tells a revision that no boot survives, from the count of boots.
 
+use super::blame;
+use super::health::missing_required;
 use super::history::History;
-use super::time::{Moment, SECOND};
-use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use super::node::NodeState;
+use super::reason::{MAX_BOOTS, Trouble};
+use super::signs::Sign;
+use super::suspects::SURVIVAL;
+use super::systemd::BootProgress;
+use super::time::Moment;
+use super::verdict::Step;
+use std::collections::BTreeSet;
 
-/// How the message of a quarantined revision begins.
-pub const QUARANTINED: &str = "it is quarantined";
-
-const MAX_BOOTS: u32 = 3;
-
-/// How long a finished boot has to last.
-const SURVIVAL: Moment = 10 * SECOND;
-
-/// The revisions that have run, and have never been through a boot.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Suspects {
-    /// The last boot that has seen them.
-    boot: String,
-    units: BTreeMap<String, Suspect>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-struct Suspect {
-    revision: String,
-    boots: u32,
-    /// When it began to run in that boot, if it has.
-    since: Option<Moment>,
-    /// That was as a part of the boot, as opposed to an edit on the running node.
-    at_boot: bool,
-}
-
-impl Suspect {
-    /// When a boot that finished at `finished` has lasted with it.
-    fn lasted_at(&self, finished: Moment) -> Moment {
-        finished.max(self.since.unwrap_or(0)) + SURVIVAL
-    }
-}
-
-type Histories = BTreeMap<String, History>;
-
-impl Suspects {
-    pub fn is_empty(&self) -> bool {
-        self.units.is_empty()
-    }
-
-    /// At the first pass of `boot`, quarantines the newest revision that has used up its boots.
-    pub fn enter(&mut self, boot: &str, histories: &mut Histories) {
-        if self.is_empty() || self.boot == boot {
+impl NodeState {
+    /// At the first pass of a boot, undoes the newest revision that has used up its boots.
+    pub fn enter_boot(&mut self, now: Moment) {
+        let token = self.boot.token();
+        let suspects = &mut self.cache.suspects;
+        if suspects.boot.as_ref().is_none_or(|boot| *boot == token) {
             return;
         }
-        boot.clone_into(&mut self.boot);
-        for suspect in self.units.values_mut() {
-            (suspect.since, suspect.at_boot) = (None, false);
+        suspects.boot = Some(token);
+        for suspect in suspects.units.values_mut() {
+            suspect.since = None;
+            suspect.at_boot = false;
         }
-        let spent = self.units.iter().filter(|(_, it)| it.boots >= MAX_BOOTS);
+        let histories = &mut self.cache.units;
+        let spent = suspects.units.iter().filter(|it| it.1.boots >= MAX_BOOTS);
         let newest = spent.max_by_key(|(name, _)| histories.get(*name).map(History::serial));
-        let Some(name) = newest.map(|(name, _)| name.clone()) else {
-            return;
-        };
-        let revision = self.units.remove(&name).unwrap_or_default().revision;
-        let message = format!(
-            "{QUARANTINED}, because {MAX_BOOTS} boots in a row did not last with it; a new \
-             edit or `bootunit enable {name}` ends that"
-        );
-        let history = histories.entry(name).or_default();
-        history.quarantine(revision, message);
-    }
-
-    /// Counts `boot` against a revision that is about to run. Says whether that is news.
-    pub fn count(&mut self, boot: &str, run: (&str, &str), at_boot: bool, now: Moment) -> bool {
-        let (unit, revision) = run;
-        boot.clone_into(&mut self.boot);
-        let suspect = self.units.entry(unit.to_owned()).or_default();
-        if suspect.revision != revision {
-            *suspect = Suspect::default();
-            suspect.revision = revision.to_owned();
-        } else if suspect.since.is_some() {
-            return false;
-        }
-        suspect.boots += 1;
-        (suspect.since, suspect.at_boot) = (Some(now), at_boot);
-        true
-    }
-
-    /// No count is outlasted before this, however early the boot has finished.
-    pub fn earliest_clearing(&self) -> Option<Moment> {
-        self.units.values().map(|it| it.lasted_at(0)).min()
-    }
-
-    /// Clears the counts that a boot, finished at `finished`, has outlasted.
-    ///
-    /// A clean shutdown clears only what ran at boot: an edit may itself be what reboots the node.
-    pub fn clear(&mut self, finished: Moment, stopping: bool, now: Moment, all: &mut Histories) {
-        self.units.retain(|name, suspect| {
-            let lasted = now >= suspect.lasted_at(finished);
-            let is_cleared = lasted || (stopping && (suspect.at_boot || suspect.since.is_none()));
-            if let Some(history) = all.get_mut(name).filter(|_| is_cleared && suspect.at_boot) {
-                history.note_boot(&suspect.revision);
+        let newest = newest.map(|(name, _)| name.clone());
+        match newest.and_then(|name| suspects.units.remove_entry(&name)) {
+            Some((name, suspect)) => {
+                if let Some(history) = histories.get_mut(&name) {
+                    history.quarantine(&suspect.revision);
+                }
             }
-            !is_cleared
-        });
-        if self.is_empty() {
-            self.boot.clear();
+            None => blame::for_boots(self, false, &mut Step::default(), now),
         }
+    }
+
+    /// No count is outlasted before this, however early the boot has come through.
+    pub(super) fn earliest_lasting(&self) -> Option<Moment> {
+        let suspects = &self.cache.suspects;
+        let earliest = suspects.units.values().map(|it| it.lasted_at(0)).min();
+        suspects.boot.as_ref().map(|_| earliest.unwrap_or(0))
+    }
+}
+
+/// Clears the counts that this boot has outlasted.
+///
+/// A clean shutdown clears only what ran at boot: an edit may itself be what reboots the node.
+pub fn follow_boot(state: &mut NodeState, progress: BootProgress, step: &mut Step, now: Moment) {
+    let kubelet_is_up_at = state.boot.signs.up_since(Sign::Kubelet);
+    let through_at = progress
+        .finished_at
+        .into_iter()
+        .chain(kubelet_is_up_at)
+        .min();
+    let missing = missing_required(&state.boot).into_iter();
+    let holders = BTreeSet::from_iter(missing.map(|(name, _)| name));
+    let histories = &mut state.cache.units;
+    state.cache.suspects.units.retain(|name, suspect| {
+        let Some(through_at) = through_at else {
+            // A boot that a `required` Unit holds says nothing of the others.
+            let is_held_by_another = !holders.is_empty() && !holders.contains(name);
+            return !(is_held_by_another && now >= suspect.lasted_at(0));
+        };
+        let ran_from_the_start = suspect.at_boot || suspect.since.is_none();
+        let has_lasted =
+            now >= suspect.lasted_at(through_at) || (progress.is_stopping && ran_from_the_start);
+        if let Some(history) = histories.get_mut(name)
+            && has_lasted
+            && suspect.at_boot
+        {
+            history.note_boot(&suspect.revision);
+        }
+        !has_lasted
+    });
+    if through_at.is_some_and(|at| progress.is_stopping || now >= at + SURVIVAL) {
+        blame::for_boots(state, true, step, now);
+    }
+    let is_testing = !state.undone(|it| *it == Trouble::Boots).is_empty();
+    if state.cache.suspects.units.is_empty() && !is_testing {
+        state.cache.suspects.boot = None;
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::plan::desired::Trigger;
+    use crate::plan::testing::*;
 
-    /// Runs the Unit `a` in four boots, which `end` ends, and says whether it is then quarantined.
-    fn is_quarantined(at_boot: bool, end: Option<(bool, Moment)>) -> bool {
-        let (mut suspects, mut histories) = (Suspects::default(), Histories::new());
-        for boot in ["1", "2", "3", "4"] {
-            assert!(histories.is_empty());
-            suspects.enter(boot, &mut histories);
-            assert!(suspects.count(boot, ("a", "r"), at_boot, SECOND));
-            assert!(!suspects.count(boot, ("a", "r"), at_boot, SECOND));
-            if let Some((stopping, seconds)) = end {
-                suspects.clear(5 * SECOND, stopping, seconds * SECOND, &mut histories);
+    /// Boots until one lasts, which none does while `/etc/NAME.conf` says `fatal`. Returns how many died.
+    fn boot(world: &mut World) -> usize {
+        let is_fatal =
+            |world: &World, name| world.read(&format!("/etc/{name}.conf")) == Some("fatal");
+        let dies = |_: &usize| {
+            world.reboot().pass(Trigger::Replay);
+            is_fatal(world, "a") || is_fatal(world, "b")
+        };
+        let died = (0..20).take_while(dies).count();
+        world.settle();
+        died
+    }
+
+    #[test]
+    fn only_the_revision_that_kills_the_boot_is_quarantined() {
+        for (older, newer, deaths) in [("fatal", "new", 4), ("new", "fatal", 3)] {
+            let mut world = World::default();
+            world
+                .put("a", &service("a", "old"))
+                .put("b", &service("b", "old"));
+            assert_eq!(boot(&mut world), 0);
+            world.put("a", &service("a", older)).outlast();
+            world.put("b", &service("b", newer)).outlast();
+            assert_eq!(boot(&mut world), deaths);
+            world.settle();
+            for (name, content) in [("a", older), ("b", newer)] {
+                let (phase, laid) = match content {
+                    "fatal" => ("RolledBack it is quarantined", "old"),
+                    _ => ("Applied", "new"),
+                };
+                assert!(
+                    world.status(name).starts_with(phase),
+                    "{}",
+                    world.status(name)
+                );
+                assert_eq!(world.read(&format!("/etc/{name}.conf")), Some(laid));
             }
+            assert_eq!(boot(&mut world), 0);
         }
-        !histories.is_empty()
     }
 
     #[test]
-    fn the_earliest_clearing_is_the_first_moment_that_clears_a_count() {
-        let (mut suspects, mut histories) = (Suspects::default(), Histories::new());
-        suspects.count("1", ("a", "r"), false, 70 * SECOND);
-        suspects.count("1", ("b", "r"), false, 60 * SECOND);
-        for due in [70 * SECOND, 80 * SECOND] {
-            suspects.clear(5 * SECOND, false, due - 1, &mut histories);
-            assert_eq!(suspects.earliest_clearing(), Some(due));
-            suspects.clear(5 * SECOND, false, due, &mut histories);
+    fn a_revision_is_put_back_if_the_boot_dies_without_it_too() {
+        let mut world = World::default();
+        world.put("a", &service("a", "x"));
+        for is_laid in [true, true, true, false, true] {
+            world.reboot().pass(Trigger::Replay);
+            assert_eq!(world.read("/etc/a.conf").is_some(), is_laid);
         }
-        assert_eq!(suspects.earliest_clearing(), None);
-    }
-
-    #[test]
-    fn three_boots_that_do_not_last_quarantine_a_revision() {
-        for (at_boot, end, quarantined) in [
-            (true, None, true),
-            (true, Some((false, 14)), true),
-            (true, Some((false, 15)), false),
-            (true, Some((true, 6)), false),
-            (false, Some((true, 6)), true),
-            (false, Some((false, 15)), false),
-        ] {
-            assert_eq!(is_quarantined(at_boot, end), quarantined, "{end:?}");
-        }
+        world.settle();
+        assert_eq!(world.status("a"), "Applied");
     }
 }

@@ -66,6 +66,13 @@ pub enum JobResult {
     Unknown,
 }
 
+/// How far systemd has come with this boot.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BootProgress {
+    pub finished_at: Option<Moment>,
+    pub is_stopping: bool,
+}
+
 /// Why systemd did not take a job.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Refusal {

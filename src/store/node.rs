@@ -15,7 +15,6 @@ use crate::state::boot::Boot;
 use crate::state::cache::Cache;
 use crate::state::ledger::Ledger;
 use crate::state::node::NodeState;
-use crate::state::unit::State;
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -231,7 +230,9 @@ impl<'a> NodeStore<'a> {
 
 /// Whether some change may yet be undone.
 fn may_go_back(boot: &Boot) -> bool {
-    boot.units.values().any(|it| *it.state() == State::Trial)
+    boot.units.values().any(|it| {
+        it.revision.is_some() && (it.evidence.good_at.is_none() || !it.evidence.proven.is_empty())
+    })
 }
 
 fn decode_boot(path: &Path, content: &Content) -> Result<Boot, Unreadable> {

@@ -3,7 +3,7 @@
 use super::pool::{self, Text};
 use super::vars::expand_spec;
 use super::{
-    Bytes, Labels, MAX_FILES, NAMESPACE, NodeFacts, Scope, Selector, Spec, ValueRef,
+    Bytes, Labels, MAX_FILES, NAMESPACE, NodeFacts, RevisionId, Scope, Selector, Spec, ValueRef,
     check_object_name, digest,
 };
 use anyhow::{Context, Result, ensure};
@@ -190,7 +190,7 @@ impl Manifest {
         }
         let parsed = spec.parse().context("with this node's variables")?;
         let values = look_up(parsed.value_refs().cloned(), available)?;
-        let id = hash(&spec, &values, fleet.iter().map(String::as_bytes));
+        let id = RevisionId(hash(&spec, &values, fleet.iter().map(String::as_bytes)));
         Ok(Revision { id, spec, values })
     }
 
@@ -241,7 +241,7 @@ fn hash<'a>(
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
     /// A hash of the other two and, for a Unit with `vars`, of its revision for the fleet.
-    pub id: String,
+    pub id: RevisionId,
     pub spec: RawSpec,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[serde(with = "pool::values")]

@@ -81,6 +81,9 @@ pub struct UnitStatus {
     /// That revision has yet to be tried here, so a failure is an earlier one's.
     #[serde(skip)]
     pub waiting: bool,
+    /// It is rolled back because boots have died with it.
+    #[serde(skip)]
+    pub quarantined: bool,
     /// Whether some revision that has proved good is in effect and works. `None` while one is
     /// starting, or is on trial.
     #[serde(skip)]

@@ -2,13 +2,30 @@
 
 use super::manager::Systemd;
 use crate::state::boot::Boot;
-use crate::state::service::Event;
+use crate::state::service::{Event, Service};
 use crate::state::systemd::JobResult;
 use crate::unit::UnitName;
 use anyhow::Result;
 use std::collections::BTreeMap;
 
 impl Systemd {
+    /// An event for each service that is only looked on at. One that runs on costs no call.
+    pub fn news_of_watched(&mut self, services: &[(&UnitName, &Service)]) -> Result<Vec<Event>> {
+        let runs_on = |(name, service): &(&UnitName, &Service)| {
+            service.up_since().is_some() && service.is_unchanged(|| self.invocation(name.as_str()))
+        };
+        let same = Vec::from_iter(services.iter().map(runs_on));
+        let open = services.iter().zip(&same).filter(|(_, same)| !**same);
+        let open = Vec::from_iter(open.map(|(service, _)| *service));
+        let names = Vec::from_iter(open.iter().map(|(name, _)| name.as_str()));
+        let mut units = self.describe(&names)?;
+        self.find_crashes(&open, &mut units)?;
+        let mut changed = units.into_iter().map(Event::Watched);
+        let event = |same: bool| (!same).then(|| changed.next()).flatten();
+        let events = same.into_iter().map(event);
+        Ok(events.map(|it| it.unwrap_or(Event::Unchanged)).collect())
+    }
+
     /// An event for each service. It makes no call while all is as it was.
     pub fn news(&mut self, boot: &Boot) -> Result<Vec<(UnitName, Event)>> {
         self.signals.changed.clear();

@@ -5,18 +5,19 @@ use super::endings::cause;
 use super::manager::{MANAGER, Systemd, call, call_with, property};
 use super::signals::unit_path;
 use crate::host::command::Unfinished;
-use crate::state::systemd::{Activity, UnitProperties};
+use crate::state::systemd::{Activity, BootProgress, UnitProperties};
 use crate::unit::UnitName;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
 impl Systemd {
-    /// When the boot finished, if it has, and whether systemd is shutting down.
-    pub fn boot_progress(&mut self) -> Result<Option<(u64, bool)>> {
+    pub fn boot_progress(&mut self) -> Result<BootProgress> {
         let names = ["FinishTimestampMonotonic", "SystemState"];
         let values = self.ask_all(names.map(|name| property(MANAGER, "Manager", name)))?;
-        let finished = values.first().and_then(Value::as_u64).filter(|at| *at > 0);
-        Ok(finished.map(|at| (at, values.last().is_some_and(|it| it == "stopping"))))
+        Ok(BootProgress {
+            finished_at: values.first().and_then(Value::as_u64).filter(|at| *at > 0),
+            is_stopping: values.last().is_some_and(|it| it == "stopping"),
+        })
     }
 
     /// The properties of each unit. None is loaded for this: systemd would go on believing that

@@ -1,6 +1,7 @@
 //! Stories of one service, each with the state that it ends in.
 
 use super::*;
+use crate::state::time::SECOND;
 use Activity::{AwaitingRestart, Failed, Inactive, Running};
 
 fn unit(activity: Activity, run: u32) -> UnitProperties {
@@ -150,7 +151,7 @@ fn other_events_leave_it_as_the_table_says() {
     let alone = |activity| Event::LeftAlone(unit(activity, 0));
     for (story, end) in [
         (vec![refresh.clone()], "Idle"),
-        (vec![refresh.clone(), alone(Inactive)], "Idle, ready"),
+        (vec![refresh.clone(), alone(Inactive)], "Awaited, ready"),
         (vec![refresh.clone(), alone(AwaitingRestart)], "Expected"),
         (
             vec![refresh, alone(AwaitingRestart), seen(Running, 1)],

@@ -1,0 +1,70 @@
+//! The count of the boots that each new revision has begun.
+
+use super::time::{Moment, SECOND};
+use crate::unit::RevisionId;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// How long a boot has to last once it has finished, or kubelet is up.
+pub const SURVIVAL: Moment = 10 * SECOND;
+
+/// The revisions that have run, and have never been through a boot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Suspects {
+    /// The last boot that has seen them.
+    pub(super) boot: Option<String>,
+    pub(super) units: BTreeMap<String, Suspect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Suspect {
+    pub revision: RevisionId,
+    pub boots: u32,
+    /// When it began to run in that boot, if it has.
+    pub since: Option<Moment>,
+    /// That was as a part of the boot, as opposed to an edit on the running node.
+    pub at_boot: bool,
+}
+
+impl Suspect {
+    /// When a boot that came through at `through_at` has lasted with it.
+    pub fn lasted_at(&self, through_at: Moment) -> Moment {
+        through_at.max(self.since.unwrap_or(0)) + SURVIVAL
+    }
+}
+
+impl Suspects {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Counts `boot` against a revision that is about to run. Says whether that is news.
+    pub(super) fn count(
+        &mut self,
+        boot: &str,
+        (unit, revision): (&str, &RevisionId),
+        at_boot: bool,
+        now: Moment,
+    ) -> bool {
+        self.boot = Some(boot.to_owned());
+        let earlier = self.units.get(unit).filter(|it| it.revision == *revision);
+        if earlier.is_some_and(|it| it.since.is_some()) {
+            return false;
+        }
+        let suspect = Suspect {
+            revision: revision.clone(),
+            boots: earlier.map_or(0, |it| it.boots) + 1,
+            since: Some(now),
+            at_boot,
+        };
+        self.units.insert(unit.to_owned(), suspect);
+        true
+    }
+
+    pub(super) fn rename(&mut self, unit: &str, former: &RevisionId, revision: &RevisionId) {
+        if let Some(suspect) = self.units.get_mut(unit).filter(|it| it.revision == *former) {
+            suspect.revision.clone_from(revision);
+        }
+    }
+}
