@@ -58,6 +58,7 @@ mod node;
 mod probes;
 mod quarantine;
 mod read_only;
+mod reload_death;
 mod reloads;
 mod removal;
 mod results;
