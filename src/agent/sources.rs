@@ -131,6 +131,7 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
             },
         };
         desired.units = sources.select();
+        desired.deselected = sources.deselected(&state.cache, &desired.units);
         desired.unreadable = sources.unreadable(&state.cache, &desired.units);
         desired.disabled = store.disabled(input.trigger != Trigger::DryRun);
         desired.disabled.extend(settings.disabled.iter().cloned());

@@ -9,7 +9,7 @@ use crate::deadline::{Deadline, backoff};
 use crate::kube::{Kind, Result, paths, report::UnitReport};
 use crate::unit::{Phase, UnitStatus, check_object_name, shortened};
 use serde::de::IgnoredAny;
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -131,6 +131,15 @@ impl UnitStatuses {
         let path = paths::object(paths::UNITS, name) + "/status";
         let newer = match round.client.merge_patch(&path, &patch, round.deadline) {
             Ok(unit) => Some(super::objects::unit(&unit.to_string())?.1),
+            // No watch brings `apply` the winner's write, so it looks for itself.
+            Err(error) if error.kind == Kind::Conflict && round.mode == Mode::Once => {
+                let Some(winner) = newer_of_same_spec(round, name, &remote)? else {
+                    return Ok(());
+                };
+                tracked.stamp_at_loss = Some(remote.stamp);
+                tracked.written = None;
+                return self.sync(round, name, &winner, here, tracked, slice);
+            }
             Err(error) if matches!(error.kind, Kind::Conflict | Kind::NotFound) => None,
             Err(error) => return Err(error),
         };
@@ -139,7 +148,8 @@ impl UnitStatuses {
             Some(_) => tracked.unstamped = None,
             None => tracked.stamp_at_loss = Some(remote.stamp),
         }
-        (tracked.jitter, tracked.written) = (None, Some((seen, newer)));
+        tracked.jitter = None;
+        tracked.written = Some((seen, newer));
         Ok(())
     }
 
@@ -171,6 +181,20 @@ impl Tracked {
             (self.applied, self.stamp_at_loss) = (applied, None);
         }
     }
+}
+
+/// The Unit as it is now, unless it has been edited or made again since it was `known`.
+fn newer_of_same_spec(
+    round: &Round,
+    name: &str,
+    known: &RemoteStatus,
+) -> Result<Option<RemoteStatus>> {
+    let Some(unit) = round.find::<Value>(paths::UNITS, name)? else {
+        return Ok(None);
+    };
+    let (_, now) = super::objects::unit(&unit.to_string())?;
+    let is_same = now.uid == known.uid && now.generation == known.generation;
+    Ok((is_same && now.version != known.version).then_some(now))
 }
 
 fn jitter(round: &Round) -> Deadline {

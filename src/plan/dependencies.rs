@@ -243,7 +243,8 @@ fn start_job(unit: &UnitProperties) -> Option<u32> {
 
 /// Whether nobody has started it in this boot, or tried to.
 fn is_yet_to_run(service: &Service, unit: &UnitProperties) -> bool {
-    let is_untried = *service.state() == State::Idle && service.failure().is_none();
+    let is_idle = *service.state() == State::Idle && service.failure().is_none();
+    let is_untried = is_idle || service.is_yet_to_start();
     is_untried && unit.stays_down() && unit.started_at == 0
 }
 

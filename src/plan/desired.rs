@@ -64,6 +64,8 @@ pub struct Occasion {
 pub struct Desired {
     pub occasion: Occasion,
     pub units: BTreeMap<String, Selected>,
+    /// The known Units that no longer select this node, each with a revision that has nothing.
+    pub deselected: BTreeMap<String, Selected>,
     /// The known Units whose source can't be read now.
     pub unreadable: BTreeMap<String, Outage>,
     pub disabled: BTreeSet<String>,
@@ -146,6 +148,7 @@ impl Desired {
     /// deselected it.
     pub fn remove_nothing(&mut self, cache: &Cache, mistake: &str) {
         self.complete = false;
+        self.deselected.clear();
         for name in cache.units.keys() {
             if !self.units.contains_key(name) {
                 let outage = Outage::File(mistake.to_owned());
@@ -158,10 +161,11 @@ impl Desired {
 impl Desired {
     /// Has `state` take in the edits and the retries that no plan needs to see.
     pub fn tell(&self, state: &mut NodeState) {
-        for (name, unit) in &self.units {
+        for (name, unit) in self.units.iter().chain(&self.deselected) {
             let history = state.cache.units.get(name);
             if history.is_some_and(|it| !it.is_of_another(unit.target.uid.as_ref())) {
-                let edit = unit.revision.as_ref().ok().filter(|_| !unit.paused);
+                let is_edit = !unit.paused && !unit.target.deselected;
+                let edit = unit.revision.as_ref().ok().filter(|_| is_edit);
                 state.take_in_edit(name, &unit.provenance, edit);
             }
         }
@@ -253,6 +257,21 @@ impl Sources<'_> {
         units
     }
 
+    /// The cluster's Units that are in `cache`, and not among the `selected`.
+    pub fn deselected(
+        &self,
+        cache: &Cache,
+        selected: &BTreeMap<String, Selected>,
+    ) -> BTreeMap<String, Selected> {
+        let units = self.cluster.iter().flat_map(|cluster| &cluster.units);
+        let known = units.filter(|unit| {
+            let uid = cache.units.get(&unit.name).and_then(|it| it.uid.as_ref());
+            uid.is_some_and(|it| it.0 == unit.uid) && !selected.contains_key(&unit.name)
+        });
+        let nothing = known.filter_map(|unit| Some((unit.name.clone(), deselected(unit)?)));
+        nothing.collect()
+    }
+
     /// The Units in `cache` that are missing from `selected` only because a source can't be read.
     pub fn unreadable(
         &self,
@@ -284,6 +303,28 @@ impl Sources<'_> {
         let position = self.dirs.iter().position(|dir| file.starts_with(dir));
         position.unwrap_or(self.dirs.len())
     }
+}
+
+fn deselected(manifest: &Manifest) -> Option<Selected> {
+    let nothing = manifest.nothing().ok()?;
+    Some(Selected {
+        provenance: Provenance {
+            file: None,
+            created: manifest.created.clone(),
+            retry: manifest.retry.clone(),
+        },
+        target: Target {
+            uid: Some(Uid(manifest.uid.clone())),
+            generation: manifest.generation,
+            desired: Some(nothing.id.clone()),
+            deselected: true,
+            ..Target::default()
+        },
+        revision: Ok(nothing),
+        last_good: LastGood::Unknown,
+        paused: false,
+        note: None,
+    })
 }
 
 fn from_file(local: &LocalUnit, node: NodeFacts) -> Selected {

@@ -8,6 +8,7 @@ mod brought;
 mod claim;
 mod conflicts;
 mod dependencies;
+mod deselection;
 pub mod desired;
 mod downloads;
 mod file;

@@ -264,6 +264,9 @@ impl Planner<'_> {
                 }
             }
         }
+        if choice.assigned.target.deselected && choice.assigned.wait.is_none() {
+            follows.retain(|name| state.boot.signs.sign_of(name).is_some());
+        }
         self.pending.follows.insert(name.to_owned(), follows);
         let new = role.unit.as_ref().map(|new| (&new.name, new.mask));
         before.unit.filter(|old| new != Some((&old.name, old.mask)))

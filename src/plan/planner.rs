@@ -3,6 +3,7 @@
 use super::action::Action;
 use super::conflicts::Claims;
 use super::dependencies::Dependencies;
+use super::deselection::keep_way_back;
 use super::desired::{Desired, Trigger};
 use super::files::{FilePlan, plan_files};
 use super::kernel::{KernelPlan, plan_kernel};
@@ -50,6 +51,7 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
     };
     let mut choices = select(desired, context);
     let removals = take_turns(&mut choices, desired, state);
+    keep_way_back(&mut choices, desired, context);
     let (mut files, mut pending) = plan_changes(&mut choices, context);
     order(&mut files.actions, &choices, state);
     let mut plan = Plan::default();

@@ -1,5 +1,6 @@
 //! Keeps a Unit that is deleted or deselected until it is this node's turn to remove it.
 
+use super::deselection::is_undone;
 use super::desired::{Desired, Trigger};
 use super::select::Choices;
 use crate::state::boot::Removal;
@@ -22,7 +23,8 @@ pub fn take_turns(
         let is_gone = choices.units.get(name).is_some_and(|choice| choice.gone);
         let is_forced =
             desired.disabled.contains(name) || desired.occasion.trigger == Trigger::Reset;
-        let record = state.boot.units.get(name).filter(|_| is_gone && !is_forced);
+        let takes_turns = is_gone && !is_forced && !is_undone(name, history, desired);
+        let record = state.boot.units.get(name).filter(|_| takes_turns);
         let Some((record, current)) = record.zip(history.current.as_ref()) else {
             continue;
         };

@@ -271,7 +271,7 @@ fn keep(history: &History, record: Option<&UnitRecord>, outage: &Outage) -> Choi
 }
 
 /// Decides on rollback, and then on rollout.
-fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> Choice {
+pub fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> Choice {
     let state = context.state;
     let no_history = History::default();
     let no_record = UnitRecord::default();

@@ -228,7 +228,10 @@ impl World {
                 addresses: &BTreeMap::new(),
             },
         };
+        let units = sources.select();
         Desired {
+            deselected: sources.deselected(&self.state.cache, &units),
+            units,
             occasion: Occasion {
                 trigger,
                 booting: self.is_booting,
@@ -237,7 +240,6 @@ impl World {
                 confirm_timeout: LIMITS.confirm_timeout,
                 ..Occasion::default()
             },
-            units: sources.select(),
             disabled: self.disabled.clone(),
             leases: self.leases.clone(),
             complete: true,

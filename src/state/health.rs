@@ -120,6 +120,10 @@ fn waiting(boot: &Boot, record: &UnitRecord, wait: &Wait) -> (Phase, String) {
             let message = format!("{wait}; the revision in effect fails too: {too}");
             (Phase::Failed, message)
         }
+        _ if phase == Phase::RolledBack && record.target.deselected => (
+            phase,
+            format!("{wait}; the Unit stays, though it no longer selects this node"),
+        ),
         _ if phase == Phase::RolledBack => {
             (phase, format!("{wait}; the last good revision is back"))
         }
@@ -184,7 +188,8 @@ pub fn report(boot: &Boot, cache: &Cache) -> Report {
         None => {}
     }
     let mut units = Vec::new();
-    for (name, record) in &boot.units {
+    let is_gone = |it: &UnitRecord| it.target.deselected && it.wait.is_none();
+    for (name, record) in boot.units.iter().filter(|(_, it)| !is_gone(it)) {
         for note in &record.notes {
             summary.warnings.push(format!("Unit {name}: {note}"));
         }

@@ -142,8 +142,9 @@ fn service_failure(
     name: &UnitName,
     service: &Service,
 ) -> Option<String> {
-    let is_kubelet = boot.signs.sign_of(name) == Some(Sign::Kubelet);
-    if is_kubelet && !change.attempt.signs.contains(&Sign::Kubelet) {
+    let sign = boot.signs.sign_of(name);
+    let needs_sign = sign == Some(Sign::Kubelet) || change.record.target.deselected;
+    if needs_sign && !sign.is_some_and(|sign| change.attempt.signs.contains(&sign)) {
         return None;
     }
     if change.attempt.way_back == WayBack::Off && service.is_new() && defines(change, name) {

@@ -59,6 +59,9 @@ pub struct Target {
     pub fleet: Option<RevisionId>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub required: bool,
+    /// It no longer selects this node, so the desired revision has nothing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub deselected: bool,
     /// Its units' journals may quote a Secret.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub secret: bool,

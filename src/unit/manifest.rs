@@ -46,11 +46,20 @@ impl RawSpec {
         self.0.json().get()
     }
 
+    /// Whether it is that of [`Manifest::nothing`], which no Unit can have.
+    pub fn is_nothing(&self) -> bool {
+        self.json() == "null"
+    }
+
     pub fn parse(&self) -> Result<Arc<Spec>> {
         if let Some(spec) = self.0.spec().get() {
             return Ok(spec.clone());
         }
-        let spec = Spec::parse(self.json())?;
+        let spec = if self.is_nothing() {
+            Spec::default()
+        } else {
+            Spec::parse(self.json())?
+        };
         Ok(self.0.spec().get_or_init(|| spec.into()).clone())
     }
 
@@ -192,6 +201,16 @@ impl Manifest {
         let values = look_up(parsed.value_refs().cloned(), available)?;
         let id = RevisionId(hash(&spec, &values, fleet.iter().map(String::as_bytes)));
         Ok(Revision { id, spec, values })
+    }
+
+    /// What it has for a node that it doesn't select. Each edit gives that another name.
+    pub fn nothing(&self) -> Result<Revision> {
+        let values = Available::new();
+        Ok(Revision {
+            id: RevisionId(hash(&self.spec, &values, [&b"nothing"[..]])),
+            spec: RawSpec::of(&Value::Null)?,
+            values,
+        })
     }
 
     /// The revision by which reports and Leases name it on every node. Without `vars`, it is each
