@@ -70,7 +70,8 @@ pub fn free_kubelet(
     let laid = state.ledger.files.keys();
     let mut helpers: Vec<_> = laid.filter_map(|path| system.unit_at(path)).collect();
     helpers.retain(|name| {
-        holding.contains(name.as_str()) && !services.contains_key(name) && !spared(name.as_str())
+        let is_ours = ours.contains(name.as_str());
+        holding.contains(name.as_str()) && !is_ours && !spared(name.as_str())
     });
 
     for (name, service) in busy {
