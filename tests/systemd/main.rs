@@ -68,5 +68,6 @@ mod trial;
 mod unbake;
 mod unsteady;
 mod unwritable;
+mod upgrade;
 mod waits;
 mod watch;
