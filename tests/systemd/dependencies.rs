@@ -10,7 +10,7 @@ on_each_systemd![
     a_drop_in_holds_for_a_runtime_on_a_new_root,
     a_wanted_service_that_hangs_is_cancelled_at_the_deadline,
     kubelet_starts_once_a_failed_requirement_works,
-    kubelet_starts_once_a_hung_requirement_has_gone,
+    a_new_requirement_that_hangs_is_undone_and_kubelet_starts,
 ];
 
 const SERVICE: &str = "/etc/systemd/system/first.service";
@@ -99,7 +99,7 @@ fn kubelet_starts_once_a_failed_requirement_works(systemd: Systemd) {
     node.wait_for_phase("first", "Applied");
 }
 
-fn kubelet_starts_once_a_hung_requirement_has_gone(systemd: Systemd) {
+fn a_new_requirement_that_hangs_is_undone_and_kubelet_starts(systemd: Systemd) {
     let path = "/etc/systemd/system/kubelet.service.d/host.conf";
     let drop_in = json!({"path": path, "content": "[Unit]\nRequires=host.service\n"});
     let hangs = "[Unit]\nBefore=kubelet.service\n[Service]\nExecStartPre=/bin/sleep infinity";
@@ -112,9 +112,8 @@ fn kubelet_starts_once_a_hung_requirement_has_gone(systemd: Systemd) {
         )
         .unit("a", &json!({"files": [drop_in]}))
         .start();
-    node.wait_for_phase("a", "Failed")
-        .expect("a", "Failed", "kubelet.service requires it");
-    assert!(node.log().is_empty());
-    node.delete("a");
     wait_for_kubelet(&node);
+    node.wait_for_phase("a", "RolledBack")
+        .expect("a", "RolledBack", "kubelet.service requires it");
+    assert_eq!(node.log(), ["kubelet"]);
 }
