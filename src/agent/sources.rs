@@ -14,7 +14,6 @@ use crate::state::trial::CheckResults;
 use crate::store::local::Local;
 use crate::store::node::NodeStore;
 use crate::unit::{NodeFacts, Origin};
-use std::time::Duration;
 
 /// `syncedAt` is stored anew at these ages, in seconds, so that a pass with no change writes nothing.
 const SYNC_NOTED_IN_RUN: u64 = 600;
@@ -94,15 +93,14 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
     let source = state.boot.summary.source;
     reading.has_set |= source != Origin::Local;
 
-    let micros = |span: Duration| span.as_micros().min(u128::from(u64::MAX / 4)) as u64;
     let mut desired = Desired {
         occasion: Occasion {
             trigger: input.trigger,
             overdue: input.overdue,
             booting: input.booting,
             began: facts::now(),
-            patience: micros(settings.deadline),
-            confirm_timeout: micros(settings.confirm_timeout),
+            patience: settings.deadline.into(),
+            confirm_timeout: settings.confirm_timeout.into(),
         },
         complete: true,
         ..Desired::default()

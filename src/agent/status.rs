@@ -9,6 +9,7 @@ use crate::host::{Host, facts};
 use crate::state::boot::Boot;
 use crate::state::health::report;
 use crate::state::ledger::Ledger;
+use crate::state::time::Moment;
 use crate::store::node::{NodeStore, lock_warning};
 use crate::unit::{Phase, Report};
 use anyhow::Result;
@@ -99,7 +100,7 @@ fn failed_journals(boot: &Boot, systemd: &Systemd) -> Vec<(String, String)> {
     let journal = |name| {
         // A loop of restarts pushes the service's own complaint out of its last lines.
         let own = systemd
-            .own_lines(name, 0)
+            .own_lines(name, Moment::START)
             .ok()
             .filter(|it| !it.trim().is_empty());
         let lines = own.or_else(|| systemd.last_lines(name, 8).ok())?;

@@ -5,7 +5,7 @@ use crate::host::systemd::Systemd;
 use crate::plan::desired::Trigger;
 use crate::state::boot::Boot;
 use crate::state::service::State;
-use crate::state::time::{Moment, SECOND};
+use crate::state::time::Span;
 use crate::unit::UnitName;
 use anyhow::Result;
 use std::collections::BTreeSet;
@@ -16,7 +16,7 @@ const BOOT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A simple service's job ends at its fork, before its program is even found. This is long
 /// enough for a wrong path or a wrong flag to show.
-const GRACE: Moment = SECOND / 10;
+const GRACE: Span = Span::millis(100);
 
 /// Gives the services that have just come up a moment, and says whether they all still run.
 pub fn for_newcomers(systemd: &Systemd, boot: &Boot) -> bool {
@@ -28,9 +28,9 @@ pub fn for_newcomers(systemd: &Systemd, boot: &Boot) -> bool {
                 ready_at: Some(_),
                 since,
                 invocation,
-            } if now < since + GRACE => {
-                let left = (since + GRACE).saturating_sub(facts::now());
-                systemd.deadline.sleep(Duration::from_micros(left));
+            } if now < *since + GRACE => {
+                let left = (*since + GRACE).since(facts::now());
+                systemd.deadline.sleep(left.into());
                 systemd.invocation(name.as_str()) == *invocation
             }
             _ => true,

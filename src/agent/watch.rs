@@ -219,7 +219,7 @@ impl Watcher {
         let report = &done.outcome.report;
         let boot = &done.state.boot;
         let until = |at: Moment| {
-            let left = Duration::from_micros(at.saturating_sub(facts::now()) + 1000);
+            let left = Duration::from(at.since(facts::now())) + Duration::from_millis(1);
             left.max(BETWEEN_SIGNALS)
         };
         let mut pauses = vec![60 * self.tick()];

@@ -39,13 +39,13 @@ impl Events {
                     .retain(|(uid, why), _| *uid != unit.uid || *why == REPAIRED);
             }
             let repair = outcome.repairs.get(&unit.name);
-            let repair = repair.filter(|(at, _)| facts::now() < at + REPAIR_WINDOW);
+            let repair = repair.filter(|(at, _)| facts::now() < *at + REPAIR_WINDOW);
             let repair = repair.map(|(at, path)| {
                 let message = format!(
                     "another program changed {}, so it was laid again",
                     path.display()
                 );
-                (REPAIRED, at.to_string(), message)
+                (REPAIRED, at.0.to_string(), message)
             });
             let failure = failure(unit).filter(|_| !are_old);
             for notice in failure.into_iter().chain(repair) {

@@ -156,7 +156,7 @@ impl Leases {
                 let since = self.seen.get(&lease.metadata.resource_version);
                 since
                     .zip(request.expiry)
-                    .is_some_and(|(since, expiry)| since + expiry < now)
+                    .is_some_and(|(since, expiry)| *since + expiry < now)
             };
             let mut taken = leases.clone();
             taken.retain(|lease| lease.is_held_for(&request) && !has_expired(lease));

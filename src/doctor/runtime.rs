@@ -5,6 +5,7 @@ use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::host::systemd::Systemd;
 use crate::host::{cri, runtime};
+use crate::state::time::Moment;
 use crate::unit::{Scope, UnitName};
 
 const CHECK: &str = "runtime";
@@ -31,7 +32,9 @@ pub fn check(diagnosis: &mut Diagnosis, settings: &Settings) {
         Err(cri::Error::Unimplemented) => {
             let mut message = format!("{name} is up, and serves no CRI");
             for service in &runtime.services {
-                let complaints = systemd.complaints(service, 0).unwrap_or_default();
+                let complaints = systemd
+                    .complaints(service, Moment::START)
+                    .unwrap_or_default();
                 message.extend(complaints.lines().flat_map(|line| ["; ", line]));
             }
             let fix = "mend its config, which must not disable the CRI, and restart it";

@@ -3,7 +3,7 @@
 use super::cgroup_driver::cgroup_driver;
 use crate::config::{Layout, regular_file};
 use crate::deadline::Deadline;
-use crate::state::time::Moment;
+use crate::state::time::{Moment, Span};
 use crate::unit::Labels;
 use anyhow::{Context, Result};
 use nix::time::{ClockId, clock_gettime};
@@ -13,8 +13,9 @@ use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 pub fn now() -> Moment {
-    clock_gettime(ClockId::CLOCK_MONOTONIC)
-        .map_or(0, |time| Duration::from(time).as_micros() as Moment)
+    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Moment::START, |time| {
+        Moment::START + Span::from(Duration::from(time))
+    })
 }
 
 /// Seconds since 1970.

@@ -15,6 +15,7 @@ use crate::state::ledger::Content;
 use crate::state::node::Intent;
 use crate::state::service::{Event, PendingAction, Service, State};
 use crate::state::systemd::{Activity, UnitProperties, Verb};
+use crate::state::time::Moment;
 use crate::unit::{OWN_SERVICES, OnChange, UnitName, section_words};
 use std::path::Path;
 
@@ -199,7 +200,7 @@ impl Dependency {
         let event = if !service.displaced().contains(&self.dependent) {
             let is_dropped = pending.is_some_and(|it| it.follow)
                 && unit.activity == Activity::Failed
-                && dependent.started_at == 0
+                && dependent.started_at == Moment::START
                 && dependent.stays_down()
                 && system.enabled.get(&self.dependent) == Some(&true);
             let may_be_dropped = service.job().is_some() && awaits_start(dependent);
@@ -245,7 +246,7 @@ fn start_job(unit: &UnitProperties) -> Option<u32> {
 fn is_yet_to_run(service: &Service, unit: &UnitProperties) -> bool {
     let is_idle = *service.state() == State::Idle && service.failure().is_none();
     let is_untried = is_idle || service.is_yet_to_start();
-    is_untried && unit.stays_down() && unit.started_at == 0
+    is_untried && unit.stays_down() && unit.started_at == Moment::START
 }
 
 /// For a file in `kubelet.service.wants`, that is `kubelet.service` and `wants`.

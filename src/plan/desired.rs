@@ -4,7 +4,7 @@ use crate::state::cache::Cache;
 use crate::state::exchange::Holders;
 use crate::state::history::Provenance;
 use crate::state::node::NodeState;
-use crate::state::time::{Backoff, Moment};
+use crate::state::time::{Backoff, Moment, Span};
 use crate::state::unit::Target;
 use crate::state::verdict::Limits;
 use crate::unit::{
@@ -55,9 +55,9 @@ pub struct Occasion {
     pub booting: bool,
     pub began: Moment,
     /// The `deadline` setting.
-    pub patience: Moment,
+    pub patience: Span,
     /// The setting of that name.
-    pub confirm_timeout: Moment,
+    pub confirm_timeout: Span,
 }
 
 #[derive(Default)]
@@ -377,9 +377,9 @@ mod tests {
     #[test]
     fn only_watch_waits_out_a_backoff_and_nothing_is_tried_twice_in_a_pass() {
         let backoff = Backoff {
-            failed_at: 10,
+            failed_at: Moment(10),
             count: 1,
-            retry_at: 20,
+            retry_at: Moment(20),
         };
         let watch = |hangup| Trigger::Watch {
             hangup,
@@ -394,7 +394,7 @@ mod tests {
         ] {
             let occasion = Occasion {
                 trigger,
-                began,
+                began: Moment(began),
                 ..Occasion::default()
             };
             assert_eq!(occasion.may_retry(backoff), may, "{occasion:?}");

@@ -128,6 +128,7 @@ mod tests {
         state::{
             node::{Assignment, NodeState},
             systemd::{UnitProperties, Verb},
+            time::Moment,
         },
     };
 
@@ -150,7 +151,7 @@ mod tests {
                 .into_iter()
                 .chain(is_overdue.then_some(Event::Overdue))
             {
-                service.on(&hung, event, 0);
+                service.on(&hung, event, Moment(0));
             }
             let mut system = System {
                 gated: ["kubelet.service".to_owned()].into(),
@@ -179,7 +180,7 @@ mod tests {
             let (mut plan, occasion) = (
                 ServicePlan::default(),
                 Occasion {
-                    began: 1,
+                    began: Moment(1),
                     ..Occasion::default()
                 },
             );
@@ -187,7 +188,7 @@ mod tests {
                 occasion,
                 state: &state,
                 observed: &Observed::default(),
-                now: 1,
+                now: Moment(1),
             };
             free_kubelet(
                 &mut plan,

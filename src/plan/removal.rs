@@ -8,7 +8,7 @@ use crate::state::exchange::{LeaseNeed, LeaseRequest, REMOVAL};
 use crate::state::health::{Health, health};
 use crate::state::node::NodeState;
 use crate::state::reason::Wait;
-use crate::state::time::SECOND;
+use crate::state::time::Span;
 use crate::unit::{DEFAULT_MIN_READY, HostPath, Spec};
 use std::collections::BTreeMap;
 
@@ -42,7 +42,7 @@ pub fn take_turns(
         let (wait, lease) = match (successor(&spec, choices, desired, state), rollout) {
             (Some((next, true)), _) => (Wait::Successor(next), None),
             (None, Some(max_parallel)) => {
-                let min_ready = u64::from(spec.min_ready.unwrap_or(DEFAULT_MIN_READY)) * SECOND;
+                let min_ready = Span::seconds(spec.min_ready.unwrap_or(DEFAULT_MIN_READY));
                 let expiry = desired.occasion.confirm_timeout + min_ready;
                 let lease = LeaseRequest {
                     unit_uid: record.target.published_uid(),

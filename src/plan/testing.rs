@@ -19,7 +19,7 @@ use crate::{
         signs::{Sign, Vitals},
         step::{Events, step},
         systemd::{Activity, BootProgress, JobResult, UnitProperties, Verb},
-        time::{Moment, SECOND},
+        time::{Moment, SECOND, Span},
         unit::Setback,
         verdict::Limits,
     },
@@ -35,8 +35,8 @@ use crate::state::trial::{Check, CheckFailure, CheckId, CheckResult};
 pub const UNIT_DIR: &str = "/etc/systemd/system";
 
 const LIMITS: Limits = Limits {
-    confirm_timeout: 120 * SECOND,
-    deadline: 10 * SECOND,
+    confirm_timeout: Span::seconds(120),
+    deadline: Span::seconds(10),
 };
 
 pub const ROOT_FILE: Meta = Meta {
@@ -179,7 +179,7 @@ impl World {
 
     /// Takes in systemd's news, as a pass does before its first plan.
     pub fn begin(&mut self, trigger: Trigger) -> Desired {
-        self.now += 1;
+        self.now += Span(1);
         self.state.attempts = Default::default();
         let news = Vec::from_iter(self.state.boot.services.keys().cloned());
         let news = news.into_iter().map(|name| {
@@ -206,7 +206,7 @@ impl World {
                 ..Vitals::default()
             }),
             boot: (!desired.occasion.is_boot()).then_some(BootProgress {
-                finished_at: Some(0),
+                finished_at: Some(Moment::START),
                 is_stopping: false,
             }),
         };

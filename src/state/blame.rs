@@ -9,7 +9,7 @@ use super::node::NodeState;
 use super::reason::{Cause, Trouble};
 use super::service::{Event, PendingAction};
 use super::signs::{Sign, Vital};
-use super::time::Moment;
+use super::time::{Moment, Span};
 use super::verdict::{Limits, Step, Verdict};
 use crate::unit::UnitName;
 use std::collections::BTreeMap;
@@ -88,7 +88,7 @@ pub(super) fn for_failures(
             let service = state.boot.services.get(name);
             let proof = service
                 .and_then(|it| it.failure())
-                .map_or(0, |it| it.min_ready);
+                .map_or(Span::ZERO, |it| it.min_ready);
             let name = name.clone();
             restarts.push(name.clone());
             let trouble = Trouble::Service {
@@ -140,9 +140,10 @@ fn service_experiments(state: &NodeState, limits: Limits) -> BTreeMap<&UnitName,
         let (at, is_well) = match boot.services.get(name) {
             None => (moved_at, false),
             Some(service) if service.is_ready() && service.is_awaited() => (moved_at, false),
-            Some(service) if service.is_ready() && !is_in_doubt => {
-                (service.up_since().map_or(0, |since| since + proof), true)
-            }
+            Some(service) if service.is_ready() && !is_in_doubt => (
+                service.up_since().map_or(moved_at, |since| since + *proof),
+                true,
+            ),
             Some(service) if service.up_since().is_some() && !is_in_doubt => continue,
             // Later than the loss of a sign, which would be news of the next suspect.
             Some(_) => (
@@ -180,7 +181,7 @@ pub(super) fn for_signs(state: &mut NodeState, step: &mut Step, limits: Limits, 
     }
     let undone = state.undone(|it| *it == Trouble::Sign(sign));
     let mut moves = Vec::from_iter(put_back(&undone));
-    let is_lost = state.boot.signs.lost_at(sign, 0).is_some();
+    let is_lost = state.boot.signs.lost_at(sign, Span::ZERO).is_some();
     if state.boot.signs.vital(sign).holds() {
         if let Some(((unit, history), first)) = undone.first().zip(moves.first_mut()) {
             let attempt = history.change().attempt();
@@ -224,7 +225,7 @@ fn sign_experiment(state: &NodeState, limits: Limits) -> Option<(Sign, Moment)> 
         return match signs.vital(sign) {
             Vital::Holds { .. } => Some((sign, moved_at)),
             Vital::InDoubt { since, .. } if !signs.are_suspended() => {
-                signs.lost_at(sign, 0)?;
+                signs.lost_at(sign, Span::ZERO)?;
                 Some((sign, since.max(moved_at) + timeout))
             }
             _ => Some((sign, moved_at + timeout)),
@@ -242,11 +243,11 @@ fn sign_experiment(state: &NodeState, limits: Limits) -> Option<(Sign, Moment)> 
     let is_second_try = suspects.any(|it| it.attempt.suspected_for == Some(Sign::Contact));
     let fruitless = experiment.fruitless.get(&sign).map_or(0, |it| *it.min(&3));
     let doublings = u32::from(is_second_try && sign == Sign::Contact) + 2 * fruitless;
-    let patience = timeout.saturating_mul(1 << doublings);
+    let patience = (1 << doublings) * timeout;
     let lost_at = signs.lost_at(sign, patience)?;
     // What was amiss at the last move gets its time to mend.
     match experiment.moved_at {
-        Some(moved_at) if lost_at <= moved_at => Some((sign, moved_at.saturating_add(patience))),
+        Some(moved_at) if lost_at <= moved_at => Some((sign, moved_at + patience)),
         _ => Some((sign, lost_at)),
     }
 }

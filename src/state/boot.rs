@@ -4,7 +4,7 @@ use super::exchange::{LeaseNeed, LeaseRequest};
 use super::experiment::Experiment;
 use super::service::{Service, State};
 use super::signs::{Sign, Signs};
-use super::time::{Backoff, Moment, SECOND};
+use super::time::{Backoff, Moment, Span};
 use super::unit::{Setback, UnitRecord};
 use crate::unit::{Origin, RevisionId, UnitName};
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 const MAX_REPAIRS: usize = 3;
-pub const REPAIR_WINDOW: Moment = 600 * SECOND;
+pub const REPAIR_WINDOW: Span = Span::seconds(600);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -269,24 +269,25 @@ impl Boot {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::state::time::SECOND;
 
     #[test]
     fn a_file_is_repaired_three_times_in_ten_minutes() {
         let (mut boot, path) = (Boot::default(), Path::new("/etc/x"));
         for minute in 0..3 {
-            assert!(boot.may_repair(path, minute * 60 * SECOND));
-            boot.count_repair(path, minute * 60 * SECOND);
+            assert!(boot.may_repair(path, Moment::START + minute * 60 * SECOND));
+            boot.count_repair(path, Moment::START + minute * 60 * SECOND);
         }
-        assert!(!boot.may_repair(path, 599 * SECOND));
-        assert!(boot.may_repair(Path::new("/etc/y"), 599 * SECOND));
-        assert!(boot.may_repair(path, 600 * SECOND));
+        assert!(!boot.may_repair(path, Moment::START + 599 * SECOND));
+        assert!(boot.may_repair(Path::new("/etc/y"), Moment::START + 599 * SECOND));
+        assert!(boot.may_repair(path, Moment::START + 600 * SECOND));
     }
 
     #[test]
     fn a_view_includes_its_own_past_and_what_ended_before_it_was_listed() {
         let age = |listed_at, updated_at| ViewAge {
-            listed_at,
-            updated_at,
+            listed_at: Moment(listed_at),
+            updated_at: Moment(updated_at),
         };
         for (view, cached, includes) in [
             (age(1, 9), age(1, 5), true),

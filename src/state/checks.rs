@@ -7,13 +7,13 @@ use super::reason::Trouble;
 use super::service::State;
 use super::signs::{Sign, Symptom, Vital};
 use super::systemd::Verb;
-use super::time::{Moment, SECOND};
+use super::time::{Moment, Span};
 use super::trial::{Check, CheckId, CheckResult, CheckResults, Guard};
 use super::unit::UnitRecord;
 use super::verdict::Limits;
 
 /// How long this node's own API server may stay away once the runtime is back.
-const OWN_SERVER_PATIENCE: Moment = 5 * SECOND;
+const OWN_SERVER_PATIENCE: Span = Span::seconds(5);
 
 impl NodeState {
     /// The checks that should be running now.
@@ -86,7 +86,7 @@ pub(super) fn contact_wanted_at(
         (Some(ready_at), _) => ready_at,
         (None, Health::Failed(_)) => evidence.failed_at?,
         (None, Health::Pending(_)) => {
-            evidence.laid_at.max(answered_at.unwrap_or(0)) + limits.deadline
+            evidence.laid_at.max(answered_at.unwrap_or_default()) + limits.deadline
         }
         (None, Health::Working { .. }) => return None,
     };

@@ -1,6 +1,6 @@
 //! What the pass and the cluster side tell each other.
 
-use super::time::Moment;
+use super::time::{Moment, Span};
 use crate::unit::{JobRef, JobState, Labels, Report, Scope};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -86,7 +86,7 @@ pub struct LeaseRequest {
     /// The revision has failed here, which the Lease tells the nodes that wait.
     pub failed: bool,
     /// For a removal, how long a holder may keep the others waiting.
-    pub expiry: Option<Moment>,
+    pub expiry: Option<Span>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -260,7 +260,7 @@ pub(super) fn probation_end(boot: &Boot, change: &OpenChange, limits: Limits) ->
     let signs = signs.filter(|(_, sign, _)| change.attempt.signs.contains(sign));
     let crashes = signs.filter_map(|(.., service)| Some(service.last_crash()?.at));
     let began = services.chain(crashes).fold(evidence.good_at?, Moment::max);
-    Some(began.saturating_add(limits.confirm_timeout))
+    Some(began + limits.confirm_timeout)
 }
 
 /// Notes whether the revision in effect is good, and lets go of the services that can't undo it any more.

@@ -9,14 +9,14 @@ use super::ledger::{Ledger, Version};
 use super::reason::Wait;
 use super::service::{self, PendingAction, Service, State as ServiceState};
 use super::signs::Sign;
-use super::time::{Backoff, Moment, SECOND};
+use super::time::{Backoff, Moment, Span};
 use super::trial::{Base, Evidence, Guard, Withheld};
 use super::unit::{Role, Setback, Target, UnitRecord};
 use crate::unit::{DEFAULT_MIN_READY, Download, Revision, RevisionId, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-const LONGEST_WRITE_BACKOFF: Moment = 60 * SECOND;
+const LONGEST_WRITE_BACKOFF: Span = Span::seconds(60);
 
 #[derive(Clone, Default)]
 pub struct NodeState {

@@ -42,8 +42,12 @@ impl NodeState {
     /// No count is outlasted before this, however early the boot has come through.
     pub(super) fn earliest_lasting(&self) -> Option<Moment> {
         let suspects = &self.cache.suspects;
-        let earliest = suspects.units.values().map(|it| it.lasted_at(0)).min();
-        suspects.boot.as_ref().map(|_| earliest.unwrap_or(0))
+        let earliest = suspects
+            .units
+            .values()
+            .map(|it| it.lasted_at(Moment::START))
+            .min();
+        suspects.boot.as_ref().map(|_| earliest.unwrap_or_default())
     }
 }
 
@@ -64,7 +68,7 @@ pub fn follow_boot(state: &mut NodeState, progress: BootProgress, step: &mut Ste
         let Some(through_at) = through_at else {
             // A boot that a `required` Unit holds says nothing of the others.
             let is_held_by_another = !holders.is_empty() && !holders.contains(name);
-            return !(is_held_by_another && now >= suspect.lasted_at(0));
+            return !(is_held_by_another && now >= suspect.lasted_at(Moment::START));
         };
         let ran_from_the_start = suspect.at_boot || suspect.since.is_none();
         let has_lasted =

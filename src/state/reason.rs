@@ -2,7 +2,7 @@
 
 use super::exchange::Holders;
 use super::signs::Sign;
-use super::time::Moment;
+use super::time::Span;
 use crate::unit::{Phase, UnitName};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -58,7 +58,7 @@ pub enum Trouble {
         name: UnitName,
         failure: String,
         /// How long it has to stay up to show that it is well again.
-        proof: Moment,
+        proof: Span,
     },
     Sign(Sign),
     Boots,

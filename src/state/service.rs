@@ -8,7 +8,7 @@ mod transitions;
 pub use pending::PendingAction;
 
 use super::systemd::{Activity, JobResult, Refusal, UnitProperties, Verb};
-use super::time::{Backoff, Moment};
+use super::time::{Backoff, Moment, Span};
 use crate::unit::{OnChange, UnitName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -109,7 +109,7 @@ pub struct Failure {
     /// It lacked something that no change took from it, so this says nothing of any Unit.
     pub excused: bool,
     /// How long the unit has to stay up now: twice as long as it lasted before.
-    pub min_ready: Moment,
+    pub min_ready: Span,
 }
 
 /// A death, or a start that has failed.

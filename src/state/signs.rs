@@ -1,7 +1,7 @@
 //! The four vital signs of a node: kubelet, the runtime, the Node, and contact with the API server.
 
 use super::service::{Event, Service, State};
-use super::time::{Moment, SECOND};
+use super::time::{Moment, Span};
 use super::trial::{Check, CheckId, CheckResult, CheckResults};
 use crate::unit::UnitName;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 /// A run of kubelet that began without something that it needs may die this long after that is back.
-const AFTERMATH: Moment = 3 * SECOND;
+const AFTERMATH: Span = Span::seconds(3);
 
 /// Each needs those before it, so the first that is lost is the one to look into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -100,7 +100,7 @@ pub struct Circumstances<'a> {
     pub took_down: &'a dyn Fn(&UnitName) -> bool,
     /// A `required` Unit keeps kubelet from starting.
     pub holds_kubelet: bool,
-    pub timeout: Moment,
+    pub timeout: Span,
 }
 
 impl Held {
@@ -169,14 +169,14 @@ impl Signs {
     }
 
     /// When `sign` is lost, if nothing changes. `patience` is how long it may be down.
-    pub fn lost_at(&self, sign: Sign, patience: Moment) -> Option<Moment> {
+    pub fn lost_at(&self, sign: Sign, patience: Span) -> Option<Moment> {
         let Vital::InDoubt { since, symptom } = self.vital(sign) else {
             return None;
         };
         match symptom {
             _ if self.are_suspended() => None,
             Symptom::Unconfirmed => None,
-            Symptom::Down => Some(since.saturating_add(patience)),
+            Symptom::Down => Some(since + patience),
             Symptom::Fails => Some(since),
         }
     }

@@ -1,12 +1,12 @@
 //! The count of the boots that each new revision has begun.
 
-use super::time::{Moment, SECOND};
+use super::time::{Moment, Span};
 use crate::unit::RevisionId;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// How long a boot has to last once it has finished, or kubelet is up.
-pub const SURVIVAL: Moment = 10 * SECOND;
+pub const SURVIVAL: Span = Span::seconds(10);
 
 /// The revisions that have run, and have never been through a boot.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub(super) struct Suspect {
 impl Suspect {
     /// When a boot that came through at `through_at` has lasted with it.
     pub fn lasted_at(&self, through_at: Moment) -> Moment {
-        through_at.max(self.since.unwrap_or(0)) + SURVIVAL
+        through_at.max(self.since.unwrap_or_default()) + SURVIVAL
     }
 }
 

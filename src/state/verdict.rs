@@ -3,14 +3,14 @@
 use super::boot::Boot;
 use super::reason::{Cause, Trouble};
 use super::service::{Event, PendingAction};
-use super::time::Moment;
+use super::time::{Moment, Span};
 use crate::unit::UnitName;
 
 /// The settings that a verdict depends on.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    pub confirm_timeout: Moment,
-    pub deadline: Moment,
+    pub confirm_timeout: Span,
+    pub deadline: Span,
 }
 
 #[derive(Debug, Default)]
@@ -44,7 +44,7 @@ impl Step {
         let service = boot.services.entry(name.clone()).or_default();
         let mut pending = service.pending().unwrap_or_default();
         pending.merge(action);
-        service.on(name, Event::Planned(Some(pending)), 0);
+        service.on(name, Event::Planned(Some(pending)), Moment::START);
         self.needs_plan = true;
     }
 }

@@ -3,12 +3,12 @@
 use super::node::NodeState;
 use super::service::{Service, State};
 use super::signs::Sign;
-use super::time::{Moment, SECOND};
+use super::time::{Moment, SECOND, Span};
 use super::verdict::Limits;
 use super::{blame, checks, judge};
 
 /// How often to look at what no signal tells of.
-const LOOK: Moment = 2 * SECOND;
+const LOOK: Span = Span::seconds(2);
 
 pub(super) fn next(state: &NodeState, limits: Limits, now: Moment) -> Option<Moment> {
     let boot = &state.boot;
@@ -43,7 +43,7 @@ fn look_at(service: &Service, now: Moment) -> Option<Moment> {
     match service.state() {
         // No signal says that a job has had its time, or that it waits for kubelet's.
         State::Queued(job) if !job.overdue => {
-            Some(now + (now.saturating_sub(job.at) / 2).clamp(SECOND / 10, LOOK))
+            Some(now + (now.since(job.at) / 2).clamp(SECOND / 10, LOOK))
         }
         State::Unknown { retry_at, .. } => Some(*retry_at),
         State::Idle if service.pending().is_none() => Some(service.failure()?.backoff.retry_at),

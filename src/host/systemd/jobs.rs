@@ -7,6 +7,7 @@ use crate::host::command::Unfinished;
 use crate::plan::queue::{Job, Queue};
 use crate::plan::services::{JobOrder, ServicePlan};
 use crate::state::systemd::{Activity, Refusal, Verb};
+use crate::state::time::Moment;
 use crate::unit::UnitName;
 use anyhow::Result;
 use serde_json::Value;
@@ -32,7 +33,7 @@ impl Systemd {
     pub fn enqueue(&mut self, orders: &[JobOrder]) -> Result<Vec<Result<Answer, Unfinished>>> {
         // A start that is asked for must not fail on the start limit, and `NRestarts` begins at 0.
         let used = orders.iter().filter(|JobOrder { verb, before, .. }| {
-            let has_run = before.stays_down() && before.started_at > 0;
+            let has_run = before.stays_down() && before.started_at > Moment::START;
             !matches!(verb, Verb::Start | Verb::Stop)
                 || before.activity == Activity::Failed
                 || (*verb == Verb::Start && has_run)

@@ -34,7 +34,7 @@ impl Systemd {
         let entries = self.journalctl(&["--boot", "--output=json", fields, &lines, filter])?;
         let line = |entry: &str| {
             let entry: Value = serde_json::from_str(entry).ok()?;
-            let at: Moment = entry["__MONOTONIC_TIMESTAMP"].as_str()?.parse().ok()?;
+            let at = Moment(entry["__MONOTONIC_TIMESTAMP"].as_str()?.parse().ok()?);
             // A message with control characters comes as an array of bytes.
             let bytes = Vec::<u8>::deserialize(&entry["MESSAGE"]).unwrap_or_default();
             let text = entry["MESSAGE"]

@@ -6,6 +6,7 @@ use super::manager::{MANAGER, Systemd, call, call_with, property};
 use super::signals::unit_path;
 use crate::host::command::Unfinished;
 use crate::state::systemd::{Activity, BootProgress, UnitProperties};
+use crate::state::time::Moment;
 use crate::unit::UnitName;
 use anyhow::{Result, bail};
 use serde_json::Value;
@@ -15,7 +16,11 @@ impl Systemd {
         let names = ["FinishTimestampMonotonic", "SystemState"];
         let values = self.ask_all(names.map(|name| property(MANAGER, "Manager", name)))?;
         Ok(BootProgress {
-            finished_at: values.first().and_then(Value::as_u64).filter(|at| *at > 0),
+            finished_at: values
+                .first()
+                .and_then(Value::as_u64)
+                .filter(|at| *at > 0)
+                .map(Moment),
             is_stopping: values.last().is_some_and(|it| it == "stopping"),
         })
     }
@@ -70,7 +75,7 @@ impl Systemd {
         }
         let (details, _) = details.as_chunks();
         for ((.., unit), [result, status, started_at]) in loaded.into_iter().zip(details) {
-            unit.started_at = started_at.as_u64().unwrap_or_default();
+            unit.started_at = Moment(started_at.as_u64().unwrap_or_default());
             unit.cause = cause(text(result), status.as_i64());
         }
         Ok(units)

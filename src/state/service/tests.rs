@@ -1,7 +1,7 @@
 //! Stories of one service, each with the state that it ends in.
 
 use super::*;
-use crate::state::time::SECOND;
+use crate::state::time::{Moment, SECOND};
 use Activity::{AwaitingRestart, Failed, Inactive, Running};
 
 fn unit(activity: Activity, run: u32) -> UnitProperties {
@@ -37,7 +37,7 @@ fn tell(story: impl IntoIterator<Item = (u64, Event)>) -> String {
         Service::default(),
     );
     for (second, event) in story {
-        service.on(&name, event, second * SECOND);
+        service.on(&name, event, Moment::START + second * SECOND);
     }
     let state = format!("{:?}", service.state());
     let state = state.split([' ', '(']).next().unwrap();

@@ -2,13 +2,13 @@
 
 use super::{Crash, Event, Failure, Job, Service, State};
 use crate::state::systemd::{Activity, JobResult, Refusal, UnitProperties, Verb};
-use crate::state::time::{Backoff, Moment, SECOND};
+use crate::state::time::{Backoff, Moment, Span};
 use crate::unit::{DEFAULT_MIN_READY, OnChange, UnitName};
 
 /// Two deaths within this time are a loop, even if the service was ready in between.
-const LOOP_WINDOW: Moment = 60 * SECOND;
+const LOOP_WINDOW: Span = Span::seconds(60);
 
-const LONGEST_BACKOFF: Moment = 300 * SECOND;
+const LONGEST_BACKOFF: Span = Span::seconds(300);
 
 /// A systemd unit's properties at one moment.
 #[derive(Clone, Copy)]
@@ -326,11 +326,14 @@ impl Service {
     }
 
     fn come_up(&mut self, unit: &UnitProperties, now: Moment) {
-        let earlier = self.failure.as_ref().map_or(0, |failure| failure.min_ready);
-        let min_ready = Moment::from(self.min_ready.unwrap_or(DEFAULT_MIN_READY)) * SECOND;
+        let earlier = self
+            .failure
+            .as_ref()
+            .map_or(Span::ZERO, |failure| failure.min_ready);
+        let min_ready = Span::seconds(self.min_ready.unwrap_or(DEFAULT_MIN_READY));
         let trial = match unit.activity {
             Activity::Running => min_ready.max(earlier),
-            _ => 0,
+            _ => Span::ZERO,
         };
         self.crashes = Some(unit.crashes());
         self.state = State::Up {
@@ -371,8 +374,8 @@ impl Service {
     fn fail(&mut self, message: String, now: Moment) -> &mut Failure {
         let earlier = self.failure.take().unwrap_or_default();
         let lasted = match std::mem::take(&mut self.state) {
-            State::Up { since, .. } if now < since + LOOP_WINDOW => now.saturating_sub(since),
-            _ => 0,
+            State::Up { since, .. } if now < since + LOOP_WINDOW => now.since(since),
+            _ => Span::ZERO,
         };
         self.failure.insert(Failure {
             message,
