@@ -196,10 +196,12 @@ impl Choices {
     /// The choice for `name`, which is gone if it has none yet.
     pub fn of(&mut self, name: &str, state: &NodeState) -> &mut Choice {
         self.units.entry(name.to_owned()).or_insert_with(|| {
-            let mut choice = Choice::default();
-            choice.withdrawn = true;
-            choice.gone = true;
-            choice.created = created(name, state);
+            let mut choice = Choice {
+                withdrawn: true,
+                gone: true,
+                created: created(name, state),
+                ..Choice::default()
+            };
             if let Some(record) = state.boot.units.get(name) {
                 choice.assigned.target.uid.clone_from(&record.target.uid);
             }

@@ -20,9 +20,18 @@ impl NodeState {
     pub fn due_checks(&self) -> Vec<CheckId> {
         let mut due = Vec::from_iter(self.boot.signs.questions());
         for (name, record) in &self.boot.units {
+            // A probe begins again with each start of what it probes.
+            let starts = self
+                .boot
+                .followed(record)
+                .filter_map(|(_, it)| it.up_since());
+            let laid_at = record.evidence.laid_at;
             due.extend(due_guard(&self.boot, record).map(|guard| CheckId {
                 check: Check::Guard(guard, name.clone()),
-                since: record.evidence.laid_at,
+                since: match guard {
+                    Guard::Validate => laid_at,
+                    Guard::Probe => starts.fold(laid_at, Moment::max),
+                },
             }));
         }
         due
@@ -39,7 +48,7 @@ fn due_guard(boot: &Boot, record: &UnitRecord) -> Option<Guard> {
         let mut services = boot.followed(record);
         matches!(services_health(boot, record), Health::Working { .. })
             && services.all(|(_, it)| *it.state() != State::Expected)
-            && boot.awaited_by_probe(record).is_none()
+            && (boot.awaited_by_probe(record)).is_none_or(|it| boot.signs.sign_of(it).is_none())
     };
     (next == Guard::Validate || has_services()).then_some(next)
 }
@@ -52,18 +61,22 @@ pub(super) fn hear_guards(state: &mut NodeState, results: &CheckResults) {
         let Check::Guard(guard, unit) = &id.check else {
             continue;
         };
+        // A probe may start a stopped service through its socket. If it doesn't, it has shown nothing.
+        let record = state.boot.units.get(unit);
+        let is_early = *guard == Guard::Probe
+            && record.is_some_and(|it| state.boot.awaited_by_probe(it).is_some());
         let Some(record) = state.boot.units.get_mut(unit) else {
             continue;
         };
         match results.get(&id) {
             Some(CheckResult::Passed) => drop(record.evidence.guards.remove(guard)),
-            Some(CheckResult::Failed(failure)) => {
+            Some(CheckResult::Failed(failure)) if !is_early => {
                 record.evidence.guard_failure = Some(failure.message.clone());
                 if let Some(history) = state.cache.units.get_mut(unit) {
                     history.keep_logs(&failure.output);
                 }
             }
-            Some(CheckResult::Silent) | None => {}
+            _ => {}
         }
     }
 }

@@ -22,6 +22,8 @@ pub(super) fn next(state: &NodeState, limits: Limits, now: Moment) -> Option<Mom
     }
     times.extend(boot.signs.services().filter_map(|(.., it)| ready_at(it)));
     times.extend(checks::own_server_due_at(boot));
+    // A move leaves each doubt unconfirmed until the next look.
+    times.extend(boot.experiment.moved_at.map(|at| at + SECOND));
     // What is past waits for an event, and no longer for the time.
     times.retain(|at| *at > now);
     times.extend(boot.services.values().filter_map(|it| look_at(it, now)));

@@ -101,6 +101,7 @@ fn a_drop_in_for_a_unit_that_does_not_exist_is_just_laid(systemd: Systemd) {
 
 fn kubelet_and_the_runtime_are_never_started(systemd: Systemd) {
     let node = Image::new(systemd)
+        .short_probation()
         .file(
             "/usr/lib/systemd/system/containerd.service",
             &reader("/etc/runtime.conf"),
@@ -125,9 +126,7 @@ fn kubelet_and_the_runtime_are_never_started(systemd: Systemd) {
     node.apply();
     assert_eq!(node.log(), ["1", "2"]);
 
-    wait_for("the edit to be good", || {
-        node.apply().unit("runtime")["good"] == true
-    });
+    node.apply_until_settled("runtime");
     node.sh("systemctl kill --signal=KILL containerd");
     let mut watch = node.spawn("bootunit watch");
     wait_for("the failure", || {

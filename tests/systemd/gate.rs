@@ -161,7 +161,7 @@ fn failures_and_a_bad_config_do_not_hold_kubelet(systemd: Systemd) {
     assert_eq!(node.state("kubelet.service"), "active");
     node.write("/etc/bootunit/config.yaml", "servr: x");
     node.sh("systemctl restart kubelet");
-    assert_eq!(node.property("bootunit.service", "ExecMainStatus"), "2");
+    assert_eq!(node.property("bootunit.service", "ExecMainStatus"), "1");
     assert_eq!(node.log(), ["kubelet", "kubelet"]);
 }
 

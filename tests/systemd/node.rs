@@ -64,6 +64,10 @@ impl Image {
         self.file("/etc/bootunit/config.yaml", text)
     }
 
+    pub fn short_probation(self) -> Self {
+        self.config("deadline: 60s\nconfirmTimeout: 1s")
+    }
+
     pub fn unit(self, name: &str, spec: &Value) -> Self {
         self.file(
             &format!("/usr/lib/bootunit/units.d/{name}.json"),
@@ -157,6 +161,20 @@ impl Node {
     pub fn wait_until_good(&self, name: &str) {
         wait_for(&format!("{name} to be good"), || {
             self.status().unit(name)["good"] == true
+        });
+    }
+
+    /// What the node remembers of a Unit across boots.
+    pub fn history(&self, name: &str) -> Value {
+        let cache = self.sh("tail -n 1 /var/lib/bootunit/cache");
+        serde_json::from_str::<Value>(&cache).unwrap()["units"][name].take()
+    }
+
+    /// Runs passes until the Unit's probation is over, which takes `confirmTimeout`.
+    pub fn apply_until_settled(&self, name: &str) {
+        wait_for(&format!("{name} to be settled"), || {
+            self.try_apply();
+            self.history(name)["change"].get("Good").is_some()
         });
     }
 

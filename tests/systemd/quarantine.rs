@@ -87,6 +87,6 @@ fn what_watch_takes_ahead_of_the_gate_is_a_part_of_the_boot() {
     node.sh("touch /run/valid");
     node.wait_until_good("app");
     wait_for("the boot to have lasted", || !has_counts(&node));
-    let cache = node.read("/var/lib/bootunit/cache");
-    assert!(cache.contains(r#""booted":"Current""#), "{cache}");
+    let history = node.history("app");
+    assert_eq!(history["booted"]["id"], history["current"]["id"]);
 }

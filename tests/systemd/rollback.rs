@@ -5,7 +5,7 @@ use lab::{Shell, Systemd, wait_for};
 use serde_json::{Value, json};
 
 on_each_systemd![
-    a_bad_edit_is_rolled_back_across_a_reboot_and_tried_once_a_boot,
+    a_bad_edit_stays_rolled_back_across_a_reboot_until_it_is_enabled,
     #[everywhere]
     an_edit_that_breaks_a_restarted_unit_is_rolled_back,
     with_no_good_revision_a_failure_stays_a_failure,
@@ -24,7 +24,7 @@ fn app(config: &str) -> Value {
     spec
 }
 
-fn a_bad_edit_is_rolled_back_across_a_reboot_and_tried_once_a_boot(systemd: Systemd) {
+fn a_bad_edit_stays_rolled_back_across_a_reboot_until_it_is_enabled(systemd: Systemd) {
     let mut node = Image::watched(systemd)
         .kubelet()
         .unit("app", &app("good"))
@@ -37,11 +37,16 @@ fn a_bad_edit_is_rolled_back_across_a_reboot_and_tried_once_a_boot(systemd: Syst
     });
 
     node.0.reboot();
-    wait_for("one more try", || node.log().len() == 4);
     node.wait_for_phase("app", "RolledBack");
     node.sh("systemctl restart bootunit-watch");
     assert_eq!(node.try_apply().output.status, 1);
-    assert_eq!(node.log(), ["good", "kubelet", "bad", "good"]);
+    assert_eq!(node.log(), ["good", "kubelet"]);
+
+    node.run("bootunit enable app");
+    wait_for("one more try", || {
+        node.log() == ["good", "kubelet", "bad", "good"]
+    });
+    node.wait_for_phase("app", "RolledBack");
 
     node.put("app", &app("better"));
     node.wait_until_good("app");

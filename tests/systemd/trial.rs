@@ -1,14 +1,14 @@
 //! A revision is `Applied` or good only once that has been seen.
 
-use crate::node::{DAEMON, Image, configures, reader};
+use crate::node::{Image, configures, reader};
 use lab::{Shell, Systemd, wait_for};
 use serde_json::{Value, json};
 
 on_each_systemd![
     an_edit_for_a_kubelet_that_awaits_its_restart_is_on_trial,
-    a_restarted_service_that_dies_late_fails_its_unit_for_good,
+    a_service_that_dies_after_the_probation_fails_its_unit_for_good,
     #[everywhere]
-    a_restart_that_systemd_refuses_stays_failed,
+    a_restart_that_systemd_refuses_undoes_the_edit,
 ];
 
 fn restarts(service: &str, content: &str) -> Value {
@@ -39,11 +39,16 @@ fn an_edit_for_a_kubelet_that_awaits_its_restart_is_on_trial(systemd: Systemd) {
     assert_eq!(node.log(), ["good", "bad", "good"]);
 }
 
-fn a_restarted_service_that_dies_late_fails_its_unit_for_good(systemd: Systemd) {
+fn a_service_that_dies_after_the_probation_fails_its_unit_for_good(systemd: Systemd) {
     let dies = "[Service]\nRestart=always\nExecStartPre=/bin/sh -c 'echo start >>/run/noted'\n\
-        ExecStart=/bin/sh -c '[ -e /etc/app.conf ] || exec sleep infinity; sleep 12; false'\n";
-    let node = Image::watched(systemd).enabled("app.service", dies).boot();
-    node.put("app", &restarts("app.service", ""));
+        ExecStart=/bin/sh -c '[ -e /run/dies ] || exec sleep infinity; sleep 3; false'\n";
+    let image = Image::watched(systemd).short_probation();
+    let node = image.enabled("app.service", dies).boot();
+    let mut spec = restarts("app.service", "");
+    spec["minReadySeconds"] = json!(2);
+    node.put("app", &spec);
+    node.apply_until_settled("app");
+    node.sh("touch /run/dies; systemctl kill --signal=KILL app");
     node.wait_for_phase("app", "Failed")
         .expect("app", "Failed", "app.service keeps restarting");
     let starts = node.log().len();
@@ -53,23 +58,18 @@ fn a_restarted_service_that_dies_late_fails_its_unit_for_good(systemd: Systemd) 
     });
 }
 
-fn a_restart_that_systemd_refuses_stays_failed(systemd: Systemd) {
+fn a_restart_that_systemd_refuses_undoes_the_edit(systemd: Systemd) {
     let stubborn = format!("[Unit]\nRefuseManualStop=yes\n{}", reader("/etc/app.conf"));
     let node = Image::watched(systemd)
         .file("/etc/app.conf", "old")
         .enabled("app.service", &stubborn)
         .boot();
     node.put("app", &restarts("app.service", "new"));
-    node.wait_for_phase("app", "Failed")
-        .expect("app", "Failed", "it runs as it did before");
-    // This one is good only after the ten seconds in which the other might have passed for it.
-    node.put("clock", &crate::node::defines("clock.service", DAEMON));
-    node.wait_until_good("clock");
-    node.status().expect("app", "Failed", "refused");
+    node.wait_for_phase("app", "RolledBack").expect(
+        "app",
+        "RolledBack",
+        "it runs as it did before",
+    );
+    assert_eq!(node.read("/etc/app.conf"), "old");
     assert_eq!(node.log(), ["old"]);
-
-    node.sh("systemctl kill app");
-    wait_for("its end", || node.state("app.service") != "active");
-    node.sh("systemctl start app");
-    node.wait_for_phase("app", "Applied");
 }

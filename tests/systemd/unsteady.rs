@@ -68,15 +68,14 @@ fn kubelet_is_not_held_for_a_looping_unit_that_comes_after_it(systemd: Systemd) 
 
 fn an_edit_is_not_rolled_back_for_a_failure_from_before_it(systemd: Systemd) {
     let edit = |content| configures("containerd.service", "/etc/runtime.conf", content);
+    let runtime = format!("{DAEMON}ExecStartPre=/usr/bin/test ! -e /run/broken\n");
     let node = Image::new(systemd)
-        .enabled("containerd.service", DAEMON)
+        .short_probation()
+        .enabled("containerd.service", &runtime)
         .unit("runtime", &edit("old"))
         .boot();
-    node.apply();
-    wait_for("a good revision", || {
-        node.apply().unit("runtime")["good"] == true
-    });
-    node.sh("systemctl kill --signal=KILL containerd");
+    node.apply_until_settled("runtime");
+    node.sh("touch /run/broken; systemctl kill --signal=KILL containerd");
     pass_until(&node, "runtime", "Failed");
 
     node.put("runtime", &edit("the cure"));
@@ -84,7 +83,7 @@ fn an_edit_is_not_rolled_back_for_a_failure_from_before_it(systemd: Systemd) {
         .expect("runtime", "Failed", "containerd.service failed");
     node.try_apply();
     assert_eq!(node.read("/etc/runtime.conf"), "the cure");
-    node.sh("systemctl start containerd");
+    node.sh("rm /run/broken; systemctl start containerd");
     pass_until(&node, "runtime", "Applied");
 }
 
