@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::node::{Image, Node, image};
 
-const NAME: &str = "control-plane.minikube.internal";
+pub const NAME: &str = "control-plane.minikube.internal";
 
 pub fn put(plane: &ControlPlane, name: &str, spec: Value) {
     let unit = json!({"apiVersion": "core.systemd.warmmetal.tech/v1", "kind": "Unit", "metadata": {"name": name}, "spec": spec});
@@ -32,7 +32,7 @@ pub fn hosts(address: &str) -> Value {
     json!({"files": [{"path": "/etc/hosts", "content": format!("{address} {NAME}\n# ours\n")}], "rollout": {"maxParallel": 1}})
 }
 
-fn await_message(node: &Container, name: &str, words: &str) {
+pub fn await_message(node: &Container, name: &str, words: &str) {
     wait_for(words, || {
         node.status(name)["message"].to_string().contains(words)
     });

@@ -6,6 +6,7 @@
 
 mod balancer;
 mod catalog;
+mod contact;
 mod containerd;
 mod cut_off;
 mod distributions;
@@ -16,6 +17,7 @@ mod kubelet;
 mod metadata;
 mod mock;
 mod node;
+mod retry;
 mod rootless;
 mod take_over;
 mod turns;

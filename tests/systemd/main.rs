@@ -42,19 +42,25 @@ macro_rules! on_the_outer_systemds {
     };
 }
 
+mod blame;
+mod boot_counts;
 mod bystanders;
 mod cgroup_driver;
 mod changes;
 mod configs;
 mod crashes;
 mod dependencies;
+mod false_alarms;
 mod gate;
 mod guards;
 mod host_services;
 mod interruptions;
 mod kinds;
+mod kubelet_edits;
+mod late_failures;
 mod mounts;
 mod node;
+mod picky;
 mod probes;
 mod quarantine;
 mod read_only;

@@ -7,7 +7,7 @@ use serde_json::Value;
 const CONFIG: &str = "/etc/containerd/config.toml";
 
 /// A container can't mount an overlay on its root, and must load no module.
-const SOUND: &str = "version = 2\n\
+pub const SOUND: &str = "version = 2\n\
     disabled_plugins = ['io.containerd.snapshotter.v1.aufs']\n\
     [plugins.'io.containerd.grpc.v1.cri'.containerd]\nsnapshotter = 'native'\n";
 
@@ -33,9 +33,8 @@ fn verdict_on(node: &Node, config: &str) -> String {
     })
 }
 
-fn a_lost_cri_is_told_from_a_sound_and_a_frozen_one(version: Containerd) {
-    let node = Image::new(Systemd::V257)
-        .kubelet()
+pub fn with_containerd(image: Image, version: Containerd) -> Image {
+    image
         .with(|image| {
             image.prepare(|root| {
                 std::fs::create_dir_all(root.join("opt")).unwrap();
@@ -46,7 +45,10 @@ fn a_lost_cri_is_told_from_a_sound_and_a_frozen_one(version: Containerd) {
             "/usr/lib/systemd/system/containerd.service",
             "[Service]\nType=notify\nExecStart=/opt/containerd\n",
         )
-        .boot();
+}
+
+fn a_lost_cri_is_told_from_a_sound_and_a_frozen_one(version: Containerd) {
+    let node = with_containerd(Image::new(Systemd::V257).kubelet(), version).boot();
     assert_eq!(finding(&node, "")["result"], "skipped");
 
     let lost = verdict_on(&node, &format!("{SOUND}{CLASH}"));
