@@ -142,6 +142,7 @@ impl<'a> Pass<'a> {
     /// Returns a plan that lacked no fact, and the time that it was made at.
     pub fn observe_and_plan(&mut self) -> (Plan, Moment) {
         loop {
+            log::debug!("making a plan");
             let now = facts::now();
             let plan = plan(&self.desired, &self.state, &self.observed, now);
             if !observe::answer(&mut self.observed, self.host, &self.store, &mut self.state) {

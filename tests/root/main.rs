@@ -11,6 +11,7 @@ mod flags;
 mod links;
 mod open_files;
 mod originals;
+mod paused;
 mod root;
 mod saved;
 mod settings;
