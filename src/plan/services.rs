@@ -100,7 +100,8 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         let has_new_files = pending.refresh.is_some() || (pending.altered && !is_stopped);
         // Nothing is left down that we took down, or that has failed and now has other files.
         let interrupted = service.is_some_and(Service::was_interrupted);
-        let has_failed = unit.activity == Activity::Failed && !pending.retry;
+        let is_in_its_gap = unit.awaits_restart() && unit.job.is_none();
+        let has_failed = (unit.activity == Activity::Failed || is_in_its_gap) && !pending.retry;
         pending.revive |= (interrupted && pending.resume)
             || ((interrupted || has_failed) && has_new_files && !pending.stop);
         let before = unit.clone();
