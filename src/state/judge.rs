@@ -59,7 +59,7 @@ fn note_progress(state: &mut NodeState, step: &mut Step, now: Moment) {
         if is_failing && evidence.failed_at.is_none() {
             evidence.failed_at = Some(now);
             step.decide(name, Verdict::Failing);
-        } else if is_ready && !is_failing {
+        } else if is_ready && !is_failing && record.revision.is_some() {
             evidence.failed_at = None;
             evidence.ready_at.get_or_insert(now);
         }
