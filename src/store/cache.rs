@@ -96,6 +96,10 @@ impl CacheStore {
         self.saved = None;
         self.packs.clear();
         self.tidy();
+        for place in self.state_dir.places() {
+            // It stays if it holds anything.
+            let _ = std::fs::remove_dir(packs::beside(&place.join(CACHE)));
+        }
         Ok(())
     }
 }
