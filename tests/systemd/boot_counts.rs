@@ -38,7 +38,7 @@ fn a_newer_unit_is_put_back_once_the_one_that_kills_the_boot_is_found() {
         node.put(name, &lays(&format!("/etc/{name}"), "", &[]));
         node.wait_until_good(name);
     }
-    node.wait_until_nothing_can_be_undone();
+    node.wait_until_no_change_is_open();
     for has_newer in [true, true, true, false] {
         node.0.restart();
         wait_for("the boot to hang", || {

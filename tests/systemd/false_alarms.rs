@@ -63,7 +63,7 @@ fn one_stray_kill_of_a_kubelet_that_the_edit_has_restarted_blames_nothing() {
     node.wait_until_good("config");
     kill_and_await_its_return(&node, KUBELET);
     assert!(node.remembers("Probation"));
-    node.wait_until_nothing_can_be_undone();
+    node.wait_until_no_change_is_open();
     node.assert_nothing_was_undone();
     assert_eq!(node.log(), ["host", "new", "new"]);
 }
@@ -73,20 +73,18 @@ fn a_slow_runtime_is_waited_for_though_kubelet_dies_meanwhile() {
     let slow = "[Service]\nType=simple\nExecStopPost=/bin/rm -f /run/containerd/containerd.sock\n\
         ExecStart=\nExecStart=/bin/sh -c 'while [ -e /run/slow ]; do sleep 0.1; done; exec /opt/containerd'\n";
     let needs_it = "[Unit]\nWants=containerd.service\n[Service]\nExecStart=\nExecStart=/bin/sh -c \
-        'while [ -S /run/containerd/containerd.sock ]; do sleep 0.1; done; exit 1'\n";
+        'while [ -S /run/containerd/containerd.sock ] || [ ! -e /run/slow ]; do sleep 0.1; done; exit 1'\n";
     let node = with_containerd(image("10m"), Containerd::V2)
         .file("/etc/containerd/config.toml", SOUND)
         .file("/usr/lib/systemd/system/containerd.service.d/a.conf", slow)
         .file("/usr/lib/systemd/system/kubelet.service.d/a.conf", needs_it)
         .boot();
     node.wait_until_held("Runtime");
-    node.wait_until_held("Kubelet");
     let deaths = || node.property(KUBELET, "NRestarts").parse::<u32>().unwrap();
-    let before = deaths();
 
     node.sh("touch /run/slow");
     node.put("runtime", &lays("/etc/new", "", &["containerd.service"]));
-    wait_for("kubelet to keep dying", || deaths() >= before + 8);
+    wait_for("kubelet to keep dying", || deaths() >= 8);
     assert_eq!(node.status().unit("runtime")["good"], false);
     node.sh("rm /run/slow");
     node.wait_until_good("runtime");
@@ -104,7 +102,7 @@ fn an_edit_that_alters_nothing_on_the_node_runs_nothing_and_is_not_blamed() {
         node.put(name, spec);
         node.wait_until_good(name);
     }
-    node.wait_until_nothing_can_be_undone();
+    node.wait_until_no_change_is_open();
     node.sh("rm /etc/app.conf; systemctl kill --signal=KILL app");
     node.wait_for_phase("app", "Failed");
 

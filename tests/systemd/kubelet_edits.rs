@@ -67,7 +67,7 @@ fn an_edit_is_judged_at_a_stopped_kubelets_first_start_and_stays_rejected_until_
     node.put("config", &edit("good"));
     node.wait_until_good("config");
     node.wait_until_held("Kubelet");
-    node.wait_until_nothing_can_be_undone();
+    node.wait_until_no_change_is_open();
 
     node.sh("systemctl stop kubelet");
     node.put("config", &edit("bad"));

@@ -1,6 +1,6 @@
 //! A service that fails late, or out of bootunit's sight, still undoes the edit and is not left down.
 
-use crate::node::{Image, Node};
+use crate::node::Image;
 use crate::picky::{lays, picky};
 use lab::{Shell, Systemd, wait_for};
 use serde_json::json;
@@ -20,17 +20,13 @@ fn with_app(definition: &str) -> Image {
         .enabled(APP, definition)
 }
 
-fn wait_for_starts(node: &Node, count: usize) {
-    wait_for("another start", || node.log().len() >= count);
-}
-
 #[test]
 fn a_service_that_dies_twice_in_probation_undoes_the_edit() {
     let node = with_app(FRAIL).boot();
     node.put("app", &lays(CONFIG, "frail", &[APP]));
     node.wait_until_good("app");
     node.sh("touch /run/die");
-    wait_for_starts(&node, 3);
+    wait_for("another start", || node.log().len() == 3);
     node.sh("touch /run/die");
     node.wait_for_message("app", "RolledBack", "app.service failed");
     node.wait_until_running(APP);
@@ -44,7 +40,7 @@ fn a_service_that_dies_after_the_probation_is_started_by_the_mended_edit() {
         .boot();
     node.put("app", &lays(CONFIG, "frail", &[APP]));
     node.wait_until_good("app");
-    node.wait_until_nothing_can_be_undone();
+    node.wait_until_no_change_is_open();
     // With no watcher, nothing else starts it.
     node.sh("systemctl stop bootunit-watch; touch /run/die");
     wait_for("its death", || node.state(APP) == "failed");
@@ -55,23 +51,29 @@ fn a_service_that_dies_after_the_probation_is_started_by_the_mended_edit() {
 }
 
 #[test]
-fn a_service_that_its_socket_keeps_starting_undoes_the_edit() {
-    // A connection that is never accepted starts it again at once, and systemd counts no restart.
-    let socket = "[Socket]\nListenFIFO=/run/app.fifo\n";
+fn a_service_that_its_socket_starts_late_and_again_undoes_the_edit() {
     let node = with_app(FRAIL)
-        .file("/usr/lib/systemd/system/app.socket", socket)
+        .config("deadline: 60s\nconfirmTimeout: 2s")
+        .file(
+            "/usr/lib/systemd/system/app.socket",
+            "[Socket]\nListenFIFO=/run/app.fifo\n",
+        )
         .boot();
-    node.sh("systemctl stop app; systemctl start app.socket; echo >/run/app.fifo");
-    wait_for_starts(&node, 2);
+    node.sh("systemctl stop app; systemctl start app.socket");
     let mut edit = lays(CONFIG, "frail", &[APP]);
     edit["minReadySeconds"] = json!(600);
     node.put("app", &edit);
-    wait_for_starts(&node, 3);
-    node.wait_for_phase("app", "Applied");
-    node.sh("touch /run/die");
-    node.wait_for_message("app", "RolledBack", APP);
+    node.wait_until_good("app");
+    node.wait_until_no_change_is_open();
+
+    // A line that is never read starts it again at once, and systemd counts no restart.
+    node.sh("echo >/run/app.fifo");
+    wait_for("its deaths to undo the edit", || {
+        node.sh("touch /run/die");
+        node.status().unit("app")["phase"] == "RolledBack"
+    });
+    wait_for("the host's config", || node.log().last().unwrap() == "host");
     node.wait_until_running(APP);
-    assert_eq!(node.log().last().unwrap(), "host");
 }
 
 #[test]

@@ -79,7 +79,7 @@ impl Node {
     }
 
     #[track_caller]
-    pub fn wait_until_nothing_can_be_undone(&self) {
+    pub fn wait_until_no_change_is_open(&self) {
         wait_for("each trial and probation to end", || {
             let open = ["Trial", "Probation", "Suspended"];
             !open.iter().any(|state| self.remembers(state))
