@@ -87,7 +87,7 @@ fn a_failing_service_is_rolled_back_across_a_reboot_and_its_node_keeps_the_lease
     rolled_back(&node, 1);
     node.reboot();
     assert_eq!(node.read("/run/kubelet-saw"), "good\n");
-    rolled_back(&node, 2);
+    rolled_back(&node, 1);
 
     team.put(service("oneshot", "echo mended >/run/marker"));
     let _watch = other.watch();
