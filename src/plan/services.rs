@@ -101,11 +101,14 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         // Nothing is left down that we took down, or that has failed and now has other files.
         let interrupted = service.is_some_and(Service::was_interrupted);
         let is_in_its_gap = unit.awaits_restart() && unit.job.is_none();
-        let has_failed = (unit.activity == Activity::Failed || is_in_its_gap) && !pending.retry;
+        let is_protected = system.protected.contains(name.as_str());
+        let is_kept_out = is_protected && unit.is_skipped && unit.stays_down();
+        let has_failed =
+            (unit.activity == Activity::Failed || is_in_its_gap || is_kept_out) && !pending.retry;
         pending.revive |= (interrupted && pending.resume)
             || ((interrupted || has_failed) && has_new_files && !pending.stop);
         let before = unit.clone();
-        match verb(*pending, unit, system.protected.contains(name.as_str())) {
+        match verb(*pending, unit, is_protected) {
             Some(verb) => plan.jobs.push(JobOrder::new(name.clone(), verb, before)),
             None => plan.events.push((name.clone(), Event::LeftAlone(before))),
         }

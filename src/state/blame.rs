@@ -10,6 +10,7 @@ use super::reason::{Cause, Trouble};
 use super::service::{Event, PendingAction};
 use super::signs::{Sign, Vital};
 use super::time::{Moment, Span};
+use super::trial::Proven;
 use super::verdict::{Limits, Step, Verdict};
 use crate::unit::UnitName;
 use std::collections::BTreeMap;
@@ -287,6 +288,14 @@ fn make(state: &mut NodeState, moves: Vec<Move>, step: &mut Step, now: Moment) {
         let Some(history) = state.cache.units.get_mut(&unit) else {
             continue;
         };
+        // The crashes so far were with other files than those that the services get now.
+        let attempt = history.change().attempt();
+        for name in attempt.iter().flat_map(|it| &it.reaches) {
+            let records = state.boot.units.values_mut();
+            for proven in records.filter_map(|it| it.evidence.proven.get_mut(name)) {
+                *proven = Proven::SteadySince(now);
+            }
+        }
         let verdict = match next {
             Move::Suspend(_, trouble) => {
                 history.advance(|change| change.suspended(trouble.clone()));

@@ -4,7 +4,7 @@ use super::change::Change;
 use super::reason::{Cause, Trouble};
 use super::signs::Sign;
 use super::unit::Target;
-use crate::unit::{Revision, RevisionId, Uid};
+use crate::unit::{Revision, RevisionId, Uid, UnitName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -141,7 +141,12 @@ impl History {
     }
 
     /// Takes in that `revision` is about to be laid. `signs` are those that hold.
-    pub(super) fn begin(&mut self, revision: &Revision, signs: &BTreeSet<Sign>) {
+    pub(super) fn begin(
+        &mut self,
+        revision: &Revision,
+        signs: &BTreeSet<Sign>,
+        reaches: &BTreeSet<UnitName>,
+    ) {
         let id = &revision.id;
         let is_wanted = self.desired.as_ref() == Some(id) && self.rejection(id).is_none();
         // Going back is no change, and neither is what stays only because there is no way back yet.
@@ -149,6 +154,9 @@ impl History {
         let stays = self.is_current(id) && !self.is_good(id);
         if is_wanted || !(is_undone || stays) {
             self.advance(|change| change.laid(revision, signs));
+        }
+        if self.change.revision().is_some_and(|it| it.id == *id) {
+            self.advance(|change| change.reaching(reaches));
         }
     }
 

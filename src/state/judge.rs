@@ -147,7 +147,7 @@ fn service_failure(
     if needs_sign && !sign.is_some_and(|sign| change.attempt.signs.contains(&sign)) {
         return None;
     }
-    if change.attempt.way_back == WayBack::Off && service.is_new() && defines(change, name) {
+    if change.attempt.way_back == WayBack::Off && is_brought(change, name, service) {
         return None;
     }
     let failure = service.new_failure().map(|it| it.message.clone());
@@ -161,11 +161,14 @@ fn service_failure(
     }
 }
 
-/// Whether the service is the Unit's own, or has its file among the Unit's.
-fn defines(change: &OpenChange, name: &UnitName) -> bool {
+/// Whether the node would not run the service without the Unit.
+fn is_brought(change: &OpenChange, name: &UnitName, service: &Service) -> bool {
     let spec = change.attempt.revision.spec.parse();
-    let has_file = spec.is_ok_and(|it| it.files.iter().any(|it| it.path.ends_with(name.as_str())));
-    has_file || change.record.role.owns(name)
+    if spec.is_ok_and(|it| it.files.iter().any(|it| it.path.ends_with(name.as_str()))) {
+        service.is_new()
+    } else {
+        change.record.role.owns(name) && service.was_started()
+    }
 }
 
 /// What only the sign shows of kubelet or the runtime: a start that never ends, or no CRI.

@@ -386,6 +386,11 @@ impl NodeState {
             let counts = service.pending().is_some_and(|it| it.retry || it.follow);
             let left_alone =
                 matches!(event, service::Event::LeftAlone(ref unit) if unit.load_error.is_none());
+            let is_new_start = matches!(event, service::Event::Asked { .. })
+                && service.pending().is_some_and(|it| !it.retry);
+            if is_new_start && self.boot.signs.sign_of(&name).is_some() {
+                self.boot.signs.begin_again(now);
+            }
             service.on(&name, event, now);
             let is_down = matches!(service.state(), ServiceState::Idle | ServiceState::Done(_));
             if is_down && ((left_alone && !counts) || service.is_ready()) {
@@ -411,20 +416,26 @@ impl NodeState {
         }
     }
 
-    /// Counts this boot against the new revisions of `intent`. Says whether that has to be saved.
+    /// Puts the changes of `intent` on record, and counts this boot against them, in case the node
+    /// doesn't live to see the end of the pass. Says whether that has to be saved.
     pub fn count_boot(&mut self, intent: &Intent, at_boot: bool, now: Moment) -> bool {
         let boot = self.boot.token();
-        let suspects = || intent.units.iter().filter(|(_, unit)| unit.is_suspect);
-        // A quarantine needs the history, even if no pass with the revision ever ends.
-        self.cache.retarget(suspects());
+        let can_harm = |unit: &Assignment| {
+            let is_fresh = matches!(unit.effect, Effect::Lay { fresh: true, .. });
+            unit.is_suspect || (is_fresh && !intent.signs.is_empty())
+        };
+        let changing = || intent.units.iter().filter(|(_, unit)| can_harm(unit));
+        self.cache.retarget(changing());
         let mut any = false;
-        for (name, unit) in suspects() {
+        for (name, unit) in changing() {
             if let Effect::Lay { revision, .. } = &unit.effect
                 && let Some(history) = self.cache.units.get_mut(name)
-                && (self.cache.suspects).count(&boot, (name, &revision.id), at_boot, now)
             {
-                history.begin(revision, &intent.signs);
-                any = true;
+                let before = history.change().clone();
+                history.begin(revision, &intent.signs, &unit.follows);
+                any |= *history.change() != before;
+                let suspects = &mut self.cache.suspects;
+                any |= unit.is_suspect && suspects.count(&boot, (name, &revision.id), at_boot, now);
             }
         }
         any
@@ -449,10 +460,7 @@ impl Cache {
         for (name, assigned) in &intent.units {
             match (self.units.get_mut(name), &assigned.effect) {
                 (Some(history), Effect::Lay { revision, .. }) => {
-                    history.begin(revision, &intent.signs);
-                    if history.change().revision().map(|it| &it.id) == Some(&revision.id) {
-                        history.advance(|change| change.reaching(&assigned.follows));
-                    }
+                    history.begin(revision, &intent.signs, &assigned.follows);
                     history.current = Some(revision.clone());
                 }
                 (Some(history), Effect::Withdraw) => history.current = None,

@@ -19,6 +19,8 @@ pub struct UnitProperties {
     pub cause: String,
     /// When its last start began. Not asked of an active unit.
     pub started_at: Moment,
+    /// Its last start was skipped, since a condition was not met. Not asked of an active unit.
+    pub is_skipped: bool,
     /// Why systemd can't load its files, as with a second `ExecStart=`.
     pub load_error: Option<String>,
     /// How the run that bootunit last saw has ended, if that was unclean and `NRestarts` doesn't

@@ -74,7 +74,9 @@ impl Systemd {
             bail!(Unfinished("systemd is shutting down".to_owned()));
         }
         let (details, _) = details.as_chunks();
-        for ((.., unit), [result, status, started_at]) in loaded.into_iter().zip(details) {
+        for ((.., unit), details) in loaded.into_iter().zip(details) {
+            let [result, status, started_at, is_met, tested_at] = details;
+            unit.is_skipped = is_met == false && tested_at.as_u64().is_some_and(|at| at > 0);
             unit.started_at = Moment(started_at.as_u64().unwrap_or_default());
             unit.cause = cause(text(result), status.as_i64());
         }
@@ -118,8 +120,8 @@ impl Systemd {
     }
 }
 
-/// The calls for how a unit's last run ended, and for when it began.
-fn detail_calls(name: &str, path: &str) -> [Message; 3] {
+/// The calls for how a unit's last run ended, when it began, and whether its last start was skipped.
+fn detail_calls(name: &str, path: &str) -> [Message; 5] {
     let mut interface = name.rsplit('.').next().unwrap_or_default().to_owned();
     if let Some(initial) = interface.get_mut(..1) {
         initial.make_ascii_uppercase();
@@ -128,6 +130,8 @@ fn detail_calls(name: &str, path: &str) -> [Message; 3] {
         property(path, &interface, "Result"),
         property(path, "Service", "ExecMainStatus"),
         property(path, "Unit", "InactiveExitTimestampMonotonic"),
+        property(path, "Unit", "ConditionResult"),
+        property(path, "Unit", "ConditionTimestampMonotonic"),
     ]
 }
 

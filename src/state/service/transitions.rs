@@ -43,8 +43,10 @@ impl Service {
             Event::Holds(other) => drop(self.displaced.insert(other)),
             Event::Released => self.displaced.clear(),
             Event::Excused => {
+                // What it lacks can end a run, and is no reason why its unit can't be loaded.
+                let crashed_at = self.last_crash.map(|crash| crash.at);
                 if let Some(failure) = &mut self.failure {
-                    failure.excused = true;
+                    failure.excused |= crashed_at == Some(failure.backoff.failed_at);
                 }
             }
             Event::Interrupted => self.interrupted |= self.failure.is_some(),
@@ -73,7 +75,8 @@ impl Service {
             pending.start || pending.refresh.is_some() || pending.follow || pending.altered;
         match self.state {
             State::Queued(_) | State::Expected => {}
-            State::Up { .. } if !pending.altered || pending.start || !self.is_ready() => {}
+            State::Up { .. }
+                if unit.is_active() && (!pending.altered || pending.start || !self.is_ready()) => {}
             _ if pending.follow && (about_to_start || unit.activity != Activity::Inactive) => {
                 self.expect(unit);
                 return self.follow(sample);
@@ -103,18 +106,23 @@ impl Service {
             self.behind_kubelet = false;
             self.failed_before = pending.revive && unit.activity == Activity::Failed && !is_ours;
         }
+        // A start that is under way already counts, whenever it began.
+        let joins = verb == Verb::Start && !unit.stays_down();
+        let ran_before = pending.revive
+            || self.interrupted
+            || (pending.resume && !pending.start)
+            || unit.activity == Activity::Failed;
+        self.started |= verb == Verb::Start && !joins && !ran_before;
         let (id, displaced) = match answer {
             Ok(accepted) => accepted,
             Err(refusal) => return self.refused(verb, sample, refusal),
         };
         self.displaced.extend(displaced);
-        // A start that is under way already counts, whenever it began.
-        let joins = verb == Verb::Start && !unit.stays_down();
         let has_begun = joins && unit.has_started();
-        let ran_before = pending.revive || self.interrupted || (pending.resume && !pending.start);
-        self.started |= verb == Verb::Start && !joins && !ran_before;
         self.interrupted |= verb != Verb::Start && unit.has_started();
         self.crashes = Some(if joins { unit.crashes() } else { 0 });
+        let was_running = (verb != Verb::Start && unit.activity == Activity::Running)
+            || self.job().is_some_and(|earlier| earlier.was_running);
         self.state = match verb {
             Verb::Stop => State::Stopping,
             _ => State::Queued(Job {
@@ -122,7 +130,7 @@ impl Service {
                 at: if has_begun { unit.started_at } else { now },
                 verb,
                 replaces: unit.invocation.clone(),
-                was_running: verb != Verb::Start && unit.activity == Activity::Running,
+                was_running,
                 running_since: None,
                 overdue: false,
             }),
@@ -143,6 +151,9 @@ impl Service {
             }
             Verb::Reload => self.fail_stale(&message, OnChange::Reload, unit, now),
             _ if unit.has_started() => self.fail_stale(&message, OnChange::Restart, unit, now),
+            _ if unit.load_error.is_some() => {
+                self.fail(message, now);
+            }
             _ => self.crash(message, now),
         }
     }
@@ -188,7 +199,16 @@ impl Service {
     fn watched(&mut self, sample: Sample) {
         let unit = sample.unit;
         let is_followed = matches!(self.state, State::Up { .. } | State::Expected);
-        if unit.activity == Activity::Inactive && unit.job.is_none() {
+        if unit.is_skipped && unit.stays_down() {
+            // No one has stopped it.
+            if !self.is_dead() {
+                let Sample { name, now, .. } = sample;
+                self.fail(
+                    format!("{name} was not started: a condition is not met"),
+                    now,
+                );
+            }
+        } else if unit.activity == Activity::Inactive && unit.job.is_none() {
             self.state = State::Idle;
             self.failure = None;
         } else if is_followed || !unit.stays_down() || self.failure.is_none() {
