@@ -319,3 +319,52 @@ fn a_trial_goes_on_after_a_reboot_that_leaves_its_files_in_place() {
     assert_eq!(world.settle(), "");
     assert!(world.state.cache.units["a"].good().is_some());
 }
+
+#[test]
+fn an_innocent_edit_stays_though_the_guilty_one_is_mended_or_deleted_during_the_experiment() {
+    for mended in [Some("mended"), None] {
+        let mut world = World::default();
+        world.host("h.service");
+        world.put("a", &for_service("h", "/etc/h.conf", "late"));
+        world
+            .put("b", &for_service("h", "/etc/b", "x"))
+            .pass(Command);
+        world.pass(Command);
+        world.units.entry(name("h.service")).or_default().activity = Activity::Failed;
+        world.pass(Command);
+        assert!(world.status("b").contains("undone for now"));
+        match mended {
+            Some(content) => world.put("a", &for_service("h", "/etc/h.conf", content)),
+            None => world.delete("a"),
+        };
+        world.outlast();
+        assert_eq!(world.status("b"), "Applied", "{mended:?}");
+    }
+}
+
+#[test]
+fn a_deletion_that_breaks_a_service_is_not_blamed_on_a_good_edit() {
+    let mut world = World::default();
+    world.host("h.service").write("/etc/h.conf", "bad", 0o644);
+    world
+        .put("a", &for_service("h", "/etc/h.conf", "x"))
+        .outlast();
+    world.put("b", &for_service("h", "/etc/b", "x")).settle();
+    world.delete("a").outlast();
+    assert_eq!(world.read("/etc/b"), Some("x"));
+}
+
+#[test]
+fn a_drop_in_for_a_template_reaches_its_instances() {
+    let mut world = World::default();
+    world.host("t@1.service");
+    let instance = world.units.entry(name("t@1.service")).or_default();
+    instance.load_error = Some("two commands".to_owned());
+    let drop_in = format!("{UNIT_DIR}/t@.service.d/x.conf");
+    world.put("a", &file(&drop_in, "content: x")).settle();
+    assert!(
+        world
+            .status("a")
+            .starts_with("RolledBack t@1.service can't be loaded")
+    );
+}

@@ -369,6 +369,7 @@ impl Planner<'_> {
                 let action = actions.entry(instance.clone()).or_default();
                 action.stop |= inherited.stop;
                 action.follow |= inherited.follow;
+                action.altered |= inherited.altered;
                 action.refresh(inherited.refresh.unwrap_or(OnChange::None));
             }
             for follows in self.pending.follows.values_mut() {

@@ -81,5 +81,5 @@ fn service_of(action: &Action, system: &System) -> Option<UnitName> {
         system.unit_at(&dir.with_file_name(name))
     };
     let name = system.unit_at(path).filter(remains).or_else(of_drop_in)?;
-    (name.as_str().ends_with(".service") && !name.is_template()).then_some(name)
+    name.as_str().ends_with(".service").then_some(name)
 }

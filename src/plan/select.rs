@@ -378,7 +378,7 @@ fn obstacle(
     context: Context,
 ) -> Option<Wait> {
     let id = &revision.id;
-    if let Some(cause) = history.rejection(id) {
+    if let Some(cause) = history.rejection(id).filter(|_| !history.is_good(id)) {
         return Some(Wait::Rejected(cause.clone()));
     }
     let is_attempted = (history.change().attempt()).is_some_and(|it| it.revision.id == *id);

@@ -7,6 +7,7 @@ use crate::state::node::{Assignment, Intent};
 use crate::state::reason::Wait;
 use crate::state::service::{Event, PendingAction, Service, State};
 use crate::state::systemd::{Activity, UnitProperties, Verb};
+use crate::state::time::Backoff;
 use crate::unit::{OnChange, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -87,6 +88,13 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
     plan.forget
         .retain(|(name, _)| !intent.pending.contains_key(name));
 
+    let mut laid_at = BTreeMap::new();
+    for record in boot.units.values() {
+        for name in &record.follows {
+            let latest = laid_at.entry(name).or_insert(record.evidence.laid_at);
+            *latest = record.evidence.laid_at.max(*latest);
+        }
+    }
     let unready = unready(&intent.units, &intent.pending);
     let unready = BTreeSet::from_iter(unready.into_iter().cloned());
     for (name, pending) in &mut intent.pending {
@@ -103,8 +111,10 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         let is_in_its_gap = unit.awaits_restart() && unit.job.is_none();
         let is_protected = system.protected.contains(name.as_str());
         let is_kept_out = is_protected && unit.is_skipped && unit.stays_down();
-        let has_failed =
-            (unit.activity == Activity::Failed || is_in_its_gap || is_kept_out) && !pending.retry;
+        let is_dead =
+            unit.activity == Activity::Failed && !service.is_some_and(|it| it.is_stopped_by_hand());
+        let has_failed = (is_dead || is_in_its_gap || is_kept_out) && !pending.retry;
+        pending.failed_before = is_dead && laid_at.get(name).is_none_or(|at| unit.started_at < *at);
         pending.revive |= (interrupted && pending.resume)
             || ((interrupted || has_failed) && has_new_files && !pending.stop);
         let before = unit.clone();
@@ -167,12 +177,17 @@ fn to_revive(service: &Service, boot: &Boot, system: &System) -> Option<Vec<Unit
 /// ended. A host unit is started only if it was bootunit's restart that took it down.
 fn retry(service: &Service, owned: bool, context: Context) -> Option<PendingAction> {
     let Context { occasion, now, .. } = context;
-    let is_watch = matches!(occasion.trigger, Trigger::Watch { .. });
+    let is_due = |backoff: Backoff| match occasion.trigger {
+        Trigger::Watch { .. } => occasion.may_retry(backoff),
+        // With no `watch`, nothing else would bring back what a change may have taken down.
+        Trigger::Command => service.was_interrupted() && backoff.retry_at <= occasion.began,
+        _ => false,
+    };
     let (refresh, retry) = match (service.state(), service.failure()) {
         (State::Unknown { job, retry_at }, failure) if *retry_at <= now => {
             (job.verb.refresh(), failure.is_some())
         }
-        (State::Idle, Some(failure)) if is_watch && occasion.may_retry(failure.backoff) => {
+        (State::Idle, Some(failure)) if is_due(failure.backoff) => {
             (failure.undone.or(Some(OnChange::Restart)), true)
         }
         _ => return None,

@@ -138,7 +138,20 @@ fn service_experiments(state: &NodeState, limits: Limits) -> BTreeMap<&UnitName,
         };
         let sign = boot.signs.sign_of(name);
         let is_in_doubt = sign.is_some_and(|sign| boot.signs.vital(sign).is_in_doubt());
-        let (at, is_well) = match boot.services.get(name) {
+        // If another suspect has been mended or deleted meanwhile, that may be what helps.
+        let mut others = state
+            .open_changes()
+            .filter(|it| it.attempt.reaches.contains(name));
+        let is_void = !others.any(|it| it.record.evidence.laid_at < moved_at)
+            || (boot.units.iter()).any(|(unit, it)| {
+                let is_undone = state
+                    .cache
+                    .units
+                    .get(unit)
+                    .is_some_and(|it| it.trouble().is_some());
+                !is_undone && it.evidence.laid_at > moved_at && it.follows.contains(name)
+            });
+        let (at, is_well) = match boot.services.get(name).filter(|_| !is_void) {
             None => (moved_at, false),
             Some(service) if service.is_ready() && service.is_awaited() => (moved_at, false),
             Some(service) if service.is_ready() && !is_in_doubt => (

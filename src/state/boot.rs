@@ -236,14 +236,14 @@ impl Boot {
             })
     }
 
-    /// The kubelet of this node that `record` restarts, if that has yet to run with its files.
-    pub fn awaited_kubelet(&self, record: &UnitRecord) -> Option<&UnitName> {
+    /// A stopped service without which `record` can't be good: this node's kubelet, or one that
+    /// someone has stopped in the middle of its trial.
+    pub fn lacks_evidence_of(&self, record: &UnitRecord) -> Option<&UnitName> {
         let mut services = self.followed(record);
         let awaited = services.find(|(name, service)| {
-            service.is_awaited()
-                && self.signs.sign_of(name) == Some(Sign::Kubelet)
-                && record.role.names(name)
-                && !record.evidence.proven.contains_key(*name)
+            let is_kubelet = self.signs.sign_of(name) == Some(Sign::Kubelet);
+            let is_needed = is_kubelet && service.is_awaited() && record.role.names(name);
+            (is_needed || service.is_cut_short()) && !record.evidence.proven.contains_key(*name)
         });
         awaited.map(|(name, _)| name)
     }

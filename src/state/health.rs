@@ -158,13 +158,16 @@ fn phase_but_for_writers(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
 
 /// Says why a revision isn't good, where that may last.
 fn lacking_evidence(boot: &Boot, record: &UnitRecord) -> Option<String> {
-    let kubelet = boot.awaited_kubelet(record)?;
-    let is_stopped = matches!(
-        boot.signs.vital(Sign::Kubelet),
-        Vital::Stopped | Vital::Unknown
-    );
+    let name = boot.lacks_evidence_of(record)?;
+    if boot.services.get(name)?.is_cut_short() {
+        return Some(format!(
+            "{name} has stopped, and has yet to stay up with it"
+        ));
+    }
+    let kubelet = boot.signs.vital(Sign::Kubelet);
+    let is_stopped = matches!(kubelet, Vital::Stopped | Vital::Unknown);
     let is_open = record.evidence.good_at.is_none();
-    (is_stopped && is_open).then(|| format!("{kubelet} has yet to run with it"))
+    (is_stopped && is_open).then(|| format!("{name} has yet to run with it"))
 }
 
 fn serves(boot: &Boot, record: &UnitRecord) -> Option<bool> {

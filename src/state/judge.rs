@@ -107,7 +107,9 @@ fn note_crashes(state: &mut NodeState, now: Moment) {
                     Proven::SteadySince(now)
                 }
                 (Some(known), Some(at)) if at > known.since() => match known {
-                    _ if is_excused || on_trial.contains(name) => Proven::SteadySince(at),
+                    _ if is_excused || on_trial.contains(name) || service.is_on_trial() => {
+                        Proven::SteadySince(at)
+                    }
                     Proven::SteadySince(_) => Proven::CrashedAt(at),
                     Proven::CrashedAt(_) => continue,
                 },
@@ -252,7 +254,7 @@ fn has_passed(boot: &Boot, change: &OpenChange) -> bool {
         job,
         None | Some(Some(JobState::Complete | JobState::Skipped(_)))
     );
-    !is_partial && job_is_done && boot.awaited_kubelet(record).is_none()
+    !is_partial && job_is_done && boot.lacks_evidence_of(record).is_none()
 }
 
 /// Each crash, and each first start of a service, begins it again.

@@ -34,6 +34,9 @@ pub struct Service {
     /// It would be running but for a change, so bootunit may start it even if it is kubelet.
     #[serde(skip_serializing_if = "Not::not")]
     interrupted: bool,
+    /// What our last restart of it has yet to show.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restart: Option<Restart>,
     /// The seconds for which it has to stay up to be ready.
     min_ready: Option<u32>,
     /// It is kubelet, or its job was seen waiting for kubelet's.
@@ -58,6 +61,9 @@ pub enum State {
         since: Moment,
         /// The run that it is in, which has the earlier files.
         stale_run: Option<String>,
+        /// It did start with them, and someone stopped it before it had stayed up.
+        #[serde(default)]
+        is_cut_short: bool,
     },
     /// Someone else is about to start it, and then it reads the new files.
     Expected,
@@ -88,9 +94,6 @@ pub struct Job {
     pub verb: Verb,
     /// The run that a restart has to end.
     pub replaces: Option<String>,
-    /// That run had a process, so a restart that leaves none has failed.
-    #[serde(default)]
-    pub was_running: bool,
     pub running_since: Option<Moment>,
     /// A pass has waited for it until its deadline, so no other does.
     pub overdue: bool,
@@ -110,6 +113,16 @@ pub struct Failure {
     pub excused: bool,
     /// How long the unit has to stay up now: twice as long as it lasted before.
     pub min_ready: Span,
+}
+
+/// A restart for a change, from its job until the service has stayed up.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum Restart {
+    /// It had a process, and has to have one again.
+    OfDaemon,
+    /// It had one, and its new unit file may mean it to end.
+    OfAlteredDaemon,
+    Other,
 }
 
 /// A death, or a start that has failed.
@@ -248,7 +261,27 @@ impl Service {
         matches!(self.state, State::Awaited { .. })
     }
 
-    /// The same, and it isn't running with the earlier ones either.
+    pub fn is_cut_short(&self) -> bool {
+        matches!(
+            self.state,
+            State::Awaited {
+                is_cut_short: true,
+                ..
+            }
+        )
+    }
+
+    /// Whether it has yet to stay up since a change had it started or restarted.
+    pub fn is_on_trial(&self) -> bool {
+        self.restart.is_some()
+    }
+
+    /// Whether it is known to be down because someone has stopped it, whatever its exit status was.
+    pub fn is_stopped_by_hand(&self) -> bool {
+        self.is_cut_short() || matches!(self.state, State::Done(_))
+    }
+
+    /// Whether it is awaited, and isn't running with the earlier ones either.
     pub fn is_yet_to_start(&self) -> bool {
         matches!(
             self.state,

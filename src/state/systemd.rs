@@ -26,6 +26,15 @@ pub struct UnitProperties {
     /// How the run that bootunit last saw has ended, if that was unclean and `NRestarts` doesn't
     /// count it, as when a socket starts the service again.
     pub uncounted_crash: Option<String>,
+    /// What has ended that run, if the unit has stayed down since and the journal says.
+    pub ended_by: Option<EndedBy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EndedBy {
+    /// Someone stopped it. Many programs answer that with a failure.
+    Request,
+    Itself,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

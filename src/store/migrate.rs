@@ -181,15 +181,16 @@ fn withheld(old: &Value) -> Value {
 fn service(old: &Value) -> Value {
     let state = each(&old["state"], |name, data| match name {
         "Up" => with(data, json!({"ready_at": data["calm_at"]})),
-        "Queued" => with(data, json!({"was_running": old["was_active"]})),
         _ => data.clone(),
     });
+    let is_restarting = old["was_active"] == true && old["state"].get("Queued").is_some();
     let last_crash = present(&old["crashed_at"]).map(|at| json!({"at": at, "is_repeat": false}));
     let changed = json!({
         "pending": old["wish"],
         "state": state,
         "failed_before": old["failure"]["inherited"],
         "last_crash": last_crash,
+        "restart": is_restarting.then_some("OfAlteredDaemon"),
     });
     with(old, changed)
 }

@@ -44,6 +44,7 @@ macro_rules! on_the_outer_systemds {
 
 mod blame;
 mod boot_counts;
+mod by_hand;
 mod bystanders;
 mod cgroup_driver;
 mod changes;

@@ -7,7 +7,7 @@ use super::bus::text;
 use super::endings::{Ending, cause};
 use super::manager::Systemd;
 use crate::state::service::{Service, State};
-use crate::state::systemd::UnitProperties;
+use crate::state::systemd::{EndedBy, UnitProperties};
 use crate::unit::{Scope, UnitName};
 use anyhow::Result;
 use serde_json::Value;
@@ -15,8 +15,11 @@ use serde_json::Value;
 /// The `MESSAGE_ID` that systemd logs when a job begins to stop a unit.
 const UNIT_STOPPING: &str = "de5b426a63be47a7b6ac3eaac82e2f6f";
 
+/// The one for a unit that has ended with no failure.
+const UNIT_SUCCESS: &str = "7ad2d189f7e94e70a38c781354912448";
+
 impl Systemd {
-    /// Fills in `uncounted_crash`. `units` are the properties of `services`, in the same order.
+    /// Fills in `uncounted_crash` and `ended_by`. `units` are the properties of `services`, in the same order.
     pub(super) fn find_crashes(
         &mut self,
         services: &[(&UnitName, &Service)],
@@ -33,8 +36,13 @@ impl Systemd {
             if unit.invocation.as_ref() == Some(run) || is_counted(unit) {
                 continue;
             }
+            if unit.stays_down() {
+                unit.ended_by = ended_by(&self.entries_of(run));
+                continue;
+            }
             let ending = self.signals.endings.of(run);
-            let Ending::Crash(cause) = ending.unwrap_or_else(|| self.logged_ending(run)) else {
+            let Ending::Crash(cause) = ending.unwrap_or_else(|| ending_in(&self.entries_of(run)))
+            else {
                 continue;
             };
             // It may have died between the questions about its count and about its run.
@@ -46,12 +54,12 @@ impl Systemd {
         Ok(())
     }
 
-    fn logged_ending(&self, invocation: &str) -> Ending {
+    fn entries_of(&self, invocation: &str) -> Vec<Value> {
         let field = match self.scope {
             Scope::System => "INVOCATION_ID",
             Scope::User => "USER_INVOCATION_ID",
         };
-        ending_in(&self.manager_entries(&[format!("{field}={invocation}")]))
+        self.manager_entries(&[format!("{field}={invocation}")])
     }
 }
 
@@ -61,13 +69,24 @@ fn is_counted(unit: &UnitProperties) -> bool {
     unit.crashes() > 0 && !unit.is_down()
 }
 
+fn is_exit(entry: &Value) -> bool {
+    entry["COMMAND"] == "ExecStart" && entry["EXIT_CODE"].is_string()
+}
+
 /// `entries` are systemd's own about one run, oldest first.
+fn ended_by(entries: &[Value]) -> Option<EndedBy> {
+    entries.iter().find_map(|entry| {
+        let has_ended = entry["UNIT_RESULT"].is_string() || entry["MESSAGE_ID"] == UNIT_SUCCESS;
+        if entry["MESSAGE_ID"] == UNIT_STOPPING {
+            Some(EndedBy::Request)
+        } else {
+            (has_ended || is_exit(entry)).then_some(EndedBy::Itself)
+        }
+    })
+}
+
 fn ending_in(entries: &[Value]) -> Ending {
-    let is_exit = |entry: &Value| entry["COMMAND"] == "ExecStart" && entry["EXIT_CODE"].is_string();
-    let mut unasked = entries
-        .iter()
-        .take_while(|entry| entry["MESSAGE_ID"] != UNIT_STOPPING);
-    let ended_by_itself = unasked.any(|it| is_exit(it) || it["UNIT_RESULT"].is_string());
+    let ended_by_itself = ended_by(entries) == Some(EndedBy::Itself);
     let result = entries.iter().find_map(|it| it["UNIT_RESULT"].as_str());
     let Some(result) = result.filter(|_| ended_by_itself) else {
         return Ending::Orderly;

@@ -27,6 +27,9 @@ pub struct PendingAction {
     /// Its unit file or a drop-in has changed. That needs no job either, and its next start counts.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub altered: bool,
+    /// Its last run failed, and began before the new files were laid.
+    #[serde(skip)]
+    pub failed_before: bool,
 }
 
 impl PendingAction {

@@ -1,7 +1,7 @@
 //! How each event changes what is known of a systemd unit.
 
-use super::{Crash, Event, Failure, Job, Service, State};
-use crate::state::systemd::{Activity, JobResult, Refusal, UnitProperties, Verb};
+use super::{Crash, Event, Failure, Job, Restart, Service, State};
+use crate::state::systemd::{Activity, EndedBy, JobResult, Refusal, UnitProperties, Verb};
 use crate::state::time::{Backoff, Moment, Span};
 use crate::unit::{DEFAULT_MIN_READY, OnChange, UnitName};
 
@@ -104,7 +104,14 @@ impl Service {
         if !pending.retry {
             self.failure = None;
             self.behind_kubelet = false;
-            self.failed_before = pending.revive && unit.activity == Activity::Failed && !is_ours;
+            self.failed_before = pending.revive && pending.failed_before && !is_ours;
+            let is_daemon = unit.activity == Activity::Running || self.was_daemon();
+            self.restart = match verb {
+                Verb::Stop => None,
+                _ if !is_daemon => Some(Restart::Other),
+                _ if pending.altered => Some(Restart::OfAlteredDaemon),
+                _ => Some(Restart::OfDaemon),
+            };
         }
         // A start that is under way already counts, whenever it began.
         let joins = verb == Verb::Start && !unit.stays_down();
@@ -121,8 +128,6 @@ impl Service {
         let has_begun = joins && unit.has_started();
         self.interrupted |= verb != Verb::Start && unit.has_started();
         self.crashes = Some(if joins { unit.crashes() } else { 0 });
-        let was_running = (verb != Verb::Start && unit.activity == Activity::Running)
-            || self.job().is_some_and(|earlier| earlier.was_running);
         self.state = match verb {
             Verb::Stop => State::Stopping,
             _ => State::Queued(Job {
@@ -130,7 +135,6 @@ impl Service {
                 at: if has_begun { unit.started_at } else { now },
                 verb,
                 replaces: unit.invocation.clone(),
-                was_running,
                 running_since: None,
                 overdue: false,
             }),
@@ -176,7 +180,12 @@ impl Service {
                 self.come_up(unit, now)
             }
             (State::Up { .. } | State::Expected, _) => self.follow(sample),
-            (State::Awaited { since, stale_run }, _) => {
+            (
+                State::Awaited {
+                    since, stale_run, ..
+                },
+                _,
+            ) => {
                 let since = *since;
                 let stale_run = stale_run.clone();
                 self.look_for_start(since, stale_run, sample);
@@ -211,7 +220,10 @@ impl Service {
         } else if unit.activity == Activity::Inactive && unit.job.is_none() {
             self.state = State::Idle;
             self.failure = None;
-        } else if is_followed || !unit.stays_down() || self.failure.is_none() {
+        } else if is_followed
+            || !unit.stays_down()
+            || (self.state == State::Idle && self.failure.is_none())
+        {
             if !is_followed {
                 self.expect(unit);
             }
@@ -246,14 +258,14 @@ impl Service {
         let has_died = unit.activity == Activity::Failed || self.crashes < Some(unit.crashes());
         let has_ended_well = unit.activity == Activity::Inactive && !has_died;
         let problem = match result {
-            JobResult::Skipped if job.was_running => {
+            JobResult::Skipped if self.was_daemon() => {
                 "was not started again: a condition is not met".to_owned()
             }
             JobResult::Skipped => {
                 let note = format!("{name} was skipped: a condition is not met");
                 return self.succeed(State::Done(note));
             }
-            JobResult::Done if has_ended_well && job.was_running && self.behind_kubelet => {
+            JobResult::Done if has_ended_well && self.has_to_stay_up() => {
                 "did not stay up".to_owned()
             }
             JobResult::Done if has_ended_well => return self.succeed(State::Done(String::new())),
@@ -268,6 +280,7 @@ impl Service {
             JobResult::Canceled | JobResult::Unknown => {
                 // Whoever stops kubelet in the middle of our restart means it to stay down.
                 self.interrupted &= result == JobResult::Unknown;
+                self.restart.take_if(|_| result == JobResult::Canceled);
                 let retry_at = Backoff::default().next(now, LONGEST_BACKOFF).retry_at;
                 self.state = State::Unknown { job, retry_at };
                 return;
@@ -305,16 +318,8 @@ impl Service {
         let uncounted = unit.uncounted_crash.as_ref();
         let uncounted = uncounted.filter(|_| self.up_since().is_some());
         let deaths = unit.crashes().saturating_sub(known);
-        if unit.stays_down() && unit.activity == Activity::Failed {
-            return self.crash(format!("{name} failed ({})", unit.cause), now);
-        } else if unit.stays_down() {
-            // Someone has stopped it, so it is no longer bootunit's to bring back.
-            self.interrupted = false;
-            match (&self.failure, &self.state) {
-                _ if self.behind_kubelet && !was_ready => self.await_start(unit, now),
-                (None, State::Up { .. }) => self.state = State::Done(format!("{name} has stopped")),
-                _ => self.state = State::Idle,
-            }
+        if unit.stays_down() {
+            return self.went_down(was_ready, Sample { name, unit, now });
         } else if deaths > 0 || uncounted.is_some() {
             let is_repeat = self.note_crash(now) || deaths > 1;
             if !was_ready || is_repeat {
@@ -334,6 +339,42 @@ impl Service {
         }
     }
 
+    /// It has ended, and nothing is about to start it.
+    fn went_down(&mut self, was_ready: bool, Sample { name, unit, now }: Sample) {
+        let by_itself = unit.ended_by == Some(EndedBy::Itself);
+        if unit.activity == Activity::Failed && unit.ended_by != Some(EndedBy::Request) {
+            return self.crash(format!("{name} failed ({})", unit.cause), now);
+        } else if by_itself && self.has_to_stay_up() {
+            return self.crash(format!("{name} did not stay up"), now);
+        }
+        // It is no longer bootunit's to bring back.
+        self.interrupted = false;
+        let is_cut_short = self.restart.take().is_some() && unit.ended_by == Some(EndedBy::Request);
+        self.state = match (&self.failure, &self.state) {
+            _ if is_cut_short || (self.behind_kubelet && !was_ready) => {
+                self.failure = None;
+                State::Awaited {
+                    since: now,
+                    stale_run: None,
+                    is_cut_short,
+                }
+            }
+            (None, State::Up { .. }) => State::Done(format!("{name} has stopped")),
+            _ => State::Idle,
+        };
+    }
+
+    fn was_daemon(&self) -> bool {
+        matches!(
+            self.restart,
+            Some(Restart::OfDaemon | Restart::OfAlteredDaemon)
+        )
+    }
+
+    fn has_to_stay_up(&self) -> bool {
+        self.restart == Some(Restart::OfDaemon) || (self.was_daemon() && self.behind_kubelet)
+    }
+
     fn expect(&mut self, unit: &UnitProperties) {
         self.state = State::Expected;
         self.crashes = Some(unit.crashes());
@@ -341,7 +382,11 @@ impl Service {
 
     fn await_start(&mut self, unit: &UnitProperties, since: Moment) {
         let stale_run = unit.invocation.clone().filter(|_| unit.has_started());
-        self.state = State::Awaited { since, stale_run };
+        self.state = State::Awaited {
+            since,
+            stale_run,
+            is_cut_short: false,
+        };
         self.failure = None;
     }
 
@@ -377,6 +422,7 @@ impl Service {
         self.failure = None;
         self.failed_before = false;
         self.interrupted = false;
+        self.restart = None;
     }
 
     /// Says whether it is the second in a short time.
