@@ -344,7 +344,8 @@ fn allow_job_ends_a_nodes_pause() {
     let team = Team::new("paused-retry");
     let node = team.node(1);
     let tap = Tap::before(&node);
-    // This pause is longer than a test waits.
+    // The pause is longer than a test waits, and too long for a request to sit it out by itself.
+    node.configure(json!({"deadline": "30s"}));
     let busy = Fault::Reply("429 Too Many Requests\r\nRetry-After: 300", String::new());
     let asks_for_jobs = |request: &Request| request.path.starts_with(JOBS);
     tap.once(asks_for_jobs, busy);

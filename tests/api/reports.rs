@@ -138,7 +138,9 @@ fn a_conflict_on_the_stamp_is_not_retried() {
 
 #[test]
 fn a_stamp_that_loses_to_another_field_is_written_again() {
-    let team = Team::new("restamped");
+    // Another test's node could write this Unit's conditions, and so cause the second attempt.
+    let plane = lab::ControlPlane::start();
+    let team = Team::alone(&plane, "restamped");
     let node = team.node(1);
     let tap = Tap::before(&node);
     tap.script(loses_every_race);
