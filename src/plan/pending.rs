@@ -4,7 +4,7 @@ use super::action::Action;
 use super::files::FilePlan;
 use super::observed::{Context, System};
 use super::reach::{Reach, reaches};
-use super::select::{Choice, Choices};
+use super::select::{Candidate, Choice, Choices};
 use super::trial::validates_first;
 use crate::state::change::Change;
 use crate::state::ledger::Body;
@@ -213,13 +213,18 @@ impl Planner<'_> {
                 }
             });
         }
+        // An edit of only the guards is judged by them, and runs nothing again.
+        let current = state.cache.current(name);
+        let in_effect = current.filter(|it| choice.in_effect.as_ref() == Some(&it.id));
+        let is_same = |(next, it): (&Candidate, _)| next.revision.lays_the_same_as(it);
+        let is_other = choice.is_fresh() && !next.zip(in_effect).is_some_and(is_same);
         if let Some(unit) = &role.unit {
             if choice.is_fresh() && unit.mask {
                 self.stop(&unit.name, name);
             }
             let action = self.action(&unit.name);
             action.stop &= unit.mask;
-            action.start |= choice.is_fresh() && !unit.mask && !unit.name.is_template();
+            action.start |= is_other && !unit.mask && !unit.name.is_template();
             if files_changed && !unit.mask {
                 self.refresh(&unit.name, unit.on_change);
             }
@@ -482,6 +487,21 @@ mod tests {
             effects.ends_with("-/etc/x, reload, Restart h.service"),
             "{effects}"
         );
+    }
+
+    #[test]
+    fn an_edit_of_only_the_guards_is_judged_by_them_and_starts_nothing() {
+        let mut world = World::default();
+        let spec = service("a", "Validate");
+        world.put("a", &spec).outlast();
+        world.units.remove(&name("a.service"));
+        for (guard, status) in [
+            ("minReadySeconds: 1", "Applied"),
+            ("validate: [x]", "RolledBack"),
+        ] {
+            assert_eq!(world.put("a", &format!("{spec}, {guard}")).settle(), "");
+            assert!(world.status("a").starts_with(status), "{guard}");
+        }
     }
 
     #[test]

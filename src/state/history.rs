@@ -121,10 +121,7 @@ impl History {
             Some(rejected) => std::mem::replace(&mut rejected.revision, revision.id.clone()),
             None => {
                 let own = self.change.revisions().next()?;
-                // A guard has nothing more to say of a revision that is good.
-                let is_same = own.fingerprint() == fingerprint
-                    || (self.is_good(&own.id) && own.lays_the_same_as(revision));
-                is_same.then(|| own.id.clone())?
+                (own.fingerprint() == fingerprint).then(|| own.id.clone())?
             }
         };
         self.advance(|change| change.renamed(&former, revision));
