@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use lab::{BUSYBOX, Cluster, ClusterNode, Registry, Shell, Web, project, wait_for};
 use serde_json::json;
 
-use crate::user::{BAKE, User, WORKER, assert_fails, hosts_entry, pod_of};
+use crate::user::{BAKE, User, WORKER, assert_fails, hosts_entry, pod_of, status};
 
 const CONFIG: &str = "/etc/containerd/config.toml";
 const MIRROR: &str = "mirror.example.invalid";
@@ -31,6 +31,7 @@ fn each_example_for_containerd_works_on_both_versions_with_both_stock_configs() 
     add_a_mirror_and_a_runtime(&cluster, &runtime);
     cluster.nodes().iter().for_each(take_debians_config);
     add_a_mirror_and_a_runtime(&cluster, &runtime);
+    add_a_mirror_beside_an_old_table(&cluster);
     notice_an_import_that_hides_the_table(&cluster, &runtime);
     pull_through_a_proxy(&cluster);
 }
@@ -89,7 +90,8 @@ fn add_a_mirror_and_a_runtime(cluster: &Cluster, runtime: &str) {
         });
         assert_eq!(node.read(CONFIG), stock);
         wait_for("containerd to forget crun", || {
-            node.succeeds("crictl info | jq -e '.config.containerd.runtimes | keys == [\"runc\"]'")
+            let runtimes = "crictl info | jq -r '.config.containerd.runtimes | keys[]'";
+            node.run(runtimes).stdout == "runc\n"
         });
     }
 }
@@ -109,6 +111,42 @@ fn take_debians_config(node: &ClusterNode) {
         driver == "cgroupfs" && options["SystemdCgroup"] != true,
         "{driver}: {options}"
     );
+}
+
+/// containerd refuses `config_path` beside `mirrors`, and stays up with no CRI.
+fn add_a_mirror_beside_an_old_table(cluster: &Cluster) {
+    let nodes = cluster.nodes();
+    let stock = Vec::from_iter(nodes.iter().map(|node| node.read(CONFIG)));
+    let old = format!(
+        "[plugins.\"io.containerd.grpc.v1.cri\".registry.mirrors.\"docker.io\"]\n\
+         endpoint = [\"https://{MIRROR}\"]\n"
+    );
+    for (node, stock) in nodes.iter().zip(&stock) {
+        node.write(CONFIG, format!("{stock}{old}"));
+    }
+    let run_of = |node: &ClusterNode| node.property("containerd.service", "InvocationID");
+    let runs = Vec::from_iter(nodes.iter().map(run_of));
+
+    let mirror = project::edited("containerd-mirror", "maxParallel: 2", "maxParallel: 1");
+    cluster.apply(&mirror);
+    // The first words are those of a verdict that has not waited for `confirmTimeout`.
+    let words = ["does not serve the CRI", "`mirrors` cannot be set"];
+    assert_fails(cluster, "containerd-mirror", &words);
+    for node in &nodes {
+        wait_for("the CRI", || node.succeeds("crictl version"));
+        assert!(!node.read(CONFIG).contains("config_path"));
+        assert_eq!(cluster.start_pod(node, pod_of(BUSYBOX, "Never")), Ok(()));
+    }
+    let is_untouched = |(node, run): &(&ClusterNode, &String)| run_of(node) == **run;
+    assert_eq!(nodes.iter().zip(&runs).filter(is_untouched).count(), 1);
+
+    cluster.step("kubectl delete unit containerd-mirror");
+    for (node, stock) in nodes.iter().zip(stock) {
+        wait_for("the Unit to go", || {
+            status(node, "containerd-mirror").is_null()
+        });
+        node.write(CONFIG, stock);
+    }
 }
 
 fn notice_an_import_that_hides_the_table(cluster: &Cluster, runtime: &str) {

@@ -1,9 +1,9 @@
 //! The examples for kubelet, on minikube's own node and on a worker that runs it as kubeadm does.
 
 use lab::{BUSYBOX, Cluster, ClusterNode, Registry, Shell, project, wait_for};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::user::{BAKE, User, WORKER, assert_fails, pod_of};
+use crate::user::{BAKE, User, WORKER, assert_fails, pod_of, status, undoings, unit};
 
 #[test]
 fn each_example_for_kubelet_is_seen_in_the_real_one_or_fails_with_its_reason() {
@@ -28,8 +28,11 @@ fn each_example_for_kubelet_is_seen_in_the_real_one_or_fails_with_its_reason() {
         |mode| worker.succeeds(&format!("iptables-{mode} -t mangle -S KUBE-KUBELET-CANARY"));
     assert!(has_canary("legacy") && !has_canary("nft"));
 
+    lose_the_pods_network(&cluster);
+
     run_kubelet_as_kubeadm_does(&worker);
     give_flags_and_an_address(&cluster);
+    reset_the_worker_in_a_probation(&cluster);
 }
 
 /// The config of the running kubelet.
@@ -87,6 +90,35 @@ fn log_in_and_raise_max_pods(cluster: &Cluster) {
     }
 }
 
+fn on_the_worker(name: &str, mut spec: Value) -> String {
+    spec["nodeLabelSelector"] = json!({"matchLabels": {"kubernetes.io/hostname": WORKER}});
+    unit(name, spec)
+}
+
+/// kubelet and containerd stay up, and only the Node shows that something is wrong.
+fn lose_the_pods_network(cluster: &Cluster) {
+    let worker = cluster.node(WORKER);
+    // kubelet takes up to 15 s to report either way.
+    worker.write(
+        "/usr/lib/bootunit/config.d/lab.yaml",
+        "confirmTimeout: 30s\n",
+    );
+    worker.sh("systemctl restart bootunit-watch");
+    let run = worker.property("kubelet.service", "InvocationID");
+    let typo = "[plugins.\"io.containerd.grpc.v1.cri\".cni]\nconf_dir = \"/etc/cni/typo\"\n";
+    let file =
+        json!({"path": "/etc/containerd/config.toml", "strategy": "MergeToml", "content": typo});
+    let spec = json!({"files": [file], "restart": ["containerd.service"]});
+    cluster.apply(&on_the_worker("cni", spec));
+    for words in ["undone for now", "twice the Node was NotReady"] {
+        wait_for(words, || undoings(&worker).contains(words));
+    }
+    assert_fails(cluster, "cni", &["RolledBack", "the Node was NotReady"]);
+    assert_eq!(cluster.start_pod(&worker, pod_of(BUSYBOX, "Never")), Ok(()));
+    assert_eq!(worker.property("kubelet.service", "InvocationID"), run);
+    cluster.step("kubectl delete unit cni");
+}
+
 /// With kubeadm's default for the cgroup driver, which is not the one that this containerd uses.
 fn run_kubelet_as_kubeadm_does(node: &ClusterNode) {
     node.write(
@@ -137,4 +169,29 @@ fn give_flags_and_an_address(cluster: &Cluster) {
         node["status"]["addresses"][0]["address"] == "192.0.2.3"
     });
     assert_eq!(first.property("kubelet.service", "InvocationID"), run);
+}
+
+fn reset_the_worker_in_a_probation(cluster: &Cluster) {
+    let worker = cluster.node(WORKER);
+    let file = json!({"path": "/etc/harmless", "content": ""});
+    let spec = json!({"files": [file], "restart": ["kubelet.service"], "minReadySeconds": 5});
+    cluster.apply(&on_the_worker("harmless", spec));
+    cluster.step("bootunit wait harmless");
+    let before = undoings(&worker);
+
+    worker.sh("/var/lib/minikube/binaries/*/kubeadm reset --force; systemctl start kubelet");
+    assert!(!worker.exists("/etc/kubernetes/kubelet.conf"));
+    assert!(
+        worker
+            .read("/var/lib/minikube/bootunit/cache")
+            .contains("Probation")
+    );
+    // At 600 ms each, these outlast `confirmTimeout`.
+    wait_for("kubelet to keep failing", || {
+        let restarts = worker.property("kubelet.service", "NRestarts");
+        restarts.parse::<u32>().unwrap() > 50
+    });
+    assert_eq!(undoings(&worker), before);
+    assert_ne!(status(&worker, "harmless")["phase"], "RolledBack");
+    assert!(worker.exists("/etc/harmless"));
 }

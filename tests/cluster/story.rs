@@ -3,7 +3,7 @@
 use lab::{BUSYBOX, Cluster, ClusterNode, Registry, Shell, project, wait_for};
 use serde_json::{Value, json};
 
-use crate::user::{BAKE, User, WORKER, hosts_entry, pod_of, unit};
+use crate::user::{BAKE, User, WORKER, assert_fails, hosts_entry, pod_of, status, undoings, unit};
 
 const INOTIFY: &str = "/proc/sys/fs/inotify/max_user_instances";
 
@@ -213,17 +213,61 @@ fn baked(name: &str) -> String {
     unit(name, json!({"files": [file], "restart": restart}))
 }
 
+fn reject_one_edit_and_begin_the_trial_of_another(cluster: &Cluster) {
+    let fails = "[Service]\nExecStartPre=sh -c 'touch /var/lib/tried; false'\n";
+    let file = json!({"path": "/etc/systemd/system/kubelet.service.d/bad.conf", "content": fails});
+    let spec = json!({"files": [file], "restart": ["kubelet.service"]});
+    cluster.apply(&unit("bad", spec));
+    assert_fails(cluster, "bad", &["RolledBack", "kubelet.service"]);
+    for node in cluster.nodes() {
+        wait_for("the rollback", || {
+            status(&node, "bad")["phase"] == "RolledBack" && node.succeeds("pgrep -x kubelet")
+        });
+        node.sh("rm /var/lib/tried");
+    }
+
+    let passes = json!({"command": ["test", "-e", "/var/lib/passes"]});
+    let spec = json!({
+        "files": [{"path": "/etc/harmless", "content": ""}],
+        "restart": ["containerd.service", "kubelet.service"],
+        "startupProbe": {"exec": passes, "periodSeconds": 1, "failureThreshold": 1000},
+    });
+    cluster.apply(&unit("harmless", spec));
+    for node in cluster.nodes() {
+        wait_for("the trial", || {
+            status(&node, "harmless")["message"] == "its startup probe has yet to pass"
+        });
+    }
+}
+
+fn find_one_still_rejected_and_end_the_others_trial(cluster: &Cluster) {
+    for node in cluster.nodes() {
+        node.sh("touch /var/lib/passes");
+    }
+    cluster.step("bootunit wait harmless");
+    for node in cluster.nodes() {
+        assert_eq!(status(&node, "bad")["phase"], "RolledBack");
+        assert!(!node.exists("/var/lib/tried"));
+        let undoings = undoings(&node);
+        let is_of_bad = |line: &str| line.contains("Unit bad: ");
+        assert!(undoings.lines().all(is_of_bad), "{undoings}");
+    }
+    cluster.step("kubectl delete unit bad");
+}
+
 fn stop_upgrade_and_start(cluster: &Cluster) {
     cluster.apply(&unit("witness", witness()));
     for name in ["kept", "dropped"] {
         lab::write(cluster.home().join(format!("{name}.yaml")), baked(name));
     }
     cluster.step("bootunit wait witness");
+    reject_one_edit_and_begin_the_trial_of_another(cluster);
     cluster.step(&format!(
         "minikube stop; {BAKE} --units kept.yaml dropped.yaml"
     ));
     cluster.step("minikube start; bootunit wait setup");
     assert_runs_of_the_job(cluster, 2);
+    find_one_still_rejected_and_end_the_others_trial(cluster);
     cluster.step("bootunit wait --all");
     for node in cluster.nodes() {
         for service in ["containerd", "kubelet"] {

@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
-use lab::{Cluster, ClusterNode, Containerd, Output, Registry, project, quote, wait_for_some};
+use lab::{
+    Cluster, ClusterNode, Containerd, Output, Registry, Shell, project, quote, wait_for_some,
+};
 use serde_json::{Value, json};
 
 pub const BAKE: &str = "bootunit bake --minikube --dir ~/.minikube/files";
@@ -118,7 +120,26 @@ pub fn hosts_entry(name: &str) -> String {
 /// The advice that a failed `bootunit wait` has to give.
 #[track_caller]
 pub fn assert_fails(cluster: &Cluster, unit: &str, words: &[&str]) {
+    let start = Instant::now();
     let output = cluster.terminal(&format!("bootunit wait {unit}"));
+    println!("{:4} s  {unit} fails", start.elapsed().as_secs());
     let has_all = words.iter().all(|it| output.stderr.contains(it));
     assert!(output.status == 1 && has_all, "no {words:?} in {output}");
+}
+
+/// The Unit's entry in the node's own `bootunit status`, or null.
+#[track_caller]
+pub fn status(node: &ClusterNode, unit: &str) -> Value {
+    let said = node.run("bootunit status -o json");
+    let report: Value = serde_json::from_str(&said.stdout).unwrap_or_else(|_| panic!("{said}"));
+    let mut units = report["units"].as_array().into_iter().flatten();
+    let entry = units.find(|it| it["name"] == unit);
+    entry.cloned().unwrap_or_default()
+}
+
+/// The lines in which the node says that it undoes a change, even for a moment.
+pub fn undoings(node: &ClusterNode) -> String {
+    let lines = "journalctl -o cat SYSLOG_IDENTIFIER=bootunit \
+        | grep -E 'Unit [^ ]+: .*(rolling back|undone for now)'";
+    node.run(lines).stdout
 }
