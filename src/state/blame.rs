@@ -258,12 +258,26 @@ fn sign_experiment(state: &NodeState, limits: Limits) -> Option<(Sign, Moment)> 
     let fruitless = experiment.fruitless.get(&sign).map_or(0, |it| *it.min(&3));
     let doublings = u32::from(is_second_try && sign == Sign::Contact) + 2 * fruitless;
     let patience = (1 << doublings) * timeout;
-    let lost_at = signs.lost_at(sign, patience)?;
+    let mut lost_at = signs.lost_at(sign, patience)?;
+    // A change's first crash is forgiven, however soon it follows one with an earlier revision.
+    if let Some(crashed_at) = forgiven_crash(state, sign) {
+        lost_at = lost_at.max(crashed_at + patience);
+    }
     // What was amiss at the last move gets its time to mend.
     match experiment.moved_at {
         Some(moved_at) if lost_at <= moved_at => Some((sign, moved_at + patience)),
         _ => Some((sign, lost_at)),
     }
+}
+
+fn forgiven_crash(state: &NodeState, sign: Sign) -> Option<Moment> {
+    let changes = state.open_changes();
+    let proven = changes.flat_map(|it| &it.record.evidence.proven);
+    let crashes = proven.filter_map(|(name, proven)| match proven {
+        Proven::CrashedAt(at) if state.boot.signs.sign_of(name) == Some(sign) => Some(*at),
+        _ => None,
+    });
+    crashes.max()
 }
 
 /// When each experiment makes its next move, if nothing happens first.

@@ -241,6 +241,10 @@ impl Signs {
         let node = match vitals.node_is_ready {
             Some(true) => self.vital(Sign::Node).holding(now),
             Some(false) => self.vital(Sign::Node).doubted(Symptom::Down, now),
+            // A pass that can't read it, such as that of `disable`, ends no doubt.
+            None if self.vital(Sign::Node).is_in_doubt() => {
+                self.vital(Sign::Node).doubted(Symptom::Unconfirmed, now)
+            }
             None => Vital::Unknown,
         };
         self.set(Sign::Node, node, held);
