@@ -329,6 +329,9 @@ fn make(state: &mut NodeState, moves: Vec<Move>, step: &mut Step, now: Moment) {
                 Verdict::Suspended(trouble)
             }
             Move::Reject(_, cause) => {
+                if let Some(attempt) = history.change().attempt() {
+                    state.cache.held.restore(&attempt.signs);
+                }
                 history.reject(cause.clone());
                 Verdict::Rejected(cause)
             }

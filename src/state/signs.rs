@@ -107,6 +107,12 @@ impl Held {
     pub fn has(&self, sign: Sign) -> bool {
         self.signs.contains(&sign)
     }
+
+    /// These held before a change that is to blame, so their loss since was our doing.
+    pub(super) fn restore(&mut self, signs: &BTreeSet<Sign>) {
+        let lasting = signs.iter().filter(|sign| **sign != Sign::Contact);
+        self.signs.extend(lasting);
+    }
 }
 
 impl Vital {

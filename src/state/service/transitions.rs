@@ -49,7 +49,7 @@ impl Service {
                     failure.excused |= crashed_at == Some(failure.backoff.failed_at);
                 }
             }
-            Event::Interrupted => self.interrupted |= self.failure.is_some(),
+            Event::Interrupted => self.interrupted |= self.failure.is_some() && !self.is_awaited(),
         }
     }
 
@@ -68,6 +68,9 @@ impl Service {
         }
         if unit.load_error.is_some() {
             self.failed_before = false;
+            self.interrupted |= unit.job.is_some()
+                && !unit.has_started()
+                && unit.activity != Activity::Deactivating;
             return self.fail_to_load(sample);
         }
         let about_to_start = unit.awaits_restart() || (unit.job.is_some() && !unit.has_started());
@@ -463,8 +466,16 @@ impl Service {
         let message = format!("{name} can't be loaded: {why}");
         if unit.has_started() {
             self.fail_stale(&message, OnChange::Restart, unit, now);
-        } else {
-            self.fail(message, now);
+            return;
+        }
+        self.fail(message, now);
+        // Someone has stopped it, so going back is no reason to start it.
+        let is_stopped = matches!(unit.activity, Activity::Inactive | Activity::Deactivating);
+        if is_stopped && unit.started_at > Moment::START && !self.interrupted {
+            self.state = State::Awaited {
+                since: now,
+                stale_run: None,
+            };
         }
     }
 
