@@ -115,8 +115,9 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
             unit.activity == Activity::Failed && !service.is_some_and(|it| it.is_stopped_by_hand());
         let has_failed = (is_dead || is_in_its_gap || is_kept_out) && !pending.retry;
         pending.failed_before = is_dead && laid_at.get(name).is_none_or(|at| unit.started_at < *at);
-        pending.revive |= (interrupted && pending.resume)
-            || ((interrupted || has_failed) && has_new_files && !pending.stop);
+        let is_owed = (interrupted || has_failed) && !is_being_stopped(service, unit);
+        pending.revive |=
+            (interrupted && pending.resume) || (is_owed && has_new_files && !pending.stop);
         let before = unit.clone();
         match verb(*pending, unit, is_protected) {
             Some(verb) => plan.jobs.push(JobOrder::new(name.clone(), verb, before)),
@@ -127,6 +128,14 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         }
     }
     plan
+}
+
+/// Whether someone else's job is taking it down.
+fn is_being_stopped(service: Option<&Service>, unit: &UnitProperties) -> bool {
+    let is_ours = service.is_some_and(|it| {
+        *it.state() == State::Stopping || it.job().is_some_and(|job| job.id == unit.job)
+    });
+    unit.activity == Activity::Deactivating && unit.job.is_some() && !is_ours
 }
 
 /// Within a Unit, modules, sysctls and files on a mount come before its services. Another Unit doesn't wait for them.

@@ -56,6 +56,13 @@ fn put_back<'a>(undone: &'a [(&String, &History)]) -> impl Iterator<Item = Move>
         .map(|(unit, _)| Move::PutBack((*unit).clone(), None))
 }
 
+/// Undoing the last suspect has not helped, which says nothing yet if its way back is as new.
+fn go_further_back(undone: &[(&String, &History)]) -> Option<Move> {
+    let (unit, history) = undone.first()?;
+    let trouble = history.trouble()?.clone();
+    (history.change().can_go_further_back()).then(|| Move::Suspend((*unit).clone(), trouble))
+}
+
 /// A change that fails by itself is rejected. Of several that fail together, the newest is undone.
 pub(super) fn for_failures(
     state: &mut NodeState,
@@ -82,7 +89,10 @@ pub(super) fn for_failures(
         };
         let unit = newest.unit.clone();
         let failure = newest.failure.clone();
-        if suspects.len() == 1 {
+        if let Some(further) = go_further_back(&state.undone_for(name)) {
+            restarts.push(name.clone());
+            moves.push(further);
+        } else if suspects.len() == 1 {
             moves.push(Move::Reject(unit, Cause::Failure(failure)));
             moves.extend(put_back(&state.undone_for(name)));
         } else {
@@ -205,6 +215,8 @@ pub(super) fn for_signs(state: &mut NodeState, step: &mut Step, limits: Limits, 
                 Move::PutBack((*unit).clone(), Some(sign))
             };
         }
+    } else if let Some(further) = go_further_back(&undone).filter(|_| is_lost) {
+        moves = vec![further];
     } else if let Some(newest) = newest_suspect(state, sign).filter(|_| is_lost) {
         moves = vec![Move::Suspend(newest.clone(), Trouble::Sign(sign))];
     } else {

@@ -219,8 +219,20 @@ impl Change {
         }
     }
 
+    /// Whether it is undone, and the revision that is back has yet to end its own probation.
+    pub fn can_go_further_back(&self) -> bool {
+        matches!(self, Self::Suspended(it, _) if matches!(it.way_back, WayBack::Recent(_)))
+    }
+
+    /// One that is suspended already goes further back, since that revision is a suspect too.
     pub fn suspended(self, trouble: Trouble) -> Self {
         match self {
+            Self::Suspended(mut attempt, _) => {
+                if let WayBack::Recent(earlier) = attempt.way_back {
+                    attempt.way_back = earlier.way_back;
+                }
+                Self::Suspended(attempt, trouble)
+            }
             Self::Trial(attempt) | Self::Probation(attempt) => Self::Suspended(attempt, trouble),
             other => other,
         }

@@ -13,7 +13,7 @@ use super::verdict::Step;
 use std::collections::BTreeSet;
 
 impl NodeState {
-    /// At the first pass of a boot, undoes the newest revision that has used up its boots.
+    /// At the first pass of a boot, undoes the newest suspect once any has used up its boots.
     pub fn enter_boot(&mut self, now: Moment) {
         let token = self.boot.token();
         let suspects = &mut self.cache.suspects;
@@ -26,8 +26,10 @@ impl NodeState {
             suspect.at_boot = false;
         }
         let histories = &mut self.cache.units;
-        let spent = suspects.units.iter().filter(|it| it.1.boots >= MAX_BOOTS);
-        let newest = spent.max_by_key(|(name, _)| histories.get(*name).map(History::serial));
+        // The blame goes by the order of the edits, so no older one may be undone before a newer.
+        let any_is_spent = suspects.units.values().any(|it| it.boots >= MAX_BOOTS);
+        let in_turn = suspects.units.iter().filter(|_| any_is_spent);
+        let newest = in_turn.max_by_key(|(name, _)| histories.get(*name).map(History::serial));
         let newest = newest.map(|(name, _)| name.clone());
         match newest.and_then(|name| suspects.units.remove_entry(&name)) {
             Some((name, suspect)) => {

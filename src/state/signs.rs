@@ -1,6 +1,6 @@
 //! The four vital signs of a node: kubelet, the runtime, the Node, and contact with the API server.
 
-use super::service::{Event, Service, State};
+use super::service::{Crash, Event, Service, State};
 use super::time::{Moment, Span};
 use super::trial::{Check, CheckId, CheckResult, CheckResults};
 use crate::unit::UnitName;
@@ -272,9 +272,16 @@ impl Signs {
     }
 
     fn read_services(&self, sign: Sign, circumstances: &Circumstances, now: Moment) -> Vital {
+        // Crashes from before a doubt began again were with other files.
+        let is_news = |crash: Crash| match self.vital(sign) {
+            Vital::InDoubt { since, .. } => crash.at >= since,
+            _ => true,
+        };
         let symptom = |(name, service): (&UnitName, &Service)| match service.state() {
             State::Up { .. } => service.failure().map(|_| Symptom::Unconfirmed),
-            _ if service.keeps_crashing() => Some(Symptom::Fails),
+            _ if service.keeps_crashing() && service.last_crash().is_some_and(is_news) => {
+                Some(Symptom::Fails)
+            }
             State::Expected => Some(Symptom::Down),
             _ if service.failure().is_some() || (circumstances.took_down)(name) => {
                 Some(Symptom::Down)

@@ -264,6 +264,11 @@ impl Service {
             JobResult::Skipped if self.was_daemon() => {
                 "was not started again: a condition is not met".to_owned()
             }
+            // kubelet has yet to run with the files.
+            JobResult::Skipped if self.behind_kubelet => {
+                self.restart = None;
+                return self.await_start(unit, now);
+            }
             JobResult::Skipped => {
                 let note = format!("{name} was skipped: a condition is not met");
                 return self.succeed(State::Done(note));
@@ -475,6 +480,7 @@ impl Service {
             self.state = State::Awaited {
                 since: now,
                 stale_run: None,
+                is_cut_short: false,
             };
         }
     }
