@@ -64,6 +64,10 @@ pub fn execute(
             write_sysctl(write, &mut results);
         }
     } else if let Some(systemd) = &mut host.systemd {
+        // A stop comes before the files, and must not be taken for someone else's.
+        if plan.services.jobs.iter().any(|job| job.verb == Verb::Stop) {
+            store.save_boot(&intended(state))?;
+        }
         // Trouble with systemd ends no pass: what is pending stays on record for the next.
         let told = match plan.reload {
             true => systemd.reload().map(|()| results.reloaded = true),

@@ -7,7 +7,7 @@ use crate::state::node::{Assignment, Intent};
 use crate::state::reason::Wait;
 use crate::state::service::{Event, PendingAction, Service, State};
 use crate::state::systemd::{Activity, UnitProperties, Verb};
-use crate::state::time::Backoff;
+use crate::state::time::{Backoff, Moment};
 use crate::unit::{OnChange, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -110,11 +110,21 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         let interrupted = service.is_some_and(Service::was_interrupted);
         let is_in_its_gap = unit.awaits_restart() && unit.job.is_none();
         let is_protected = system.protected.contains(name.as_str());
-        let is_kept_out = is_protected && unit.is_skipped && unit.stays_down();
+        // A boot makes no job for a unit that it can't load, and doesn't look again.
+        let is_passed_over = || {
+            let is_untried = unit.in_memory && unit.started_at == Moment::START;
+            context.occasion.trigger == Trigger::Replay
+                && is_untried
+                && system.enabled.get(name) == Some(&true)
+        };
+        let is_kept_out =
+            is_protected && unit.stays_down() && (unit.is_skipped || is_passed_over());
         let is_dead =
             unit.activity == Activity::Failed && !service.is_some_and(|it| it.is_stopped_by_hand());
         let has_failed = (is_dead || is_in_its_gap || is_kept_out) && !pending.retry;
-        pending.failed_before = is_dead && laid_at.get(name).is_none_or(|at| unit.started_at < *at);
+        let crashed_at = service.and_then(Service::last_crash).map(|crash| crash.at);
+        let is_earlier = |at: &Moment| unit.started_at < *at && crashed_at < Some(*at);
+        pending.failed_before = is_dead && laid_at.get(name).is_none_or(is_earlier);
         let is_owed = (interrupted || has_failed) && !is_being_stopped(service, unit);
         pending.revive |=
             (interrupted && pending.resume) || (is_owed && has_new_files && !pending.stop);

@@ -45,6 +45,16 @@ impl NodeState {
         self.undone(|it| matches!(it, Trouble::Service { name, .. } if name == service))
     }
 
+    /// Whether the Unit has laid the service's unit file, or a drop-in for it.
+    fn has_unit_file(&self, unit: &String, service: &UnitName) -> bool {
+        let drop_ins = format!("{service}.d");
+        let mut files = self.ledger.files.iter();
+        files.any(|(path, entry)| {
+            let is_drop_in = path.parent().is_some_and(|dir| dir.ends_with(&drop_ins));
+            (is_drop_in || path.ends_with(service.as_str())) && entry.owners.contains(unit)
+        })
+    }
+
     fn serial(&self, unit: &str) -> Option<u64> {
         self.cache.units.get(unit).map(History::serial)
     }
@@ -84,7 +94,19 @@ pub(super) fn for_failures(
     }
     let mut restarts = Vec::new();
     for (name, suspects) in &by_service {
-        let Some(newest) = suspects.iter().max_by_key(|it| state.serial(&it.unit)) else {
+        // A stopped service fails only by its unit's files, and shows nothing in an experiment.
+        let is_stopped = state
+            .boot
+            .services
+            .get(name)
+            .is_some_and(|it| it.is_awaited());
+        let rank = |it: &&Complaint| {
+            (
+                is_stopped && state.has_unit_file(&it.unit, name),
+                state.serial(&it.unit),
+            )
+        };
+        let Some(newest) = suspects.iter().max_by_key(rank) else {
             continue;
         };
         let unit = newest.unit.clone();
@@ -92,7 +114,7 @@ pub(super) fn for_failures(
         if let Some(further) = go_further_back(&state.undone_for(name)) {
             restarts.push(name.clone());
             moves.push(further);
-        } else if suspects.len() == 1 {
+        } else if suspects.len() == 1 || is_stopped {
             moves.push(Move::Reject(unit, Cause::Failure(failure)));
             moves.extend(put_back(&state.undone_for(name)));
         } else {
@@ -251,7 +273,10 @@ fn sign_experiment(state: &NodeState, limits: Limits) -> Option<(Sign, Moment)> 
         return match signs.vital(sign) {
             Vital::Holds { .. } => Some((sign, moved_at)),
             Vital::InDoubt { since, .. } if !signs.are_suspended() => {
-                signs.lost_at(sign, Span::ZERO)?;
+                // A question gets its answer soon, and a Node that can't be read may get none.
+                if sign != Sign::Node {
+                    signs.lost_at(sign, Span::ZERO)?;
+                }
                 Some((sign, since.max(moved_at) + timeout))
             }
             _ => Some((sign, moved_at + timeout)),
@@ -330,9 +355,15 @@ fn make(state: &mut NodeState, moves: Vec<Move>, step: &mut Step, now: Moment) {
         // The crashes so far were with other files than those that the services get now.
         let attempt = history.change().attempt();
         for name in attempt.iter().flat_map(|it| &it.reaches) {
-            let records = state.boot.units.values_mut();
-            for proven in records.filter_map(|it| it.evidence.proven.get_mut(name)) {
-                *proven = Proven::SteadySince(now);
+            for record in state.boot.units.values_mut() {
+                let proven = &mut record.evidence.proven;
+                // In an experiment, the changes that stay are on trial again.
+                if proven.remove(name).is_some() && !matches!(next, Move::Suspend(..)) {
+                    proven.insert(name.clone(), Proven::SteadySince(now));
+                }
+            }
+            if matches!(next, Move::Reject(..)) {
+                state.boot.signs.explain_crashes(name, now);
             }
         }
         let verdict = match next {

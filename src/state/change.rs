@@ -46,6 +46,9 @@ pub struct Attempt {
     pub reaches: BTreeSet<UnitName>,
     /// The sign that has already come back once without it.
     pub suspected_for: Option<Sign>,
+    /// Its own way back, while a quarantine goes back to a revision that has been through a boot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub set_aside: Option<WayBack>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -84,6 +87,7 @@ impl Attempt {
             signs: BTreeSet::new(),
             reaches: BTreeSet::new(),
             suspected_for: None,
+            set_aside: None,
         }
     }
 
@@ -138,7 +142,8 @@ impl Change {
             WayBack::Recent(earlier) => Some(earlier),
             _ => None,
         });
-        let ways_back = attempts.filter_map(|it| it.way_back.revision());
+        let ways_back = attempts.flat_map(|it| it.set_aside.iter().chain([&it.way_back]));
+        let ways_back = ways_back.filter_map(WayBack::revision);
         let own = self.attempt().map(|it| &it.revision).or(self.revision());
         own.into_iter().chain(ways_back)
     }
@@ -160,9 +165,12 @@ impl Change {
                 signs: unproven.signs,
                 ..Attempt::new(revision.clone(), unproven.way_back)
             },
-            Self::Probation(good) | Self::Dormant(good) => {
-                Attempt::new(revision.clone(), good.into_way_back())
-            }
+            // A sign that is lost by now may be that one's doing.
+            Self::Probation(good) => Attempt {
+                signs: good.signs.clone(),
+                ..Attempt::new(revision.clone(), good.into_way_back())
+            },
+            Self::Dormant(good) => Attempt::new(revision.clone(), good.into_way_back()),
             Self::Good(good) => Attempt::new(revision.clone(), WayBack::Settled(good)),
             Self::Absent => Attempt::new(revision.clone(), WayBack::Off),
         };
@@ -243,7 +251,11 @@ impl Change {
         let way_back = booted.cloned().map_or(WayBack::Off, WayBack::Settled);
         let attempt = match self {
             Self::Trial(it) | Self::Probation(it) | Self::Dormant(it) if it.revision.id == *id => {
-                Attempt { way_back, ..it }
+                Attempt {
+                    way_back,
+                    set_aside: Some(it.way_back),
+                    ..it
+                }
             }
             Self::Good(revision) if revision.id == *id => Attempt::new(revision, way_back),
             other => return other,
@@ -256,6 +268,8 @@ impl Change {
         match self {
             Self::Suspended(attempt, _) => Self::Trial(Attempt {
                 suspected_for: suspected_for.or(attempt.suspected_for),
+                way_back: attempt.set_aside.unwrap_or(attempt.way_back),
+                set_aside: None,
                 ..attempt
             }),
             other => other,

@@ -163,6 +163,8 @@ pub enum Event {
     Released,
     /// Its failure has a cause outside any change.
     Excused,
+    /// The change that made it crash has been rejected.
+    Explained,
     /// Its failure may be a change's doing, so bootunit starts it if systemd doesn't.
     Interrupted,
 }

@@ -209,6 +209,13 @@ impl Signs {
         }
     }
 
+    /// A change is to blame for the crashes of `name` so far, so its next one is a first.
+    pub(super) fn explain_crashes(&mut self, name: &UnitName, now: Moment) {
+        if let Some((_, service)) = self.services.get_mut(name) {
+            service.on(name, Event::Explained, now);
+        }
+    }
+
     /// Gives each doubt its whole time again, since what it rested on has changed.
     pub(super) fn begin_again(&mut self, now: Moment) {
         for vital in self.vitals.values_mut().filter(|it| it.is_in_doubt()) {

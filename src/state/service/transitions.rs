@@ -49,6 +49,7 @@ impl Service {
                     failure.excused |= crashed_at == Some(failure.backoff.failed_at);
                 }
             }
+            Event::Explained => self.last_crash = None,
             Event::Interrupted => self.interrupted |= self.failure.is_some() && !self.is_awaited(),
         }
     }
