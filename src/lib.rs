@@ -23,6 +23,8 @@ mod fuzz;
 mod host;
 mod kube;
 mod plan;
+#[cfg(test)]
+mod sim;
 mod state;
 mod store;
 mod sys;

@@ -34,7 +34,7 @@ use crate::state::trial::{Check, CheckFailure, CheckId, CheckResult};
 
 pub const UNIT_DIR: &str = "/etc/systemd/system";
 
-const LIMITS: Limits = Limits {
+pub const LIMITS: Limits = Limits {
     confirm_timeout: Span::seconds(120),
     deadline: Span::seconds(10),
 };
@@ -192,7 +192,7 @@ impl World {
         if self.is_in_touch.is_some() {
             self.state.boot.summary.source = Origin::Api;
         }
-        let desired = self.desired(trigger);
+        let desired = self.desired(&self.cluster, trigger);
         desired.tell(&mut self.state);
         let due = self.state.due_checks().into_iter();
         let checks = due.map(|id| (id.clone(), self.check(&id))).collect();
@@ -214,17 +214,17 @@ impl World {
         desired
     }
 
-    fn desired(&self, trigger: Trigger) -> Desired {
+    pub fn desired(&self, cluster: &Snapshot, trigger: Trigger) -> Desired {
         let no_labels = Labels::new();
         let sources = Sources {
             local: &BTreeMap::new(),
             broken: Vec::new(),
             dirs: &[],
-            cluster: Some(&self.cluster),
+            cluster: Some(cluster),
             scope: Scope::System,
             node: NodeFacts {
                 name: "node",
-                labels: self.cluster.labels.as_ref().unwrap_or(&no_labels),
+                labels: cluster.labels.as_ref().unwrap_or(&no_labels),
                 addresses: &BTreeMap::new(),
             },
         };
@@ -264,31 +264,42 @@ impl World {
     }
 
     pub fn plan(&self, desired: &Desired) -> Plan {
+        let mut observed = self.observed();
+        loop {
+            let plan = plan(desired, &self.state, &observed, self.now);
+            let system = observed.system.as_mut().unwrap();
+            let has_asked_systemd = system.units.answer(|name| self.describe(name))
+                | system.queue.answer(|()| Queue::default());
+            if !(self.answer(&mut observed) || has_asked_systemd) {
+                return plan;
+            }
+        }
+    }
+
+    /// What is known before the first plan.
+    pub fn observed(&self) -> Observed {
         let names = self.inside(Path::new(UNIT_DIR)).into_iter();
         let names = names.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
-        let mut observed = Observed {
+        Observed {
             own_paths: vec!["/etc/bootunit".into()],
             mask_dir: UNIT_DIR.into(),
             unit_dirs: vec![UNIT_DIR.into()],
             system: Some(System {
                 unit_dirs: vec![(UNIT_DIR.into(), names.collect())],
-                protected: ["kubelet.service".to_owned()].into(),
+                protected: ["kubelet.service", "containerd.service"]
+                    .map(String::from)
+                    .into(),
                 gated: ["kubelet.service".to_owned()].into(),
                 ..System::default()
             }),
             new_file: ROOT_FILE,
             may_chown: true,
             ..Observed::default()
-        };
-        loop {
-            let plan = plan(desired, &self.state, &observed, self.now);
-            if !self.answer(&mut observed) {
-                return plan;
-            }
         }
     }
 
-    fn answer(&self, observed: &mut Observed) -> bool {
+    /// Answers the planner's questions, but for those about systemd's units and jobs.
+    pub fn answer(&self, observed: &mut Observed) -> bool {
         let system = observed.system.as_mut().unwrap();
         let instances = |template: &UnitName| {
             let names = self.units.keys().cloned();
@@ -316,11 +327,9 @@ impl World {
             | system.sysctls.answer(|key| self.sysctls.get(key).cloned())
             | system.sysctl_matches.answer(matches)
             | system.loaded_modules.answer(|name| name == "loaded")
-            | system.units.answer(|name| self.describe(name))
             | system.instances.answer(instances)
             | system.enabled.answer(|_| true)
             | system.opposed.answer(|_| false)
-            | system.queue.answer(|()| Queue::default())
     }
 
     fn inside(&self, dir: &Path) -> Vec<PathBuf> {
@@ -376,7 +385,7 @@ impl World {
         let actions = Vec::from_iter(all.iter().filter(|it| it.clears_way == clearing));
         let mut failed = BTreeSet::new();
         for action in &actions {
-            let (path, target) = (action.path.clone(), action.target().clone());
+            let path = action.path.clone();
             left.former.push((path.clone(), action.former.clone()));
             self.enter(action);
             if action.is_only_for(&failed) {
@@ -386,16 +395,15 @@ impl World {
                 (left.failed).push((path, action.revisions.clone(), "immutable".to_owned()));
             } else if action.writes() {
                 left.replaced.push((path.clone(), action.found.clone()));
-                let sign = if target.shape.body == Body::Absent {
+                let sign = if action.target().shape.body == Body::Absent {
                     "-"
                 } else {
                     "+"
                 };
                 self.effects.push(format!("{sign}{}", path.display()));
-                self.disk.insert(path, (target.shape, target.content));
+                self.place(action);
             }
         }
-        self.disk.retain(|_, (shape, _)| shape.body != Body::Absent);
         for action in actions.iter().filter(|_| left.failed.is_empty()) {
             action.settle(&mut self.state.ledger);
             left.cleared
@@ -406,7 +414,17 @@ impl World {
         results.files_left = (clearing || !left.failed.is_empty()).then_some(left);
     }
 
-    fn enter(&mut self, action: &Action) {
+    pub fn place(&mut self, action: &Action) {
+        let Version { shape, content, .. } = action.target().clone();
+        if shape.body == Body::Absent {
+            self.disk.remove(&action.path);
+        } else {
+            self.disk.insert(action.path.clone(), (shape, content));
+        }
+    }
+
+    /// Enters an action in the ledger before its file is touched.
+    pub fn enter(&mut self, action: &Action) {
         let Work::Lay { step, .. } = &action.work else {
             let entry = self.state.ledger.files.get_mut(&action.path);
             return entry.into_iter().for_each(|entry| entry.settled = false);

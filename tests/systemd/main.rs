@@ -59,6 +59,7 @@ mod interruptions;
 mod kinds;
 mod kubelet_edits;
 mod late_failures;
+mod model;
 mod mounts;
 mod node;
 mod picky;

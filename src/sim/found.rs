@@ -1,0 +1,292 @@
+//! The short histories by which the simulation has found a fault.
+
+use super::catalog::Role::*;
+use super::history::Event::*;
+use super::history::Root::*;
+use super::programs::Harm::*;
+use super::search::replay;
+
+#[test]
+fn a_unit_that_is_off_the_node_causes_no_writes() {
+    replay(Disk, &[Edit(Kubelet, Fails)]);
+}
+
+#[test]
+fn a_change_is_on_record_before_its_files_are_laid() {
+    replay(
+        Disk,
+        &[Edit(Head, Harmless), PowerCutAfter(4), Edit(Tail, Fails)],
+    );
+    for writes in 1..8 {
+        replay(Disk, &[PowerCutAfter(writes), Edit(Net, CutsOff)]);
+    }
+}
+
+#[test]
+fn crashes_with_a_suspect_that_is_undone_blame_no_other() {
+    replay(Disk, &[Edit(Kubelet, Harmless), Edit(Tail, DiesLate)]);
+}
+
+#[test]
+fn a_kubelet_that_a_condition_skips_has_not_been_stopped() {
+    replay(Tmpfs, &[Edit(DropIn, Skipped), PowerCut]);
+    replay(Tmpfs, &[Reboot, Wait(1), Edit(DropIn, Skipped)]);
+    replay(
+        Disk,
+        &[Edit(DropIn, Harmless), Wait(0), Edit(DropIn, Skipped)],
+    );
+}
+
+#[test]
+fn a_service_that_is_stopping_has_not_run_with_an_edit() {
+    replay(
+        Disk,
+        &[
+            Edit(Head, Harmless),
+            Wait(15),
+            StopKubelet,
+            Edit(Head, Harmless),
+        ],
+    );
+}
+
+#[test]
+fn a_slow_runtime_is_no_excuse_for_a_kubelet_that_cannot_be_loaded() {
+    replay(Disk, &[Edit(DropIn, Unloadable), Reboot]);
+    replay(Tmpfs, &[Edit(DropIn, Unloadable), PowerCut]);
+}
+
+#[test]
+fn an_edit_gets_its_own_time_to_bring_the_runtime_up() {
+    replay(
+        Tmpfs,
+        &[
+            Edit(Mirror, Hangs),
+            Wait(75),
+            SlowRuntime,
+            Edit(Mirror, Harmless),
+        ],
+    );
+}
+
+#[test]
+fn a_service_that_the_boot_starts_is_not_a_units_own_new_one() {
+    for root in [Disk, Tmpfs] {
+        for harm in [Fails, Dies, DiesLate] {
+            replay(root, &[Edit(Sshd, harm), Wait(0), PowerCut]);
+        }
+    }
+}
+
+#[test]
+fn a_pass_that_cannot_read_the_node_ends_no_probation() {
+    replay(Tmpfs, &[Edit(Kubelet, NotReady), Wait(150), Disable(Net)]);
+}
+
+#[test]
+fn two_edits_in_a_row_that_die_late_are_both_undone() {
+    replay(
+        Tmpfs,
+        &[Edit(Mirror, DiesLate), Wait(15), Edit(Mirror, DiesLate)],
+    );
+}
+
+#[test]
+fn a_sign_that_a_rejected_edit_has_lost_counts_against_the_next() {
+    replay(
+        Disk,
+        &[
+            PowerCutAfter(8),
+            Edit(DropIn, Fails),
+            Wait(15),
+            Edit(DropIn, Unloadable),
+            PowerCut,
+        ],
+    );
+}
+
+#[test]
+fn a_rollback_leaves_a_stopped_kubelet_stopped() {
+    replay(Disk, &[StopKubelet, Wait(1), Edit(DropIn, Unloadable)]);
+}
+
+#[test]
+fn an_edit_starts_no_kubelet_that_someone_is_stopping() {
+    replay(
+        Tmpfs,
+        &[
+            Edit(DropIn, Harmless),
+            Wait(1),
+            StopKubelet,
+            Edit(DropIn, Fails),
+        ],
+    );
+}
+
+#[test]
+fn crashes_before_a_rollback_lose_no_sign_after_it() {
+    replay(
+        Tmpfs,
+        &[
+            KubeadmReset,
+            Edit(Tail, DiesLate),
+            Wait(1),
+            Reboot,
+            Edit(Tail, Dies),
+            Wait(0),
+            Edit(Mirror, Harmless),
+        ],
+    );
+}
+
+#[test]
+fn suspects_for_dead_boots_are_undone_newest_first() {
+    replay(
+        Tmpfs,
+        &[
+            PowerCutAfter(11),
+            Edit(Mirror, Harmless),
+            Edit(Net, KillsBoot),
+        ],
+    );
+}
+
+#[test]
+fn a_way_back_that_is_still_on_probation_is_a_suspect_too() {
+    replay(
+        Disk,
+        &[Edit(Kubelet, NotReady), Wait(12), Edit(Kubelet, NotReady)],
+    );
+    replay(
+        Disk,
+        &[
+            Edit(Kubelet, DiesLate),
+            Wait(12),
+            Edit(DropIn, Harmless),
+            Edit(Kubelet, DiesLate),
+        ],
+    );
+}
+
+#[test]
+fn a_skipped_start_of_kubelet_is_no_run() {
+    replay(
+        Disk,
+        &[KubeadmReset, StartKubelet, Edit(DropIn, Skipped), Wait(4)],
+    );
+}
+
+#[test]
+fn the_changes_that_stay_in_an_experiment_are_on_trial_again() {
+    replay(
+        Tmpfs,
+        &[
+            KubeadmReset,
+            Edit(Tail, Fails),
+            Edit(Kubelet, Harmless),
+            Wait(1),
+            Edit(Tail, DiesLate),
+        ],
+    );
+}
+
+#[test]
+fn a_stray_kill_after_a_rollback_is_a_first_crash() {
+    replay(
+        Disk,
+        &[
+            Edit(Tail, Fails),
+            Wait(25),
+            StrayKill("kubelet.service"),
+            Edit(Tail, DiesLate),
+        ],
+    );
+}
+
+#[test]
+fn a_kubelet_that_the_boot_could_not_load_is_started_once_it_can_be() {
+    for writes in 1..14 {
+        let cut = PowerCutAfter(writes);
+        replay(
+            Disk,
+            &[
+                Edit(DropIn, Harmless),
+                Wait(15),
+                cut,
+                Edit(DropIn, Unloadable),
+            ],
+        );
+    }
+}
+
+#[test]
+fn an_edit_answers_for_the_signs_of_the_one_on_probation_before_it() {
+    replay(
+        Disk,
+        &[
+            Edit(Kubelet, Dies),
+            Wait(6),
+            Edit(Kubelet, DiesLate),
+            Wait(25),
+            Edit(Kubelet, Fails),
+        ],
+    );
+}
+
+#[test]
+fn a_stopped_service_that_cannot_be_loaded_needs_no_experiment() {
+    replay(
+        Tmpfs,
+        &[
+            Edit(Kubelet, Harmless),
+            StopKubelet,
+            Wait(0),
+            Edit(DropIn, Unloadable),
+        ],
+    );
+}
+
+#[test]
+fn a_node_that_cannot_be_read_holds_up_no_other_experiment() {
+    replay(
+        Tmpfs,
+        &[Edit(Kubelet, NotReady), Wait(325), Edit(Net, CutsOff)],
+    );
+}
+
+#[test]
+fn a_stop_is_on_record_before_its_job() {
+    for writes in 1..16 {
+        let kill = KillAfter(writes);
+        replay(
+            Disk,
+            &[
+                Edit(Early, Harmless),
+                Wait(0),
+                Outage,
+                Wait(125),
+                kill,
+                Wait(15),
+            ],
+        );
+    }
+}
+
+#[test]
+fn an_edit_that_a_quarantine_clears_keeps_its_way_back() {
+    replay(
+        Tmpfs,
+        &[
+            Edit(Net, KillsBoot),
+            Edit(Sshd, Harmless),
+            Wait(140),
+            PowerCut,
+            Edit(Sshd, Hangs),
+        ],
+    );
+}
+
+#[test]
+fn a_service_that_dies_during_validate_had_not_failed_before() {
+    replay(Disk, &[Edit(Sshd, DiesLate), Wait(15), Edit(Sshd, Fails)]);
+}
