@@ -290,3 +290,18 @@ fn an_edit_that_a_quarantine_clears_keeps_its_way_back() {
 fn a_service_that_dies_during_validate_had_not_failed_before() {
     replay(Disk, &[Edit(Sshd, DiesLate), Wait(15), Edit(Sshd, Fails)]);
 }
+
+#[test]
+fn an_edit_during_a_quarantine_goes_back_to_the_settled_revision() {
+    replay(
+        Tmpfs,
+        &[
+            Edit(Net, KillsBoot),
+            Edit(Sshd, Harmless),
+            Wait(140),
+            PowerCut,
+            Wait(1),
+            Edit(Sshd, Hangs),
+        ],
+    );
+}

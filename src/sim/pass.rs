@@ -104,7 +104,7 @@ impl Machine {
         self.step(Some(events));
         for _ in 0..MAX_ROUNDS {
             let (plan, now) = self.observe_and_plan(&desired, &mut observed);
-            if self.world.state.count_boot(&plan.intent, is_boot, now) {
+            if self.world.state.begin_changes(&plan.intent, is_boot, now) {
                 self.save_cache()?;
             }
             let results = self.execute(&plan, now)?;

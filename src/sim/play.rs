@@ -235,8 +235,7 @@ impl Play {
     /// A run that ends before any pass has seen it looks as if it had ended by itself, and then
     /// bootunit goes by the first promise and starts kubelet.
     fn let_the_start_be_seen(&mut self) -> Result<()> {
-        let started_at = self.node.machine.systemd.started_at(KUBELET);
-        if started_at >= Some(self.passed_at) {
+        while self.node.machine.systemd.started_at(KUBELET) >= Some(self.passed_at) {
             self.wait(3 * SECOND)?;
         }
         Ok(())

@@ -163,7 +163,10 @@ impl Change {
             // It takes over what the one before it has yet to answer for.
             Self::Trial(unproven) | Self::Suspended(unproven, _) => Attempt {
                 signs: unproven.signs,
-                ..Attempt::new(revision.clone(), unproven.way_back)
+                ..Attempt::new(
+                    revision.clone(),
+                    unproven.set_aside.unwrap_or(unproven.way_back),
+                )
             },
             // A sign that is lost by now may be that one's doing.
             Self::Probation(good) => Attempt {
@@ -257,7 +260,10 @@ impl Change {
                     ..it
                 }
             }
-            Self::Good(revision) if revision.id == *id => Attempt::new(revision, way_back),
+            Self::Good(revision) if revision.id == *id => Attempt {
+                set_aside: Some(WayBack::Settled(revision.clone())),
+                ..Attempt::new(revision, way_back)
+            },
             other => return other,
         };
         Self::Suspended(attempt, Trouble::Boots)
@@ -266,6 +272,15 @@ impl Change {
     /// The experiment blames it for nothing, or has yet to see it lose `suspected_for` again.
     pub fn put_back(self, suspected_for: Option<Sign>) -> Self {
         match self {
+            // It was settled before its quarantine.
+            Self::Suspended(
+                Attempt {
+                    revision,
+                    set_aside: Some(WayBack::Settled(own)),
+                    ..
+                },
+                _,
+            ) if own.id == revision.id => Self::Good(revision),
             Self::Suspended(attempt, _) => Self::Trial(Attempt {
                 suspected_for: suspected_for.or(attempt.suspected_for),
                 way_back: attempt.set_aside.unwrap_or(attempt.way_back),

@@ -99,7 +99,8 @@ impl History {
 
     fn note_edit(&mut self, desired: &RevisionId, serial: &mut u64) {
         // What was taken off the node by hand, and has been edited since, is nothing to go back to.
-        if self.current.is_none() && !self.is_good(desired) {
+        let is_taken_off = self.current.is_none() && self.trouble().is_none();
+        if is_taken_off && !self.is_good(desired) {
             self.distrusts_last_good |= self.good().is_some();
             self.change = Change::Absent;
             self.booted = None;
