@@ -36,7 +36,7 @@ pub fn run(settings: &Settings, host: &mut Host, input: &Input, _lock: File) -> 
     let mut pass = Pass::open(settings, host, input)?;
     for _ in 0..MAX_ROUNDS {
         let (plan, now) = pass.observe_and_plan();
-        pass.count_boot(&plan, now);
+        pass.begin_changes(&plan, now);
         let results = execute(
             &plan,
             pass.host,
@@ -152,9 +152,9 @@ impl<'a> Pass<'a> {
     }
 
     /// Saved before a new revision runs, in case the node doesn't survive that.
-    fn count_boot(&mut self, plan: &Plan, now: Moment) {
+    fn begin_changes(&mut self, plan: &Plan, now: Moment) {
         let at_boot = self.desired.occasion.is_boot();
-        if self.state.count_boot(&plan.intent, at_boot, now) {
+        if self.state.begin_changes(&plan.intent, at_boot, now) {
             // The pass saves it again at its end, and then reports an error.
             let _ = self.store.save_cache(&self.state.cache);
         }

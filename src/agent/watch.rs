@@ -196,6 +196,7 @@ impl Watcher {
         let listings = dirs.iter().filter_map(|dir| unit_files(dir).ok());
         let mut files: Vec<_> = listings.flatten().collect();
         files.push(self.settings.config_file.clone());
+        files.push(self.settings.layout.config_fragments_dir());
         files.extend(self.settings.layout.config_fragments());
         let links = files.iter().filter(|file| file.is_symlink());
         let behind_links = links.filter_map(|link| link.canonicalize().ok());

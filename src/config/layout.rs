@@ -96,9 +96,13 @@ impl Layout {
         })
     }
 
+    pub fn config_fragments_dir(&self) -> PathBuf {
+        self.inside(self.data.join("bootunit/config.d"))
+    }
+
     /// The image's default settings, in the order in which they apply.
     pub fn config_fragments(&self) -> Vec<PathBuf> {
-        let entries = std::fs::read_dir(self.inside(self.data.join("bootunit/config.d")));
+        let entries = std::fs::read_dir(self.config_fragments_dir());
         let entries = entries.into_iter().flatten().flatten();
         let entries = entries.filter(|it| is_unit_file_name(&it.file_name().to_string_lossy()));
         let mut fragments = Vec::from_iter(entries.map(|entry| entry.path()));

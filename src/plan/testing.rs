@@ -167,7 +167,7 @@ impl World {
         for _ in 0..40 {
             let plan = self.plan(&desired);
             let at_boot = desired.occasion.is_boot();
-            self.state.count_boot(&plan.intent, at_boot, self.now);
+            self.state.begin_changes(&plan.intent, at_boot, self.now);
             let results = self.execute(&plan);
             self.state.update(&plan.intent, results, self.now);
             if plan.is_empty() && !step(&mut self.state, None, LIMITS, self.now).needs_plan {

@@ -418,7 +418,7 @@ impl NodeState {
 
     /// Puts the changes of `intent` on record, and counts this boot against them, in case the node
     /// doesn't live to see the end of the pass. Says whether that has to be saved.
-    pub fn count_boot(&mut self, intent: &Intent, at_boot: bool, now: Moment) -> bool {
+    pub fn begin_changes(&mut self, intent: &Intent, at_boot: bool, now: Moment) -> bool {
         let boot = self.boot.token();
         let can_harm = |unit: &Assignment| {
             let is_fresh = matches!(unit.effect, Effect::Lay { fresh: true, .. });

@@ -90,6 +90,8 @@ fn watch_takes_a_new_config_and_outlives_a_broken_one() {
     let _watch = Watch::start(&root);
     let named = |name: &str| root.run(&["status", "-o", "json"]).json()["node"] == name;
     wait_for("the first pass", || root.exists("/run/bootunit/boot"));
+    root.write("/usr/lib/bootunit/config.d/a.yaml", "nodeName: baked\n");
+    wait_for("the image's name", || named("baked"));
     root.write("/etc/bootunit/config.yaml", "nodeName: renamed\n");
     wait_for("the new name", || named("renamed"));
     root.write("/etc/bootunit/config.yaml", "nodeName: [\n");
