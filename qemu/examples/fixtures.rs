@@ -169,5 +169,6 @@ fn main() {
         status(&node, "conf")["phase"] == "RolledBack"
     });
     wait_until(&node, "daemon", 3, "phase", json!("Applied"));
+    wait_until_lasted(&node);
     record(&node, &dir.join("quarantine"));
 }

@@ -1,6 +1,6 @@
-//! An upgrade from what 0.3.0 left on a node, with a reboot and without one.
+//! An upgrade from each format of the state on a node, with a reboot and without one.
 //!
-//! `qemu/examples/fixtures.rs` has the story of `tests/fixtures/node-0.3.0`. No server is
+//! `qemu/examples/fixtures.rs` has the story of `tests/fixtures/node-*`. No server is
 //! configured here, so the cluster's Units come from the cache.
 
 use crate::node::{Image, Node};
@@ -13,8 +13,8 @@ const SERVICES: [&str; 3] = ["daemon.service", "host.service", "kubelet.service"
 const OWN: [&str; 3] = ["bootunit", "bootunit-replay", "bootunit-watch"];
 const DEFINITION: &str = "/etc/systemd/system/daemon.service";
 
-/// The fields of format 1 that hold a time on the monotonic clock.
-const MOMENTS: [&str; 5] = ["began", "calm_at", "since", "listed_at", "updated_at"];
+const FORMAT_1: &str = "node-0.3.0";
+const FORMAT_2: &str = "node-format-2";
 
 #[derive(Clone, Copy, PartialEq)]
 enum How {
@@ -22,23 +22,38 @@ enum How {
     ByReboot,
 }
 
-macro_rules! both_ways {
+#[derive(Clone, Copy)]
+struct Upgrade(&'static str, How);
+
+macro_rules! each_way {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
+            use super::{FORMAT_1, FORMAT_2, How, Upgrade};
+
             #[test]
-            fn in_place() {
-                super::$test(super::How::InPlace);
+            fn format_1_in_place() {
+                super::$test(Upgrade(FORMAT_1, How::InPlace));
             }
 
             #[test]
-            fn by_reboot() {
-                super::$test(super::How::ByReboot);
+            fn format_1_by_reboot() {
+                super::$test(Upgrade(FORMAT_1, How::ByReboot));
+            }
+
+            #[test]
+            fn format_2_in_place() {
+                super::$test(Upgrade(FORMAT_2, How::InPlace));
+            }
+
+            #[test]
+            fn format_2_by_reboot() {
+                super::$test(Upgrade(FORMAT_2, How::ByReboot));
             }
         }
     )*};
 }
 
-both_ways![
+each_way![
     a_node_at_rest_restarts_nothing_and_keeps_its_originals,
     a_trial_can_still_fail,
     a_trial_can_still_pass,
@@ -70,7 +85,8 @@ impl Fixture {
 
     /// A record as it would be if it had been written in the boot that `node` is in.
     fn moved_to(&self, node: &Node, record: &str) -> String {
-        let (_, payload) = record.split_once('\n').unwrap();
+        let (header, payload) = record.split_once('\n').unwrap();
+        let format: u32 = header.split(' ').nth(1).unwrap().parse().unwrap();
         let boot = node.sh("cat /proc/sys/kernel/random/boot_id");
         let mut payload = payload.replace(&self.fact("boot"), &boot);
         for name in SERVICES
@@ -81,27 +97,39 @@ impl Fixture {
         }
         let then: i64 = self.fact("started").parse().unwrap();
         let now = node.property("daemon.service", "ActiveEnterTimestampMonotonic");
-        let mut payload: Value = serde_json::from_str(&payload).unwrap();
-        shift(&mut payload, now.parse::<i64>().unwrap() - then);
-        let payload = payload.to_string();
-        let crc = crc32fast::hash(&[&1_u32.to_le_bytes(), payload.as_bytes()].concat());
-        format!("bootunit-state 1 {crc:08x}\n{payload}")
+        let lines = payload.lines().map(|line| {
+            let mut json: Value = serde_json::from_str(line).unwrap();
+            shift(&mut json, now.parse::<i64>().unwrap() - then);
+            json.to_string()
+        });
+        let payload = Vec::from_iter(lines).join("\n");
+        let crc = crc32fast::hash(&[&format.to_le_bytes(), payload.as_bytes()].concat());
+        format!("bootunit-state {format} {crc:08x}\n{payload}")
     }
 }
 
+/// Whether a field of this name holds a time on the monotonic clock.
+fn is_moment(name: &str) -> bool {
+    let last_word = name.rsplit('_').next();
+    matches!(last_word, Some("at" | "since" | "began")) && name != "synced_at"
+}
+
 fn shift(value: &mut Value, by: i64) {
+    for item in value.as_array_mut().into_iter().flatten() {
+        shift(item, by);
+    }
     for (name, field) in value.as_object_mut().into_iter().flatten() {
         match field.as_i64() {
-            Some(at @ 1..) if MOMENTS.contains(&name.as_str()) => *field = (at + by).max(1).into(),
+            Some(at @ 1..) if is_moment(name) => *field = (at + by).max(1).into(),
             _ => shift(field, by),
         }
     }
 }
 
 /// A node on which this release has run its first passes, and each service has started once.
-fn upgraded(scene: &str, how: How) -> Node {
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/node-0.3.0");
-    let fixture = Fixture(fixtures.join(scene));
+fn upgraded(scene: &str, Upgrade(set, how): Upgrade) -> Node {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    let fixture = Fixture(fixtures.join(set).join(scene));
     let mut image = Image::watched(Systemd::V257).with(|it| it.persistent_etc());
     for (path, content) in fixture.files() {
         if let Some(name) = path.strip_prefix("/usr/lib/systemd/system/") {
@@ -170,8 +198,8 @@ fn assert_gives_the_originals_back(node: &Node) {
     assert_eq!(node.sh("find /var/lib/bootunit -type f"), "");
 }
 
-fn a_node_at_rest_restarts_nothing_and_keeps_its_originals(how: How) {
-    let node = upgraded("rest", how);
+fn a_node_at_rest_restarts_nothing_and_keeps_its_originals(upgrade: Upgrade) {
+    let node = upgraded("rest", upgrade);
     for name in ["conf", "daemon", "once", "shared"] {
         node.wait_until_good(name);
     }
@@ -184,8 +212,8 @@ fn a_node_at_rest_restarts_nothing_and_keeps_its_originals(how: How) {
     assert_gives_the_originals_back(&node);
 }
 
-fn a_trial_can_still_fail(how: How) {
-    let node = upgraded("trial", how);
+fn a_trial_can_still_fail(upgrade: Upgrade) {
+    let node = upgraded("trial", upgrade);
     node.sh("touch /run/die");
     node.wait_for_phase("daemon", "RolledBack");
     wait_for("the good revision", || {
@@ -195,15 +223,15 @@ fn a_trial_can_still_fail(how: How) {
     assert_gives_the_originals_back(&node);
 }
 
-fn a_trial_can_still_pass(how: How) {
-    let node = upgraded("trial", how);
+fn a_trial_can_still_pass(upgrade: Upgrade) {
+    let node = upgraded("trial", upgrade);
     node.wait_until_good("daemon");
     assert!(node.read(DEFINITION).contains("/run/die"));
     assert_started_once(&node);
 }
 
-fn a_rejection_stays(how: How) {
-    let mut node = upgraded("rollback", how);
+fn a_rejection_stays(upgrade: Upgrade) {
+    let mut node = upgraded("rollback", upgrade);
     let cause = "daemon.service failed (exit-code 1)";
     node.status().expect("daemon", "RolledBack", cause);
     node.0.reboot();
@@ -214,8 +242,8 @@ fn a_rejection_stays(how: How) {
     assert_gives_the_originals_back(&node);
 }
 
-fn a_quarantine_stays(how: How) {
-    let node = upgraded("quarantine", how);
+fn a_quarantine_stays(upgrade: Upgrade) {
+    let node = upgraded("quarantine", upgrade);
     node.status().expect("conf", "RolledBack", "quarantined");
     assert_eq!(node.read("/etc/host.conf"), "first\n");
     node.sh("bootunit enable conf");

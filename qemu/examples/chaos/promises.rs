@@ -117,7 +117,7 @@ impl World<'_> {
         for (node, marks) in self.nodes.iter().zip(&self.marks) {
             // A rollback that can't be written has to wait.
             let mut is_excused = marks.fault.is_some();
-            // With no certificate, a kubelet that never came up may only be waiting to join.
+            // With no disk, the node doesn't know that kubelet stayed up in the boot before.
             let has_failed = |unit| claims.entry(unit, node)["phase"] == "Failed";
             is_excused |= node.storage == Storage::None
                 && marks.has_lost_kubelet
