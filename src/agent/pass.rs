@@ -36,6 +36,9 @@ pub fn run(settings: &Settings, host: &mut Host, input: &Input, _lock: File) -> 
     let mut pass = Pass::open(settings, host, input)?;
     for _ in 0..MAX_ROUNDS {
         let (plan, now) = pass.observe_and_plan();
+        if !plan.files.is_empty() || plan.reload {
+            pass.store.make_room();
+        }
         pass.begin_changes(&plan, now);
         let results = execute(
             &plan,

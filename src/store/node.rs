@@ -89,7 +89,7 @@ impl<'a> NodeStore<'a> {
     /// The state without its ledger. Only with the lock held may this be `writable`.
     pub fn load(&mut self, host: &Host, writable: bool) -> Result<NodeState> {
         if writable {
-            reserve::give_up_if_needed(&host.layout);
+            reserve::spare_some(&host.layout);
         }
         let boot = self.run.load(BOOT, &decode_boot);
         let mut state = NodeState {
@@ -103,6 +103,11 @@ impl<'a> NodeStore<'a> {
         let boot_id = facts::boot_id(&host.layout, writable)?;
         state.boot.enter(boot_id, userspace);
         Ok(state)
+    }
+
+    /// For a plan that changes files or reloads systemd, as going back does.
+    pub fn make_room(&self) {
+        reserve::give_up_if_needed(&self.settings.layout);
     }
 
     pub fn load_ledger(&mut self) -> Ledger {

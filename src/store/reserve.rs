@@ -9,11 +9,16 @@ use nix::sys::statvfs::statvfs;
 use std::fs;
 use std::path::PathBuf;
 
-/// systemd refuses to reload with less than 16 MiB free in `/run`. The rest is for the files.
-const BASE: u64 = 17 << 20;
+/// systemd refuses to reload with less than this free in `/run`.
+const FOR_SYSTEMD: u64 = 16 << 20;
+
+/// The rest is for the files.
+const BASE: u64 = FOR_SYSTEMD + (1 << 20);
 
 /// For a Unit's part of the records, each of which is there four times while it is replaced.
 const PER_UNIT: u64 = 8 << 10;
+
+const LEAST_SHARE: u64 = 128 << 10;
 
 fn path(layout: &Layout) -> PathBuf {
     layout.run_dir().join("reserve")
@@ -39,7 +44,24 @@ pub fn keep(layout: &Layout, units: usize) {
     }
 }
 
-/// Frees the room once there is less than as much beside it.
+/// Frees only what a pass needs for its records, since whatever fills `/run` may still be at work.
+pub fn spare_some(layout: &Layout) {
+    // Opening a FIFO to read and write doesn't block.
+    let Ok(file) = fs::File::options()
+        .read(true)
+        .write(true)
+        .open(path(layout))
+    else {
+        return;
+    };
+    let size = file.metadata().map_or(0, |it| it.len());
+    let share = (size.saturating_sub(FOR_SYSTEMD) / 2).max(LEAST_SHARE);
+    if free(layout).is_some_and(|free| free < share) {
+        let _ = file.set_len(size.saturating_sub(share));
+    }
+}
+
+/// Frees all the room if there is less than as much beside it.
 pub fn give_up_if_needed(layout: &Layout) {
     let path = path(layout);
     if let Ok(reserve) = path.metadata()

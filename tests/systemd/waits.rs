@@ -45,7 +45,9 @@ fn an_edit_is_rolled_back_though_run_has_filled(systemd: Systemd) {
     node.put("app", &app(dies, 600));
     wait_for("the edit to run", || node.exists("/run/began"));
     node.wait_for_phase("app", "Applied");
-    node.sh("cat /dev/zero >/run/filler || touch /run/full");
+    // A pass comes while it is still being filled.
+    node.sh("cat /dev/zero >/run/filler || bootunit apply");
+    node.sh("cat /dev/zero >>/run/filler || touch /run/full");
 
     wait_for("the good revision to run", || {
         let command = node.property("app.service", "ExecStart");
