@@ -4,6 +4,7 @@
 use super::alias::true_name;
 use super::claim::{Claim, Wanted};
 use super::links::{self, Links, Resolver};
+use super::merge;
 use super::observed::{Context, Facts, Observed};
 use super::select::{Candidate, Choice, Choices};
 use crate::state::ledger::{Body, Content, Extent};
@@ -233,7 +234,12 @@ fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) ->
         Source::Value(value) => {
             let content = candidate.revision.values.get(&value.id());
             let content = content.with_context(|| format!("{value} is missing"))?;
-            let checked = file.strategy.check(content);
+            let strategy = file.strategy;
+            let mut checked = strategy.check(content);
+            if file.is_secret() {
+                let subject = format!("its {strategy:?} content");
+                checked = checked.map_err(|error| merge::redact(&error, &subject));
+            }
             checked.with_context(|| format!("{value} can't be merged"))?;
             Wanted::Content(Content::Held(content.clone()))
         }

@@ -167,7 +167,14 @@ fn share(
         _ => None,
     });
     let base = base.as_ref().unwrap_or(&present);
-    let shared = merge::put_in(step.strategy, base, &Vec::from_iter(parts), &present)?;
+    let shared = merge::put_in(step.strategy, base, &Vec::from_iter(parts), &present);
+    // An error about one Unit's part may quote another's, or what an earlier one left in the file.
+    let shared = match shared {
+        Err(error) if step.secret || was_secret || original_is_secret => {
+            return Err(merge::redact_merge(error));
+        }
+        other => other?,
+    };
     let meta = match original.body {
         Body::Symlink(_) => observed.new_file,
         _ => original.meta,

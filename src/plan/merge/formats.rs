@@ -45,12 +45,13 @@ fn toml_keeps_their_comments_quotes_and_line_ends() {
 #[test]
 fn toml_for_another_version_is_the_parts_fault() {
     for (base, cause) in [
-        ("version = 3 # c\n", "it has version 3, and"),
-        ("disabled_plugins = ['cri']\n", "it has no version, and"),
+        ("version = 3 # c\n", "version 3"),
+        ("disabled_plugins = ['cri']\n", "no version"),
     ] {
         let error = error(MergeToml, base, "version = 2");
         assert!(error.is::<BadPart>());
-        let want = format!("{cause} the Unit's content is for version 2");
+        let want =
+            format!("line 1 of the Unit's content is for version 2, and the file has {cause}");
         assert_eq!(error.to_string(), want);
     }
     assert_round_trip(MergeToml, "", "version = 2", "version = 2\n");

@@ -48,8 +48,9 @@ pub trait Node: Clone {
     /// Gives a table that our keys have left the layout that it had in `base`.
     fn restyle(&mut self, _base: &Self) {}
 
-    /// Refuses a part that doesn't suit the file. `present` is the file as it is now.
-    fn admit(&self, _part: &Self, _present: Option<&Self>) -> Result<()> {
+    /// Refuses a part that doesn't suit the file. `text` is the part's, and `present` is the file
+    /// as it is now.
+    fn admit(&self, _part: &Self, _text: &str, _present: Option<&Self>) -> Result<()> {
         Ok(())
     }
 }
@@ -62,8 +63,9 @@ pub fn put_in<N: Node>(base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<
     for (index, part) in parts.iter().enumerate() {
         let mut take = || {
             let lines: Vec<_> = str::from_utf8(part)?.lines().chain([""]).collect();
-            let part = N::parse(lines.join(line_end).as_bytes())?;
-            merged.admit(&part, now.as_ref())?;
+            let text = lines.join(line_end);
+            let part = N::parse(text.as_bytes())?;
+            merged.admit(&part, &text, now.as_ref())?;
             merge(&mut merged, &part);
             Ok(())
         };

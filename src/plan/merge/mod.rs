@@ -7,6 +7,7 @@ mod json;
 mod keys;
 #[cfg(test)]
 mod properties;
+mod secrecy;
 mod shared;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ mod yaml;
 use crate::unit::{Bytes, Strategy};
 use anyhow::Result;
 use json::Json;
+pub use secrecy::{redact, redact_merge};
 use serde_json::Value as Yaml;
 pub use shared::BadPart;
 use shared::Shared;

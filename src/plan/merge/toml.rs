@@ -5,7 +5,7 @@ use super::shared::BOM;
 use crate::unit::parse_toml;
 use anyhow::{Result, bail};
 use similar::{Algorithm, DiffTag, capture_diff_slices};
-use toml_edit::{Array, Decor, Item, Key, Table, TableLike, Value};
+use toml_edit::{Array, Decor, Document, Item, Key, Table, TableLike, Value};
 
 impl Node for Item {
     const TABLE: &str = "TOML";
@@ -153,7 +153,7 @@ impl Node for Item {
     }
 
     /// containerd names its plugins by the file's `version`, and ignores keys of another.
-    fn admit(&self, part: &Self, present: Option<&Self>) -> Result<()> {
+    fn admit(&self, part: &Self, text: &str, present: Option<&Self>) -> Result<()> {
         let version = |table: &Self| {
             let value = Node::get(table, "version")?.as_value()?.clone();
             Some(value.decorated("", "").to_string())
@@ -163,16 +163,22 @@ impl Node for Item {
         };
         // With none of its own, the file may have been made by this very part.
         let ours_already = || present.and_then(version).filter(|it| *it == ours);
-        match version(self).or_else(ours_already) {
+        let theirs = match version(self).or_else(ours_already) {
             Some(theirs) if theirs.replace('\'', "\"") != ours.replace('\'', "\"") => {
-                bail!("it has version {theirs}, and the Unit's content is for version {ours}")
+                format!("version {theirs}")
             }
-            None if !is_empty(self) => {
-                bail!("it has no version, and the Unit's content is for version {ours}")
-            }
-            _ => Ok(()),
-        }
+            None if !is_empty(self) => "no version".to_owned(),
+            _ => return Ok(()),
+        };
+        let line = line_of_key(text, "version").unwrap_or(1);
+        bail!("line {line} of the Unit's content is for version {ours}, and the file has {theirs}")
     }
+}
+
+/// The line of a top-level key. A document that can be edited no longer knows it.
+fn line_of_key(text: &str, key: &str) -> Option<usize> {
+    let start = Document::parse(text).ok()?.key(key)?.span()?.start;
+    Some(1 + text.get(..start)?.matches('\n').count())
 }
 
 /// Makes the tables in `item` follow their new siblings, wherever they stood in their own file.
