@@ -9,6 +9,7 @@ use ureq::{BodyReader, http::Method};
 
 use super::{Authority, Call, Credential, Server, Session, Tls};
 use super::{BootstrapToken, Error, Kind, Result, paths};
+use super::{exec::Plugin, login::Login};
 use crate::{deadline::Deadline, unit::escape};
 
 /// The most that one object may take as JSON. etcd stores 1.5 MB by default, and escapes can sextuple that.
@@ -29,6 +30,8 @@ pub struct Client {
     sessions: Arc<[Session]>,
     /// The one that last worked.
     current: Arc<AtomicUsize>,
+    /// Takes the place of `sessions` on a workstation whose kubeconfig has an `exec` plugin.
+    login: Option<Arc<Login>>,
 }
 
 impl Client {
@@ -43,6 +46,15 @@ impl Client {
             server: Arc::new(server),
             authority: Arc::new(ca),
             current: Arc::default(),
+            login: None,
+        })
+    }
+
+    pub(super) fn with_plugin(server: Server, ca: Authority, plugin: Plugin) -> Result<Self> {
+        let login = Login::new(plugin, server.clone(), ca.clone())?;
+        Ok(Self {
+            login: Some(Arc::new(login)),
+            ..Self::new(server, ca, Vec::new())?
         })
     }
 
@@ -107,7 +119,8 @@ impl Client {
         self.sessions.iter().map(|session| &session.credential)
     }
 
-    /// Fails the calls in flight on any thread, and all later ones.
+    /// Fails the calls in flight on any thread, and all later ones. It is for a node's client,
+    /// and leaves those of an `exec` plugin alone.
     pub fn hang_up(&self) {
         self.sessions.iter().for_each(Session::hang_up);
     }
@@ -195,6 +208,9 @@ impl Client {
 
     /// Tries the credential that last worked, and the others after a 401 or a 403.
     pub(super) fn open_once(&self, call: &Call, deadline: Deadline) -> Result<BodyReader<'static>> {
+        if let Some(login) = &self.login {
+            return login.send(call, deadline);
+        }
         let mut refusals = Vec::new();
         let first = self.current.load(Ordering::Relaxed);
         let in_turn = self.sessions.iter().enumerate().cycle().skip(first);

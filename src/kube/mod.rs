@@ -10,6 +10,7 @@ mod exec;
 mod files;
 mod kubeconfig;
 mod list;
+mod login;
 pub mod meta;
 mod node;
 pub mod paths;

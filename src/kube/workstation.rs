@@ -2,7 +2,7 @@
 
 use std::{env, path::PathBuf};
 
-use super::{Authority, Client, Credential, Error, Files, Kubeconfig, Result, exec};
+use super::{Authority, Client, Credential, Error, Files, Kubeconfig, Result, exec::Plugin};
 use crate::config::Layer;
 
 /// Where Debian, Fedora, SUSE and macOS keep the public CAs, for a cluster that names none.
@@ -28,7 +28,8 @@ impl Client {
         if let Some(user) = user {
             credential = user.credential()?;
             if credential.is_empty() {
-                credential = exec::run(&user, &cluster, &server, &authority)?;
+                let plugin = Plugin::of(&user, &cluster, &server, &authority)?;
+                return Self::with_plugin(server, authority, plugin);
             }
             credential = user.impersonate(credential)?;
         }
