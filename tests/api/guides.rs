@@ -4,12 +4,13 @@
 use std::path::PathBuf;
 use std::{env, fs, os::unix::fs::symlink};
 
-use lab::{ControlPlane, Output, Run, wait_for};
+use lab::{ControlPlane, Output, Run, wait_for, wait_for_some};
 use serde_json::json;
 
 use crate::helm::assert_is_deploy;
+use crate::jobs::finish_at;
 use crate::node::Node;
-use crate::team::{Team, assert_mentions};
+use crate::team::{Team, assert_mentions, text};
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -134,6 +135,8 @@ fn gitops_installs_renames_secrets_and_lets_a_pipeline_look() {
     let _watch = node.watch();
     reader.next().ok();
     assert_eq!(node.read("/etc/login/password").unwrap(), "hunter2\n");
+    a_bad_secret_alone_fails_helms_upgrade(&mut reader, &node);
+    helm_waits_for_the_copy_of_a_job(&mut reader, &node);
 
     reader.next().ok();
     let ci = plane.client_certificate("ci", &[]);
@@ -154,6 +157,43 @@ fn gitops_installs_renames_secrets_and_lets_a_pipeline_look() {
     let data = &plane.get(&["-n", "argocd", "configmap", "argocd-cm"])["data"];
     let check = &data["resource.customizations.health.core.systemd.warmmetal.tech_Unit"];
     assert_eq!(*check, include_str!("../../deploy/argocd/health.lua"));
+}
+
+fn a_bad_secret_alone_fails_helms_upgrade(reader: &mut Reader, node: &Node) {
+    let laid = || node.read("/etc/agent/config.json").unwrap();
+    reader.next().ok();
+    assert_mentions(&laid(), &["hunter2"]);
+    let upgrade = |config: &str, timeout: &str| {
+        lab::write(reader.dir.join("config.json"), config);
+        let command = "helm upgrade agent ./agent --set-file config=config.json --wait";
+        reader.sh(&format!("{command} --timeout={timeout}"))
+    };
+    let failed = upgrade("no JSON", "15s");
+    assert!(!failed.success(), "{failed}");
+    assert_mentions(&failed.stderr, &["agent", "failed on git-1"]);
+    assert_mentions(&laid(), &["hunter2"]);
+
+    upgrade(r#"{"token": "hunter3"}"#, "2m").ok();
+    assert_mentions(&laid(), &["hunter3"]);
+    let secrets = reader.sh("kubectl -n bootunit-system get secrets -o name");
+    assert_eq!(secrets.ok().matches("secret/agent-").count(), 3);
+}
+
+/// No Job controller runs here, so the test ends the node's copy.
+fn helm_waits_for_the_copy_of_a_job(reader: &mut Reader, node: &Node) {
+    const JOBS: &str = "/apis/batch/v1/namespaces/kube-system/jobs";
+    let team = &node.team;
+    std::thread::scope(|scope| {
+        let helm = scope.spawn(|| reader.next());
+        let copies = format!("{JOBS}?labelSelector=bootunit.dev/source-job=setup");
+        let copy = wait_for_some("the node's copy", || team.items(&copies).pop());
+        assert!(!helm.is_finished());
+        let name = text(&copy["metadata"]["name"]);
+        finish_at(team, &format!("{JOBS}/{name}"), true);
+        helm.join().unwrap().ok();
+    });
+    let ready = "kubectl wait --for=condition=Ready --timeout=0 unit/setup";
+    reader.sh(ready).ok();
 }
 
 #[test]

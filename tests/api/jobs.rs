@@ -69,6 +69,11 @@ fn next_copy(node: &Node, known: &[&String]) -> String {
 }
 
 fn finish(team: &Team, copy: &str, well: bool) {
+    finish_at(team, &format!("{JOBS}/{copy}"), well);
+}
+
+/// Ends the Job at the API's `path`.
+pub fn finish_at(team: &Team, path: &str, well: bool) {
     let time = "2030-01-01T00:00:00Z";
     let (kinds, reason) = match well {
         true => (["SuccessCriteriaMet", "Complete"], "CompletionsReached"),
@@ -76,7 +81,7 @@ fn finish(team: &Team, copy: &str, well: bool) {
     };
     let conditions = kinds.map(|kind| json!({"type": kind, "status": "True", "reason": reason}));
     let status = json!({"startTime": time, "completionTime": well.then_some(time), "conditions": conditions});
-    team.patch(&format!("{JOBS}/{copy}/status"), json!({"status": status}));
+    team.patch(&format!("{path}/status"), json!({"status": status}));
 }
 
 #[test]
