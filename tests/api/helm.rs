@@ -8,7 +8,7 @@ use crate::team::{Team, UNITS, assert_mentions, file, unit};
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/chart");
 
-/// The objects in `yaml`, in their order, with Lists unpacked and without Helm's annotation.
+/// The objects in `yaml`, in their order, with Lists unpacked and without Helm's own annotation.
 fn objects(plane: &ControlPlane, yaml: &str) -> Vec<Value> {
     let convert = [
         "annotate",
@@ -27,7 +27,11 @@ fn objects(plane: &ControlPlane, yaml: &str) -> Vec<Value> {
     let objects = serde_json::Deserializer::from_str(&json).into_iter::<Value>();
     let bare = |object: serde_json::Result<Value>| {
         let mut object = object.unwrap();
-        object["metadata"]["annotations"].take();
+        // Where Helm's was the only one, an empty map may be left.
+        let annotations = &mut object["metadata"]["annotations"];
+        if *annotations == json!({}) {
+            annotations.take();
+        }
         object
     };
     objects.map(bare).collect()
@@ -44,6 +48,25 @@ pub fn assert_is_deploy(plane: &ControlPlane, yaml: &str) {
     let is = |group: &'static str| move |it: &Value| it["apiVersion"].to_string().contains(group);
     let last_policy = found.iter().rposition(is("admissionregistration")).unwrap();
     assert!(last_policy < found.iter().position(is("rbac")).unwrap());
+}
+
+#[test]
+fn the_crds_and_the_namespace_are_guarded_against_a_prune() {
+    let plane = ControlPlane::shared();
+    for rendered in [
+        plane.kubectl(&["kustomize", DEPLOY]),
+        plane.helm(&["template", CHART]),
+    ] {
+        let mut guarded = objects(plane, &rendered.ok());
+        guarded.retain(|it| it["kind"] == "Namespace" || it["kind"] == "CustomResourceDefinition");
+        assert_eq!(guarded.len(), 4);
+        for object in guarded {
+            let annotations = &object["metadata"]["annotations"];
+            let argo = &annotations["argocd.argoproj.io/sync-options"];
+            assert_eq!(argo, "Delete=false,Prune=false");
+            assert_eq!(annotations["kustomize.toolkit.fluxcd.io/prune"], "disabled");
+        }
+    }
 }
 
 #[test]

@@ -8,6 +8,9 @@ metadata:
   name: units.core.systemd.warmmetal.tech
   labels:
     app.kubernetes.io/part-of: bootunit
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: core.systemd.warmmetal.tech
   scope: Cluster

@@ -6,6 +6,9 @@ metadata:
   name: unitleases.bootunit.dev
   labels:
     app.kubernetes.io/part-of: bootunit
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: bootunit.dev
   scope: Namespaced

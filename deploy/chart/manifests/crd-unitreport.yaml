@@ -5,6 +5,9 @@ metadata:
   name: unitreports.bootunit.dev
   labels:
     app.kubernetes.io/part-of: bootunit
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: bootunit.dev
   scope: Cluster

@@ -6,3 +6,6 @@ metadata:
   name: bootunit-system
   labels:
     app.kubernetes.io/part-of: bootunit
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
