@@ -1,4 +1,4 @@
-# Changes a setting of kubeadm's or minikube's kubelet, on one node at a time.
+# Changes a setting of kubeadm's or minikube's kubelet, on one node first.
 # A node whose kubelet isn't healthy within two minutes goes back, and no other takes the edit.
 # Edit: maxPods
 apiVersion: core.systemd.warmmetal.tech/v1
@@ -19,4 +19,3 @@ spec:
     failureThreshold: 60
   minReadySeconds: 30
   reportLogs: true
-  rollout: {maxParallel: 1}

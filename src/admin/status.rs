@@ -20,11 +20,12 @@ pub struct Overview {
 #[derive(Serialize)]
 pub struct UnitOverview {
     pub name: String,
-    /// Leaves out the nodes that are NotReady, whatever they last reported.
     pub good: usize,
     /// Leaves out the nodes where it is disabled.
     pub selected: usize,
     pub causes: String,
+    #[serde(skip)]
+    is_stalled: bool,
 }
 
 #[derive(Serialize)]
@@ -46,7 +47,7 @@ pub struct NodeOverview {
 impl Overview {
     pub fn failed(&self) -> bool {
         let mut units = self.nodes.iter().flat_map(|node| &node.units);
-        units.any(|unit| unit.phase.is_failure())
+        units.any(|unit| unit.phase.is_failure()) || self.units.iter().any(|unit| unit.is_stalled)
     }
 }
 
@@ -88,23 +89,20 @@ pub fn status(client: &Client, unit: Option<&str>, node: Option<&str>) -> Result
 }
 
 fn summary(desired: &Desired, members: &[Member]) -> UnitOverview {
-    let mut tally = Tally::default();
-    for member in members {
-        match member.is_not_ready() && member.state(desired).is_some_and(|it| it.good) {
-            true => tally.behind.add(&member.name, NOT_READY.to_owned()),
-            false => tally.add(desired, member),
-        }
-    }
+    let tally = Tally::of(desired, members);
     let causes = [&tally.failed, &tally.behind, &tally.disabled].into_iter();
-    let causes = Vec::from_iter(causes.filter(|it| !it.is_empty()).map(|it| it.to_string()));
+    let causes = causes.filter(|it| !it.is_empty()).map(|it| it.to_string());
+    let causes = Vec::from_iter(desired.obstacle().into_iter().chain(causes));
     UnitOverview {
         name: desired.unit.name.clone(),
         good: tally.good,
         selected: tally.total(),
-        causes: match causes.is_empty() && tally.good == 0 {
-            true => "selects no node".to_owned(),
-            false => causes.join("; "),
+        causes: if causes.is_empty() && tally.good == 0 {
+            "selects no node".to_owned()
+        } else {
+            causes.join("; ")
         },
+        is_stalled: tally.stall(desired).is_some(),
     }
 }
 

@@ -5,7 +5,7 @@ use super::manifests::{self, ADMISSION, RBAC};
 use super::{Progress, poll, some_of, soon, token, wait::is_transient};
 use crate::kube::meta::{NODE_CONDITION, UNIT_LABEL};
 use crate::kube::{Client, Kind, Node, items, paths, report::UnitReport};
-use crate::unit::{Manifest, NAMESPACE, OnChange, Spec};
+use crate::unit::{Manifest, MaxParallel, NAMESPACE, OnChange, Spec, Turns};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
@@ -48,11 +48,15 @@ fn effect_of_removing(spec: &Spec) -> String {
         };
         effects.extend(verb.map(|verb| format!("{verb} {}", unit.name)));
     }
-    match (effects.is_empty(), spec.max_parallel) {
-        (true, _) => "restarts nothing".to_owned(),
-        (_, Some(count)) => format!("{}, {count} at a time", effects.join(" and ")),
-        (_, None) => format!("{}, on all at once", effects.join(" and ")),
-    }
+    let turns = Turns::of(spec.max_parallel, spec.is_vital());
+    let pace = match turns.map(|turns| turns.max_parallel) {
+        _ if effects.is_empty() => return "restarts nothing".to_owned(),
+        None => "on all at once".to_owned(),
+        Some(None) => "a tenth at a time".to_owned(),
+        Some(Some(MaxParallel::Nodes(count))) => format!("{count} at a time"),
+        Some(Some(MaxParallel::Percent(share))) => format!("{share}% at a time"),
+    };
+    format!("{}, {pace}", effects.join(" and "))
 }
 
 /// Returns what to tell the user. With `force`, nodes that don't restore in time are left as they are.

@@ -25,7 +25,14 @@ pub fn wait(client: &Client, awaited: &Awaited, timeout: Duration) -> Result<Str
     let mut refused_jobs = RefusedJobs::default();
     let mut refusals = kube::Refusals::default();
     let progress = poll(timeout, || {
-        let looked = look(client, awaited);
+        let mut looked = look(client, awaited);
+        // A node reports its failure before it records it, but the reports are read first.
+        let lacks_cause = |(desired, tally): &(Desired, Tally)| {
+            desired.obstacle().is_some() && tally.failed.is_empty()
+        };
+        if looked.as_ref().is_ok_and(|it| it.iter().any(lacks_cause)) {
+            looked = look(client, awaited);
+        }
         let error = looked.as_ref().err().and_then(|it| it.downcast_ref());
         let is_refused = error.is_some_and(kube::Error::is_refusal);
         if is_refused {
@@ -46,9 +53,9 @@ pub fn wait(client: &Client, awaited: &Awaited, timeout: Duration) -> Result<Str
             other => other?,
         };
         let now = Instant::now();
-        let failed = units
-            .iter()
-            .filter(|(desired, tally)| refused_jobs.has_failed(&desired.unit.name, tally, now));
+        let failed = units.iter().filter(|(desired, tally)| {
+            refused_jobs.has_failed(&desired.unit.name, tally, now) || desired.obstacle().is_some()
+        });
         let failures = Vec::from_iter(failed.map(failure));
         ensure!(failures.is_empty(), failures.join("\n"));
         let lacks = |unit: &(Desired, Tally)| {
@@ -129,8 +136,13 @@ fn look(client: &Client, awaited: &Awaited) -> Result<Vec<(Desired, Tally)>> {
 fn failure((desired, tally): &(Desired, Tally)) -> String {
     let logs = tally.logs.as_ref();
     let logs = logs.map(|(node, logs)| format!("\nOn {node} it said:\n{}", logs.trim_end()));
-    let (name, failed, logs) = (&desired.unit.name, &tally.failed, logs.unwrap_or_default());
-    format!("Unit {name} failed on {failed}{logs}")
+    let name = &desired.unit.name;
+    let failed = (!tally.failed.is_empty()).then(|| {
+        let logs = logs.unwrap_or_default();
+        format!("Unit {name} failed on {}{logs}", tally.failed)
+    });
+    let obstacle = desired.obstacle().map(|why| format!("Unit {name}: {why}"));
+    Vec::from_iter(failed.into_iter().chain(obstacle)).join("\n")
 }
 
 /// Why it isn't done.

@@ -25,7 +25,7 @@ use std::time::Duration;
 /// How long a gate tries the API server once the boot's one wait is spent.
 const GLANCE: Duration = Duration::from_secs(1);
 
-/// A Lease, the edit that it admits and a Job each take one exchange with the cluster.
+/// A turn, the edit that it admits and a Job each take one exchange with the cluster.
 const MAX_EXCHANGES: u32 = 4;
 
 /// The deadline, and its shares. A silent API server leaves time for the cache, and a hung unit
@@ -141,6 +141,7 @@ impl<'a> Runner<'a> {
         let mut state = NodeStore::new(settings).load(&self.host, writable)?;
         let identity = identify(settings, &mut state);
         input.booting |= !state.boot.waited;
+        let cached = state.cache.cluster.take();
         drop((state, held));
         if is_gate && facts::hosts_api_server(&settings.layout) {
             input.cluster = Some(Err(NoView {
@@ -153,7 +154,8 @@ impl<'a> Runner<'a> {
         if is_gate && !input.booting {
             deadline = deadline.within(GLANCE);
         }
-        let pulled = Session::pull(settings, &identity, is_gate && input.booting, deadline);
+        let is_patient = is_gate && input.booting;
+        let pulled = Session::pull(settings, &identity, cached.as_deref(), is_patient, deadline);
         let (session, view) = match pulled {
             Ok((session, view)) => (Some(session), Ok(view)),
             // A gate can't wait to see whether a refusal lasts. `watch` does, and gives the advice.

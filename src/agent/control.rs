@@ -44,11 +44,10 @@ pub fn enable(settings: &Settings, name: &str) -> Result<Report> {
     let mut store = NodeStore::new(settings);
     let held = lock(settings, runner.budget.work)?;
     store.set_disabled(name, false, runner.budget.work)?;
-    let mut cache = store.load(&runner.host, true)?.cache;
-    let history = cache.units.get_mut(name);
-    if let Some(history) = history {
-        history.forgive();
-        store.save_cache(&cache)?;
+    let mut state = store.load(&runner.host, true)?;
+    if state.forgive(name) {
+        store.save_cache(&state.cache)?;
+        store.save_boot(&state.boot)?;
     }
     drop(held);
     if is_off(settings) {

@@ -129,12 +129,11 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
             },
         };
         desired.units = sources.select();
-        desired.deselected = sources.deselected(&state.cache, &desired.units);
+        desired.deselected = sources.deselected(&state.cache, &desired.units, input.booting);
         desired.unreadable = sources.unreadable(&state.cache, &desired.units);
         desired.disabled = store.disabled(input.trigger != Trigger::DryRun);
         desired.disabled.extend(settings.disabled.iter().cloned());
-        desired.leases.clone_from(&input.feedback.leases);
-        desired.holders.clone_from(&input.feedback.holders);
+        desired.turns.clone_from(&input.feedback.turns);
         let no_cluster = !settings.has_cluster() && state.cache.cluster.is_none();
         desired.complete = local.broken.is_empty() && (no_cluster || source == Origin::Api);
         if let Some(mistake) = &settings.mistake {

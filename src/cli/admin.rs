@@ -58,7 +58,7 @@ pub enum Command {
         #[command(flatten)]
         units: Units,
         /// How long to wait; 0 looks once
-        #[arg(long, value_name = "TIME", default_value = "5m", value_parser = span)]
+        #[arg(long, value_name = "TIME", default_value = "15m", value_parser = span)]
         timeout: Duration,
         #[command(flatten)]
         cluster: Cluster,
@@ -66,7 +66,7 @@ pub enum Command {
     /// Delete every Unit, wait for the nodes to restore their files, and remove the rest
     Uninstall {
         /// How long to wait for the nodes
-        #[arg(long, value_name = "TIME", default_value = "2m", value_parser = span)]
+        #[arg(long, value_name = "TIME", default_value = "5m", value_parser = span)]
         timeout: Duration,
         /// Go on after the timeout; nodes that are behind keep their files
         #[arg(long)]

@@ -2,7 +2,7 @@
 
 use crate::fleet::{Desired, Tally};
 use crate::kube::meta::Condition;
-use crate::unit::{Phase, UnitStatus, shortened};
+use crate::unit::{Phase, Rollout, UnitStatus, shortened};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -58,7 +58,6 @@ pub struct Published {
 /// What a count does with `status.lastGoodSpec`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LastGood {
-    Keep,
     Copy,
     Remove,
 }
@@ -67,8 +66,8 @@ impl Count {
     pub fn of(desired: &Desired, tally: &Tally) -> Self {
         let (good, total) = (tally.good, tally.total());
         let figure = format!("good on {good} of {total} nodes");
-        let (verdict, message) = if !tally.failed.is_empty() {
-            (Verdict::Stalled, format!("failed on {}", tally.failed))
+        let (verdict, message) = if let Some(stall) = tally.stall(desired) {
+            (Verdict::Stalled, stall)
         } else if !tally.behind.is_empty() {
             (Verdict::Reconciling, format!("{figure}; {}", tally.behind))
         } else if !tally.disabled.is_empty() {
@@ -164,22 +163,28 @@ impl Published {
         self.counter.as_ref().map_or(0, |counter| counter.nodes)
     }
 
-    pub fn last_good(&self, desired: &Desired, found: &Count) -> LastGood {
-        let (unit, is_proven) = (&desired.unit, found.is_ready() && found.good > 0);
-        let spec = unit.spec.parse().ok();
-        let Some(spec) = spec.filter(|spec| is_proven && !spec.paused) else {
-            return LastGood::Keep;
-        };
-        match spec.max_parallel.is_some() && unit.has_room_for_a_copy() {
-            true if self.has_last_good && unit.last_good.is_none() => LastGood::Keep,
-            true => LastGood::Copy,
-            false if self.has_last_good => LastGood::Remove,
-            false => LastGood::Keep,
+    pub fn last_good(&self, desired: &Desired, tally: &Tally) -> Option<LastGood> {
+        let unit = &desired.unit;
+        let is_proven = tally.proves_it() || desired.rollout.as_ref().is_some_and(|it| it.proven);
+        let may_copy = is_proven && unit.spec.parse().is_ok_and(|spec| !spec.paused);
+        let is_copied = self.has_last_good && unit.last_good.is_none();
+        if !may_copy || is_copied {
+            None
+        } else if unit.has_room_for_a_copy() {
+            Some(LastGood::Copy)
+        } else {
+            self.has_last_good.then_some(LastGood::Remove)
         }
     }
 
     /// The JSON patch that publishes `found`.
-    pub fn patch(&self, found: &Count, counter: &Counter, last_good: LastGood) -> Vec<Value> {
+    pub fn patch(
+        &self,
+        found: &Count,
+        counter: &Counter,
+        last_good: Option<LastGood>,
+        rollout: Option<&Rollout>,
+    ) -> Vec<Value> {
         let reason = match found.verdict {
             Some(Verdict::Ready) if found.total == 0 => "NoNodes",
             Some(Verdict::Ready) => "Good",
@@ -215,13 +220,26 @@ impl Published {
             set("updates", json!(updates)),
         ];
         let path = "/status/lastGoodSpec";
-        patch.extend(match last_good {
-            LastGood::Keep => None,
-            LastGood::Copy => Some(json!({"op": "copy", "from": "/spec", "path": path})),
-            LastGood::Remove => Some(json!({"op": "remove", "path": path})),
-        });
+        patch.extend(last_good.map(|it| match it {
+            LastGood::Copy => json!({"op": "copy", "from": "/spec", "path": path}),
+            LastGood::Remove => json!({"op": "remove", "path": path}),
+        }));
+        patch.extend(rollout.map(|it| set("rollout", json!(it))));
         patch
     }
+}
+
+/// Takes what a count has found into the Unit's rollout. Returns that, if it has changed.
+pub fn advance(desired: &mut Desired, tally: &Tally, overdue: Vec<String>) -> Option<Rollout> {
+    let rollout = desired.rollout.as_mut()?;
+    let before = rollout.clone();
+    rollout.proven |= tally.proves_it();
+    rollout.overdue = overdue;
+    if rollout.proven {
+        rollout.failures.clear();
+        rollout.vanished.clear();
+    }
+    (*rollout != before).then(|| rollout.clone())
 }
 
 /// The step of a JSON patch that sets one field of the status.
@@ -259,7 +277,7 @@ mod tests {
             {
                 quiet = Duration::ZERO;
                 let mut status = json!({});
-                for step in published.patch(&found, &counter, LastGood::Keep) {
+                for step in published.patch(&found, &counter, None, None) {
                     status[&step["path"].as_str().unwrap()[8..]] = step["value"].clone();
                 }
                 published = Published::read(&status).unwrap();

@@ -4,24 +4,25 @@
 //! together they match its slowest pace, and only to see whether it is still at work. Every pause
 //! grows with the cluster, which keeps the server's load linear in nodes.
 
-use super::conditions::{Count, Counter, LastGood};
+use super::conditions::{Count, Counter, advance};
 use super::election::Election;
 use super::pace::Timer;
 use super::round::{Round, SLICE};
+use super::turns::{Ages, lease::Lease};
 use crate::deadline::Deadline;
 use crate::fleet::{self, Desired, Tally};
-use crate::kube::{Kind, Result};
+use crate::host::facts;
+use crate::kube::{Kind, Result, paths};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
-const LONGEST_TICK: Duration = Duration::from_secs(10);
-
 pub struct Counting {
     /// The node's `deadline`, in which the longer times are measured.
     tick: Duration,
     election: Election,
+    ages: Ages,
     /// The size of the cluster, by the counter's word or by our own count, whichever came last.
     nodes: u32,
     counted_at: Instant,
@@ -43,9 +44,10 @@ pub struct Counting {
 }
 
 impl Counting {
-    pub fn new(deadline: Duration) -> Self {
+    pub fn new(tick: Duration) -> Self {
         Self {
-            tick: deadline.min(LONGEST_TICK),
+            tick,
+            ages: Ages::default(),
             election: Election::default(),
             nodes: 0,
             counted_at: Instant::now(),
@@ -137,7 +139,11 @@ impl Counting {
 
     fn count(&mut self, round: &Round) -> Result<()> {
         let (client, units) = (round.client, round.contact.units.values().cloned());
-        let units = Desired::resolve(client, units, round.deadline)?;
+        let mut units = Desired::resolve(client, units, round.deadline)?;
+        for desired in &mut units {
+            let remote = round.contact.statuses.get(&desired.unit.name);
+            desired.edited = remote.and_then(|remote| remote.edited);
+        }
         let empty = || (0, vec![Tally::default(); units.len()]);
         let (nodes, tallies) =
             fleet::fold(client, round.deadline, empty, |(nodes, tallies), it| {
@@ -145,6 +151,9 @@ impl Counting {
                 let pairs = tallies.iter_mut().zip(&units);
                 pairs.for_each(|(tally, unit)| tally.add(unit, &it));
             })?;
+        let leases = leases(round, &units, &tallies)?;
+        let now = facts::now();
+        self.ages.take_in(&leases, now);
         let counter = self.election.counter.clone().unwrap_or_default();
         let (counter, is_ours) = (Counter { nodes, ..counter }, self.election.is_ours(round));
         let mut earlier = std::mem::take(&mut self.found);
@@ -153,25 +162,26 @@ impl Counting {
             let remote = round.contact.statuses.get(name);
             remote.is_some_and(|remote| remote.version == *version)
         });
-        for (desired, tally) in units.iter().zip(&tallies) {
+        for (desired, tally) in units.iter_mut().zip(&tallies) {
             let name = desired.unit.name.clone();
             let remote = round.contact.statuses.get(&name);
             let Some((remote, Some(status))) = remote.map(|it| (it, &it.published)) else {
                 continue;
             };
+            let overdue = self.ages.overdue(desired, &leases, now);
+            let rollout = advance(desired, tally, overdue);
             let count = Count::of(desired, tally);
             let same = earlier.remove(&name).filter(|(it, _)| *it == count);
             let since = same.map_or_else(Instant::now, |(_, since)| since);
-            let last_good = status.last_good(desired, &count);
-            let is_wrong = status.is_wrong(&count, nodes) || last_good != LastGood::Keep;
+            let last_good = status.last_good(desired, tally);
+            let is_wrong =
+                status.is_wrong(&count, nodes) || last_good.is_some() || rollout.is_some();
             let (lasted, quiet) = (since.elapsed(), self.wrote_at.elapsed());
             let is_due = is_wrong || status.is_worth_an_update(&count, lasted, quiet, self.tick);
             if is_ours && is_due && !self.refused.contains_key(&name) {
-                let write = (
-                    remote.version.clone(),
-                    status.patch(&count, &counter, last_good),
-                );
-                self.unwritten.insert(name.clone(), write);
+                let patch = status.patch(&count, &counter, last_good, rollout.as_ref());
+                self.unwritten
+                    .insert(name.clone(), (remote.version.clone(), patch));
             } else if is_wrong && !is_ours {
                 self.refuted.insert(name.clone(), status.count.clone());
             }
@@ -181,7 +191,20 @@ impl Counting {
     }
 }
 
-/// An edit, a retry, a node that has applied one or has failed, and any change on this node.
+/// They are read only while one of them may be holding a node up.
+fn leases(round: &Round, units: &[Desired], tallies: &[Tally]) -> Result<Vec<Lease>> {
+    let is_behind = tallies.iter().any(|tally| !tally.behind.is_empty());
+    let mut rollouts = units.iter().flat_map(|unit| &unit.rollout);
+    if !is_behind && rollouts.all(|rollout| rollout.overdue.is_empty()) {
+        return Ok(Vec::new());
+    }
+    match round.client.list(paths::LEASES, round.deadline) {
+        Err(error) if matches!(error.kind, Kind::Forbidden | Kind::NoResource) => Ok(Vec::new()),
+        other => Ok(other?.items),
+    }
+}
+
+/// An edit, a retry, a halt, a node that has applied one or has failed, and any change on this node.
 fn hints(round: &Round) -> u64 {
     let mut hints = DefaultHasher::new();
     for (_, remote, _) in round.published() {
@@ -189,6 +212,13 @@ fn hints(round: &Round) -> u64 {
     }
     for unit in &round.outcome.report.units {
         (&unit.revision, unit.phase as u8, unit.good).hash(&mut hints);
+    }
+    for rollout in round.contact.units.values().flat_map(|it| &it.rollout) {
+        let lengths = [rollout.failures.len(), rollout.vanished.len()];
+        (rollout.passed, lengths).hash(&mut hints);
+    }
+    for turn in round.outcome.turns.values() {
+        (turn.progress as u8).hash(&mut hints);
     }
     round.outcome.retries.hash(&mut hints);
     hints.finish()

@@ -98,7 +98,7 @@ impl Election {
 }
 
 fn doubts(round: &Round, refuted: &BTreeMap<String, Count>) -> BTreeMap<String, Doubt> {
-    let ours = round.outcome.report.units.iter();
+    let ours = round.outcome.report.units.iter().filter(|it| !it.leaving);
     let ours = BTreeMap::from_iter(ours.map(|it| ((&it.uid, it.generation), it)));
     let doubts = round.published().filter_map(|(name, remote, status)| {
         let (count, here) = (&status.count, ours.get(&(&remote.uid, remote.generation)));

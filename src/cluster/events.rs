@@ -93,7 +93,11 @@ fn failure(unit: &UnitStatus) -> Option<Notice> {
         Phase::Failed if !unit.waiting => "Failed",
         _ => return None,
     };
-    let edit = format!("{} {}", unit.generation, unit.revision);
+    // A pause changes the generation, and is no new failure.
+    let edit = match unit.revision.as_str() {
+        "" => unit.generation.to_string(),
+        revision => revision.to_owned(),
+    };
     Some((reason, edit, unit.message.clone()))
 }
 

@@ -3,9 +3,10 @@
 //! A [`store::Store`] is what the node reads, and a [`writer::Writer`] makes what it writes.
 //! `apply` uses each once, through [`Session`]; `watch` keeps them going, through [`Informer`].
 
-mod conditions;
+pub mod conditions;
 mod counting;
 mod election;
+pub mod entries;
 mod events;
 mod fresh_start;
 mod informer;
@@ -13,7 +14,6 @@ mod job_copy;
 mod job_placement;
 mod job_progress;
 mod jobs;
-mod leases;
 mod no_view;
 mod node_marks;
 mod objects;
@@ -25,12 +25,13 @@ mod session;
 mod shared;
 mod store;
 mod stream;
+pub mod turns;
 mod unit_status;
 #[cfg(test)]
 mod wakes;
 mod writer;
 
-use crate::state::exchange::{Feedback, Identity, JobRequest, LeaseNeed, LeaseRequest, Outcome};
+use crate::state::exchange::{Feedback, Identity, JobRequest, Outcome};
 use crate::unit::JobState;
 pub use informer::Informer;
 pub use no_view::{Cause, NoView};

@@ -70,6 +70,7 @@ pub fn unit(text: &str) -> Result<(Manifest, RemoteStatus)> {
         "creationTimestamp": metadata.creation_timestamp,
         "annotations": {RETRY: metadata.annotations.get(RETRY)},
     }});
+    object["status"] = json!({"rollout": status["rollout"]});
     object["spec"] = serde_json::from_str(spec).unwrap_or_else(|why| json!(why.to_string()));
     let manifest = Manifest::from_object(object).map_err(|_| malformed("Unit"))?;
     let manifest = manifest.with_last_good(status.get("lastGoodSpec"));

@@ -1,9 +1,10 @@
 //! Keeps this node's `UnitReport` current, and writes only when it differs.
 
+use super::entries::{entry, removals};
 use super::{jobs::Jobs, pace::Timer, round::Round};
 use crate::kube::report::{ReportEntry, ReportStatus, UnitReport};
 use crate::kube::{Result, label_value, paths};
-use crate::unit::{Phase, shortened};
+use crate::unit::{Phase, UnitStatus, shortened};
 use serde::de::IgnoredAny;
 use serde_json::{json, value::RawValue};
 use std::time::Duration;
@@ -13,6 +14,9 @@ const SPACING: Duration = Duration::from_millis(200);
 
 /// What the entries may take of etcd's 1.5 MiB for one object.
 const ROOM: usize = 1_400_000;
+
+const DENIED: &str = "this node may not read the Secrets and ConfigMaps in bootunit-system; \
+    `bootunit install` grants that";
 
 #[derive(Default)]
 pub struct Reporter {
@@ -139,28 +143,19 @@ fn status(round: &Round, jobs: &Jobs) -> ReportStatus {
     let failure = report.units.iter().find(|unit| unit.phase.is_failure());
     let failure = failure.map(|unit| format!("{}: {}", unit.name, unit.message));
     let failure = failure.or_else(|| report.errors.first().cloned());
-    let entries = report.units.iter().map(|unit| ReportEntry {
-        name: unit.name.clone(),
-        uid: unit.uid.clone(),
-        generation: (!unit.uid.is_empty()).then_some(unit.generation),
-        revision: unit.revision.clone(),
-        phase: unit.phase,
-        message: shortened(&unit.message),
-        good: unit.good,
-        waiting: unit.waiting && unit.phase.is_failure(),
-        job_refused: jobs.was_refused(unit, round.outcome),
-        retry: round
-            .outcome
-            .retries
-            .get(&unit.uid)
-            .filter(|_| unit.phase.is_failure())
-            .cloned(),
-        logs: if unit.report_logs {
-            unit.logs.clone()
-        } else {
-            String::new()
-        },
-        changes: unit.changes.clone(),
+    let is_denied = |unit: &UnitStatus| {
+        let manifest = round.contact.units.get(&unit.name);
+        let is_valid = || manifest.is_some_and(|it| it.spec.parse().is_ok());
+        round.contact.lacks_values && unit.revision.is_empty() && !unit.leaving && is_valid()
+    };
+    let entries = report.units.iter().map(|unit| {
+        let mut entry = entry(unit, round.outcome);
+        entry.job_refused = jobs.was_refused(unit, round.outcome);
+        if is_denied(unit) {
+            entry.values_denied = true;
+            entry.message = DENIED.to_owned();
+        }
+        entry
     });
     ReportStatus {
         node: identity.name.clone(),
@@ -171,7 +166,7 @@ fn status(round: &Round, jobs: &Jobs) -> ReportStatus {
         pending: count(|phase| phase == Phase::Pending),
         failed: count(Phase::is_failure),
         message: shortened(failure.as_deref().unwrap_or_default()),
-        units: fitted(entries.collect()),
+        units: fitted(entries.chain(removals(round.outcome)).collect()),
     }
 }
 
@@ -197,9 +192,6 @@ mod tests {
     fn a_report_too_large_for_etcd_keeps_its_failures() {
         let entry = |number: usize| ReportEntry {
             name: format!("{number:0>200}"),
-            uid: String::new(),
-            generation: None,
-            revision: String::new(),
             phase: if number == 9_999 {
                 Phase::Failed
             } else {
@@ -207,11 +199,7 @@ mod tests {
             },
             message: shortened(&"é".repeat(if number == 9_999 { 5_000 } else { 0 })),
             good: number != 9_999,
-            waiting: false,
-            job_refused: false,
-            retry: None,
-            logs: String::new(),
-            changes: Vec::new(),
+            ..ReportEntry::default()
         };
         let kept = fitted((0..10_000).map(entry).collect());
         assert!(serde_json::to_vec(&kept).unwrap().len() <= ROOM + 1);

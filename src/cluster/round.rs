@@ -1,4 +1,4 @@
-//! One round of writes to the cluster, which the Leases, the Jobs, the report and the statuses share.
+//! One round of writes to the cluster, which the turns, the Jobs, the report and the statuses share.
 
 use super::{Feedback, Identity, Outcome, pace::Timer, store::Contact};
 use super::{conditions::Published, objects::RemoteStatus};
@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::time::Duration;
 
-/// Leases, Jobs and the report get a turn after this much of a long run of writes.
+/// The turns, the Jobs and the report are seen to after this much of a long run of writes.
 pub const SLICE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq)]

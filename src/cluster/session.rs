@@ -5,6 +5,7 @@ use super::{Feedback, Identity, Outcome, round::Mode, writer::Writer};
 use crate::config::Settings;
 use crate::deadline::{Deadline, backoff};
 use crate::kube::{Client, Error, Kind, Refusals, Result};
+use crate::unit::Snapshot;
 use std::time::Duration;
 
 /// One `apply`'s connection to the cluster.
@@ -19,6 +20,7 @@ impl Session {
     pub fn pull(
         settings: &Settings,
         identity: &Identity,
+        cached: Option<&Snapshot>,
         patient: bool,
         deadline: Deadline,
     ) -> Result<(Self, View)> {
@@ -26,7 +28,7 @@ impl Session {
         let mut refusals = Refusals::default();
         let mut refusal: Option<Error> = None;
         loop {
-            let error = match Self::pull_once(settings, identity, deadline) {
+            let error = match Self::pull_once(settings, identity, cached, deadline) {
                 Ok(pulled) => return Ok(pulled),
                 // The deadline has cut this attempt short, and the one before says more.
                 Err(error) if error.kind == Kind::Silent => return Err(refusal.unwrap_or(error)),
@@ -50,14 +52,22 @@ impl Session {
         }
     }
 
-    fn pull_once(settings: &Settings, identity: &Identity, by: Deadline) -> Result<(Self, View)> {
+    fn pull_once(
+        settings: &Settings,
+        identity: &Identity,
+        cached: Option<&Snapshot>,
+        by: Deadline,
+    ) -> Result<(Self, View)> {
         let mut store = Store::new(Client::for_node(settings, by)?, identity.clone());
+        if let Some(cached) = cached {
+            store.remember(cached);
+        }
         store.complete(by)?;
         let (contact, writer) = (store.contact(), Writer::new(settings, Mode::Once));
         Ok((Self { contact, writer }, store.view()))
     }
 
-    /// Starts Jobs, takes and returns Leases, and reports. `apply` runs another pass and calls
+    /// Starts Jobs, takes and ends turns, and reports. `apply` runs another pass and calls
     /// this again while the feedback changes. Nothing is written that is there already.
     pub fn push(&mut self, outcome: &Outcome, deadline: Deadline) -> Feedback {
         self.writer.step(&self.contact, outcome, deadline).feedback

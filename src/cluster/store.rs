@@ -4,9 +4,10 @@ use super::Identity;
 use super::objects::{self, RemoteStatus};
 use crate::deadline::Deadline;
 use crate::host::facts;
-use crate::kube::{Client, Error, Event, Kind, Node, Result, meta, paths};
+use crate::kube::{Client, Error, Event, Kind, Metadata, Node, Result, meta, paths};
 use crate::state::{boot::ViewAge, time::Moment};
-use crate::unit::{Bytes, Labels, Manifest, Snapshot, ValueKind, ValueRef, check_limits};
+use crate::unit::{Bytes, Labels, Manifest, Snapshot, Uid, ValueKind, ValueRef, check_limits};
+use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -37,6 +38,8 @@ pub struct Contact {
     pub node: Option<Arc<Node>>,
     /// Why this node must not write under its name.
     pub refusal: Option<String>,
+    /// It may not read the Secrets or the ConfigMaps that its Units refer to.
+    pub lacks_values: bool,
     pub units: Arc<BTreeMap<String, Manifest>>,
     pub statuses: Arc<BTreeMap<String, RemoteStatus>>,
 }
@@ -74,7 +77,11 @@ pub struct Store {
     node: Option<Arc<Node>>,
     /// The watch of the Node has gone silent, so the Node may have changed since.
     node_is_stale: bool,
-    /// The keys that this node's Units refer to. No other is kept, even in memory.
+    /// The uid of the Units' CRD, with the uids of the Units that it was asked for.
+    definition: Option<(Option<Uid>, BTreeSet<String>)>,
+    /// The keys that this node's Units refer to. No other is cached.
+    own: BTreeSet<ValueRef>,
+    /// Those, and the keys that other nodes' failures name. No other is kept, even in memory.
     wanted: BTreeSet<ValueRef>,
     values: BTreeMap<ValueRef, Bytes>,
     listed: BTreeSet<Feed>,
@@ -102,6 +109,8 @@ impl Store {
             units: Units::default(),
             node: None,
             node_is_stale: false,
+            definition: None,
+            own: BTreeSet::new(),
             wanted: BTreeSet::new(),
             values: BTreeMap::new(),
             listed: BTreeSet::new(),
@@ -109,6 +118,33 @@ impl Store {
             doubts_denials: false,
             labels: None,
         }
+    }
+
+    /// Saves a request if the Units are still those of `cached`.
+    pub fn remember(&mut self, cached: &Snapshot) {
+        let uids = cached.units.iter().map(|unit| unit.uid.clone());
+        if cached.definition.is_some() {
+            self.definition = Some((cached.definition.clone(), uids.collect()));
+        }
+    }
+
+    /// Asks whenever a Unit has come or gone, since the deletion of the CRD deletes them all.
+    fn ask_for_definition(&mut self, deadline: Deadline) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Definition {
+            metadata: Metadata,
+        }
+        let uids = self.units.objects.values().map(|unit| &unit.uid);
+        let uids = BTreeSet::from_iter(uids.cloned());
+        if self.definition.as_ref().is_some_and(|(_, it)| *it == uids) {
+            return Ok(());
+        }
+        let found = match self.client.find::<Definition>(paths::UNITS_CRD, deadline) {
+            Err(error) if error.kind == Kind::Forbidden => None,
+            other => other?.filter(|it| it.metadata.deletion_timestamp.is_none()),
+        };
+        self.definition = Some((found.map(|it| Uid(it.metadata.uid)), uids));
+        Ok(())
     }
 
     /// Lists whatever the view lacks. Returns each feed that is now to be watched from another
@@ -120,6 +156,7 @@ impl Store {
                 moved.push((feed, self.list(feed, deadline)?));
             }
         }
+        self.ask_for_definition(deadline)?;
         if let Some(node) = self.own_node() {
             self.labels = Some(node.metadata.labels.clone());
         }
@@ -134,11 +171,20 @@ impl Store {
                 wanted.extend(spec.node_refs(&identity.name, labels));
             }
         }
+        self.own.clone_from(&wanted);
+        for unit in self.units.objects.values() {
+            let selects = |unit: &Manifest| unit.selects(identity.scope, labels);
+            let mut named = unit.refs_of_failures().peekable();
+            if named.peek().is_some()
+                && (selects(unit) || unit.as_last_good().as_ref().is_some_and(selects))
+            {
+                wanted.extend(named);
+            }
+        }
         for new in wanted.difference(&self.wanted) {
             self.listed.remove(&Feed::Values(new.kind));
         }
-        self.values
-            .retain(|key, _| wanted.contains(key) || wanted.contains(&key.with_key(ValueRef::ALL)));
+        self.values.retain(|key, _| covers(&wanted, key));
         self.wanted = wanted;
 
         for kind in [ValueKind::Secret, ValueKind::ConfigMap] {
@@ -165,6 +211,7 @@ impl Store {
     /// Makes the next [`Self::complete`] ask again for what was denied.
     pub fn forget_denials(&mut self) {
         self.listed.retain(|feed| !self.denied.contains(feed));
+        self.definition.take_if(|(uid, _)| uid.is_none());
     }
 
     fn list(&mut self, feed: Feed, deadline: Deadline) -> Result<Option<String>> {
@@ -263,13 +310,17 @@ impl Store {
             listed_at: self.listed_at,
             updated_at: facts::now(),
         };
-        let (units, values) = (self.units.objects.values(), self.values.iter());
+        let by_id = |(key, value): (&ValueRef, &Bytes)| (key.id(), value.clone());
+        let all = self.values.iter().map(by_id).collect();
+        let own = self.values.iter().filter(|(key, _)| covers(&self.own, key));
+        let units = self.units.objects.values();
         let snapshot = Arc::new(Snapshot {
             ca_pins: self.client.ca_pins(),
             node: self.identity.name.clone(),
             labels: self.own_node().map(|node| node.metadata.labels.clone()),
-            units: units.cloned().collect(),
-            values: values.map(|(key, it)| (key.id(), it.clone())).collect(),
+            definition: self.definition.as_ref().and_then(|(uid, _)| uid.clone()),
+            units: units.map(|unit| unit.staged(&all)).collect(),
+            values: own.map(by_id).collect(),
         });
         View {
             snapshot,
@@ -290,6 +341,7 @@ impl Store {
             node: self.own_node().cloned(),
             units: self.units.objects.clone(),
             refusal: self.placeholder_name().or_else(|| self.name_conflict()),
+            lacks_values: self.denied.iter().any(|it| matches!(it, Feed::Values(_))),
             statuses: self.units.statuses.clone(),
         }
     }
@@ -341,6 +393,10 @@ impl Units {
         Arc::make_mut(&mut self.statuses).remove(name);
         Some(old)
     }
+}
+
+fn covers(wanted: &BTreeSet<ValueRef>, key: &ValueRef) -> bool {
+    wanted.contains(key) || wanted.contains(&key.with_key(ValueRef::ALL))
 }
 
 fn size(values: &BTreeMap<ValueRef, Bytes>) -> u64 {

@@ -1,17 +1,21 @@
-//! Brings the cluster into line with a pass's outcome: Leases, Jobs, the report, the Node, Events
+//! Brings the cluster into line with a pass's outcome: Jobs, the report, turns, the Node, Events
 //! and `Unit.status`.
 
 use super::round::{Mode, Round};
+use super::turns::Turns;
 use super::unit_status::UnitStatuses;
-use super::{Outcome, jobs::Jobs, leases::Leases, reporter::Reporter, store::Contact};
+use super::{Outcome, jobs::Jobs, reporter::Reporter, store::Contact};
 use super::{counting::Counting, events::Events, node_marks::NodeMarks};
 use crate::config::Settings;
 use crate::deadline::Deadline;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
+
+/// The longer times are measured in the node's `deadline`, or in this if that is less.
+const LONGEST_TICK: Duration = Duration::from_secs(10);
 
 pub struct Writer {
     mode: Mode,
-    leases: Leases,
+    turns: Turns,
     jobs: Jobs,
     pub reporter: Reporter,
     marks: NodeMarks,
@@ -22,15 +26,16 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(settings: &Settings, mode: Mode) -> Self {
+        let tick = settings.deadline.min(LONGEST_TICK);
         Self {
             mode,
-            leases: Leases::default(),
+            turns: Turns::new(settings.confirm_timeout.into(), tick.into()),
             jobs: Jobs::default(),
             reporter: Reporter::default(),
             marks: NodeMarks::default(),
             events: Events::default(),
             statuses: UnitStatuses::new(boot_time(settings)),
-            counting: Counting::new(settings.deadline),
+            counting: Counting::new(tick),
         }
     }
 
@@ -54,9 +59,9 @@ impl Writer {
         if let Some(refusal) = &contact.refusal {
             round.feedback.error = Some(refusal.clone());
         } else if outcome.report.node == contact.identity.name {
-            self.leases.step(&mut round);
             self.jobs.step(&mut round);
             self.reporter.step(&mut round, &self.jobs);
+            self.turns.step(&mut round);
             self.marks.step(&mut round);
             self.statuses.step(&mut round);
             if self.mode == Mode::Follow {

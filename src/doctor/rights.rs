@@ -20,7 +20,12 @@ const NEEDED: [(&str, &str, &str, &str); 7] = [
     ("", "secrets", NAMESPACE, "get list watch"),
     ("", "configmaps", NAMESPACE, "get list watch"),
     (OURS, "unitreports", "", "get create patch"),
-    (OURS, "unitleases", NAMESPACE, "list create update delete"),
+    (
+        OURS,
+        "unitleases",
+        NAMESPACE,
+        "get list create update delete",
+    ),
 ];
 
 fn may(client: &Client, attributes: &Value, deadline: Deadline) -> Result<bool> {

@@ -1,54 +1,17 @@
 //! Each node's report, and what it says of a Unit as that is now.
 
+use super::desired::Desired;
 use crate::deadline::Deadline;
 use crate::kube::report::{ReportEntry, UnitReport};
 use crate::kube::{Client, Node, Result, meta, paths};
-use crate::unit::{Change, Labels, Manifest, Phase, Scope};
+use crate::unit::{Change, Manifest, Phase, Scope};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub const ANOTHER_BOOT: &str = "the report is of another boot";
 
-/// A Unit as it is now.
-pub struct Desired {
-    pub unit: Manifest,
-    /// Empty where the spec is invalid or a value is missing, as in a report.
-    pub revision: String,
-}
-
-impl Desired {
-    /// Looks up the values that the Units refer to, which change a revision and not a generation.
-    pub fn resolve(
-        client: &Client,
-        units: impl IntoIterator<Item = Manifest>,
-        by: Deadline,
-    ) -> Result<Vec<Self>> {
-        let mut objects = BTreeMap::new();
-        let resolve = |unit| {
-            let revision = client
-                .revision(&unit, &mut objects, by)?
-                .unwrap_or_default();
-            Ok(Self { unit, revision })
-        };
-        units.into_iter().map(resolve).collect()
-    }
-
-    /// Whether it only lacks a Secret or a ConfigMap, which may be about to be made.
-    pub fn lacks_a_value(&self) -> bool {
-        self.revision.is_empty() && self.unit.spec.parse().is_ok()
-    }
-
-    fn selects(&self, scope: Scope, labels: &Labels) -> bool {
-        // A valid spec is parsed only once, however many nodes there are.
-        match self.unit.spec.parse() {
-            Ok(spec) => spec.scope == scope && spec.selector.matches(labels),
-            Err(_) => self.unit.selects(scope, labels),
-        }
-    }
-}
-
 /// How one Unit stands on one node.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct UnitOnNode {
     pub name: String,
     pub phase: Phase,
@@ -67,6 +30,15 @@ pub struct UnitOnNode {
     /// It fails because its Job was missing or not allowed when the node last tried.
     #[serde(skip)]
     pub job_refused: bool,
+    /// It fails because the node may not read its values.
+    #[serde(skip)]
+    pub values_denied: bool,
+    /// The Unit no longer selects the node, and all else is about its removal.
+    #[serde(skip)]
+    pub leaving: bool,
+    /// No node has ended its probation with the revision yet.
+    #[serde(skip)]
+    pub probation: bool,
 }
 
 impl From<&ReportEntry> for UnitOnNode {
@@ -80,6 +52,9 @@ impl From<&ReportEntry> for UnitOnNode {
             changes: entry.changes.clone(),
             waiting: entry.waiting,
             job_refused: entry.job_refused,
+            values_denied: entry.values_denied,
+            leaving: entry.leaving,
+            probation: entry.probation,
         }
     }
 }
@@ -109,13 +84,10 @@ pub fn fold<T>(
 ) -> Result<T> {
     let nodes = client.list::<Node>(paths::NODES, by)?.items.into_iter();
     let nodes = BTreeMap::from_iter(nodes.map(|node| (node.metadata.name.clone(), node)));
-    let member = |name: String, mut report: Option<UnitReport>| {
+    let member = |name: String, report: Option<UnitReport>| {
         let host = report.as_ref().and_then(|it| nodes.get(&it.status.node));
         let node = nodes.get(&name).or(host).cloned();
-        if let Some(report) = &mut report {
-            report.status.units.sort_by(|a, b| a.uid.cmp(&b.uid));
-        }
-        Member { name, report, node }
+        Member::new(name, report, node)
     };
     let take = |(sum, seen): &mut (Option<T>, BTreeSet<String>), text: &str| {
         // One that can't be read, perhaps from a later version, counts as missing.
@@ -126,13 +98,23 @@ pub fn fold<T>(
     };
     let (sum, seen) = client.list_into(paths::REPORTS, by, take)?.items;
     let mut sum = sum.unwrap_or_else(empty);
-    for name in nodes.keys().filter(|name| !seen.contains(*name)) {
-        add(&mut sum, member(name.clone(), None));
+    for (name, node) in &nodes {
+        let system = node.metadata.labels.get("kubernetes.io/os");
+        if !seen.contains(name) && system.is_none_or(|system| system == "linux") {
+            add(&mut sum, member(name.clone(), None));
+        }
     }
     Ok(sum)
 }
 
 impl Member {
+    pub fn new(name: String, mut report: Option<UnitReport>, node: Option<Node>) -> Self {
+        if let Some(report) = &mut report {
+            report.status.units.sort_by(|a, b| a.uid.cmp(&b.uid));
+        }
+        Self { name, report, node }
+    }
+
     /// Sorted by uid.
     pub fn entries(&self) -> &[ReportEntry] {
         self.report.as_ref().map_or(&[], |it| &it.status.units)
@@ -143,46 +125,52 @@ impl Member {
         self.node.as_ref().and_then(Node::is_ready) == Some(false)
     }
 
-    /// None if the Unit is not meant for this member. What a report says of any other generation,
-    /// revision or boot counts as `Pending`, whether it was a success or a failure. So does a
-    /// failure from before the last retry.
+    /// None if the Unit is not meant for this member, and is off it. What a report says of any other
+    /// generation, revision or boot counts as `Pending`, whether it was a success or a failure. So
+    /// does a failure from before the last retry.
     pub fn state(&self, desired: &Desired) -> Option<UnitOnNode> {
-        let Desired { unit, revision, .. } = desired;
-        let place = self.entries().binary_search_by(|it| it.uid.cmp(&unit.uid));
-        let entry = place.ok().and_then(|place| self.entries().get(place));
-        let current = entry.filter(|entry| {
-            entry.generation == Some(unit.generation) && entry.revision == *revision
-        });
-        let selected = match &self.node {
+        let unit = &desired.unit;
+        let entry = self.entry(desired);
+        let current = entry.filter(|entry| is_current(entry, desired));
+        let is_selected = match &self.node {
             Some(node) => desired.selects(self.scope(), &node.metadata.labels),
-            // With no Node, only the member itself knows its labels.
-            None => entry.is_some() || desired.selects(self.scope(), &self.presumed_labels()),
+            // Its machine may be gone for good.
+            None => !current?.leaving,
         };
-        if !selected {
-            return None;
-        }
-        let why = match current {
+        let why = match current.filter(|entry| entry.leaving != is_selected) {
+            _ if !is_selected && entry.is_none() => return None,
             _ if self.report.is_none() => "no report; is bootunit-watch running there?",
             _ if self.has_rebooted() => ANOTHER_BOOT,
             Some(entry) if has_failed_before_retry(entry, unit) => {
                 "has not reported since the retry"
             }
             Some(entry) => return Some(entry.into()),
-            None if self.node.is_none() => {
-                "has not reported this revision, and has no Node; if it is gone, delete its UnitReport"
-            }
-            None => "has not reported this revision",
+            None if is_selected => "has not reported this revision",
+            None => "is no longer selected, and has not reported the removal",
         };
         Some(UnitOnNode {
             name: unit.name.clone(),
-            phase: Phase::Pending,
             message: why.to_owned(),
-            good: false,
-            logs: String::new(),
-            changes: Vec::new(),
             waiting: true,
-            job_refused: false,
+            leaving: !is_selected,
+            ..UnitOnNode::default()
         })
+    }
+
+    fn entry(&self, desired: &Desired) -> Option<&ReportEntry> {
+        let entries = self.entries();
+        let place = entries.binary_search_by(|it| it.uid.cmp(&desired.unit.uid));
+        entries.get(place.ok()?)
+    }
+
+    /// Whether a revision has to be good here before it is proven.
+    pub fn is_up(&self, desired: &Desired) -> bool {
+        let down_since = self.node.as_ref().and_then(Node::not_ready_since);
+        let was_down = down_since.is_some() && down_since <= desired.edited;
+        let has_spoken = self
+            .entry(desired)
+            .is_some_and(|it| is_current(it, desired));
+        has_spoken || (self.report.is_some() && !was_down)
     }
 
     /// The name of its Node, which a `--user` instance shares.
@@ -198,19 +186,18 @@ impl Member {
         }
     }
 
-    fn presumed_labels(&self) -> Labels {
-        Labels::from([
-            ("kubernetes.io/hostname".into(), self.host().to_owned()),
-            ("kubernetes.io/os".into(), "linux".into()),
-        ])
-    }
-
     pub fn has_rebooted(&self) -> bool {
         let (Some(node), Some(report)) = (&self.node, &self.report) else {
             return false;
         };
         !["", &report.status.boot_id].contains(&node.info("bootID"))
     }
+}
+
+fn is_current(entry: &ReportEntry, desired: &Desired) -> bool {
+    let reads_no_values = entry.leaving || entry.values_denied;
+    entry.generation == Some(desired.unit.generation)
+        && (reads_no_values || [&desired.revision, &desired.unkeyed].contains(&&entry.revision))
 }
 
 fn has_failed_before_retry(entry: &ReportEntry, unit: &Manifest) -> bool {

@@ -2,8 +2,10 @@
 //!
 //! `wait`, `status --cluster` and the Units' conditions all judge by this.
 
+mod desired;
 mod member;
 mod tally;
 
-pub use member::{ANOTHER_BOOT, Desired, Member, UnitOnNode, fold, members};
+pub use desired::Desired;
+pub use member::{ANOTHER_BOOT, Member, UnitOnNode, fold, members};
 pub use tally::{Tally, natural_order};

@@ -1,6 +1,7 @@
 //! Adds up how one Unit stands on its nodes.
 
-use super::member::{Desired, Member, UnitOnNode};
+use super::desired::Desired;
+use super::member::{Member, UnitOnNode};
 use crate::unit::Phase;
 use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
@@ -19,6 +20,8 @@ pub struct Tally {
     pub disabled: Causes,
     /// One node where it has failed, and its output there.
     pub logs: Option<(String, String)>,
+    /// A node that is up has yet to find it good, or the first is still on probation.
+    is_in_doubt: bool,
 }
 
 /// Nodes, grouped by what they say. Each cause has its number of nodes, and the first few.
@@ -36,9 +39,13 @@ impl Tally {
         let Some(state) = member.state(desired) else {
             return;
         };
+        let is_done = state.good || state.phase == Phase::Disabled;
+        self.is_in_doubt |= member.is_up(desired) && (state.probation || !is_done);
+        let may_be_made = desired.lacks_a_value() && !state.values_denied;
         let causes = match state.phase {
+            _ if state.good && state.leaving => return,
             _ if state.good => return self.good += 1,
-            phase if phase.is_failure() && !state.waiting && !desired.lacks_a_value() => {
+            phase if phase.is_failure() && !state.waiting && !may_be_made => {
                 if self.logs.is_none() && !state.logs.is_empty() {
                     self.logs = Some((member.name.clone(), state.logs.clone()));
                 }
@@ -49,6 +56,17 @@ impl Tally {
             _ => &mut self.behind,
         };
         causes.add(&member.name, cause(&state));
+    }
+
+    pub fn proves_it(&self) -> bool {
+        self.good > 0 && !self.is_in_doubt
+    }
+
+    /// Why the Unit is `Stalled`, if it is. `wait` and `status --cluster` fail for the same.
+    pub fn stall(&self, desired: &Desired) -> Option<String> {
+        let failed = (!self.failed.is_empty()).then(|| format!("failed on {}", self.failed));
+        let causes = Vec::from_iter(desired.obstacle().into_iter().chain(failed));
+        (!causes.is_empty()).then(|| causes.join("; "))
     }
 
     pub fn total(&self) -> usize {

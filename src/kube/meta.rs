@@ -28,6 +28,7 @@ pub struct Metadata {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub owner_references: Vec<Owner>,
+    pub deletion_timestamp: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -106,6 +107,12 @@ impl Node {
     /// `None` until it has that condition. `Unknown`, as when kubelet has fallen silent, is not ready.
     pub fn is_ready(&self) -> Option<bool> {
         self.condition("Ready").map(Condition::is_true)
+    }
+
+    /// Since when it has been NotReady, by the cluster's clocks.
+    pub fn not_ready_since(&self) -> Option<SystemTime> {
+        let ready = self.condition("Ready").filter(|it| !it.is_true())?;
+        humantime::parse_rfc3339_weak(ready.last_transition_time.as_ref()?).ok()
     }
 
     /// A field of `status.nodeInfo`, such as `bootID`. Empty until kubelet has reported it.

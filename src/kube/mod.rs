@@ -48,5 +48,5 @@ pub use probe::status_of;
 pub use reach::answers_anew;
 pub use refusal::Refusals;
 pub use token::BootstrapToken;
-pub use values::values_in;
+pub use values::{ValueObjects, values_in};
 pub use watch::Event;

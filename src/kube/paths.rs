@@ -4,6 +4,8 @@ use crate::unit::ValueKind;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub const UNITS: &str = "/apis/core.systemd.warmmetal.tech/v1/units";
+pub const UNITS_CRD: &str =
+    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/units.core.systemd.warmmetal.tech";
 pub const REPORTS: &str = "/apis/bootunit.dev/v1alpha1/unitreports";
 pub const NODES: &str = "/api/v1/nodes";
 /// The Events of an object that has no namespace belong in `default`.

@@ -32,7 +32,7 @@ pub struct ReportStatus {
 }
 
 /// One Unit on one node. It speaks of the desired revision, even while an older one is laid.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReportEntry {
     pub name: String,
     /// Empty for a local Unit.
@@ -54,6 +54,16 @@ pub struct ReportEntry {
     #[serde(default, rename = "jobRefused")]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub job_refused: bool,
+    /// It fails because the node may not read the Secrets or ConfigMaps that it refers to.
+    #[serde(default, rename = "valuesDenied")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub values_denied: bool,
+    /// The Unit no longer selects the node, and the phase is that of its removal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leaving: bool,
+    /// It restarts kubelet or a runtime, and no node has ended its probation with it yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub probation: bool,
     /// With a failure, the last `bootunit retry` that the node had seen by then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<String>,

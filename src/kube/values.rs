@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Client, Result, paths};
 use crate::deadline::Deadline;
-use crate::unit::{Bytes, Manifest, ValueKind, ValueRef, digest};
+use crate::unit::{Available, Bytes, ValueKind, ValueRef, digest};
 
 /// What `wanted` asks for, out of its Secret or ConfigMap.
 pub fn values_in(object: &Value, wanted: &ValueRef) -> Vec<(ValueRef, Bytes)> {
@@ -25,6 +25,10 @@ pub fn values_in(object: &Value, wanted: &ValueRef) -> Vec<(ValueRef, Bytes)> {
     };
     match wanted.key.as_str() {
         ValueRef::ALL => all().into_iter().collect(),
+        ValueRef::UID => {
+            let uid = object["metadata"]["uid"].as_str().unwrap_or_default();
+            vec![(wanted.clone(), uid.into())]
+        }
         ValueRef::HASH => {
             let all = all();
             let parts = all
@@ -39,18 +43,19 @@ pub fn values_in(object: &Value, wanted: &ValueRef) -> Vec<(ValueRef, Bytes)> {
     }
 }
 
+/// The Secrets and ConfigMaps that have been read so far, by their paths.
+pub type ValueObjects = BTreeMap<String, Option<Value>>;
+
 impl Client {
-    /// A Unit's revision for the fleet, with the values that it refers to as they are now.
-    /// `None` where the spec is invalid or a value is missing.
-    /// `objects` keeps what has been read, by its path, for the next call.
-    pub fn revision(
+    /// Those of the `wanted` values that exist now.
+    pub fn values(
         &self,
-        unit: &Manifest,
-        objects: &mut BTreeMap<String, Option<Value>>,
+        wanted: impl IntoIterator<Item = ValueRef>,
+        objects: &mut ValueObjects,
         by: Deadline,
-    ) -> Result<Option<String>> {
+    ) -> Result<Available> {
         let mut values = BTreeMap::new();
-        for key in unit.spec.parse().iter().flat_map(|spec| spec.fleet_refs()) {
+        for key in wanted {
             let path = paths::object(paths::values(key.kind), &key.name);
             if !objects.contains_key(&path) {
                 objects.insert(path.clone(), self.find::<Value>(&path, by)?);
@@ -59,6 +64,6 @@ impl Client {
             let found = object.flat_map(|object| values_in(object, &key));
             values.extend(found.map(|(key, value)| (key.id(), value)));
         }
-        Ok(unit.fleet_revision(&values).ok())
+        Ok(values)
     }
 }

@@ -134,16 +134,25 @@ fn grant_all(choices: &mut Choices, supposed: &Links, context: Context) -> Claim
     let mut claims = Claims::default();
     let mut resolver = Resolver::new(context.observed, supposed);
     let mut choices: Vec<_> = choices.units.iter_mut().collect();
-    choices.sort_by(|(_, a), (_, b)| a.created.cmp(&b.created));
+    choices.sort_by_cached_key(|(_, it)| (it.yields_to.is_some(), it.created.clone()));
+    let mut taken = BTreeMap::new();
     for (name, choice) in choices {
+        let successor = choice.yields_to.as_ref();
+        if successor.is_some_and(|(unit, revision)| taken.get(unit) == Some(revision)) {
+            choice.taken = None;
+            continue;
+        }
         choice.taken = choice.candidates.iter_mut().position(|candidate| {
             if candidate.error.is_none() {
                 let files = claims_of(name, candidate, &mut resolver, context);
+                let could_be_laid = files.is_ok();
                 let granted = files.and_then(|files| claims.grant(name, files, &candidate.spec));
+                candidate.is_outranked = could_be_laid && granted.is_err();
                 candidate.conflict = granted.err().map(|error| format!("{error:#}"));
             }
             candidate.error.is_none() && candidate.conflict.is_none()
         });
+        taken.extend(choice.taken().map(|it| (name, it.revision.id.clone())));
         for (path, claim) in kept_parts(name, choice, &mut resolver, context).unwrap_or_default() {
             if claims.check(&path, &claim).is_ok() {
                 claims.files.entry(path).or_default().push(claim);

@@ -1,14 +1,15 @@
 //! From the sources to the desired set: the Units that are meant for this node.
 
 use crate::state::cache::Cache;
-use crate::state::exchange::Holders;
+use crate::state::exchange::TurnRequest;
 use crate::state::history::Provenance;
 use crate::state::node::NodeState;
 use crate::state::time::{Backoff, Moment, Span};
 use crate::state::unit::Target;
 use crate::state::verdict::Limits;
 use crate::unit::{
-    Bytes, File, Manifest, NodeFacts, Revision, RevisionId, Scope, Snapshot, Spec, Uid,
+    Bytes, File, Manifest, MaxParallel, NodeFacts, Revision, RevisionId, Scope, Snapshot, Spec,
+    Stage, Ticket, Uid,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -64,16 +65,14 @@ pub struct Occasion {
 pub struct Desired {
     pub occasion: Occasion,
     pub units: BTreeMap<String, Selected>,
-    /// The known Units that no longer select this node, each with a revision that has nothing.
+    /// The Units that no longer select this node, each with a revision that has nothing.
     pub deselected: BTreeMap<String, Selected>,
     /// The known Units whose source can't be read now.
     pub unreadable: BTreeMap<String, Outage>,
     pub disabled: BTreeSet<String>,
-    /// By Unit, the revision that the cluster says this node holds a Lease for.
-    pub leases: BTreeMap<String, String>,
-    /// By Unit, who has the Leases that this node waits for.
-    pub holders: BTreeMap<String, Holders>,
-    /// The paused Units are planned as if they were not, and had their Leases.
+    /// By Unit, what the cluster says that this node has a turn for.
+    pub turns: BTreeMap<String, Ticket>,
+    /// The paused Units are planned as if they were not, and had their turns.
     pub previews_paused: bool,
     /// A Unit that isn't here is gone, even one that the cache doesn't know of.
     pub complete: bool,
@@ -87,6 +86,10 @@ pub struct Selected {
     /// What this node would have had when the Unit was last good on all its nodes.
     pub last_good: LastGood,
     pub paused: bool,
+    pub max_parallel: Option<MaxParallel>,
+    pub stage: Stage,
+    /// `None` for a local Unit, which takes no turns.
+    pub ticket: Option<Ticket>,
     pub note: Option<String>,
 }
 
@@ -115,6 +118,8 @@ pub enum Outage {
     File(String),
     /// The cached cluster is not the one that is configured now.
     Cluster,
+    /// The CRD that it came from is gone, and with it every Unit, whoever wanted that.
+    Definition,
 }
 
 #[derive(Clone)]
@@ -156,18 +161,17 @@ impl Desired {
             }
         }
     }
-}
 
-impl Desired {
+    pub fn has_turn(&self, unit: &str, request: &TurnRequest) -> bool {
+        self.turns.get(unit) == Some(&request.ticket)
+    }
+
     /// Has `state` take in the edits and the retries that no plan needs to see.
     pub fn tell(&self, state: &mut NodeState) {
         for (name, unit) in self.units.iter().chain(&self.deselected) {
-            let history = state.cache.units.get(name);
-            if history.is_some_and(|it| !it.is_of_another(unit.target.uid.as_ref())) {
-                let is_edit = !unit.paused && !unit.target.deselected;
-                let edit = unit.revision.as_ref().ok().filter(|_| is_edit);
-                state.take_in_edit(name, &unit.provenance, edit);
-            }
+            let is_edit = !unit.paused && !unit.target.deselected;
+            let edit = unit.revision.as_ref().ok().filter(|_| is_edit);
+            state.take_in_edit(name, &unit.provenance, edit);
         }
     }
 }
@@ -223,27 +227,8 @@ impl Sources<'_> {
         let Some(cluster) = self.cluster else {
             return units;
         };
-        // Early in a boot the hostname may still be the image's own.
-        let node = NodeFacts {
-            name: &cluster.node,
-            ..self.node
-        };
         for manifest in cluster.units.iter().filter(|manifest| selects(manifest)) {
-            let mut unit = selected(manifest, &cluster.values, node);
-            unit.target.uid = Some(Uid(manifest.uid.clone()));
-            unit.target.generation = manifest.generation;
-            if let Some(earlier) = manifest.as_last_good() {
-                let Selected {
-                    revision, target, ..
-                } = selected(&earlier, &cluster.values, node);
-                unit.target.secret |= target.secret;
-                unit.last_good = match selects(&earlier) {
-                    true => revision.map_or(LastGood::Unknown, LastGood::Revision),
-                    // To go without a required Unit would hold kubelet until the rollout came here.
-                    false if unit.target.required => LastGood::Unknown,
-                    false => LastGood::Nothing,
-                };
-            }
+            let mut unit = self.of_cluster(manifest, cluster);
             // A baked Unit is meant to give way. One from `-f` was meant to take effect.
             if let Some(loser) = units.remove(&manifest.name)
                 && let Some(file) = loser.provenance.file
@@ -257,19 +242,67 @@ impl Sources<'_> {
         units
     }
 
-    /// The cluster's Units that are in `cache`, and not among the `selected`.
+    fn of_cluster(&self, manifest: &Manifest, cluster: &Snapshot) -> Selected {
+        let mut unit = selected(manifest, &cluster.values, self.node_in(cluster));
+        unit.provenance.definition.clone_from(&cluster.definition);
+        unit.target.uid = Some(Uid(manifest.uid.clone()));
+        unit.target.generation = manifest.generation;
+        unit.ticket = Some(manifest.ticket(&cluster.values));
+        self.add_last_good(&mut unit, manifest, cluster);
+        unit
+    }
+
+    /// Early in a boot the hostname may still be the image's own.
+    fn node_in<'a>(&'a self, cluster: &'a Snapshot) -> NodeFacts<'a> {
+        NodeFacts {
+            name: &cluster.node,
+            ..self.node
+        }
+    }
+
+    fn add_last_good(&self, unit: &mut Selected, manifest: &Manifest, cluster: &Snapshot) {
+        let Some(earlier) = manifest.as_last_good() else {
+            return;
+        };
+        if earlier.selects(self.scope, self.node.labels) {
+            let earlier = selected(&earlier, &cluster.values, self.node_in(cluster));
+            unit.target.secret |= earlier.target.secret;
+            unit.last_good = earlier
+                .revision
+                .map_or(LastGood::Unknown, LastGood::Revision);
+        } else if !unit.target.required {
+            // To go without a required Unit would hold kubelet until the rollout came here.
+            unit.last_good = LastGood::Nothing;
+        }
+    }
+
+    /// The cluster's Units that are not among the `selected`, and that this node has. One that
+    /// `is_booting` may have forgotten a Unit, so in a pause or a halt it goes by the last good spec.
     pub fn deselected(
         &self,
         cache: &Cache,
         selected: &BTreeMap<String, Selected>,
+        is_booting: bool,
     ) -> BTreeMap<String, Selected> {
-        let units = self.cluster.iter().flat_map(|cluster| &cluster.units);
-        let known = units.filter(|unit| {
-            let uid = cache.units.get(&unit.name).and_then(|it| it.uid.as_ref());
-            uid.is_some_and(|it| it.0 == unit.uid) && !selected.contains_key(&unit.name)
-        });
-        let nothing = known.filter_map(|unit| Some((unit.name.clone(), deselected(unit)?)));
-        nothing.collect()
+        let mut units = BTreeMap::new();
+        let Some(cluster) = self.cluster else {
+            return units;
+        };
+        for manifest in &cluster.units {
+            let history = cache.units.get(&manifest.name);
+            let is_known = history.is_some_and(|it| it.uid.is_some());
+            let may_have_had = is_booting && history.is_none() && manifest.last_good.is_some();
+            if (is_known || may_have_had)
+                && !selected.contains_key(&manifest.name)
+                && let Some(mut unit) = deselected(manifest)
+                && (is_known || unit.paused || unit.stage.halt().is_some())
+            {
+                unit.provenance.definition.clone_from(&cluster.definition);
+                self.add_last_good(&mut unit, manifest, cluster);
+                units.insert(manifest.name.clone(), unit);
+            }
+        }
+        units
     }
 
     /// The Units in `cache` that are missing from `selected` only because a source can't be read.
@@ -278,10 +311,17 @@ impl Sources<'_> {
         cache: &Cache,
         selected: &BTreeMap<String, Selected>,
     ) -> BTreeMap<String, Outage> {
+        let present = self.cluster.iter().flat_map(|cluster| &cluster.units);
+        let present = BTreeSet::from_iter(present.map(|unit| &unit.name));
         let unreadable = cache.units.iter().filter_map(|(name, history)| {
             let Some(file) = &history.file else {
-                let is_unreadable = self.cluster.is_none();
-                return is_unreadable.then(|| (name.clone(), Outage::Cluster));
+                let Some(cluster) = self.cluster else {
+                    return Some((name.clone(), Outage::Cluster));
+                };
+                let is_orphan = !present.contains(name)
+                    && history.definition.is_some()
+                    && history.definition != cluster.definition;
+                return is_orphan.then(|| (name.clone(), Outage::Definition));
             };
             // Whatever stands in for it from a weaker directory has not replaced it.
             let replaces = |unit: &Selected| {
@@ -307,9 +347,11 @@ impl Sources<'_> {
 
 fn deselected(manifest: &Manifest) -> Option<Selected> {
     let nothing = manifest.nothing().ok()?;
+    let spec = manifest.spec.parse().unwrap_or_default();
     Some(Selected {
         provenance: Provenance {
             file: None,
+            definition: None,
             created: manifest.created.clone(),
             retry: manifest.retry.clone(),
         },
@@ -322,7 +364,10 @@ fn deselected(manifest: &Manifest) -> Option<Selected> {
         },
         revision: Ok(nothing),
         last_good: LastGood::Unknown,
-        paused: false,
+        paused: spec.paused,
+        max_parallel: spec.max_parallel,
+        stage: manifest.stage.clone(),
+        ticket: Some(manifest.deselection_ticket()),
         note: None,
     })
 }
@@ -347,10 +392,12 @@ fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>, node: NodeFac
     let spec = manifest.spec.parse().ok();
     let required = spec.as_ref().map(|spec| spec.required);
     let has = |test: fn(&Spec) -> bool| spec.as_deref().is_some_and(test);
-    let fleet = has(|spec| spec.vars.is_some()).then(|| manifest.fleet_revision(values));
+    let has_other_name = has(|spec| spec.vars.is_some() || spec.files.iter().any(File::is_secret));
+    let fleet = has_other_name.then(|| manifest.published_revision(values));
     Selected {
         provenance: Provenance {
             file: None,
+            definition: None,
             created: manifest.created.clone(),
             retry: manifest.retry.clone(),
         },
@@ -365,6 +412,9 @@ fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>, node: NodeFac
         revision: revision.map_err(|error| format!("{error:#}")),
         last_good: LastGood::Unknown,
         paused: has(|spec| spec.paused),
+        max_parallel: spec.as_ref().and_then(|spec| spec.max_parallel),
+        stage: manifest.stage.clone(),
+        ticket: None,
         note: None,
     }
 }

@@ -8,7 +8,6 @@ mod brought;
 mod claim;
 mod conflicts;
 mod dependencies;
-mod deselection;
 pub mod desired;
 mod downloads;
 mod file;
@@ -39,3 +38,4 @@ pub mod status;
 #[cfg(test)]
 pub mod testing;
 mod trial;
+mod turns;

@@ -179,14 +179,14 @@ fn a_bad_revision_is_undone_though_the_next_edit_cannot_take_its_place() {
             world
                 .put("a", &for_service("h", "/etc/h.conf", "late"))
                 .pass(Command);
+            world.waits_for_turns = true;
             if is_remade {
                 world.delete("a");
             }
             world.put("a", &waiting).pass(Command);
             world.units.entry(name("h.service")).or_default().activity = Activity::Failed;
             world.settle();
-            let wanted = good.filter(|_| !is_remade);
-            assert_eq!(world.read("/etc/h.conf"), wanted, "{waiting}");
+            assert_eq!(world.read("/etc/h.conf"), good, "{waiting}");
             assert_eq!(
                 activity(&world, "h.service"),
                 Activity::Running,
@@ -209,10 +209,7 @@ fn an_edit_that_fails_validate_undoes_what_was_done_before_that() {
     world.host("h.service");
     world.put("a", &for_service("h", "/etc/old", "x")).settle();
     let effects = world.delete("a").put("a", &invalid("")).settle();
-    assert!(
-        effects.ends_with("-/etc/a.conf, Restart h.service"),
-        "{effects}"
-    );
+    assert_eq!(effects, "+/etc/a.conf, -/etc/old, -/etc/a.conf, +/etc/old");
 
     // The second mask comes while the service is still on trial after the first.
     let mask = format!("unit: {{path: {UNIT_DIR}/h.service, mask: true}}");
@@ -246,6 +243,7 @@ fn a_unit_that_is_left_as_it_is_keeps_no_other_units_lines_in_a_shared_file() {
         ] {
             let mut world = World::default();
             world.put("a", &with_own).put("b", &only("b")).settle();
+            world.waits_for_turns = true;
             match waiting {
                 // It is made again, and the new one has to wait.
                 Some(field) => world.delete("a").put("a", &(only("new") + ", " + field)),
@@ -269,7 +267,7 @@ fn a_unit_that_is_left_as_it_is_keeps_no_other_units_lines_in_a_shared_file() {
 }
 
 #[test]
-fn a_unit_that_is_made_again_does_not_take_its_namesakes_job_for_its_own() {
+fn a_unit_that_is_made_again_does_not_run_its_job_again() {
     let asked = |world: &World| -> Option<JobRequest> {
         outcome(&world.state, Intent::default()).jobs.remove("a")
     };
@@ -284,8 +282,7 @@ fn a_unit_that_is_made_again_does_not_take_its_namesakes_job_for_its_own() {
     assert_eq!(asked(&world).unwrap().known, Some(JobState::Complete));
 
     world.delete("a").put("a", spec).settle();
-    world.state.hear(&feedback);
-    assert_eq!(asked(&world).unwrap().known, None);
+    assert_eq!(asked(&world).unwrap().known, Some(JobState::Complete));
 }
 
 #[test]

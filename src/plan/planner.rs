@@ -3,7 +3,6 @@
 use super::action::Action;
 use super::conflicts::Claims;
 use super::dependencies::Dependencies;
-use super::deselection::keep_way_back;
 use super::desired::{Desired, Trigger};
 use super::files::{FilePlan, plan_files};
 use super::kernel::{KernelPlan, plan_kernel};
@@ -11,11 +10,12 @@ use super::observed::{Context, Observed, System};
 use super::overdue::free_kubelet;
 use super::pending::{Pending, plan_pending};
 use super::reload::{needs_reload, note_unread};
-use super::removal::take_turns;
+use super::removal::hold_back;
 use super::select::{Choices, select};
 use super::services::{ServicePlan, plan_services};
 use super::sockets;
 use super::status::assign;
+use super::turns::VitalPaths;
 use crate::state::node::{Intent, NodeState};
 use crate::state::reason::Wait;
 use crate::state::service;
@@ -49,9 +49,9 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
         observed,
         now,
     };
-    let mut choices = select(desired, context);
-    let removals = take_turns(&mut choices, desired, state);
-    keep_way_back(&mut choices, desired, context);
+    let vital_paths = VitalPaths::of(desired, state);
+    let mut choices = select(desired, &vital_paths, context);
+    let removals = hold_back(&mut choices, desired, &vital_paths, context);
     let (mut files, mut pending) = plan_changes(&mut choices, context);
     order(&mut files.actions, &choices, state);
     let mut plan = Plan::default();

@@ -3,8 +3,8 @@
 use super::desired::{Desired, LastGood, Outage, Selected};
 use super::downloads;
 use super::observed::Context;
-use crate::state::exchange::{LeaseNeed, LeaseRequest};
-use crate::state::health::{Health, health};
+use super::turns::{self, VitalPaths};
+use crate::state::exchange::{Progress, TurnRequest};
 use crate::state::history::History;
 use crate::state::node::{Assignment, NodeState};
 use crate::state::reason::Wait;
@@ -31,6 +31,8 @@ pub struct Choice {
     pub withdrawn: bool,
     /// It is deleted or deselected.
     pub gone: bool,
+    /// It is gone, and is laid only while this revision of another Unit isn't.
+    pub yields_to: Option<(String, RevisionId)>,
     /// The revision of this Unit that is wholly in effect.
     pub in_effect: Option<RevisionId>,
 }
@@ -42,6 +44,8 @@ pub struct Candidate {
     pub error: Option<String>,
     /// Why it lost to an older Unit, which lasts only while that Unit is laid.
     pub conflict: Option<String>,
+    /// Nothing else stands in its way.
+    pub is_outranked: bool,
 }
 
 impl Candidate {
@@ -51,6 +55,7 @@ impl Candidate {
             revision: revision.clone(),
             error: None,
             conflict: None,
+            is_outranked: false,
         })
     }
 }
@@ -210,11 +215,11 @@ impl Choices {
     }
 }
 
-pub fn select(desired: &Desired, context: Context) -> Choices {
+pub fn select(desired: &Desired, paths: &VitalPaths, context: Context) -> Choices {
     let state = context.state;
     let mut units = BTreeMap::new();
     for (name, unit) in &desired.units {
-        units.insert(name.clone(), choose(name, unit, desired, context));
+        units.insert(name.clone(), choose(name, unit, desired, paths, context));
     }
     for (name, history) in &state.cache.units {
         if let Some(outage) = desired.unreadable.get(name) {
@@ -227,9 +232,9 @@ pub fn select(desired: &Desired, context: Context) -> Choices {
             choice.candidates.clear();
             choice.assigned.wait = Some(Wait::Disabled);
             choice.withdrawn = true;
-            // It takes no Lease. Returning one that it has would hand a bad edit on to the next node.
-            if let Some(lease) = &mut choice.assigned.lease {
-                lease.need = LeaseNeed::Keep;
+            // It takes no turn. Ending one that it has would hand a bad edit on to the next node.
+            if let Some(turn) = &mut choice.assigned.turn {
+                turn.progress = Progress::Trying;
             }
         } else if state.attempts.postponed.contains(name) {
             choice.hold(Wait::NextPass);
@@ -268,30 +273,42 @@ fn keep(history: &History, record: Option<&UnitRecord>, outage: &Outage) -> Choi
             choice.stay(history, None);
         }
         Outage::Cluster => choice.hold(Wait::OtherCluster),
+        Outage::Definition => {
+            choice.assigned.target.required = history.required;
+            choice.assigned.target.secret = history.holds_values();
+            choice.assigned.wait = Some(Wait::Orphaned);
+            choice.stay(history, None);
+        }
     }
     choice
 }
 
 /// Decides on rollback, and then on rollout.
-pub fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) -> Choice {
+pub fn choose(
+    name: &str,
+    unit: &Selected,
+    desired: &Desired,
+    paths: &VitalPaths,
+    context: Context,
+) -> Choice {
     let state = context.state;
     let no_history = History::default();
     let no_record = UnitRecord::default();
-    let history = state.cache.units.get(name);
-    let namesake = state.boot.units.get(name);
-    // A Unit that was deleted and made again inherits nothing, and the old one's files go.
-    let is_new = history.is_some_and(|it| it.is_of_another(unit.target.uid.as_ref()));
-    let history = history.filter(|_| !is_new).unwrap_or(&no_history);
-    let record = namesake.filter(|_| !is_new).unwrap_or(&no_record);
+    let history = state.cache.units.get(name).unwrap_or(&no_history);
+    let record = state.boot.units.get(name).unwrap_or(&no_record);
+    let mut provenance = unit.provenance.clone();
+    // A Unit that is made again keeps its rank, or a restore could reorder a shared file.
+    if history.uid.is_some() && unit.target.uid.is_some() {
+        provenance.created.clone_from(&history.created);
+    }
     let mut choice = Choice {
-        created: unit.provenance.created.clone(),
-        withdrawn: is_new,
+        created: provenance.created.clone(),
         in_effect: record.in_effect().cloned(),
         ..Choice::default()
     };
-    choice.assigned.provenance = Some(unit.provenance.clone());
+    choice.assigned.provenance = Some(provenance);
     choice.assigned.target = unit.target.clone();
-    choice.assigned.leased = record.leased.clone();
+    choice.assigned.admitted.clone_from(&record.admitted);
     choice.assigned.notes.extend(unit.note.clone());
     let remembered = remembered(unit, history);
     let revision = match &unit.revision {
@@ -303,24 +320,23 @@ pub fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) 
             return choice;
         }
     };
-    let id = &revision.id;
-    let holds_lease = desired.leases.get(name) == Some(&unit.target.published());
-    let has_turn = holds_lease || record.leased.as_ref() == Some(id);
-    choice.assigned.leased = has_turn.then(|| id.clone());
-    let wait = obstacle(name, unit, revision, (history, record), desired, context);
-    let wait = wait.filter(|wait| !(has_turn && matches!(wait, Wait::Lease(_))));
-    choice.assigned.lease = max_parallel(unit, revision).map(|max_parallel| LeaseRequest {
-        unit_uid: unit.target.published_uid(),
-        generation: unit.target.generation,
-        revision: unit.target.published(),
-        max_parallel,
-        need: match wait {
-            Some(Wait::Lease(_)) => LeaseNeed::Take,
-            _ => LeaseNeed::Keep,
-        },
-        failed: false,
-        expiry: None,
-    });
+    let mut turn = turns::request(unit, revision, history, paths);
+    let has_turn = turn.as_ref().is_some_and(|it| desired.has_turn(name, it));
+    let due = turn.as_ref().filter(|_| !has_turn);
+    let wait = obstacle(unit, revision, (history, record), due, desired, context);
+    if history.is_current(&revision.id) || matches!(wait, Some(Wait::Rejected(_))) {
+        choice.assigned.admitted = None;
+    } else if has_turn && wait.is_none() {
+        choice.assigned.admitted = Some(revision.fingerprint());
+    } else {
+        let admitted = &mut choice.assigned.admitted;
+        admitted.take_if(|it| *it != revision.fingerprint());
+    }
+    if let Some(turn) = turn.as_mut().filter(|_| wait == Some(Wait::Turn)) {
+        turn.progress = Progress::Waiting;
+    }
+    let is_kept_out = matches!(wait, Some(Wait::Halted(_) | Wait::Paused));
+    choice.assigned.turn = turn.filter(|_| !is_kept_out);
     match wait {
         None => {
             choice.offer(Some(revision));
@@ -333,13 +349,6 @@ pub fn choose(name: &str, unit: &Selected, desired: &Desired, context: Context) 
         Some(wait) => {
             let is_paused = wait == Wait::Paused;
             choice.assigned.download = downloads::missing(revision, context).filter(|_| !is_paused);
-            let fails = |it: &UnitRecord| matches!(health(&state.boot, it), Health::Failed(_));
-            if is_new && !namesake.is_some_and(fails) {
-                // The files of its namesake stay until its own can take their place, unless they fail.
-                choice.hold(wait);
-                choice.created = created(name, state);
-                return choice;
-            }
             choice.assigned.wait = Some(wait);
             if record.revision.is_none() {
                 // A Unit that was disabled has no current revision, and stays off while it waits.
@@ -362,18 +371,12 @@ fn remembered<'a>(unit: &'a Selected, history: &History) -> &'a LastGood {
     }
 }
 
-/// How many nodes may take `revision` at once, if it takes turns.
-fn max_parallel(unit: &Selected, revision: &Revision) -> Option<u32> {
-    let spec = revision.spec.parse().ok()?;
-    spec.max_parallel.filter(|_| unit.provenance.file.is_none())
-}
-
-/// The first thing that keeps the desired `revision` out, for a node that holds no Lease.
+/// The first thing that keeps the desired `revision` out. `turn` is the one that it lacks.
 fn obstacle(
-    name: &str,
     unit: &Selected,
     revision: &Revision,
     (history, record): (&History, &UnitRecord),
+    turn: Option<&TurnRequest>,
     desired: &Desired,
     context: Context,
 ) -> Option<Wait> {
@@ -390,38 +393,44 @@ fn obstacle(
     if unit.paused && !has_it && !desired.previews_paused {
         return Some(Wait::Paused);
     }
+    let has_begun = is_attempted
+        || history.is_good(id)
+        || history.is_current(id)
+        || (record.admitted.as_ref()).is_some_and(|it| *it == revision.fingerprint())
+        || (unit.paused && desired.previews_paused);
+    if let Some(halt) = unit.stage.halt().filter(|_| !has_begun) {
+        return Some(Wait::Halted(halt.clone()));
+    }
     // Nodes download side by side, and only then take turns.
     if let Some(download) = downloads::missing(revision, context) {
         return Some(downloads::awaiting(&download, context));
     }
-    let knows_nothing =
-        history.good().is_none() && matches!(remembered(unit, history), LastGood::Unknown);
-    let has_nothing_safer = knows_nothing && (desired.occasion.booting || history.is_current(id));
-    let needs_no_turn = max_parallel(unit, revision).is_none()
-        || history.is_good(id)
-        || record.revision.as_ref() == Some(id)
-        || has_nothing_safer
-        || (unit.paused && desired.previews_paused);
-    (!needs_no_turn).then(|| Wait::Lease(desired.holders.get(name).cloned()))
+    let turns = turn.filter(|_| !has_begun)?.turns;
+    let alters_nothing = (history.current.as_ref()).is_some_and(|it| it.lays_the_same_as(revision));
+    let remembered = remembered(unit, history);
+    let is_free = alters_nothing || turns::needs_none(turns, unit, history, remembered, context);
+    (!is_free).then_some(Wait::Turn)
 }
 
 #[cfg(test)]
 mod tests {
     use crate::plan::testing::*;
+    use crate::unit::Uid;
 
     #[test]
     fn an_edit_takes_effect_or_leaves_the_revision_before_it() {
-        let leased = format!("{}, rollout: {{maxParallel: 1}}", service("a", "two"));
+        let in_turns = format!("{}, rollout: {{maxParallel: 1}}", service("a", "two"));
         let lacking = file("/etc/a.conf", "secretKeyRef: {name: s, key: k}");
         for (edit, status, content) in [
             (service("a", "two"), "Applied", "two"),
             (service("a", "bad"), "RolledBack a.service failed", "one"),
             ("nonsense: 1".to_owned(), "Failed", "one"),
             (lacking, "Failed key k of Secret", "one"),
-            (leased, "Pending waits for a rollout Lease", "one"),
+            (in_turns, "Pending waits for its turn", "one"),
         ] {
             let mut world = World::default();
             world.put("a", &service("a", "one")).settle();
+            world.waits_for_turns = true;
             world.put("a", &edit).settle();
             assert!(
                 world.status("a").starts_with(status),
@@ -433,13 +442,37 @@ mod tests {
     }
 
     #[test]
-    fn a_unit_that_is_made_again_has_no_revision_to_go_back_to() {
-        let mut world = World::default();
-        world.put("a", &file("/etc/a", "content: old")).settle();
-        assert_eq!(
-            world.delete("a").put("a", "nonsense: 1").settle(),
-            "-/etc/a"
-        );
+    fn a_unit_that_is_made_again_is_an_edit() {
+        for (spec, effects) in [
+            (service("a", "one"), ""),
+            ("nonsense: 1".to_owned(), ""),
+            (service("a", "two"), "+/etc/a.conf, Restart a.service"),
+        ] {
+            let mut world = World::default();
+            world.put("a", &service("a", "one")).settle();
+            assert_eq!(world.delete("a").put("a", &spec).settle(), effects);
+        }
+    }
+
+    #[test]
+    fn a_unit_that_goes_with_its_crd_stays() {
+        let crd = |uid: &str| Some(Uid(uid.to_owned()));
+        for (later, stays) in [(crd("1"), false), (None, true), (crd("2"), true)] {
+            let mut world = World::default();
+            world.cluster.definition = crd("1");
+            world.put("a", &service("a", "one")).settle();
+            world.cluster.definition = later;
+            world.delete("a").settle();
+            world.reboot().settle();
+            assert_eq!(world.read("/etc/a.conf").is_some(), stays);
+            assert_eq!(world.status("a").contains("orphaned"), stays);
+
+            world.cluster.definition = crd("2");
+            world.put("a", &service("a", "one"));
+            assert_eq!(world.settle().is_empty(), stays);
+            world.delete("a").settle();
+            assert_eq!(world.read("/etc/a.conf"), None);
+        }
     }
 
     /// A node that has just booted with nothing, and the Unit `a` with this `status.lastGoodSpec`.
@@ -449,6 +482,7 @@ mod tests {
         let earlier = world.put("a", &spec(last_good)).cluster.units[0].clone();
         world.put("a", &spec(edit)).cluster.units[0].last_good = Some(earlier.spec);
         world.is_booting = true;
+        world.waits_for_turns = true;
         world
     }
 

@@ -5,12 +5,13 @@ use super::kernel::{shortfalls, stale_modules};
 use super::observed::{Context, System};
 use super::select::{Choice, Choices};
 use super::trial::{guards, is_suspect, signs};
-use crate::state::exchange::{JobRequest, LeaseNeed, Outcome};
+use crate::state::change::Change;
+use crate::state::exchange::{JobRequest, Outcome, Progress, TurnRequest};
 use crate::state::health::{Health, health, report, services_health};
 use crate::state::node::{Assignment, Effect, Intent, NodeState};
 use crate::state::reason::Wait;
 use crate::state::time::Moment;
-use crate::unit::Spec;
+use crate::unit::{Phase, Spec, Stage};
 use std::collections::{BTreeMap, BTreeSet};
 use std::{mem::take, path::PathBuf};
 
@@ -46,6 +47,7 @@ pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, conte
         if let Some(best) = choice.candidates.first()
             && let Some(cause) = best.error.clone().or(best.conflict.clone())
         {
+            choice.assigned.is_outranked = best.error.is_none() && best.is_outranked;
             choice.block(&cause);
         }
         if let Some((taken, system)) = choice.taken().zip(system)
@@ -129,7 +131,8 @@ fn overridden(spec: &Spec, system: &System) -> Option<String> {
 pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
     let (boot, mut jobs) = (&state.boot, BTreeMap::new());
     let units = last.units.into_iter();
-    let mut leases = BTreeMap::from_iter(units.filter_map(|(name, it)| Some((name, it.lease?))));
+    let turns = units.filter_map(|(name, unit)| Some((turn(&name, unit, state)?, name)));
+    let mut turns = BTreeMap::from_iter(turns.map(|(turn, name)| (name, turn)));
     for (name, record) in &boot.units {
         // Within a Unit, the Job comes last.
         let is_working = || matches!(health(boot, record), Health::Working { .. });
@@ -143,23 +146,9 @@ pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
             };
             jobs.insert(name.clone(), request);
         }
-        if let Some(lease) = leases.get_mut(name)
-            && lease.revision == record.target.published()
-            && record.target.desired == record.revision
-            && record.evidence.good_at.is_some()
-        {
-            lease.need = LeaseNeed::Return;
-        }
-    }
-    let report = report(boot, &state.cache);
-    for unit in report.units.iter().filter(|unit| unit.phase.is_failure()) {
-        let lease = leases.get_mut(&unit.name);
-        if let Some(lease) = lease.filter(|lease| lease.need == LeaseNeed::Keep) {
-            lease.failed = true;
-        }
     }
     for (name, removal) in &boot.removals {
-        leases.entry(name.clone()).or_insert(removal.lease.clone());
+        turns.entry(name.clone()).or_insert(removal.turn.clone());
     }
     let has_label = |name: &&String| {
         let spec = state.cache.current(name).map(|it| &it.spec);
@@ -167,9 +156,9 @@ pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
         spec.is_some_and(|it| it.parse().is_ok_and(|spec| spec.label_node))
     };
     Outcome {
-        report,
+        report: report(boot, &state.cache),
         jobs,
-        leases,
+        turns,
         labelled: boot.units.keys().filter(has_label).cloned().collect(),
         repairs: repairs(state),
         retries: state
@@ -179,6 +168,33 @@ pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
             .flat_map(|it| it.retries())
             .collect(),
     }
+}
+
+/// How far the Unit's change has come, if that takes turns and is not over here.
+fn turn(name: &str, unit: Assignment, state: &NodeState) -> Option<TurnRequest> {
+    let turn = unit.turn?;
+    let record = state.boot.units.get(name)?;
+    let history = state.cache.units.get(name);
+    let change = history.map_or(&Change::Absent, |it| it.change());
+    let is_good = change.good().map(|it| &it.id) == record.target.desired.as_ref();
+    let has_failed = match &record.wait {
+        _ if turn.progress == Progress::Waiting => return Some(turn),
+        Some(Wait::Disabled) if is_good => return None,
+        // These are tried again, and say nothing of the revision.
+        Some(_) if unit.is_outranked || unit.download.is_some() => false,
+        Some(wait) => matches!(wait.phase(), Phase::Failed | Phase::RolledBack),
+        // A first crash only begins the probation again, and a second rejects the revision.
+        None if matches!(change, Change::Probation(_)) => false,
+        None => matches!(health(&state.boot, record), Health::Failed(_)),
+    };
+    let is_first = turn.turns.is_vital && matches!(turn.stage, Stage::First | Stage::Halted(_));
+    let progress = match change {
+        _ if has_failed => turn.stage.is_open().then_some(Progress::Failed)?,
+        _ if !is_good => Progress::Trying,
+        Change::Probation(_) if is_first => Progress::Probation,
+        _ => return None,
+    };
+    Some(TurnRequest { progress, ..turn })
 }
 
 fn repairs(state: &NodeState) -> BTreeMap<String, (Moment, PathBuf)> {
@@ -202,7 +218,7 @@ mod tests {
     use super::outcome;
     use crate::{
         plan::{desired::Trigger, testing::*},
-        state::exchange::LeaseNeed,
+        state::exchange::Progress,
     };
 
     #[test]
@@ -217,25 +233,39 @@ mod tests {
     }
 
     #[test]
-    fn a_lease_is_returned_only_for_a_good_revision() {
-        for (content, last) in [("two", LeaseNeed::Return), ("bad", LeaseNeed::Keep)] {
-            let lease = |world: &mut World| {
+    fn a_turn_ends_when_the_revision_is_good_and_the_first_when_its_probation_is_over() {
+        use Progress::*;
+        let limited = ", rollout: {maxParallel: 1}";
+        for (service, content, ends) in [
+            ("h", "two", [None, None]),
+            ("h", "bad", [Some(Failed), Some(Failed)]),
+            ("kubelet", "two", [Some(Probation), None]),
+        ] {
+            let progress = |world: &mut World| {
                 let desired = world.begin(Trigger::Command);
-                outcome(&world.state, world.plan(&desired).intent).leases["a"].clone()
+                let turns = outcome(&world.state, world.plan(&desired).intent).turns;
+                turns.get("a").map(|turn| turn.progress)
+            };
+            let spec = |content| {
+                let file = file(
+                    &format!("/etc/{service}.conf"),
+                    &format!("content: {content}"),
+                );
+                format!("{file}, restart: [{service}.service]{limited}")
             };
             let mut world = World::default();
-            world.put("a", &service("a", "one")).settle();
-            world.put(
-                "a",
-                &format!("{}, rollout: {{maxParallel: 1}}", service("a", content)),
-            );
-            let request = lease(&mut world);
-            assert_eq!(request.need, LeaseNeed::Take);
-            world.leases.insert("a".to_owned(), request.revision);
+            world.host(&format!("{service}.service"));
+            world.put("a", &spec("one")).outlast();
+            world.waits_for_turns = true;
+            world.put("a", &spec(content)).settle();
+            assert_eq!(progress(&mut world), Some(Waiting));
+            world.waits_for_turns = false;
             world.pass(Trigger::Command);
-            assert_eq!(lease(&mut world).need, LeaseNeed::Keep);
+            assert!(content == "bad" || progress(&mut world) == Some(Trying));
             world.settle();
-            assert_eq!(lease(&mut world).need, last);
+            assert_eq!(progress(&mut world), ends[0]);
+            world.outlast();
+            assert_eq!(progress(&mut world), ends[1]);
         }
     }
 }

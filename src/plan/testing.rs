@@ -1,6 +1,7 @@
 //! A node in memory, on which tests run the real planner and the real state machines.
 //!
-//! Its service `NAME.service` reads `/etc/NAME.conf`, and fails to start if that says `bad`.
+//! Its service `NAME.service` reads `/etc/NAME.conf`, and fails to start if that says `bad`
+//! before any `#`.
 
 use super::{
     action::{Action, Work},
@@ -23,7 +24,7 @@ use crate::{
         unit::Setback,
         verdict::Limits,
     },
-    unit::{API_VERSION, Labels, NodeFacts, Origin, Scope, Snapshot, UnitName, parse_file},
+    unit::{API_VERSION, Labels, NodeFacts, Origin, Scope, Snapshot, Ticket, UnitName, parse_file},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -49,7 +50,9 @@ pub const ROOT_FILE: Meta = Meta {
 pub struct World {
     pub cluster: Snapshot,
     pub disabled: BTreeSet<String>,
-    pub leases: BTreeMap<String, String>,
+    /// It has only the turns in `turns`. Otherwise it is alone, and has each that it may want.
+    pub waits_for_turns: bool,
+    pub turns: BTreeMap<String, Ticket>,
     pub disk: BTreeMap<PathBuf, (Shape, Option<Content>)>,
     /// The paths at which a rename fails.
     pub immutable: BTreeSet<PathBuf>,
@@ -66,6 +69,8 @@ pub struct World {
     pub is_slow_to_stop: bool,
     /// Whether the API server answers on a new connection. `None` for a node with no server.
     pub is_in_touch: Option<fn(&World) -> bool>,
+    /// It has a server, and goes by its cache for now.
+    pub is_offline: bool,
     backups: BTreeMap<String, Backup>,
     results: BTreeMap<UnitName, JobResult>,
     /// Gives out uids, job ids and the names of backups.
@@ -189,7 +194,9 @@ impl World {
         let news = news.collect();
         self.state.observe(news, self.now);
         self.state.enter_boot(self.now);
-        if self.is_in_touch.is_some() {
+        if self.is_offline {
+            self.state.boot.summary.source = Origin::Cache;
+        } else if self.is_in_touch.is_some() {
             self.state.boot.summary.source = Origin::Api;
         }
         let desired = self.desired(&self.cluster, trigger);
@@ -229,8 +236,20 @@ impl World {
             },
         };
         let units = sources.select();
+        let deselected = sources.deselected(&self.state.cache, &units, self.is_booting);
+        let mut turns = self.turns.clone();
+        if !self.waits_for_turns {
+            for (name, record) in &self.state.boot.units {
+                let ticket = Ticket::of_deletion(&record.target.published_uid());
+                turns.insert(name.clone(), ticket);
+            }
+            for (name, unit) in units.iter().chain(&deselected) {
+                turns.extend(unit.ticket.clone().map(|it| (name.clone(), it)));
+            }
+        }
         Desired {
-            deselected: sources.deselected(&self.state.cache, &units),
+            unreadable: sources.unreadable(&self.state.cache, &units),
+            deselected,
             units,
             occasion: Occasion {
                 trigger,
@@ -241,7 +260,7 @@ impl World {
                 ..Occasion::default()
             },
             disabled: self.disabled.clone(),
-            leases: self.leases.clone(),
+            turns,
             complete: true,
             ..Desired::default()
         }
@@ -492,7 +511,9 @@ impl World {
         self.serial += 1;
         let config = format!("/etc/{}", name.as_str().replace(".service", ".conf"));
         let (activity, result) = match self.read(&config) {
-            Some("bad") => (Activity::Failed, JobResult::Failed),
+            Some(text) if text.split('#').next() == Some("bad") => {
+                (Activity::Failed, JobResult::Failed)
+            }
             _ => (Activity::Running, JobResult::Done),
         };
         let unit = UnitProperties {

@@ -14,9 +14,8 @@ pub fn guards(name: &str, choice: &Choice, context: Context) -> BTreeSet<Guard> 
     let Some(taken) = choice.taken().filter(|_| is_tried) else {
         return BTreeSet::new();
     };
-    let uid = choice.assigned.target.uid.as_ref();
     let history = context.state.cache.units.get(name);
-    if history.is_some_and(|it| !it.is_of_another(uid) && it.is_good(&taken.revision.id)) {
+    if history.is_some_and(|it| it.is_good(&taken.revision.id)) {
         return BTreeSet::new();
     }
     let validate = taken.spec.validate.as_ref().map(|_| Guard::Validate);

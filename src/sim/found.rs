@@ -3,8 +3,8 @@
 use super::catalog::Role::*;
 use super::history::Event::*;
 use super::history::Root::*;
+use super::play::replay;
 use super::programs::Harm::*;
-use super::search::replay;
 
 #[test]
 fn a_unit_that_is_off_the_node_causes_no_writes() {

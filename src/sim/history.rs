@@ -2,6 +2,7 @@
 
 use super::catalog::{APP, Role};
 use super::programs::{Harm, KUBELET, RUNTIME, SSHD};
+use super::search::pick;
 use fastrand::Rng;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +41,15 @@ pub enum Event {
     KillAfter(u32),
     /// The power is cut then.
     PowerCutAfter(u32),
+}
+
+impl Event {
+    pub fn sooner(self) -> Option<Self> {
+        match self {
+            Self::Wait(seconds @ 1..) => Some(Self::Wait(seconds / 2)),
+            _ => None,
+        }
+    }
 }
 
 /// They fall on both sides of `minReadySeconds`, `deadline` and `confirmTimeout`.
@@ -101,8 +111,4 @@ fn fault(rng: &mut Rng) -> Event {
         PowerCut,
     ];
     pick(rng, &faults)
-}
-
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
 }

@@ -6,6 +6,8 @@
 mod catalog;
 mod checks;
 mod drift;
+#[cfg(target_os = "linux")]
+mod fleet;
 mod found;
 mod history;
 mod node;

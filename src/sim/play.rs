@@ -1,10 +1,11 @@
 //! Plays a history on a node, ends its faults, and then deletes its Units.
 
 use super::catalog::Role;
-use super::history::{Event, Root};
+use super::history::{Event, Root, random};
 use super::node::{Node, Turn};
 use super::programs::{Harm, KUBELET, KUBELET_CONFIG, MILLISECOND, SSHD};
 use super::promises::{MIN_READY, Witness};
+use super::search::{Outcome, hunt};
 use crate::plan::testing::LIMITS;
 use crate::state::systemd::Verb;
 use crate::state::time::{Moment, SECOND, Span};
@@ -12,6 +13,8 @@ use anyhow::{Result, bail, ensure};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
+
+const HISTORIES: usize = 2000;
 
 const MINUTE: Span = Span::seconds(60);
 
@@ -359,4 +362,35 @@ impl Play {
             self.steps += 1;
         }
     }
+}
+
+/// Only a history that fails is played a second time, with a trace.
+fn play(root: Root, events: &[Event]) -> Outcome {
+    let mut play = Play::new(root);
+    let fault = play.run(events).err().map(|fault| {
+        let mut play = Play::new(root);
+        play.node.machine.trace = Some(Vec::new());
+        assert!(play.run(events).is_err(), "a history replays exactly");
+        let mut trace = play.node.machine.trace.unwrap_or_default();
+        trace.truncate(100);
+        let trace = trace.join("\n");
+        format!("{fault}\n    replay({root:?}, &{events:?});\n{trace}\n")
+    });
+    Outcome {
+        steps: play.steps,
+        fault,
+    }
+}
+
+/// Fails with all that happened, unless bootunit keeps its promises in this history.
+#[track_caller]
+pub fn replay(root: Root, events: &[Event]) {
+    if let Some(story) = play(root, events).fault {
+        panic!("{story}");
+    }
+}
+
+#[test]
+fn random_histories_of_a_node_keep_the_promises() {
+    hunt(HISTORIES, random, play, Event::sooner);
 }

@@ -2,60 +2,44 @@
 //!
 //! `BOOTUNIT_SEED` is the seed of the first history, and `BOOTUNIT_SIM_STEPS` makes a longer run.
 
-use super::history::{Event, Root, random};
-use super::play::Play;
+use fastrand::Rng;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-const HISTORIES: usize = 2000;
-
 /// The run ends with this many failures.
-const MOST_FAILURES: usize = 25;
+const MOST_FAILURES: usize = 10;
 
-/// Fails with all that happened, unless bootunit keeps its promises in this history.
-#[track_caller]
-pub fn replay(root: Root, events: &[Event]) {
-    if let Some(story) = story(root, events) {
-        panic!("{story}");
+/// What has come of one history.
+pub struct Outcome {
+    pub steps: usize,
+    /// The promise that it breaks, a colon, and the whole story.
+    pub fault: Option<String>,
+}
+
+impl Outcome {
+    fn broken_promise(&self) -> Option<&str> {
+        self.fault.as_ref()?.split(':').next()
     }
 }
 
-fn story(root: Root, events: &[Event]) -> Option<String> {
-    let mut play = Play::new(root);
-    play.node.machine.trace = Some(Vec::new());
-    let fault = play.run(events).err()?;
-    let mut trace = play.node.machine.trace?;
-    trace.truncate(100);
-    Some(format!(
-        "{fault}\n    replay({root:?}, &{events:?});\n{}\n",
-        trace.join("\n")
-    ))
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
 }
 
-/// The promise that a history breaks.
-fn broken(root: Root, events: &[Event]) -> Option<String> {
-    let fault = Play::new(root).run(events).err()?.to_string();
-    fault.split(':').next().map(str::to_owned)
-}
-
-/// Drops events and shortens waits for as long as the history still `fails`.
-fn shrink(mut events: Vec<Event>, fails: impl Fn(&[Event]) -> bool) -> Vec<Event> {
+/// Drops events, and makes waits `sooner`, for as long as the history still `fails`.
+fn shrink<E: Copy>(
+    mut events: Vec<E>,
+    sooner: fn(E) -> Option<E>,
+    fails: impl Fn(&[E]) -> bool,
+) -> Vec<E> {
     loop {
         let without = (0..events.len()).flat_map(|at| [at..at + 2, at..at + 1]);
         let without =
             without.filter_map(|cut| Some([&events[..cut.start], events.get(cut.end..)?].concat()));
-        let sooner = (0..events.len()).filter_map(|at| match events[at] {
-            Event::Wait(seconds @ 1..) => Some(
-                [
-                    &events[..at],
-                    &[Event::Wait(seconds / 2)],
-                    &events[at + 1..],
-                ]
-                .concat(),
-            ),
-            _ => None,
+        let quicker = (0..events.len()).filter_map(|at| {
+            Some([&events[..at], &[sooner(events[at])?], &events[at + 1..]].concat())
         });
-        match without.chain(sooner).find(|shorter| fails(shorter)) {
+        match without.chain(quicker).find(|shorter| fails(shorter)) {
             Some(shorter) => events = shorter,
             None => return events,
         }
@@ -66,8 +50,13 @@ fn number(variable: &str) -> Option<usize> {
     Some(std::env::var(variable).ok()?.parse().expect(variable))
 }
 
-#[test]
-fn random_histories_keep_the_promises() {
+/// Plays `usual` histories, each a setting and its events, unless more steps are asked for.
+pub fn hunt<S: Copy, E: Copy>(
+    usual: usize,
+    random: fn(u64) -> (S, Vec<E>),
+    play: fn(S, &[E]) -> Outcome,
+    sooner: fn(E) -> Option<E>,
+) {
     let first_seed = number("BOOTUNIT_SEED").unwrap_or(0);
     let wanted_steps = number("BOOTUNIT_SIM_STEPS");
     let histories = AtomicUsize::new(0);
@@ -76,23 +65,23 @@ fn random_histories_keep_the_promises() {
     let is_over = || {
         let is_enough = match wanted_steps {
             Some(wanted) => steps.load(Relaxed) >= wanted,
-            None => histories.load(Relaxed) >= HISTORIES,
+            None => histories.load(Relaxed) >= usual,
         };
         is_enough || failures.load(Relaxed) >= MOST_FAILURES
     };
     let search = || {
         while !is_over() {
             let seed = first_seed + histories.fetch_add(1, Relaxed);
-            let (root, events) = random(seed as u64);
-            let mut play = Play::new(root);
-            if play.run(&events).is_err() {
-                let promise = broken(root, &events);
-                let events = shrink(events, |shorter| broken(root, shorter) == promise);
-                let story = story(root, &events).expect("a history replays exactly");
-                println!("seed {seed}: {story}");
+            let (setting, events) = random(seed as u64);
+            let outcome = play(setting, &events);
+            if let Some(promise) = outcome.broken_promise() {
+                let fails =
+                    |shorter: &[E]| play(setting, shorter).broken_promise() == Some(promise);
+                let story = play(setting, &shrink(events, sooner, fails)).fault;
+                println!("seed {seed}: {}", story.expect("a history replays exactly"));
                 failures.fetch_add(1, Relaxed);
             }
-            steps.fetch_add(play.steps, Relaxed);
+            steps.fetch_add(outcome.steps, Relaxed);
         }
     };
     std::thread::scope(|scope| {
@@ -106,7 +95,7 @@ fn random_histories_keep_the_promises() {
 
 #[test]
 fn a_history_shrinks_to_what_makes_it_fail() {
-    use Event::*;
+    use super::history::Event::{self, *};
     let events = vec![
         Outage,
         Wait(5),
@@ -120,5 +109,8 @@ fn a_history_shrinks_to_what_makes_it_fail() {
         let mut windows = events.windows(3);
         windows.any(|it| matches!(it, [Reboot, Wait(10..), PowerCut]))
     };
-    assert_eq!(shrink(events, fails), [Reboot, Wait(17), PowerCut]);
+    assert_eq!(
+        shrink(events, Event::sooner, fails),
+        [Reboot, Wait(17), PowerCut]
+    );
 }

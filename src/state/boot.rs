@@ -1,6 +1,6 @@
 //! What is known about this boot, and dies with it.
 
-use super::exchange::{LeaseNeed, LeaseRequest};
+use super::exchange::TurnRequest;
 use super::experiment::Experiment;
 use super::service::{Service, State};
 use super::signs::{Sign, Signs};
@@ -49,11 +49,11 @@ pub struct Boot {
     repairs: BTreeMap<PathBuf, Vec<Moment>>,
 }
 
-/// A Unit that this node has taken a Lease to remove.
+/// A deleted Unit that this node is removing in its turn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Removal {
-    pub lease: LeaseRequest,
-    /// The Lease is kept until these are ready again.
+    pub turn: TurnRequest,
+    /// The turn is kept until these are ready again.
     pub services: BTreeSet<UnitName>,
     /// When it has expired in any case.
     pub until: Moment,
@@ -142,22 +142,14 @@ impl Boot {
         )
     }
 
-    /// Lets the Lease of each removal go once its services are ready again.
+    /// Ends the turn of each removal once its services are ready again.
     pub fn follow_removals(&mut self, now: Moment) {
-        self.removals.retain(|_, removal| now < removal.until);
-        for (name, removal) in &mut self.removals {
-            let mut services = removal
-                .services
-                .iter()
-                .filter_map(|it| self.services.get(it));
+        self.removals.retain(|name, removal| {
+            let services = removal.services.iter();
+            let mut services = services.filter_map(|it| self.services.get(it));
             let is_leaving = self.units.get(name).is_some_and(UnitRecord::is_leaving);
-            if !is_leaving && services.all(Service::is_ready) {
-                removal.lease.need = LeaseNeed::Return;
-                removal.services.clear();
-            } else {
-                removal.lease.need = LeaseNeed::Keep;
-            }
-        }
+            now < removal.until && (is_leaving || !services.all(Service::is_ready))
+        });
     }
 
     /// The last failure to write `path` for these revisions.

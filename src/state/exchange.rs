@@ -1,7 +1,7 @@
 //! What the pass and the cluster side tell each other.
 
 use super::time::{Moment, Span};
-use crate::unit::{JobRef, JobState, Labels, Report, Scope};
+use crate::unit::{JobRef, JobState, Labels, Report, Scope, Stage, Ticket, Turns};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -52,8 +52,8 @@ pub struct Outcome {
     pub report: Report,
     /// The Jobs that are to run in this boot, by Unit name. A Unit stays listed once its Job is complete.
     pub jobs: BTreeMap<String, JobRequest>,
-    /// Every selected Unit of the cluster that has a `rollout`, by name.
-    pub leases: BTreeMap<String, LeaseRequest>,
+    /// By Unit, each change that takes turns and is not over here.
+    pub turns: BTreeMap<String, TurnRequest>,
     /// The Units whose revision in effect has `labelNode`.
     pub labelled: BTreeSet<String>,
     /// By Unit, the last file that was laid again after another writer's change, and when.
@@ -72,31 +72,30 @@ pub struct JobRequest {
     pub known: Option<JobState>,
 }
 
-/// Stands for the revision in the Lease of a Unit that is to be removed.
-pub const REMOVAL: &str = "removal";
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LeaseRequest {
+pub struct TurnRequest {
+    pub ticket: Ticket,
+    pub turns: Turns,
     pub unit_uid: String,
     pub generation: i64,
-    /// The desired revision. A Lease that was taken for an earlier one is free.
-    pub revision: String,
-    pub max_parallel: u32,
-    pub need: LeaseNeed,
-    /// The revision has failed here, which the Lease tells the nodes that wait.
-    pub failed: bool,
-    /// For a removal, how long a holder may keep the others waiting.
-    pub expiry: Option<Span>,
+    pub is_deletion: bool,
+    pub is_deselection: bool,
+    /// As the pass has seen it.
+    pub stage: Stage,
+    pub progress: Progress,
+    /// `minReadySeconds`.
+    pub min_ready: Span,
 }
 
+/// How far a change that takes turns has come on this node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum LeaseNeed {
-    /// The edit waits: take a Lease, or find the one that this node holds already.
-    Take,
-    /// The revision is on trial, or has failed: keep any Lease that this node holds.
-    Keep,
-    /// The revision is good: return any Lease that this node holds.
-    Return,
+pub enum Progress {
+    Waiting,
+    /// It is on trial, or is held up by something that is no fault of its own.
+    Trying,
+    /// It is good, and no node has ended its probation with it yet.
+    Probation,
+    Failed,
 }
 
 /// The cluster's answers to an [`Outcome`]. A Unit that isn't listed has no answer yet.
@@ -104,17 +103,8 @@ pub enum LeaseNeed {
 pub struct Feedback {
     /// By Unit name, with the request that the state answers.
     pub jobs: BTreeMap<String, (JobRequest, JobState)>,
-    /// By Unit name, the revision that this node holds a Lease for.
-    pub leases: BTreeMap<String, String>,
-    /// By Unit name, who has the Leases that this node waits for.
-    pub holders: BTreeMap<String, Holders>,
+    /// By Unit name, what this node has a turn for.
+    pub turns: BTreeMap<String, Ticket>,
     /// Why this node can't report, such as a name that another machine has.
     pub error: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Holders {
-    pub nodes: Vec<String>,
-    /// The edit has failed on all of them, so no Lease will come free.
-    pub halted: bool,
 }

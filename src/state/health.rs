@@ -191,7 +191,11 @@ pub fn report(boot: &Boot, cache: &Cache) -> Report {
         None => {}
     }
     let mut units = Vec::new();
-    let is_gone = |it: &UnitRecord| it.target.deselected && it.wait.is_none();
+    let is_gone = |it: &UnitRecord| match it.wait {
+        None => it.target.deselected,
+        Some(Wait::Successor(_)) => it.revision.is_none(),
+        Some(_) => false,
+    };
     for (name, record) in boot.units.iter().filter(|(_, it)| !is_gone(it)) {
         for note in &record.notes {
             summary.warnings.push(format!("Unit {name}: {note}"));
@@ -211,7 +215,8 @@ pub fn report(boot: &Boot, cache: &Cache) -> Report {
             logs: logs.cloned().unwrap_or_default(),
             changes: record.changes.clone(),
             report_logs: record.target.report_logs,
-            waiting: matches!(record.wait, Some(Wait::Lease(_) | Wait::Paused)),
+            waiting: record.wait.as_ref().is_some_and(Wait::is_for_the_fleet),
+            leaving: record.target.deselected,
             quarantined: record.wait.as_ref().is_some_and(Wait::is_quarantine),
             serves: serves(boot, record),
         });

@@ -17,6 +17,9 @@ pub struct History {
     pub file: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<Uid>,
+    /// The uid of the CRD that it came from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub definition: Option<Uid>,
     pub created: String,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub required: bool,
@@ -55,6 +58,7 @@ struct Rejection {
 #[derive(Clone, Debug)]
 pub struct Provenance {
     pub file: Option<PathBuf>,
+    pub definition: Option<Uid>,
     pub created: String,
     pub retry: Option<String>,
 }
@@ -69,20 +73,8 @@ impl History {
         self.change = arrow(std::mem::take(&mut self.change));
     }
 
-    /// Whether the Unit with this uid has only its name in common with the one that is remembered.
-    pub fn is_of_another(&self, uid: Option<&Uid>) -> bool {
-        let both = self.uid.as_ref().zip(uid);
-        both.is_some_and(|(ours, theirs)| ours != theirs)
-    }
-
     /// Notes which object, and which revision of it, is desired now. `serial` is the newest edit's.
     pub fn retarget(&mut self, provenance: &Provenance, target: &Target, serial: &mut u64) {
-        if self.is_of_another(target.uid.as_ref()) {
-            *self = Self {
-                current: self.current.take(),
-                ..Self::default()
-            };
-        }
         if let Some(desired) = &target.desired {
             self.rejected.take_if(|it| it.revision != *desired);
             self.logs.take_if(|(revision, _)| revision != desired);
@@ -94,6 +86,9 @@ impl History {
         self.created.clone_from(&provenance.created);
         self.retry.clone_from(&provenance.retry);
         self.uid.clone_from(&target.uid);
+        // A CRD that is being deleted is still the one that its Units came from.
+        let known = self.definition.take().filter(|_| self.file.is_none());
+        self.definition = provenance.definition.clone().or(known);
         self.required = target.required;
     }
 
@@ -187,12 +182,12 @@ impl History {
         self.distrusts_last_good = true;
     }
 
-    /// Lets a rejected or quarantined revision be tried again.
-    pub fn forgive(&mut self) {
-        self.rejected = None;
+    /// Lets a rejected or quarantined revision be tried again. Returns a rejected one's fingerprint.
+    pub fn forgive(&mut self) -> Option<String> {
         if self.trouble() == Some(&Trouble::Boots) {
             self.advance(|change| change.put_back(None));
         }
+        self.rejected.take()?.fingerprint
     }
 
     /// Whether `bootunit retry` has been run since the Unit was last seen.

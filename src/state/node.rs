@@ -3,7 +3,7 @@
 use super::boot::{Boot, Removal, Sysctl, WriteFailure, Written};
 use super::cache::Cache;
 use super::change::{Attempt, Change};
-use super::exchange::{Feedback, LeaseRequest};
+use super::exchange::{Feedback, TurnRequest};
 use super::history::{History, Provenance};
 use super::ledger::{Ledger, Version};
 use super::reason::Wait;
@@ -86,8 +86,10 @@ pub struct Assignment {
     pub wait: Option<Wait>,
     pub effect: Effect,
     pub follows: BTreeSet<UnitName>,
-    pub lease: Option<LeaseRequest>,
-    pub leased: Option<RevisionId>,
+    pub turn: Option<TurnRequest>,
+    /// It can't be laid only because an older Unit has one of its paths or sysctls.
+    pub is_outranked: bool,
+    pub admitted: Option<String>,
     /// The download that it waits for.
     pub download: Option<Download>,
     /// The file that it waits for another program to close.
@@ -176,9 +178,6 @@ impl<'a> OpenChange<'a> {
 impl UnitRecord {
     /// Takes in what a plan has decided for this Unit.
     fn accept(&mut self, assigned: &Assignment, now: Moment) {
-        if self.target.uid != assigned.target.uid {
-            self.job = None;
-        }
         match &assigned.effect {
             Effect::Keep => {}
             Effect::Withdraw => {
@@ -211,7 +210,7 @@ impl UnitRecord {
         self.withheld.clone_from(&assigned.withheld);
         self.target.clone_from(&assigned.target);
         self.follows.clone_from(&assigned.follows);
-        self.leased.clone_from(&assigned.leased);
+        self.admitted.clone_from(&assigned.admitted);
         self.kernel_error.clone_from(&assigned.kernel_error);
         self.notes.clone_from(&assigned.notes);
         self.open_file.clone_from(&assigned.open_file);
@@ -224,7 +223,7 @@ impl UnitRecord {
             Some(Base::Revision(base)) => Some(base),
             _ => None,
         };
-        for id in self.revision.iter_mut().chain(&mut self.leased).chain(base) {
+        for id in self.revision.iter_mut().chain(base) {
             if id == former {
                 id.clone_from(revision);
             }
@@ -301,6 +300,20 @@ impl NodeState {
                 record.rename(&former, &revision.id);
             }
         }
+    }
+
+    /// Lets the Unit try a revision that it has rejected once more, with no turn and though that
+    /// has halted. Says whether there was one.
+    pub fn forgive(&mut self, unit: &str) -> bool {
+        let Some(history) = self.cache.units.get_mut(unit) else {
+            return false;
+        };
+        let before = history.clone();
+        let rejected = history.forgive();
+        if let Some(record) = self.boot.units.get_mut(unit).filter(|_| rejected.is_some()) {
+            record.admitted = rejected;
+        }
+        *history != before
     }
 
     pub fn update(&mut self, intent: &Intent, results: Results, now: Moment) {

@@ -1,9 +1,8 @@
 //! Why a revision is kept out or undone. The sentences for that exist only here.
 
-use super::exchange::Holders;
 use super::signs::Sign;
 use super::time::Span;
-use crate::unit::{Phase, UnitName};
+use crate::unit::{Halt, Phase, UnitName};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::path::PathBuf;
@@ -18,7 +17,8 @@ pub enum Wait {
     Blocked(String),
     /// For the download from this place.
     Download(String),
-    Lease(Option<Holders>),
+    Turn,
+    Halted(Halt),
     Paused,
     /// Its files below this mount unit are laid once that is mounted or unmounted.
     Mount(UnitName),
@@ -34,14 +34,16 @@ pub enum Wait {
     LargeFile,
     /// The cached cluster is not the one that is configured now.
     OtherCluster,
+    /// It is missing from the cluster, and so is the CRD that it came from.
+    Orphaned,
     DryRun,
     /// Its files stay until its own systemd unit has stopped.
     Stopping(UnitName),
     /// It shares a file with a Unit that waits for this stop.
     SharedStop(UnitName),
     /// It is gone, and waits for its turn to be removed.
-    RemovalLease(Option<Holders>),
-    /// It is gone, and stays until this Unit takes up its paths.
+    RemovalTurn,
+    /// It is gone, and is the way back until this Unit, which takes up its paths, is good.
     Successor(String),
     /// It is gone, and for this reason a file can't be taken back.
     Removing(String),
@@ -94,6 +96,11 @@ impl Wait {
         matches!(self, Self::Mount(_) | Self::Account(_) | Self::NoAccount(_))
     }
 
+    /// Whether the fleet keeps the desired revision from being tried here.
+    pub fn is_for_the_fleet(&self) -> bool {
+        matches!(self, Self::Turn | Self::Halted(_) | Self::Paused)
+    }
+
     pub fn is_quarantine(&self) -> bool {
         matches!(
             self,
@@ -107,7 +114,8 @@ impl fmt::Display for Wait {
         match self {
             Self::Blocked(cause) | Self::Removing(cause) => f.write_str(cause),
             Self::Download(place) => write!(f, "waits for the download of {place}"),
-            Self::Lease(holders) => write_lease(f, holders.as_ref()),
+            Self::Turn => f.write_str("waits for its turn"),
+            Self::Halted(halt) => halt.fmt(f),
             Self::Paused => f.write_str("the Unit is paused"),
             Self::Mount(name) => write!(f, "its files wait for {name}"),
             Self::Account(file) => {
@@ -127,6 +135,10 @@ impl fmt::Display for Wait {
             Self::OtherCluster => {
                 f.write_str("it is from a cluster with another CA, and is left as it is")
             }
+            Self::Orphaned => f.write_str(
+                "it is orphaned, because the CRD that it came from is gone or can't be read; \
+                 it stays until a Unit of this name is applied, or until `bootunit reset`",
+            ),
             Self::DryRun => f.write_str("would be applied"),
             Self::Stopping(name) => write!(f, "{name} is stopping"),
             Self::SharedStop(name) => {
@@ -135,34 +147,13 @@ impl fmt::Display for Wait {
                     "one of its files stays as it is until {name} has stopped"
                 )
             }
-            Self::RemovalLease(holders) => {
-                f.write_str("is to be removed, and ")?;
-                write_lease(f, holders.as_ref())
-            }
+            Self::RemovalTurn => f.write_str("is to be removed, and waits for its turn"),
             Self::Successor(unit) => write!(f, "stays until Unit {unit} takes its place"),
             Self::Disabled => f.write_str("disabled on this node"),
             Self::Suspended(trouble) => trouble.fmt(f),
             Self::Rejected(cause) => cause.fmt(f),
         }
     }
-}
-
-fn write_lease(f: &mut fmt::Formatter, holders: Option<&Holders>) -> fmt::Result {
-    f.write_str("waits for a rollout Lease")?;
-    let Some(Holders { nodes, halted }) = holders else {
-        return Ok(());
-    };
-    if *halted {
-        f.write_str("; the rollout has halted, because the edit failed on ")?;
-    } else {
-        f.write_str(", held by ")?;
-    }
-    let (named, others) = nodes.split_at(nodes.len().min(3));
-    f.write_str(&named.join(", "))?;
-    if !others.is_empty() {
-        write!(f, " and {} more", others.len())?;
-    }
-    Ok(())
 }
 
 impl fmt::Display for Trouble {

@@ -34,9 +34,9 @@ pub struct UnitRecord {
     pub stale_modules: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<(JobRef, Option<JobState>)>,
-    /// The revision that this node holds a rollout Lease for.
+    /// The fingerprint of what this node has had its turn for, until that is laid.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub leased: Option<RevisionId>,
+    pub admitted: Option<String>,
     /// What the desired revision would do, while the Unit is paused.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
@@ -54,7 +54,7 @@ pub struct Target {
     pub generation: i64,
     /// `None` if the spec is invalid or a value is missing.
     pub desired: Option<RevisionId>,
-    /// For a Unit with `vars`, the revision that all nodes share. See [`Self::published`].
+    /// The revision as the cluster knows it, where that is another name. See [`Self::published`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fleet: Option<RevisionId>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -90,7 +90,7 @@ pub struct Setback {
 }
 
 impl Target {
-    /// The desired revision as reports and Leases spell it, where empty stands for none.
+    /// The desired revision as reports spell it, where empty stands for none.
     pub fn published(&self) -> String {
         let revision = self.fleet.as_ref().or(self.desired.as_ref());
         revision.map(RevisionId::to_string).unwrap_or_default()

@@ -29,6 +29,8 @@ pub fn boot(payload: &[u8]) -> serde_json::Result<Boot> {
     let changed = json!({
         "units": each(&old["units"], |_, it| record(it)),
         "services": each(&old["services"], |_, it| service(it)),
+        // Their Leases are of another kind, and expire.
+        "removals": null,
     });
     serde_json::from_value(with(&old, changed))
 }
@@ -132,7 +134,7 @@ fn wait(state: &Value) -> Option<Value> {
     let (name, data) = state.as_object()?.iter().next()?;
     Some(match name.as_str() {
         "Blocked" | "Stopping" | "Removing" => state.clone(),
-        "AwaitingLease" => json!({"Lease": null}),
+        "AwaitingLease" => json!("Turn"),
         "AwaitingMount" => json!({"Mount": data}),
         "AwaitingAccount" if data[0] == "Pending" => json!({"Account": data[1]}),
         "AwaitingAccount" => json!({"NoAccount": data[1]}),

@@ -1,6 +1,7 @@
 //! A Unit as its source gave it, and as a revision that can be applied.
 
 use super::pool::{self, Text};
+use super::rollout::{Rollout, Stage, is_default};
 use super::vars::expand_spec;
 use super::{
     Bytes, Labels, MAX_FILES, NAMESPACE, NodeFacts, RevisionId, Scope, Selector, Spec, ValueRef,
@@ -33,7 +34,7 @@ impl RawSpec {
     }
 
     /// Without `paused`, which is no part of a revision.
-    fn unpaused(&self) -> Result<Self> {
+    pub(super) fn unpaused(&self) -> Result<Self> {
         if self.field::<Value>("paused").is_none() {
             return Ok(self.clone());
         }
@@ -89,6 +90,11 @@ pub struct Manifest {
     /// The value of the annotation [`RETRY`]. It is no part of a revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<String>,
+    /// `status.rollout`, unless the CRD is too old to have it. A pass gets only the `stage`.
+    #[serde(skip)]
+    pub rollout: Option<Arc<Rollout>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stage: Stage,
 }
 
 impl Manifest {
@@ -112,6 +118,10 @@ impl Manifest {
             spec: RawSpec::of(&spec)?,
             last_good: None,
             retry: metadata["annotations"][RETRY].as_str().map(str::to_owned),
+            rollout: Rollout::deserialize(&object["status"]["rollout"])
+                .ok()
+                .map(Arc::new),
+            stage: Stage::default(),
         })
     }
 
@@ -176,7 +186,7 @@ impl Manifest {
             Some(format!(
                 "it is too big for the API server, which takes {MAX_FILES} files in a Unit"
             ))
-        } else if !self.has_room_for_a_copy() && self.spec.field::<Value>("rollout").is_some() {
+        } else if !self.has_room_for_a_copy() {
             Some(format!(
                 "at {kib} KiB it is too big for `status.lastGoodSpec`, and for `kubectl apply` without --server-side"
             ))
@@ -207,14 +217,13 @@ impl Manifest {
     pub fn nothing(&self) -> Result<Revision> {
         let values = Available::new();
         Ok(Revision {
-            id: RevisionId(hash(&self.spec, &values, [&b"nothing"[..]])),
+            id: RevisionId(hash(&self.spec.unpaused()?, &values, [&b"nothing"[..]])),
             spec: RawSpec::of(&Value::Null)?,
             values,
         })
     }
 
-    /// The revision by which reports and Leases name it on every node. Without `vars`, it is each
-    /// node's own too.
+    /// The revision that all nodes share. Without `vars`, it is each node's own too.
     pub fn fleet_revision(&self, available: &Available) -> Result<String> {
         let (spec, mut objects) = (self.spec.parse()?, Vec::new());
         for (key, is_optional) in spec.shared_refs() {
@@ -233,7 +242,7 @@ impl Manifest {
 }
 
 /// Values, by [`ValueRef::id`].
-type Available = BTreeMap<String, Bytes>;
+pub type Available = BTreeMap<String, Bytes>;
 
 fn look_up(wanted: impl Iterator<Item = ValueRef>, available: &Available) -> Result<Available> {
     let find = |key: ValueRef| {

@@ -81,6 +81,9 @@ pub struct UnitStatus {
     /// That revision has yet to be tried here, so a failure is an earlier one's.
     #[serde(skip)]
     pub waiting: bool,
+    /// It no longer selects this node.
+    #[serde(skip)]
+    pub leaving: bool,
     /// It is rolled back because boots have died with it.
     #[serde(skip)]
     pub quarantined: bool,
@@ -99,9 +102,10 @@ pub struct Change {
     pub diff: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Phase {
     Applied,
+    #[default]
     Pending,
     Failed,
     RolledBack,

@@ -1,6 +1,6 @@
 //! What a node takes from its cluster.
 
-use super::{Bytes, Labels, Manifest, pool};
+use super::{Bytes, Labels, Manifest, Uid, pool};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -14,6 +14,9 @@ pub struct Snapshot {
     pub node: String,
     /// The Node's labels; `None` while there is no such Node, or it is another machine's.
     pub labels: Option<Labels>,
+    /// The uid of the Units' CRD; `None` while that is being deleted, or can't be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub definition: Option<Uid>,
     /// Every Unit, selected or not, by name.
     pub units: Vec<Manifest>,
     /// The values that this node's Units refer to, by [`super::ValueRef::id`].

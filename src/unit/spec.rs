@@ -1,8 +1,9 @@
 //! A Unit's `spec`, parsed into types that can't be wrong.
 
+use super::turns::{MaxParallel, is_vital};
 use super::vars::{Values, Vars, mentions};
 use super::{Command, Download, Labels, Probe};
-use super::{File, HostPath, Selector, Settings, Source, Strategy, UnitName, ValueRef};
+use super::{File, HostPath, Selector, Settings, Source, Strategy, UnitName, ValueKind, ValueRef};
 use super::{OWN_SERVICES, check_object_name, is_unit_directory, sysctl, warnings, yaml};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -24,7 +25,7 @@ pub struct Spec {
     pub selector: Selector,
     pub required: bool,
     /// `rollout.maxParallel`.
-    pub max_parallel: Option<u32>,
+    pub max_parallel: Option<MaxParallel>,
     pub scope: Scope,
     pub validate: Option<Command>,
     /// `startupProbe`.
@@ -126,7 +127,7 @@ struct WrittenJob {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[serde(expecting = "maxParallel")]
 struct Rollout {
-    max_parallel: u32,
+    max_parallel: MaxParallel,
 }
 
 impl Spec {
@@ -199,28 +200,49 @@ impl Spec {
     /// What the revision for the whole fleet is made from.
     pub fn fleet_refs(&self) -> impl Iterator<Item = ValueRef> {
         let fixed = self.value_refs().filter(|it| !it.has_variables()).cloned();
-        fixed.chain(
-            self.shared_refs()
-                .map(|(it, _)| it.with_key(ValueRef::HASH)),
-        )
+        let whole = self.shared_refs().map(|it| it.0.with_key(ValueRef::HASH));
+        let secrets = self.value_refs().filter(|it| it.kind == ValueKind::Secret);
+        let uids = secrets.map(|it| it.with_key(ValueRef::UID));
+        fixed.chain(whole).chain(uids)
     }
 
     /// All that a node has to read. It takes other nodes' keys only where it can't tell its own yet.
     pub fn node_refs(&self, name: &str, labels: &Labels) -> impl Iterator<Item = ValueRef> {
+        let own = self.keys_on(name, labels, ValueRef::ALL);
+        self.fleet_refs().chain(own)
+    }
+
+    /// What a node's own revision is made from.
+    pub fn own_refs(&self, name: &str, labels: &Labels) -> impl Iterator<Item = ValueRef> {
+        let fixed = self.value_refs().filter(|it| !it.has_variables()).cloned();
+        fixed.chain(self.keys_on(name, labels, ValueRef::HASH))
+    }
+
+    /// The shared references as they are on one node, with `unknown` for a key that it can't tell yet.
+    fn keys_on(
+        &self,
+        name: &str,
+        labels: &Labels,
+        unknown: &'static str,
+    ) -> impl Iterator<Item = ValueRef> {
         let known = self.vars.as_ref().map(|vars| vars.of_node(name, labels));
         let known = known.unwrap_or_default();
-        let own = self
-            .shared_refs()
+        self.shared_refs()
             .map(move |(key, _)| match key.expanded(&known) {
-                key if key.has_variables() => key.with_key(ValueRef::ALL),
+                key if key.has_variables() => key.with_key(unknown),
                 key => key,
-            });
-        self.fleet_refs().chain(own)
+            })
     }
 
     /// What is allowed, but probably not meant.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         warnings::of(&self.files, self.required).into_iter()
+    }
+
+    /// Whether a change of its files restarts or reloads kubelet or a runtime.
+    pub fn is_vital(&self) -> bool {
+        let own = self.unit.iter().map(|unit| &unit.name);
+        self.scope == Scope::System && own.chain(&self.restart).any(is_vital)
     }
 
     pub fn changes_kernel(&self) -> bool {
@@ -239,9 +261,6 @@ impl Spec {
         }
         if self.label_node && self.scope != Scope::System {
             bail!("spec.scope: labelNode needs scope System");
-        }
-        if self.max_parallel == Some(0) {
-            bail!("spec.rollout.maxParallel: must be at least 1");
         }
 
         for name in self.restart.iter().map(UnitName::as_str) {

@@ -1,6 +1,6 @@
 //! References to the keys of Secrets and ConfigMaps.
 
-use super::NAMESPACE;
+use super::{NAMESPACE, check_object_name};
 use serde::Deserialize;
 use std::fmt;
 
@@ -33,9 +33,10 @@ pub enum ValueKind {
 }
 
 impl ValueRef {
-    /// In place of a key, these ask for a hash of the object's data, and for all its keys.
+    /// In place of a key, these ask for a hash of the object's data, for all its keys, and for its uid.
     pub const HASH: &str = "#";
     pub const ALL: &str = "*";
+    pub const UID: &str = "@";
 
     pub fn with_key(&self, key: &str) -> Self {
         Self {
@@ -51,6 +52,24 @@ impl ValueRef {
     /// What the value is filed under, in a [`super::Snapshot`] and on disk.
     pub fn id(&self) -> String {
         format!("{:?}/{}/{}", self.kind, self.name, self.key)
+    }
+
+    /// The one value with this id.
+    pub fn of_id(id: &str) -> Option<Self> {
+        let (kind, rest) = id.split_once('/')?;
+        let (name, key) = rest.split_once('/')?;
+        let kind = match kind {
+            "Secret" => ValueKind::Secret,
+            "ConfigMap" => ValueKind::ConfigMap,
+            _ => return None,
+        };
+        check_object_name(name).ok()?;
+        let found = Self {
+            kind,
+            name: name.to_owned(),
+            key: key.to_owned(),
+        };
+        (key != Self::ALL).then_some(found)
     }
 }
 

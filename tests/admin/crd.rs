@@ -81,6 +81,7 @@ fn the_server_accepts_what_check_accepts() {
         file(json!({"path": "/a/", "directory": true, "mode": "01777"})),
         plus("restart", json!(["docker.service", "getty@tty1.service"])),
         plus("rollout", json!({"maxParallel": 2})),
+        plus("rollout", json!({"maxParallel": "100%"})),
         plus("required", json!(true)),
         json!({"sysctl": {"net.ipv4.conf.*.rp_filter": 2, "-net.ipv4.conf.eth[01].rp_filter": ""}}),
         json!({"sysfs": {"/sys/block/*/queue/scheduler": "none", "-/sys/a.b/0000:00:1f.2": 1}}),
@@ -243,6 +244,8 @@ fn bad_values_are_refused_by_both() {
             "need root",
         ),
         (plus("rollout", json!({"maxParallel": 0})), "maxParallel"),
+        (plus("rollout", json!({"maxParallel": "0%"})), "maxParallel"),
+        (plus("rollout", json!({"maxParallel": "2"})), "maxParallel"),
         (
             plus("nodeLabelSelector", json!({"matchLabels": {"a b": "c"}})),
             "label key",

@@ -293,7 +293,7 @@ fn install_over_kube_systemd_keeps_its_objects_and_allows_their_jobs() {
     );
     assert_eq!(
         after[3]["status"],
-        json!({"execTimestamp": "2021-06-05T14:23:43Z", "observedGeneration": -1})
+        json!({"execTimestamp": "2021-06-05T14:23:43Z", "observedGeneration": -1, "rollout": {}})
     );
     let token = Caller::token(&out);
     token.await_access(plane, jobs);

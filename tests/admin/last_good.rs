@@ -138,6 +138,24 @@ fn only_the_current_spec_is_taken(plane: &ControlPlane, config: &std::path::Path
         set(caller, "forged", &small_spec()).passes();
     }
     assert_eq!(stored("forged"), small_spec());
+
+    // Whatever a node claims of the rollout, a spec that has only been paused is no last good one.
+    let claims = json!({"passed": true, "proven": true, "vanished": ["a"], "overdue": ["b"], "failures": [{"node": "c"}]});
+    for caller in &callers {
+        let status = format!("{path}/status");
+        let claim = json!({"status": {"rollout": claims}});
+        caller.send(plane, "PATCH", &status, &claim).passes();
+        let both = json!({"status": {"rollout": claims, "lastGoodSpec": paused["spec"]}});
+        caller
+            .send(plane, "PATCH", &status, &both)
+            .is_denied(REFUSAL);
+    }
+
+    let mut share = small_spec();
+    share["rollout"]["maxParallel"] = json!("10%");
+    plane.create(UNITS, &unit("forged-share", share.clone()));
+    set(&callers[1], "forged-share", &small_spec()).is_denied(REFUSAL);
+    set(&callers[1], "forged-share", &share).passes();
 }
 
 #[test]

@@ -197,6 +197,7 @@ fn wait_counts_a_node_that_has_not_joined_and_rides_out_a_restart_of_the_server(
             .run()
             .ok()
     };
+    plane.create("/api/v1/nodes", &json!({"metadata": {"name": "early"}}));
     pass("early");
     plane.create(
         UNITS,

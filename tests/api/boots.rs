@@ -20,6 +20,10 @@ fn boot(team: &Team, hostname: &str) -> Container {
             "/usr/lib/systemd/system/multi-user.target.d/kubelet.conf",
             "[Unit]\nWants=kubelet.service\n",
         )
+        .file(
+            "/usr/lib/bootunit/config.d/lab.yaml",
+            "confirmTimeout: 10s\n",
+        )
         .bake(&["--node-config", team.config.to_str().unwrap()])
         .boot()
 }
@@ -57,7 +61,7 @@ fn a_service_is_in_effect_before_kubelet_after_a_reboot_with_the_api_down() {
 }
 
 #[test]
-fn a_failing_service_is_rolled_back_across_a_reboot_and_its_node_keeps_the_lease() {
+fn a_failing_service_is_rolled_back_across_a_reboot_and_halts_its_rollout() {
     let team = Team::new("failing");
     team.register("failing-1");
     team.put(service("oneshot", "echo good >/run/marker"));
@@ -81,7 +85,7 @@ fn a_failing_service_is_rolled_back_across_a_reboot_and_its_node_keeps_the_lease
             &text(&reported(&team, "failing-1")["message"]),
             &["marker.service"],
         );
-        assert_eq!(team.lease_holders(), ["failing-1"]);
+        wait_for("the halt", || team.failed_on() == ["failing-1"]);
         assert_eq!(entry(&other.pull(), "failing")["phase"], "Pending");
     };
     rolled_back(&node, 1);
@@ -100,7 +104,8 @@ fn a_failing_service_is_rolled_back_across_a_reboot_and_its_node_keeps_the_lease
 
 #[test]
 fn an_edit_of_kubelets_own_unit_restarts_one_kubelet_at_a_time() {
-    let team = Team::new("staggered");
+    let plane = ControlPlane::start();
+    let team = Team::alone(&plane, "staggered");
     let drop_in = |value| {
         let content = format!("[Service]\nEnvironment=FLAGS={value}\n");
         let files = json!([{"path": "/etc/systemd/system/kubelet.service.d/flags.conf", "content": content}]);

@@ -84,7 +84,10 @@ fn only_a_generation_that_is_good_on_every_node_is_ready() {
     let team = Team::alone(&plane, "ready");
     let [first, second] = [1, 2].map(|number| team.node(number));
     team.say("one");
-    assert_eq!(team.status(), json!({"observedGeneration": -1}));
+    assert_eq!(
+        team.status(),
+        json!({"observedGeneration": -1, "rollout": {}})
+    );
     assert!(!team.kubectl_wait("0"));
     assert_eq!(team.health(), "Progressing");
 

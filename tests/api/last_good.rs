@@ -37,9 +37,9 @@ fn a_node_with_no_disk_boots_the_last_good_spec_and_waits_its_turn() {
         // It would do on the second node, which has nothing in the way.
         counter.write("/etc/bad", "");
         team.put(json!({"files": [{"path": "/etc/motd", "content": "bad"}, {"path": "/etc/bad/x", "content": ""}]}));
-        team.await_count("0/2", "Stalled");
+        team.assert_stalled(&["has halted"]);
         put_secret(&team, "new");
-        assert_mentions(&boot_afresh(&diskless), &["waits for a rollout Lease"]);
+        assert_mentions(&boot_afresh(&diskless), &["has halted"]);
         assert_eq!(diskless.motd(), "good");
         assert_eq!(diskless.read("/srv/key").unwrap(), "new");
         assert_mentions(&diskless.pull().to_string(), &["has halted"]);
@@ -60,7 +60,7 @@ fn a_node_with_no_disk_boots_the_last_good_spec_and_waits_its_turn() {
         );
         assert_eq!(team.status()["lastGoodSpec"], mended);
 
-        team.put(json!({"rollout": null}));
+        team.put(file("/etc/motd", &"x".repeat(256 << 10)));
         wait_for("the copy to go", || team.status()["lastGoodSpec"].is_null());
     }
 }

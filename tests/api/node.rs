@@ -116,6 +116,12 @@ impl Node<'_> {
         let _ = fs::remove_file(self.path("/etc/motd"));
     }
 
+    /// Cuts the power of a node that has no disk.
+    pub fn forget_everything(&self) {
+        self.reboot();
+        fs::remove_dir_all(self.path("/var/lib/bootunit")).unwrap();
+    }
+
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = self.team.plane.bootunit();
         command.arg("--root").arg(&self.root).args(args);

@@ -1,4 +1,4 @@
-//! Rollback, and rollouts by Leases.
+//! Rollback, and rollouts with `maxParallel`.
 
 use lab::{Run, wait_for};
 use serde_json::json;
@@ -7,10 +7,6 @@ use crate::node::Node;
 use crate::tap::{Request, Tap};
 use crate::team::{LEASES, Team, assert_mentions, entry, text};
 use crate::values::{from_secret, put_secret};
-
-fn lists_leases(request: &Request) -> bool {
-    !request.writes() && request.path.starts_with(LEASES)
-}
 
 fn roll_out(team: &Team, max_parallel: u32) {
     team.say("good");
@@ -54,21 +50,18 @@ fn with_two_leases_a_bad_edit_reaches_two_of_ten_nodes_and_a_good_one_all() {
         node.give_certificate(&team.plane.node_certificate(&node.name));
         node.write(crate::node::TOKEN, "");
     }
-    let tap = Tap::before(&nodes[1]);
     roll_out(&team, 2);
     let _watches: Vec<_> = nodes.iter().map(Node::watch).collect();
     team.admin(&["wait", "ten"]).ok();
 
     team.spoil();
-    wait_for("two failures", || in_phase(&nodes, "Failed").len() >= 2);
-    wait_for("the others to wait", || {
-        in_phase(&nodes, "Applied").is_empty()
+    wait_for("each node to fail or to stay out", || {
+        nodes.iter().all(|node| {
+            let unit = entry(&node.report()["status"], team.name);
+            unit["phase"] == "Failed" || text(&unit["message"]).contains("has halted")
+        })
     });
-    if !team.lease_holders().contains(&nodes[1].name) {
-        tap.await_more(3, lists_leases);
-    }
-    assert_eq!(in_phase(&nodes, "Failed"), team.lease_holders());
-    assert_eq!(in_phase(&nodes, "Pending").len(), 8);
+    assert_eq!(in_phase(&nodes, "Failed").len(), 2);
     assert!(nodes.iter().all(|node| node.motd() == "good"));
 
     team.say("better");
@@ -80,7 +73,7 @@ fn with_two_leases_a_bad_edit_reaches_two_of_ten_nodes_and_a_good_one_all() {
 }
 
 #[test]
-fn a_silent_node_keeps_its_lease_until_a_new_edit_and_a_booting_one_waits_its_turn() {
+fn a_halt_lasts_until_a_new_edit_and_holds_for_a_booting_node() {
     let team = Team::new("silent-holder");
     let [silent, waiting] = [1, 2].map(|number| team.node(number));
     roll_out(&team, 1);
@@ -88,7 +81,7 @@ fn a_silent_node_keeps_its_lease_until_a_new_edit_and_a_booting_one_waits_its_tu
     waiting.pull();
     team.spoil();
     assert_eq!(silent.apply().status, 1);
-    assert_eq!(team.lease_holders(), [silent.name.as_str()]);
+    assert_eq!(team.failed_on(), [silent.name.as_str()]);
 
     waiting.reboot();
     assert_eq!(entry(&waiting.pull(), team.name)["phase"], "Pending");
@@ -126,30 +119,31 @@ fn an_edit_of_a_secret_takes_turns_too() {
 }
 
 #[test]
-fn a_node_that_lags_behind_takes_no_lease_from_a_later_edit() {
+fn a_node_whose_watch_lags_behind_a_halt_does_not_take_the_edit() {
     let team = Team::new("lagging");
     let [failed, lagging] = [1, 2].map(|number| team.node(number));
     let tap = Tap::before(&lagging);
     roll_out(&team, 1);
     failed.pull();
     lagging.pull();
-    team.spoil();
-    failed.apply();
+    let silent = team.occupy(3600);
+    failed.write("/etc/bad", "");
+    team.put(json!({"files": [{"path": "/etc/bad/x", "content": ""}]}));
     let _watch = lagging.watch();
     lagging.await_phase("Pending");
     wait_for("a watch", || tap.count(Request::watches_units) > 0);
 
+    // A node that boots with nothing needs no turn.
     tap.freeze_watches();
-    team.put(
-        json!({"files": [{"path": "/etc/motd", "content": "worse", "owner": "no-such-user"}]}),
+    failed.forget_everything();
+    team.patch(
+        &(team.unit_path() + "/status"),
+        json!({"status": {"lastGoodSpec": null}}),
     );
-    failed.apply();
-    tap.await_more(3, lists_leases);
-    assert_eq!(team.lease_holders(), [failed.name.as_str()]);
-    assert_eq!(
-        tap.count(|request| request.writes() && request.path.starts_with(LEASES)),
-        0
-    );
+    assert_eq!(failed.apply().status, 1);
+    team.delete(&silent);
+    tap.await_more(1, |it| it.method == "DELETE" && it.path.starts_with(LEASES));
+    assert_eq!(lagging.read("/etc/bad/x"), None);
 }
 
 #[test]
@@ -164,6 +158,6 @@ fn disabling_the_unit_where_it_failed_does_not_let_the_edit_loose() {
 
     failed.command(&["disable", team.name]).run().ok();
     assert_eq!(entry(&failed.pull(), team.name)["phase"], "Disabled");
-    assert_eq!(team.lease_holders(), [failed.name.as_str()]);
+    assert_eq!(team.failed_on(), [failed.name.as_str()]);
     assert_eq!(entry(&waiting.pull(), team.name)["phase"], "Pending");
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::node::Node;
 use crate::tap::{Fault, Request, Tap};
-use crate::team::{LEASES, NODES, REPORTS, Team, file};
+use crate::team::{NODES, REPORTS, Team, file};
 use crate::values::{CONFIG_MAPS, put_secret};
 
 /// Drops, from now on, all that is sent to `watch` on the connections that it has open.
@@ -98,7 +98,7 @@ fn a_write_whose_answer_is_dropped_is_made_again() {
 }
 
 #[test]
-fn a_read_of_the_leases_that_gets_no_answer_holds_no_edit_up() {
+fn a_read_before_a_turn_that_gets_no_answer_holds_no_edit_up() {
     let team = Team::new("unheard");
     let node = team.node(1);
     let tap = Tap::before(&node);
@@ -106,12 +106,12 @@ fn a_read_of_the_leases_that_gets_no_answer_holds_no_edit_up() {
     team.put(json!({"rollout": {"maxParallel": 1}}));
     let _watch = node.watch();
     node.await_phase("Applied");
-    let reads_leases = |request: &Request| !request.writes() && request.path.starts_with(LEASES);
-    let reads = tap.count(reads_leases);
-    tap.once(reads_leases, Fault::Silence);
+    let reads_it = |request: &Request| !request.writes() && request.path.ends_with("/unheard");
+    let reads = tap.count(reads_it);
+    tap.once(reads_it, Fault::Silence);
     team.say("after");
     node.await_motd("after");
-    assert!(tap.count(reads_leases) >= reads + 2);
+    assert!(tap.count(reads_it) >= reads + 2);
 }
 
 #[test]

@@ -121,6 +121,35 @@ impl<'a> Team<'a> {
         holders
     }
 
+    /// The nodes that have recorded a failure on the main Unit.
+    pub fn failed_on(&self) -> Vec<String> {
+        let unit = self.get(&self.unit_path());
+        let failures = unit["status"]["rollout"]["failures"].as_array().into_iter();
+        failures.flatten().map(|it| text(&it["node"])).collect()
+    }
+
+    /// Gives the main Unit's first turn to a node that falls silent while it removes an earlier Unit
+    /// of that name, for `seconds`. Returns the Lease's path.
+    pub fn occupy(&self, seconds: u64) -> String {
+        let claim = json!({"ticket": "", "kind": "Deletion", "span": seconds * 1_000_000});
+        let terms = json!({
+            "pool": {"Unit": self.name}, "slot": 0, "claims": {self.name: claim},
+            "holder": {"node": "silent", "agent": "silent"},
+        });
+        let name = format!("{}.turn.0", self.name);
+        let metadata = json!({
+            "name": name,
+            "labels": {"bootunit.dev/unit": self.name},
+            "annotations": {"bootunit.dev/revision": terms.to_string()},
+        });
+        let lease = json!({
+            "apiVersion": "bootunit.dev/v1alpha1", "kind": "UnitLease",
+            "metadata": metadata, "spec": {"holderIdentity": "silent"},
+        });
+        self.plane.create(LEASES, &lease);
+        format!("{LEASES}/{name}")
+    }
+
     /// Makes the Node `name`, as kubelet would.
     pub fn register(&self, name: &str) -> Value {
         self.plane.create(

@@ -3,20 +3,8 @@
 use lab::{Run, wait_for};
 use serde_json::json;
 
-use crate::team::{LEASES, NODES, Team, assert_mentions, entry, file, text};
+use crate::team::{NODES, Team, assert_mentions, entry, file};
 use crate::values::{from_secret, put_secret};
-
-/// Gives the one turn to remove the main Unit to a node that then falls silent.
-fn occupy(team: &Team, uid: &serde_json::Value) {
-    let metadata = json!({
-        "name": format!("{}-r0", team.name),
-        "labels": {"bootunit.dev/unit": team.name},
-        "annotations": {"bootunit.dev/revision": format!("removal/0/{}/silent", text(uid))},
-    });
-    let spec = json!({"holderIdentity": "silent"});
-    let lease = json!({"apiVersion": "bootunit.dev/v1alpha1", "kind": "UnitLease", "metadata": metadata, "spec": spec});
-    team.plane.create(LEASES, &lease);
-}
 
 #[test]
 fn a_removal_waits_for_a_silent_holder_only_until_its_lease_expires() {
@@ -24,26 +12,26 @@ fn a_removal_waits_for_a_silent_holder_only_until_its_lease_expires() {
     let [deselected, rebooted] = [1, 2].map(|number| team.node(number));
     deselected.give_certificate(&team.plane.node_certificate(&deselected.name));
     team.say("ours");
-    let unit = team.put(json!({"rollout": {"maxParallel": 1}, "minReadySeconds": 0}));
+    team.put(json!({"rollout": {"maxParallel": 1}}));
     deselected.pull();
     rebooted.pull();
-    occupy(&team, &unit["metadata"]["uid"]);
+    team.occupy(1);
     team.patch(
         &format!("{NODES}/{}", deselected.name),
         json!({"metadata": {"labels": {"team": null}}}),
     );
-    let message = "is to be removed, and waits for a rollout Lease, held by silent";
-    assert_eq!(entry(&deselected.pull(), team.name)["message"], message);
+    let unit = entry(&deselected.pull(), team.name);
+    assert_eq!(unit["message"], "waits for its turn");
     assert_eq!(deselected.motd(), "ours");
 
     // A node that boots has nothing running that a removal could disturb.
     team.delete(&team.unit_path());
+    let message = "is to be removed, and waits for its turn";
     assert_eq!(entry(&rebooted.pull(), team.name)["message"], message);
     rebooted.reboot();
     rebooted.pull();
     assert_eq!(rebooted.read("/etc/motd"), None);
 
-    deselected.configure(json!({"confirmTimeout": "1s"}));
     let _watch = deselected.watch();
     wait_for("the removal", || deselected.read("/etc/motd").is_none());
     wait_for("the Lease to be returned", || {
@@ -56,9 +44,9 @@ fn a_node_that_moves_to_another_unit_has_one_or_the_other_and_takes_only_the_new
     let team = Team::new("moving");
     let node = team.node(1);
     team.say("old");
-    let old = team.put(json!({"rollout": {"maxParallel": 1}}));
+    team.put(json!({"rollout": {"maxParallel": 1}}));
     node.pull();
-    occupy(&team, &old["metadata"]["uid"]);
+    team.occupy(3600);
     let mut new = file("/etc/motd", "new");
     (new["rollout"], new["paused"]) = (json!({"maxParallel": 1}), json!(true));
     team.put_named("moving-new", new);
@@ -114,7 +102,7 @@ fn enable_lays_the_mended_revision_and_never_the_one_that_was_disabled() {
     node.command(&["disable", team.name]).run().ok();
     team.say("mended");
     let enabled = node.command(&["enable", team.name]).run();
-    assert_mentions(&enabled.ok(), &["waits for a rollout Lease"]);
+    assert_mentions(&enabled.ok(), &["waits for its turn"]);
     assert_eq!(node.read("/etc/motd"), None);
     node.pull();
     assert_eq!(node.motd(), "mended");

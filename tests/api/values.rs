@@ -62,10 +62,8 @@ fn values_are_laid_byte_for_byte_and_followed() {
     let _watch = node.watch();
     team.say("plain");
     node.await_motd("plain");
-    assert_eq!(
-        tap.count(|request| request.path.contains("/namespaces/")),
-        0
-    );
+    let asked = tap.count(|it| it.path.starts_with(SECRETS) || it.path.starts_with(CONFIG_MAPS));
+    assert_eq!(asked, 0);
 
     put_secret(&team, "one\r\n");
     let map = json!({"metadata": {"name": "values"}, "data": {"text": "dGV4dA=="}, "binaryData": {"bytes": "AP8="}});

@@ -87,11 +87,11 @@ fn a_changed_value_takes_its_turn_like_any_edit() {
     team.put(json!({"vars": vars, "files": [content], "rollout": {"maxParallel": 1}}));
     nodes.iter().for_each(|node| drop(node.pull()));
 
-    // The first node fails on its new value, and so keeps the Lease.
+    // The first node fails on its new value, which halts a revision that is not proven.
     nodes[0].write("/etc/motd", "no JSON");
     label(&nodes[0], json!("a"));
     assert_eq!(nodes[0].apply().status, 1);
-    assert_eq!(team.lease_holders(), ["vars-turns-1"]);
+    assert_eq!(team.failed_on(), ["vars-turns-1"]);
     label(&nodes[1], json!("b"));
     assert_eq!(entry(&nodes[1].pull(), team.name)["phase"], "Pending");
     assert_eq!(nodes[1].motd(), "{\"none\":1}\n");

@@ -38,7 +38,7 @@ fn a_watcher_whose_connection_is_silent_does_not_undo_what_apply_pulled() {
 }
 
 #[test]
-fn a_unit_that_is_deleted_and_made_again_between_two_passes_is_new() {
+fn a_unit_that_is_deleted_and_made_again_between_two_passes_is_an_edit() {
     let team = Team::new("reborn");
     let node = team.node(1);
     let from = |secret| json!({"files": [{"path": "/etc/motd", "secretKeyRef": {"name": secret, "key": "key"}}]});
@@ -50,10 +50,10 @@ fn a_unit_that_is_deleted_and_made_again_between_two_passes_is_new() {
     team.delete(&team.unit_path());
     team.put(from("no-such-secret"));
     assert_eq!(node.apply().json()["units"][0]["phase"], "Failed");
-    assert_eq!(node.read("/etc/motd"), None);
+    assert_eq!(node.motd(), "the old one's");
     node.reboot();
     node.command(&["apply", "--offline"]).run();
-    assert_eq!(node.read("/etc/motd"), None);
+    assert_eq!(node.motd(), "the old one's");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use lab::{BUSYBOX, Cluster, ClusterNode, Registry, Shell, Web, project, wait_for};
 use serde_json::json;
 
-use crate::user::{BAKE, User, WORKER, assert_fails, hosts_entry, pod_of, status};
+use crate::user::{BAKE, SHORT_PROBATION, User, WORKER, assert_fails, hosts_entry, pod_of, status};
 
 const CONFIG: &str = "/etc/containerd/config.toml";
 const MIRROR: &str = "mirror.example.invalid";
@@ -17,7 +17,7 @@ const CRUN: &[u8] = b"#!/bin/sh\nexec /usr/lib/lab/oci-runtime /usr/bin/crun \"$
 fn each_example_for_containerd_works_on_both_versions_with_both_stock_configs() {
     let cluster = Cluster::new();
     cluster.step(&format!(
-        "{BAKE}; minikube start; bootunit install --no-token"
+        "{BAKE}; {SHORT_PROBATION}; minikube start; bootunit install --no-token"
     ));
     cluster.add_older_worker();
     let registry = Registry::start(&cluster, &[MIRROR, BEHIND_PROXY]);

@@ -3,7 +3,9 @@
 use lab::{BUSYBOX, Cluster, ClusterNode, Registry, Shell, project, wait_for};
 use serde_json::{Value, json};
 
-use crate::user::{BAKE, User, WORKER, assert_fails, pod_of, status, undoings, unit};
+use crate::user::{
+    BAKE, SHORT_PROBATION, User, WORKER, assert_fails, pod_of, status, undoings, unit,
+};
 
 #[test]
 fn each_example_for_kubelet_is_seen_in_the_real_one_or_fails_with_its_reason() {
@@ -14,7 +16,7 @@ fn each_example_for_kubelet_is_seen_in_the_real_one_or_fails_with_its_reason() {
         lab::write(cluster.home().join(format!("baked/{name}.yaml")), text);
     }
     cluster.step(&format!(
-        "{BAKE} --units baked; minikube start; bootunit install --no-token"
+        "{BAKE} --units baked; {SHORT_PROBATION}; minikube start; bootunit install --no-token"
     ));
     cluster.add_older_worker();
     let worker = cluster.node(WORKER);
@@ -72,6 +74,7 @@ fn log_in_and_raise_max_pods(cluster: &Cluster) {
     cluster.step("bootunit wait kubelet-max-pods");
     for node in cluster.nodes() {
         assert_eq!(configz(cluster, node.name())["maxPods"], 200);
+        assert_eq!(undoings(&node), "");
         assert_eq!(cluster.start_pod(&node, pod.clone()), Ok(()));
         assert_eq!(
             node.sh("stat -c '%a %U' /var/lib/kubelet/config.json"),
@@ -81,8 +84,19 @@ fn log_in_and_raise_max_pods(cluster: &Cluster) {
         assert_eq!(node.run(leaks).stdout, "0\n");
     }
 
+    let nodes = cluster.nodes();
+    let run_of = |node: &ClusterNode| node.property("kubelet.service", "InvocationID");
+    let runs = Vec::from_iter(nodes.iter().map(run_of));
     cluster.apply(&max_pods.replace("maxPods: 200", "maxPods: -1"));
     assert_fails(cluster, "kubelet-max-pods", &["RolledBack", "maxPods"]);
+    wait_for("the other node to stay out", || {
+        let messages = nodes
+            .iter()
+            .map(|it| status(it, "kubelet-max-pods")["message"].to_string());
+        String::from_iter(messages).contains("has halted")
+    });
+    let is_untouched = |(node, run): &(&ClusterNode, &String)| run_of(node) == **run;
+    assert_eq!(nodes.iter().zip(&runs).filter(is_untouched).count(), 1);
     for node in cluster.nodes() {
         wait_for("the good setting", || {
             configz(cluster, node.name())["maxPods"] == 200
@@ -98,12 +112,6 @@ fn on_the_worker(name: &str, mut spec: Value) -> String {
 /// kubelet and containerd stay up, and only the Node shows that something is wrong.
 fn lose_the_pods_network(cluster: &Cluster) {
     let worker = cluster.node(WORKER);
-    // kubelet takes up to 15 s to report either way.
-    worker.write(
-        "/usr/lib/bootunit/config.d/lab.yaml",
-        "confirmTimeout: 30s\n",
-    );
-    worker.sh("systemctl restart bootunit-watch");
     let run = worker.property("kubelet.service", "InvocationID");
     let typo = "[plugins.\"io.containerd.grpc.v1.cri\".cni]\nconf_dir = \"/etc/cni/typo\"\n";
     let file =

@@ -8,6 +8,9 @@ use lab::{
 use serde_json::{Value, json};
 
 pub const BAKE: &str = "bootunit bake --minikube --dir ~/.minikube/files";
+/// The first node of each rollout keeps its turn for this long.
+pub const SHORT_PROBATION: &str =
+    "echo 'confirmTimeout: 30s' >~/.minikube/files/usr/lib/bootunit/config.d/lab.yaml";
 pub const WORKER: &str = "minikube-m02";
 
 pub fn unit(name: &str, spec: Value) -> String {

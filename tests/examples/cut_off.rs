@@ -66,8 +66,9 @@ fn a_broken_hosts_file_is_undone_though_the_old_connection_stays_open() {
         waited.stderr.contains("RolledBack: it cut this node off"),
         "{waited}"
     );
-    let leases = plane.get(&["unitleases", "-n", "bootunit-system"]);
-    assert_eq!(leases["items"][0]["spec"]["holderIdentity"], "node-1");
+    wait_for("the halt", || {
+        plane.get(&["unit", "hosts"])["status"]["rollout"]["failures"][0]["node"] == "node-1"
+    });
 
     // A reboot in the middle of the test doesn't make the edit one that was taken at boot.
     put(&plane, "hosts", hosts("127.0.0.8"));

@@ -10,6 +10,7 @@ mod contact;
 mod containerd;
 mod cut_off;
 mod distributions;
+mod fleet;
 mod guarded;
 mod host;
 mod images;

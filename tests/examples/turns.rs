@@ -11,11 +11,16 @@ fn a_unit_that_restarts_kubelet_is_previewed_explains_its_failure_and_is_deleted
     let plane = ControlPlane::start().with_controllers();
     let config = plane.install();
     let nodes = ["n1", "n2", "n3"].map(|name| {
+        plane.create("/api/v1/nodes", &json!({"metadata": {"name": name}}));
         let image = image()
             .network(&plane)
             .hostname(name)
             .stand_in("kubelet", "true");
         image
+            .file(
+                "/usr/lib/bootunit/config.d/lab.yaml",
+                "confirmTimeout: 5s\n",
+            )
             .enable("kubelet")
             .bake(&["--node-config", config.to_str().unwrap()])
             .boot()

@@ -35,7 +35,7 @@ spec:
         - {name: Error, type: string, jsonPath: .status.error}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Required, type: boolean, jsonPath: .spec.required, priority: 1}
-        - {name: MaxParallel, type: integer, jsonPath: .spec.rollout.maxParallel, priority: 1}
+        - {name: MaxParallel, type: string, jsonPath: .spec.rollout.maxParallel, priority: 1}
         - {name: Paused, type: boolean, jsonPath: .spec.paused, priority: 1}
         - {name: Selector, type: string, jsonPath: .spec.nodeLabelSelector, priority: 1}
       schema:
@@ -401,16 +401,19 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   required: [maxParallel]
-                  description: Staggers an edit across the running nodes. Without it, all apply the edit at once.
+                  description: >-
+                    Staggers a change across the running nodes. Without it, a change that restarts kubelet
+                    or a runtime goes to one node and then to a tenth at a time, and any other to all at once.
                   properties:
                     maxParallel:
-                      type: integer
-                      format: int32
-                      minimum: 1
+                      x-kubernetes-int-or-string: true
+                      maxLength: 4
                       description: >-
-                        How many nodes may try a new revision at a time. A node that fails or falls silent
-                        keeps its turn, so a bad edit reaches at most this many. Nodes remove the Unit
-                        in turns too.
+                        How many nodes may take an edit or remove the Unit at a time, as a number or a
+                        percentage. The edit halts once it has failed on that many. "100%" means no turns.
+                      x-kubernetes-validations:
+                        - rule: 'type(self) == int ? self >= 1 && self <= 2147483647 : self.matches("^([1-9][0-9]?|100)%$")'
+                          message: must be at least 1, or a percentage from "1%" to "100%"
                 validate:
                   type: array
                   minItems: 1
@@ -538,7 +541,7 @@ spec:
                   x-kubernetes-list-map-keys: [type]
                   description: >-
                     One of these is True. Ready: the revision is good on every node that it selects.
-                    Stalled: it has failed on a node. Reconciling: some node has yet to prove it good.
+                    Stalled: it has failed on a node, or its rollout has halted. Reconciling: some node has yet to prove it good.
                   items:
                     type: object
                     required: [type, status]
@@ -559,11 +562,40 @@ spec:
                 updates:
                   type: integer
                   description: How often only the figure or the message has been written for this revision.
+                rollout:
+                  type: object
+                  # By this a node knows that its records are kept.
+                  default: {}
+                  description: How far the revision has come. The nodes write it, and what is of another edit has lapsed.
+                  properties:
+                    edit:
+                      type: object
+                      description: The edit that all but the failures are about.
+                      properties:
+                        spec: {type: string, description: "A hash of the spec, without paused."}
+                        revision: {type: string, description: "The revision, which an edit of a Secret changes too."}
+                        retry: {type: string, description: "The annotation bootunit.dev/retry at the time."}
+                    passed: {type: boolean, description: "The first node has ended its probation with it."}
+                    proven: {type: boolean, description: "It has been good on all its nodes that were up, and never halts."}
+                    vanished: {type: array, items: {type: string}, description: "The nodes that were deleted in their turns. Two halt it."}
+                    overdue: {type: array, items: {type: string}, description: "The nodes whose turns have not ended in time."}
+                    failures:
+                      type: array
+                      description: Where it has failed.
+                      items:
+                        type: object
+                        properties:
+                          node: {type: string, description: "The name of the node's report."}
+                          spec: {type: string, description: "A hash of the spec, without paused."}
+                          retry: {type: string, description: "The annotation bootunit.dev/retry at the time."}
+                          keys: {type: array, items: {type: string}, description: "The keys of Secrets and ConfigMaps that the node used."}
+                          values: {type: string, description: "A hash of their values, keyed with the Secrets' uids."}
+                          limit: {type: integer, format: int32, minimum: 0, description: "How many failures halt the revision."}
                 lastGoodSpec:
                   type: object
                   description: >-
-                    The spec as it was when it was last good on all its nodes, if it had a rollout. A node
-                    that remembers no good revision, as one with no disk, boots this during an edit.
+                    The spec as it was when it was last good on all its nodes that were up. A node that
+                    remembers no good revision, as one with no disk, boots this during an edit.
                   properties:
                     unit:
                       type: object
@@ -624,7 +656,7 @@ spec:
                             type: object
                             properties: {key: {type: string}, operator: {type: string}, values: {type: array, items: {type: string}}}
                     required: {type: boolean}
-                    rollout: {type: object, properties: {maxParallel: {type: integer}}}
+                    rollout: {type: object, properties: {maxParallel: {x-kubernetes-int-or-string: true}}}
                     validate: {type: array, items: {type: string}}
                     startupProbe:
                       type: object

@@ -29,9 +29,8 @@ spec:
         openAPIV3Schema:
           type: object
           description: >-
-            One of a Unit's rollout.maxParallel turns, held by a node until the edit proves good
-            there. It never expires: a new edit frees it, and so does deleting it. A turn to
-            remove the Unit has a name that ends in -rN, and expires.
+            A turn, held by a node until a change proves good there or its failure is on record.
+            Those named turn.N are shared by all Units that restart kubelet or a runtime.
           properties:
             apiVersion: {type: string}
             kind: {type: string}

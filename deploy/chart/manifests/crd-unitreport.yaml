@@ -71,6 +71,9 @@ spec:
                         description: Whether the revision has proved itself, so that the node would roll back to it.
                       waiting: {type: boolean, description: "The revision has yet to be tried here, so the failure is an earlier one's."}
                       jobRefused: {type: boolean, description: "The Unit's Job was missing or not allowed when the node last tried it."}
+                      valuesDenied: {type: boolean, description: "The node may not read the Unit's Secrets or ConfigMaps."}
+                      leaving: {type: boolean, description: "The Unit no longer selects the node, and the phase is that of its removal."}
+                      probation: {type: boolean, description: "It restarts kubelet or a runtime, and no node has ended its probation yet."}
                       retry: {type: string, description: "With a failure, the Unit's annotation bootunit.dev/retry as the node had seen it."}
                       logs: {type: string, description: "The failed revision's last output, if the Unit has reportLogs."}
                       changes:

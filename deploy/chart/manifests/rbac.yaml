@@ -12,6 +12,11 @@ rules:
   - apiGroups: [core.systemd.warmmetal.tech]
     resources: [units/status]
     verbs: [get, patch, update]
+  # By the CRD a node tells the deletion of a Unit from the loss of them all.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [units.core.systemd.warmmetal.tech]
+    verbs: [get]
   - apiGroups: [bootunit.dev]
     resources: [unitreports]
     verbs: [get, list, watch, create, patch, update, delete]

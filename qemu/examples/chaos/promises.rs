@@ -151,6 +151,17 @@ impl World<'_> {
         (0..UNITS).any(is_missing) && node.running_with("kubelet", false).is_none()
     }
 
+    /// A node that can't try its edit keeps its turn.
+    fn is_a_turn_stuck(&self, claims: &Claims) -> bool {
+        let mut nodes = self.nodes.iter().zip(&self.marks);
+        nodes.any(|(node, marks)| marks.fault.is_some() || self.holds_kubelet(claims, node))
+    }
+
+    fn may_wait(&self, claims: &Claims, unit: usize, draft: &Draft) -> bool {
+        let has_halted = claims.unit(unit)["status"]["rollout"]["failures"].is_array();
+        draft.is("paused") || has_halted || self.is_a_turn_stuck(claims)
+    }
+
     fn is_as_claimed(
         &self,
         claims: &Claims,
@@ -163,6 +174,12 @@ impl World<'_> {
             // One that another Unit is to replace waits with that, which is judged in its turn.
             let message = entry["message"].as_str().unwrap_or_default();
             if (is_excused && entry["phase"] == "Failed") || message.starts_with("stays until") {
+                return Ok(());
+            }
+            // A deselection is a change too.
+            let draft = self.units[unit].draft.as_ref();
+            let may_wait = draft.is_some_and(|it| self.may_wait(claims, unit, it));
+            if !entry.is_null() && (may_wait || self.is_a_turn_stuck(claims)) {
                 return Ok(());
             }
             require!(entry.is_null(), "it is no longer meant for this node");
@@ -180,22 +197,9 @@ impl World<'_> {
             require!(draft.flaw.is_none(), "it is bad, and called good");
             return self.is_in_effect(draft, unit, node);
         }
-        let has_failed = |node| {
-            let entry = claims.entry(unit, node);
-            entry["phase"] == "Failed" || entry["phase"] == "RolledBack"
-        };
-        // A node that is deselected in its turn keeps its Lease, as one that fails does.
-        let may_have_left = draft.is("nodeLabelSelector") && self.units[unit].is_reshuffled;
-        // So does one that can't try the edit, since its kubelet is held.
-        let is_stuck = |node: &Node| {
-            let holders = entry["message"].as_str().unwrap_or_default();
-            holders.contains(&node.name) && self.holds_kubelet(claims, node)
-        };
-        let has_halted =
-            may_have_left || self.nodes.iter().any(|it| has_failed(it) || is_stuck(it));
-        let may_wait = draft.is("paused") || (draft.is("rollout") && has_halted);
+        let has_failed = entry["phase"] == "Failed" || entry["phase"] == "RolledBack";
         require!(
-            has_failed(node) || may_wait || is_excused,
+            has_failed || self.may_wait(claims, unit, draft) || is_excused,
             "nothing explains the wait"
         );
         for part in [Part::Own, Part::Kubelet] {

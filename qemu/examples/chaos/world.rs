@@ -42,7 +42,7 @@ pub struct Slot {
     pub changes: usize,
     /// The parts that it has had in this history.
     pub parts: BTreeSet<Part>,
-    /// Since its last edit, something else may have freed its Leases.
+    /// Since its last edit, something else may have ended its halt.
     pub is_reshuffled: bool,
 }
 

@@ -3,13 +3,11 @@
 use crate::config::Layout;
 use crate::host::files::tree::dir_entries;
 use crate::plan::observed::System;
-use crate::unit::{GATE_DROP_IN, Scope};
+use crate::unit::{GATE_DROP_IN, RUNTIMES, Scope};
 use std::collections::BTreeSet;
 use std::path::Path;
 
 /// Started by whoever provisions the node, never by bootunit.
-const RUNTIMES: [&str; 5] = ["containerd", "docker", "crio", "cri-docker", "cri-dockerd"];
-
 /// Where generators leave their units and aliases, beside the unit directory in `/run`.
 const GENERATED: [&str; 3] = ["generator.early", "generator", "generator.late"];
 

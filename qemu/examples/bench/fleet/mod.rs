@@ -1,4 +1,4 @@
-//! What a fleet and a tenth of it cost one API server: at a start, an edit, a restart and a bad edit.
+//! What a fleet and a tenth of it cost one API server: at a start, an edit, a restart, an edit in turns and a bad edit.
 
 mod audit;
 mod nodes;
@@ -60,11 +60,11 @@ pub fn run(sheet: &mut Sheet) {
             sheet.judge(&what, many / few, unit, Goal::AtMost(LINEAR));
         }
     }
-    let (what, each) = (
-        format!("one edit, {many} nodes"),
-        net_requests(&large[1]) / many as f64,
-    );
-    sheet.judge(&what, each, "requests a node", Goal::AtMost(1.3));
+    for (bill, most) in [(&large[1], 1.3), (&large[3], 4.0)] {
+        let what = format!("{}, {many} nodes", bill.event);
+        let each = net_requests(bill) / many as f64;
+        sheet.judge(&what, each, "requests a node", Goal::AtMost(most));
+    }
     for bill in &large {
         let factor = PROJECTED / many as f64;
         let requests = factor * f64::from(bill.requests.total());
@@ -130,15 +130,24 @@ fn exercise(sheet: &mut Sheet, count: usize, rest: Option<Duration>) -> Vec<Bill
             nodes.wait_for_reports(3, "Applied");
             nodes.wait_for_condition(3, "Ready")
         });
+        bill("an edit that takes turns", &mut || {
+            let mut unit = edited_unit(3);
+            unit["spec"]["restart"] = json!(["kubelet.service"]);
+            api.edit(EDITED, &unit.to_string());
+            nodes.wait_for_file(3);
+            nodes.wait_for_reports(4, "Applied");
+            nodes.wait_for_condition(4, "Ready")
+        });
         bill("an edit that fails everywhere", &mut || {
             // No node can make a directory of the file that it has.
             let below = json!({"path": "/etc/kubernetes/kubelet.conf/x", "content": "x"});
             let files = json!([{"path": EDITED_PATH, "content": "bad"}, below]);
-            api.edit(EDITED, &json!({"spec": {"files": files}}).to_string());
-            nodes.wait_for_reports(4, "Failed");
-            nodes.wait_for_condition(4, "Stalled")
+            let spec = json!({"files": files, "rollout": {"maxParallel": "100%"}});
+            api.edit(EDITED, &json!({"spec": spec}).to_string());
+            nodes.wait_for_reports(5, "Failed");
+            nodes.wait_for_condition(5, "Stalled")
         });
-        nodes.wait_for_file(2);
+        nodes.wait_for_file(3);
         if let Some(rest) = rest {
             bill("75 s at rest, with that Unit failing", &mut || {
                 sleep(rest - TAIL);

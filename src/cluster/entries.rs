@@ -1,0 +1,53 @@
+//! What a node's `UnitReport` says of each Unit.
+
+use crate::kube::report::ReportEntry;
+use crate::state::exchange::{Outcome, Progress};
+use crate::unit::{Phase, UnitStatus, shortened};
+
+/// All that follows from the pass alone.
+pub fn entry(unit: &UnitStatus, outcome: &Outcome) -> ReportEntry {
+    let has_failed = unit.phase.is_failure();
+    let turn = outcome.turns.get(&unit.name);
+    let retry = outcome.retries.get(&unit.uid);
+    ReportEntry {
+        name: unit.name.clone(),
+        uid: unit.uid.clone(),
+        generation: (!unit.uid.is_empty()).then_some(unit.generation),
+        revision: unit.revision.clone(),
+        phase: unit.phase,
+        message: shortened(&unit.message),
+        good: unit.good,
+        waiting: unit.waiting && has_failed,
+        leaving: unit.leaving,
+        probation: turn.is_some_and(|it| it.progress == Progress::Probation),
+        retry: retry.filter(|_| has_failed).cloned(),
+        logs: if unit.report_logs {
+            unit.logs.clone()
+        } else {
+            String::new()
+        },
+        changes: unit.changes.clone(),
+        ..ReportEntry::default()
+    }
+}
+
+/// The Units that are off this node, and whose going has yet to prove harmless.
+pub fn removals(outcome: &Outcome) -> impl Iterator<Item = ReportEntry> {
+    let is_listed = |name: &String| outcome.report.units.iter().any(|it| it.name == *name);
+    let turns = outcome.turns.iter();
+    let unlisted = turns.filter(move |(name, it)| it.is_deselection && !is_listed(name));
+    unlisted.map(|(name, turn)| {
+        let is_good = turn.progress == Progress::Probation;
+        ReportEntry {
+            name: name.clone(),
+            uid: turn.unit_uid.clone(),
+            generation: Some(turn.generation),
+            phase: Phase::Applied,
+            message: "is removed".to_owned(),
+            good: is_good,
+            leaving: true,
+            probation: is_good,
+            ..ReportEntry::default()
+        }
+    })
+}
