@@ -101,6 +101,9 @@ pub fn apply(
         }
         done = runner.settle()?;
     }
+    if let Some(session) = session.filter(|_| trigger == Trigger::Command) {
+        session.finish(&done.outcome, work.within(work.remaining().mul_f64(0.8)));
+    }
     Ok(match trigger {
         Trigger::Command => done.into_report(),
         _ => done.outcome.report,

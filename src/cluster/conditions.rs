@@ -2,16 +2,16 @@
 
 use crate::fleet::{Desired, Tally};
 use crate::kube::meta::Condition;
-use crate::unit::{Phase, Rollout, UnitStatus, shortened};
+use crate::state::time::Span;
+use crate::unit::{Phase, UnitStatus, shortened};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use std::time::Duration;
 
 /// The most writes for one revision that only bring the figure or the message up to date.
 const MOST_UPDATES: u32 = 8;
 
 /// Each write is sent to every node, so mere progress waits this long for each of them.
-const QUIET_PER_NODE: Duration = Duration::from_millis(50);
+const QUIET_PER_NODE: Span = Span::millis(50);
 
 /// Exactly one of these is `True`.
 const VERDICTS: [Verdict; 3] = [Verdict::Ready, Verdict::Reconciling, Verdict::Stalled];
@@ -55,13 +55,6 @@ pub struct Published {
     has_last_good: bool,
 }
 
-/// What a count does with `status.lastGoodSpec`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum LastGood {
-    Copy,
-    Remove,
-}
-
 impl Count {
     pub fn of(desired: &Desired, tally: &Tally) -> Self {
         let (good, total) = (tally.good, tally.total());
@@ -92,7 +85,7 @@ impl Count {
     }
 
     /// Whether the Unit's state on one node shows that this count is out of date.
-    pub fn is_belied_by(&self, here: &UnitStatus) -> bool {
+    pub fn is_contradicted_by(&self, here: &UnitStatus) -> bool {
         // With no revision, a failure may be only for want of a Secret that is yet to be made.
         let has_failed = here.phase.is_failure() && !here.waiting && !here.revision.is_empty();
         self.revision != here.revision
@@ -134,8 +127,9 @@ impl Published {
     }
 
     /// Whether it says something that is no longer so, as opposed to lagging behind.
-    pub fn is_wrong(&self, found: &Count, nodes: u32) -> bool {
+    pub fn is_wrong(&self, found: &Count, counter: Option<&Counter>) -> bool {
         let known = self.nodes();
+        let nodes = counter.map_or(known, |counter| counter.nodes);
         !self.count.is_of_the_same_edit(found)
             || self.count.verdict != found.verdict
             || self.count.total != found.total
@@ -144,26 +138,22 @@ impl Published {
 
     /// Whether to spend one of the few updates. `found` has been the same for `lasted`, and the
     /// counter has written nothing for `quiet`.
-    pub fn is_worth_an_update(
-        &self,
-        found: &Count,
-        lasted: Duration,
-        quiet: Duration,
-        tick: Duration,
-    ) -> bool {
+    pub fn is_worth_an_update(&self, found: &Count, lasted: Span, quiet: Span, tick: Span) -> bool {
         let has_advanced =
             found.good.saturating_sub(self.count.good) >= found.total.div_ceil(5).max(1);
-        let is_progress = has_advanced && quiet >= QUIET_PER_NODE * self.nodes();
+        let is_progress = has_advanced && quiet >= u64::from(self.nodes()) * QUIET_PER_NODE;
         self.updates < MOST_UPDATES
             && self.count != *found
-            && (is_progress || lasted >= tick * (1 << self.updates))
+            && (is_progress || lasted >= (1 << self.updates) * tick)
     }
 
     fn nodes(&self) -> u32 {
         self.counter.as_ref().map_or(0, |counter| counter.nodes)
     }
 
-    pub fn last_good(&self, desired: &Desired, tally: &Tally) -> Option<LastGood> {
+    /// The step of a JSON patch that brings `status.lastGoodSpec` up to date.
+    pub fn last_good(&self, desired: &Desired, tally: &Tally) -> Option<Value> {
+        let path = "/status/lastGoodSpec";
         let unit = &desired.unit;
         let is_proven = tally.proves_it() || desired.rollout.as_ref().is_some_and(|it| it.proven);
         let may_copy = is_proven && unit.spec.parse().is_ok_and(|spec| !spec.paused);
@@ -171,20 +161,15 @@ impl Published {
         if !may_copy || is_copied {
             None
         } else if unit.has_room_for_a_copy() {
-            Some(LastGood::Copy)
+            Some(json!({"op": "copy", "from": "/spec", "path": path}))
         } else {
-            self.has_last_good.then_some(LastGood::Remove)
+            self.has_last_good
+                .then(|| json!({"op": "remove", "path": path}))
         }
     }
 
     /// The JSON patch that publishes `found`.
-    pub fn patch(
-        &self,
-        found: &Count,
-        counter: &Counter,
-        last_good: Option<LastGood>,
-        rollout: Option<&Rollout>,
-    ) -> Vec<Value> {
+    pub fn patch(&self, found: &Count, counter: Option<&Counter>) -> Vec<Value> {
         let reason = match found.verdict {
             Some(Verdict::Ready) if found.total == 0 => "NoNodes",
             Some(Verdict::Ready) => "Good",
@@ -205,32 +190,26 @@ impl Published {
             condition["observedGeneration"] = found.generation.into();
             condition
         });
-        let updates = match self.count.is_of_the_same_edit(found) {
-            true => self
-                .updates
-                .saturating_add((!self.is_wrong(found, counter.nodes)).into()),
-            false => 0,
+        let updates = if self.count.is_of_the_same_edit(found) {
+            let is_update = !self.is_wrong(found, counter);
+            self.updates.saturating_add(is_update.into())
+        } else {
+            0
         };
         let mut patch = vec![
             set("observedGeneration", json!(found.generation)),
             set("revision", json!(found.revision)),
             set("ready", json!(format!("{}/{}", found.good, found.total))),
             set("conditions", json!(conditions)),
-            set("counter", json!(counter)),
             set("updates", json!(updates)),
         ];
-        let path = "/status/lastGoodSpec";
-        patch.extend(last_good.map(|it| match it {
-            LastGood::Copy => json!({"op": "copy", "from": "/spec", "path": path}),
-            LastGood::Remove => json!({"op": "remove", "path": path}),
-        }));
-        patch.extend(rollout.map(|it| set("rollout", json!(it))));
+        patch.extend(counter.map(|it| set("counter", json!(it))));
         patch
     }
 }
 
-/// Takes what a count has found into the Unit's rollout. Returns that, if it has changed.
-pub fn advance(desired: &mut Desired, tally: &Tally, overdue: Vec<String>) -> Option<Rollout> {
+/// Takes what a count has found into the Unit's rollout. Returns the step of a JSON patch, if that has changed.
+pub fn advance(desired: &mut Desired, tally: &Tally, overdue: Vec<String>) -> Option<Value> {
     let rollout = desired.rollout.as_mut()?;
     let before = rollout.clone();
     rollout.proven |= tally.proves_it();
@@ -239,7 +218,7 @@ pub fn advance(desired: &mut Desired, tally: &Tally, overdue: Vec<String>) -> Op
         rollout.failures.clear();
         rollout.vanished.clear();
     }
-    (*rollout != before).then(|| rollout.clone())
+    (*rollout != before).then(|| set("rollout", json!(rollout)))
 }
 
 /// The step of a JSON patch that sets one field of the status.
@@ -251,7 +230,7 @@ pub fn set(field: &str, value: Value) -> Value {
 mod tests {
     use super::*;
 
-    const TICK: Duration = Duration::from_secs(10);
+    const TICK: Span = Span::seconds(10);
 
     fn count(verdict: Verdict, good: usize) -> Count {
         Count {
@@ -265,19 +244,19 @@ mod tests {
     }
 
     /// Gives each count and how long it lasts to a counter, and returns what that writes.
-    fn writes(counts: impl IntoIterator<Item = (Count, Duration)>) -> Vec<Count> {
+    fn writes(counts: impl IntoIterator<Item = (Count, Span)>) -> Vec<Count> {
         let mut published = Published::read(&json!({"observedGeneration": -1})).unwrap();
         let (mut written, mut counter) = (Vec::new(), Counter::default());
-        let mut quiet = Duration::ZERO;
+        let mut quiet = Span::ZERO;
         counter.nodes = 100;
         for (found, lasted) in counts {
-            quiet += lasted;
-            if published.is_wrong(&found, 100)
+            quiet = quiet + lasted;
+            if published.is_wrong(&found, Some(&counter))
                 || published.is_worth_an_update(&found, lasted, quiet, TICK)
             {
-                quiet = Duration::ZERO;
+                quiet = Span::ZERO;
                 let mut status = json!({});
-                for step in published.patch(&found, &counter, None, None) {
+                for step in published.patch(&found, Some(&counter)) {
                     status[&step["path"].as_str().unwrap()[8..]] = step["value"].clone();
                 }
                 published = Published::read(&status).unwrap();
@@ -289,7 +268,7 @@ mod tests {
     }
 
     /// What is written while one more node is good after each `step`.
-    fn rollout(step: Duration) -> Vec<Count> {
+    fn rollout(step: Span) -> Vec<Count> {
         let going = (0..100).map(|good| count(Verdict::Reconciling, good));
         let all = going.chain([0, 1].map(|_| count(Verdict::Ready, 100)));
         writes(all.map(|count| (count, step)))
@@ -297,7 +276,7 @@ mod tests {
 
     #[test]
     fn a_rollout_at_any_pace_takes_at_most_ten_writes() {
-        for step in [1, 30, 600, 86_400].map(Duration::from_secs) {
+        for step in [1, 30, 600, 86_400].map(Span::seconds) {
             let written = rollout(step);
             assert!((6..=10).contains(&written.len()), "{written:?}");
             assert!(written.last().unwrap().is_ready());
@@ -307,7 +286,7 @@ mod tests {
     #[test]
     fn a_quick_rollout_in_a_large_cluster_is_not_announced_at_every_fifth() {
         for (step, expected) in [(0, &[0, 100][..]), (125, &[0, 40, 80, 100])] {
-            let written = rollout(Duration::from_millis(step));
+            let written = rollout(Span::millis(step));
             let figures: Vec<_> = written.iter().map(|count| count.good).collect();
             assert_eq!(figures, expected);
         }

@@ -1,35 +1,43 @@
 //! Settles which node counts, with no heartbeat: one that finds a status stale for long takes over.
 
-use super::conditions::{Count, Counter, set};
-use super::round::Round;
-use crate::deadline::Deadline;
-use crate::kube::{Kind, Result};
-use serde_json::json;
-use std::{collections::BTreeMap, time::Duration};
+use super::conditions::{Count, Counter};
+use super::objects::RemoteStatus;
+use crate::state::time::{Moment, Span};
+use crate::unit::Report;
+use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct Election {
     /// The latest that a status has named. It is remembered when that Unit goes.
     pub counter: Option<Counter>,
     /// A Unit whose status seems stale, what that says, and when to take over if it still does.
-    takeover: Option<(String, Count, Deadline)>,
-    /// By Unit, what this node has taken over for. It doesn't do so twice, so two can't take turns.
-    settled: BTreeMap<String, Doubt>,
+    takeover: Option<(String, Count, Moment)>,
+    /// What this node has taken over for. It doesn't do so twice, so two can't take turns.
+    settled: Doubts,
 }
 
+/// By Unit.
+pub type Doubts = BTreeMap<String, Doubt>;
+
 /// A status that seems stale, and the edit that it is held against.
-#[derive(PartialEq)]
-struct Doubt {
+#[derive(Clone, Default, PartialEq)]
+pub struct Doubt {
     count: Count,
     uid: String,
     generation: i64,
     revision: Option<String>,
 }
 
+/// To be written into the status of `unit`. Of two claims on one version, only one succeeds.
+#[derive(Debug, PartialEq)]
+pub struct Candidacy {
+    pub unit: String,
+    pub counter: Counter,
+}
+
 impl Election {
-    /// Reads who counts from the statuses, and says whether that is news.
-    pub fn follow(&mut self, round: &Round) -> bool {
-        let named = round.published().filter_map(|(.., it)| it.counter.as_ref());
+    /// Takes in the counters that the statuses name, and says whether that is news.
+    pub fn follow<'a>(&mut self, named: impl Iterator<Item = &'a Counter>) -> bool {
         let is_news = |named: &&Counter| {
             self.counter.as_ref().is_none_or(|known| {
                 (known.term, &known.node) <= (named.term, &named.node) && known != *named
@@ -38,24 +46,25 @@ impl Election {
         let Some(latest) = named.max().filter(is_news) else {
             return false;
         };
-        (self.counter, self.takeover) = (Some(latest.clone()), None);
+        self.counter = Some(latest.clone());
+        self.takeover = None;
         true
     }
 
-    pub fn is_ours(&self, round: &Round) -> bool {
-        let counter = self.counter.as_ref();
-        counter.is_some_and(|counter| counter.node == round.identity.reporter())
+    pub fn is_won_by(&self, agent: &str) -> bool {
+        self.counter.as_ref().is_some_and(|it| it.node == agent)
     }
 
-    /// Claims the counting if that is due. `refuted` has, by Unit, the counts that this node has
-    /// found wrong. It doesn't count before a claim, since all nodes may have one doubt at once.
+    /// The claim that `agent` is to make now, if any. It doesn't count before that, since all nodes
+    /// may have one doubt at once. `dice` is from 0 to 1.
     pub fn contest(
         &mut self,
-        round: &mut Round,
-        refuted: &BTreeMap<String, Count>,
-        tick: Duration,
-    ) -> Result<()> {
-        let doubts = doubts(round, refuted);
+        agent: &str,
+        doubts: &Doubts,
+        tick: Span,
+        now: Moment,
+        dice: f64,
+    ) -> Option<Candidacy> {
         let open = doubts.iter();
         let mut open = open.filter(|(name, doubt)| self.settled.get(*name) != Some(doubt));
         let lasting = self.takeover.take().filter(|(name, count, _)| {
@@ -64,54 +73,131 @@ impl Election {
         });
         let grace = match self.counter {
             // A counter that is alive may need two ticks to notice.
-            Some(_) => tick.mul_f64(2.5 + 2.5 * fastrand::f64()),
-            None => tick.mul_f64(fastrand::f64() / 5.0),
+            Some(_) => tick.times(2.5 + 2.5 * dice),
+            None => tick.times(dice / 5.0),
         };
         let first = open.next();
-        let first =
-            first.map(|(name, it)| (name.clone(), it.count.clone(), Deadline::after(grace)));
+        let first = first.map(|(name, it)| (name.clone(), it.count.clone(), now + grace));
         self.takeover = lasting.or(first);
-        let Some((name, _, at)) = &mut self.takeover else {
-            return Ok(());
-        };
-        if !at.expired() {
-            round.come_back(*at);
-            return Ok(());
-        }
+        let (unit, _, at) = self.takeover.as_mut().filter(|(.., at)| *at <= now)?;
         // The watch tells whose claim has won, long before this.
-        *at = Deadline::after(tick);
-        round.come_back(*at);
-        let mut claim = self.counter.clone().unwrap_or_default();
-        (claim.term, claim.node) = (claim.term.saturating_add(1), round.identity.reporter());
-        let version = round
-            .contact
-            .statuses
-            .get(name)
-            .map_or("", |it| &it.version);
-        match round.write_status(name, version, vec![set("counter", json!(claim))]) {
-            Ok(false) => {}
-            Err(error) if error.kind != Kind::Invalid => return Err(error),
-            _ => self.settled = doubts,
-        }
-        Ok(())
+        *at = now + tick;
+        let earlier = self.counter.clone().unwrap_or_default();
+        Some(Candidacy {
+            unit: unit.clone(),
+            counter: Counter {
+                term: earlier.term.saturating_add(1),
+                node: agent.to_owned(),
+                ..earlier
+            },
+        })
+    }
+
+    /// The claim for these has been written.
+    pub fn settle(&mut self, doubts: Doubts) {
+        self.settled = doubts;
+    }
+
+    pub fn next_contest(&self) -> Option<Moment> {
+        self.takeover.as_ref().map(|(.., at)| *at)
+    }
+
+    /// `refuted` has, by Unit, the versions that a count of this node's has found wrong.
+    pub fn doubts(
+        &self,
+        statuses: &BTreeMap<String, RemoteStatus>,
+        report: &Report,
+        refuted: &BTreeMap<String, String>,
+    ) -> Doubts {
+        let ours = report.units.iter().filter(|it| !it.leaving);
+        let ours = BTreeMap::from_iter(ours.map(|it| ((&it.uid, it.generation), it)));
+        let doubts = statuses.iter().filter_map(|(name, remote)| {
+            let count = &remote.published.as_ref()?.count;
+            let here = ours.get(&(&remote.uid, remote.generation));
+            let is_stale = self.counter.is_none()
+                || count.generation != remote.generation
+                || here.is_some_and(|here| count.is_contradicted_by(here))
+                || refuted.get(name) == Some(&remote.version);
+            let doubt = is_stale.then(|| Doubt {
+                count: count.clone(),
+                uid: remote.uid.clone(),
+                generation: remote.generation,
+                revision: here.map(|here| here.revision.clone()),
+            });
+            Some((name.clone(), doubt?))
+        });
+        doubts.collect()
     }
 }
 
-fn doubts(round: &Round, refuted: &BTreeMap<String, Count>) -> BTreeMap<String, Doubt> {
-    let ours = round.outcome.report.units.iter().filter(|it| !it.leaving);
-    let ours = BTreeMap::from_iter(ours.map(|it| ((&it.uid, it.generation), it)));
-    let doubts = round.published().filter_map(|(name, remote, status)| {
-        let (count, here) = (&status.count, ours.get(&(&remote.uid, remote.generation)));
-        let is_stale = count.generation != remote.generation
-            || here.is_some_and(|here| count.is_belied_by(here))
-            || refuted.get(name) == Some(count);
-        let doubt = is_stale.then(|| Doubt {
-            count: count.clone(),
-            uid: remote.uid.clone(),
-            generation: remote.generation,
-            revision: here.map(|here| here.revision.clone()),
-        });
-        Some((name.clone(), doubt?))
-    });
-    doubts.collect()
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TICK: Span = Span::seconds(10);
+
+    fn counter(term: u32, node: &str) -> Counter {
+        Counter {
+            term,
+            node: node.to_owned(),
+            nodes: 3,
+        }
+    }
+
+    fn doubt(good: usize) -> Doubts {
+        let mut doubt = Doubt::default();
+        doubt.count.good = good;
+        [("a".to_owned(), doubt)].into()
+    }
+
+    /// The seconds at which `n2` claims, with these doubts in each second.
+    fn claims(election: &mut Election, doubts: impl Fn(u32) -> Doubts) -> Vec<u32> {
+        let claims = |second: &u32| {
+            let now = Moment::START + Span::seconds(*second);
+            let claim = election.contest("n2", &doubts(*second), TICK, now, 0.5);
+            claim.is_some()
+        };
+        (0..60).filter(claims).collect()
+    }
+
+    #[test]
+    fn a_later_term_wins_and_then_a_later_name() {
+        for (named, is_news, winner) in [
+            (counter(1, "n9"), false, "n2"),
+            (counter(2, "n2"), false, "n2"),
+            (counter(2, "n3"), true, "n3"),
+            (counter(3, "n1"), true, "n1"),
+        ] {
+            let mut election = Election::default();
+            election.follow([&counter(2, "n2")].into_iter());
+            assert_eq!(election.follow([&named].into_iter()), is_news);
+            assert!(election.is_won_by(winner), "{named:?}");
+        }
+    }
+
+    #[test]
+    fn a_node_takes_over_only_for_a_status_that_stays_stale() {
+        let lasts: fn(u32) -> Doubts = |_| doubt(0);
+        let moves: fn(u32) -> Doubts = |second| doubt(second as usize / 30);
+        let ends: fn(u32) -> Doubts =
+            |second| doubt(0).into_iter().filter(|_| second < 30).collect();
+        for (has_counter, doubts, expected) in [
+            (false, ends, &[1, 11, 21][..]),
+            (true, lasts, &[38, 48, 58]),
+            (true, moves, &[]),
+            (true, ends, &[]),
+        ] {
+            let mut election = Election::default();
+            election.follow(has_counter.then_some(&counter(1, "n1")).into_iter());
+            assert_eq!(claims(&mut election, doubts), expected);
+        }
+    }
+
+    #[test]
+    fn no_node_takes_over_twice_for_one_doubt() {
+        let mut election = Election::default();
+        election.settle(doubt(0));
+        assert_eq!(claims(&mut election, |_| doubt(0)), [0; 0]);
+        assert!(!claims(&mut election, |_| doubt(1)).is_empty());
+    }
 }

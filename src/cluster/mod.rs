@@ -3,7 +3,9 @@
 //! A [`store::Store`] is what the node reads, and a [`writer::Writer`] makes what it writes.
 //! `apply` uses each once, through [`Session`]; `watch` keeps them going, through [`Informer`].
 
+mod cadence;
 pub mod conditions;
+pub mod count;
 mod counting;
 mod election;
 pub mod entries;
@@ -16,7 +18,7 @@ mod job_progress;
 mod jobs;
 mod no_view;
 mod node_marks;
-mod objects;
+pub mod objects;
 mod pace;
 mod reflector;
 mod reporter;
@@ -25,8 +27,8 @@ mod session;
 mod shared;
 mod store;
 mod stream;
+mod summary;
 pub mod turns;
-mod unit_status;
 #[cfg(test)]
 mod wakes;
 mod writer;

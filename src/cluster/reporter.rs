@@ -3,10 +3,11 @@
 use super::entries::{entry, removals};
 use super::{jobs::Jobs, pace::Timer, round::Round};
 use crate::kube::report::{ReportEntry, ReportStatus, UnitReport};
-use crate::kube::{Result, label_value, paths};
+use crate::kube::{Result, label_value, meta, paths};
 use crate::unit::{Phase, UnitStatus, shortened};
 use serde::de::IgnoredAny;
 use serde_json::{json, value::RawValue};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// A burst of passes makes one report.
@@ -38,6 +39,23 @@ struct Stored {
     status: ReportStatus,
 }
 
+impl Stored {
+    /// An entry that is in the phase that it was in has been so since then.
+    fn keep_times_of(&mut self, earlier: Option<&Self>) {
+        let earlier = earlier.filter(|it| it.status.boot_id == self.status.boot_id);
+        let earlier = earlier.iter().flat_map(|it| &it.status.units);
+        let earlier = BTreeMap::from_iter(earlier.map(|it| (&it.name, it)));
+        for entry in &mut self.status.units {
+            let same = earlier.get(&entry.name).filter(|it| it.since.is_some());
+            if let Some(same) =
+                same.filter(|it| (it.phase, &it.revision) == (entry.phase, &entry.revision))
+            {
+                entry.since.clone_from(&same.since);
+            }
+        }
+    }
+}
+
 impl Reporter {
     /// Forgets what the server is thought to hold of the report.
     pub fn recheck(&mut self) {
@@ -54,10 +72,11 @@ impl Reporter {
         let uid = node.map(|it| it.metadata.uid.clone());
         let has_same_name = self.name == Some(round.identity.reporter());
         self.owner = uid.or(self.owner.take().filter(|_| has_same_name));
-        let wanted = Stored {
+        let mut wanted = Stored {
             owner: self.owner.clone(),
             status: status(round, jobs),
         };
+        wanted.keep_times_of(self.stored.as_ref());
         if self.stored.as_ref() != Some(&wanted) && round.is_due(&self.timer) {
             match self.write(round, wanted) {
                 Ok(()) => {
@@ -95,6 +114,7 @@ impl Reporter {
                 status,
             });
         }
+        wanted.keep_times_of(self.stored.as_ref());
         if round.contact.node.is_none() {
             match &self.stored {
                 // It has gone with its Node.
@@ -148,8 +168,10 @@ fn status(round: &Round, jobs: &Jobs) -> ReportStatus {
         let is_valid = || manifest.is_some_and(|it| it.spec.parse().is_ok());
         round.contact.lacks_values && unit.revision.is_empty() && !unit.leaving && is_valid()
     };
+    let now = meta::now();
     let entries = report.units.iter().map(|unit| {
         let mut entry = entry(unit, round.outcome);
+        entry.since = Some(now.clone());
         entry.job_refused = jobs.was_refused(unit, round.outcome);
         if is_denied(unit) {
             entry.values_denied = true;

@@ -3,7 +3,9 @@
 use super::{Feedback, Identity, Outcome, pace::Timer, store::Contact};
 use super::{conditions::Published, objects::RemoteStatus};
 use crate::deadline::Deadline;
+use crate::host::facts;
 use crate::kube::{Client, Error, Kind, Metadata, Result, paths};
+use crate::state::time::Moment;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -68,6 +70,12 @@ impl<'a> Round<'a> {
     /// Asks for another round by `at`.
     pub fn come_back(&mut self, at: Deadline) {
         self.next = Some(self.next.map_or(at, |next| next.min(at)));
+    }
+
+    pub fn come_back_at(&mut self, at: Option<Moment>) {
+        if let Some(at) = at {
+            self.come_back(Deadline::after(at.since(facts::now()).into()));
+        }
     }
 
     /// Whether `timer` has run out. If not, another round is asked for when it has.

@@ -67,6 +67,16 @@ impl Session {
         Ok((Self { contact, writer }, store.view()))
     }
 
+    /// Brings the statuses of its Units up to date, where no `watch` does.
+    pub fn finish(mut self, outcome: &Outcome, deadline: Deadline) {
+        let round = self.writer.step(&self.contact, outcome, deadline);
+        if round.feedback.error.is_none()
+            && let Err(error) = self.writer.counting.once(&round)
+        {
+            log::debug!("cannot count the nodes: {error}");
+        }
+    }
+
     /// Starts Jobs, takes and ends turns, and reports. `apply` runs another pass and calls
     /// this again while the feedback changes. Nothing is written that is there already.
     pub fn push(&mut self, outcome: &Outcome, deadline: Deadline) -> Feedback {

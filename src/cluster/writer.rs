@@ -3,12 +3,11 @@
 
 use super::round::{Mode, Round};
 use super::turns::Turns;
-use super::unit_status::UnitStatuses;
 use super::{Outcome, jobs::Jobs, reporter::Reporter, store::Contact};
 use super::{counting::Counting, events::Events, node_marks::NodeMarks};
 use crate::config::Settings;
 use crate::deadline::Deadline;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 /// The longer times are measured in the node's `deadline`, or in this if that is less.
 const LONGEST_TICK: Duration = Duration::from_secs(10);
@@ -20,8 +19,7 @@ pub struct Writer {
     pub reporter: Reporter,
     marks: NodeMarks,
     events: Events,
-    statuses: UnitStatuses,
-    counting: Counting,
+    pub counting: Counting,
 }
 
 impl Writer {
@@ -34,8 +32,7 @@ impl Writer {
             reporter: Reporter::default(),
             marks: NodeMarks::default(),
             events: Events::default(),
-            statuses: UnitStatuses::new(boot_time(settings)),
-            counting: Counting::new(tick),
+            counting: Counting::new(tick.into()),
         }
     }
 
@@ -63,7 +60,6 @@ impl Writer {
             self.reporter.step(&mut round, &self.jobs);
             self.turns.step(&mut round);
             self.marks.step(&mut round);
-            self.statuses.step(&mut round);
             if self.mode == Mode::Follow {
                 self.events.step(&mut round, self.reporter.has_no_news());
                 self.counting.step(&mut round);
@@ -71,16 +67,4 @@ impl Writer {
         }
         round
     }
-}
-
-/// No Unit that is in effect was applied before this.
-fn boot_time(settings: &Settings) -> SystemTime {
-    let booted = if settings.layout.root.is_some() {
-        let run_dir = settings.layout.run_dir().metadata();
-        run_dir.and_then(|dir| dir.created()).ok()
-    } else {
-        let uptime = nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME).ok();
-        uptime.and_then(|uptime| SystemTime::now().checked_sub(uptime.into()))
-    };
-    booted.unwrap_or_else(SystemTime::now)
 }

@@ -17,6 +17,8 @@ pub struct Desired {
     pub tickets: [Ticket; 2],
     /// When its spec was last written, if that is known.
     pub edited: Option<SystemTime>,
+    /// `status.error`, if that is known. It stays for as long as it is true.
+    pub error: String,
     /// Why its values can't be read.
     denial: Option<String>,
 }
@@ -29,6 +31,7 @@ impl Desired {
             rollout: unit.current_rollout(values),
             tickets: [unit.ticket(values), unit.deselection_ticket()],
             edited: None,
+            error: String::new(),
             denial: None,
             unit,
         }

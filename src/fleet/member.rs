@@ -39,6 +39,9 @@ pub struct UnitOnNode {
     /// No node has ended its probation with the revision yet.
     #[serde(skip)]
     pub probation: bool,
+    /// When it came to this phase, in RFC 3339.
+    #[serde(skip)]
+    pub since: Option<String>,
 }
 
 impl From<&ReportEntry> for UnitOnNode {
@@ -55,6 +58,7 @@ impl From<&ReportEntry> for UnitOnNode {
             values_denied: entry.values_denied,
             leaving: entry.leaving,
             probation: entry.probation,
+            since: entry.since.clone(),
         }
     }
 }

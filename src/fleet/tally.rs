@@ -3,7 +3,7 @@
 use super::desired::Desired;
 use super::member::{Member, UnitOnNode};
 use crate::unit::Phase;
-use std::{cmp::Reverse, collections::BTreeMap, fmt};
+use std::{cmp::Reverse, collections::BTreeMap, fmt, time::SystemTime};
 
 /// How many nodes are named for one cause, and how many causes are given.
 const SHOWN: usize = 3;
@@ -20,6 +20,10 @@ pub struct Tally {
     pub disabled: Causes,
     /// One node where it has failed, and its output there.
     pub logs: Option<(String, String)>,
+    /// One node where it fails, and the cause.
+    pub error: Option<String>,
+    /// When a node last applied it, by that node's clock.
+    pub applied_at: Option<SystemTime>,
     /// A node that is up has yet to find it good, or the first is still on probation.
     is_in_doubt: bool,
 }
@@ -39,6 +43,7 @@ impl Tally {
         let Some(state) = member.state(desired) else {
             return;
         };
+        self.summarize(desired, member, &state);
         let is_done = state.good || state.phase == Phase::Disabled;
         self.is_in_doubt |= member.is_up(desired) && (state.probation || !is_done);
         let may_be_made = desired.lacks_a_value() && !state.values_denied;
@@ -56,6 +61,18 @@ impl Tally {
             _ => &mut self.behind,
         };
         causes.add(&member.name, cause(&state));
+    }
+
+    fn summarize(&mut self, desired: &Desired, member: &Member, state: &UnitOnNode) {
+        if state.phase.is_failure() {
+            let error = format!("{}: {}", member.name, state.message);
+            if self.error.is_none() || error == desired.error {
+                self.error = Some(error);
+            }
+        } else if state.phase == Phase::Applied && !state.leaving {
+            let since = state.since.as_deref().map(humantime::parse_rfc3339_weak);
+            self.applied_at = self.applied_at.max(since.and_then(Result::ok));
+        }
     }
 
     pub fn proves_it(&self) -> bool {

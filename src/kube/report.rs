@@ -47,6 +47,9 @@ pub struct ReportEntry {
     pub message: String,
     #[serde(default)]
     pub good: bool,
+    /// When the revision came to this phase in this boot, in RFC 3339.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<String>,
     /// The revision has yet to be tried here, so a failure is an earlier one's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub waiting: bool,

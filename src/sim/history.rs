@@ -112,3 +112,25 @@ fn fault(rng: &mut Rng) -> Event {
     ];
     pick(rng, &faults)
 }
+
+#[test]
+fn a_history_shrinks_to_what_makes_it_fail() {
+    use Event::*;
+    let events = vec![
+        Outage,
+        Wait(5),
+        Reboot,
+        Wait(140),
+        PowerCut,
+        Wait(1),
+        Reconnect,
+    ];
+    let fails = |events: &[Event]| {
+        let mut windows = events.windows(3);
+        windows.any(|it| matches!(it, [Reboot, Wait(10..), PowerCut]))
+    };
+    assert_eq!(
+        super::search::shrink(events, Event::sooner, fails),
+        [Reboot, Wait(17), PowerCut]
+    );
+}

@@ -27,7 +27,7 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 /// Drops events, and makes waits `sooner`, for as long as the history still `fails`.
-fn shrink<E: Copy>(
+pub fn shrink<E: Copy>(
     mut events: Vec<E>,
     sooner: fn(E) -> Option<E>,
     fails: impl Fn(&[E]) -> bool,
@@ -91,26 +91,4 @@ pub fn hunt<S: Copy, E: Copy>(
     });
     println!("{histories:?} histories, {steps:?} steps");
     assert_eq!(failures.into_inner(), 0, "histories have failed");
-}
-
-#[test]
-fn a_history_shrinks_to_what_makes_it_fail() {
-    use super::history::Event::{self, *};
-    let events = vec![
-        Outage,
-        Wait(5),
-        Reboot,
-        Wait(140),
-        PowerCut,
-        Wait(1),
-        Reconnect,
-    ];
-    let fails = |events: &[Event]| {
-        let mut windows = events.windows(3);
-        windows.any(|it| matches!(it, [Reboot, Wait(10..), PowerCut]))
-    };
-    assert_eq!(
-        shrink(events, Event::sooner, fails),
-        [Reboot, Wait(17), PowerCut]
-    );
 }

@@ -5,6 +5,7 @@ use super::boot::Boot;
 use super::change::{Change, WayBack};
 use super::health::{Health, health, services_health};
 use super::node::{NodeState, OpenChange};
+use super::reason::Wait;
 use super::service::{Event, Service};
 use super::signs::{Sign, Symptom, Vital};
 use super::time::Moment;
@@ -220,6 +221,10 @@ pub(super) fn promote(state: &mut NodeState, step: &mut Step, limits: Limits, no
             lasted.push((change.unit.clone(), awaited));
         }
     }
+    // The Unit that one of these has replaced may now go.
+    let is_way_back = |it: &UnitRecord| matches!(it.wait, Some(Wait::Successor(_)));
+    let has_moved = !passed.is_empty() || !lasted.is_empty();
+    step.needs_plan |= has_moved && state.boot.units.values().any(is_way_back);
     for name in passed {
         if let Some(history) = state.cache.units.get_mut(&name) {
             history.approve();

@@ -33,6 +33,11 @@ impl Span {
         Self(count as u64 * 1_000_000)
     }
 
+    /// For a random share of it.
+    pub fn times(self, factor: f64) -> Self {
+        Self((self.0 as f64 * factor) as u64)
+    }
+
     pub const fn millis(count: u32) -> Self {
         Self(count as u64 * 1_000)
     }

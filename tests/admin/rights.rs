@@ -143,7 +143,7 @@ fn a_certificate_writes_only_its_own_reports() {
 }
 
 #[test]
-fn a_certificate_blames_only_itself() {
+fn a_certificate_blames_others_only_while_it_counts() {
     let (plane, _) = installed();
     plane.create(UNITS, &unit("blame", team_spec("blame", "a")));
     let [token, own] = both("blame");
@@ -156,6 +156,9 @@ fn a_certificate_blames_only_itself() {
     set(&token, json!({"error": "blame2: broken"})).passes();
     set(&own, json!({"execTimestamp": "2030-01-01T00:00:00Z"})).passes();
     set(&own, json!({"error": null})).passes();
+    let blame_as = |node: &str| json!({"error": "blame2: broken", "counter": {"node": node}});
+    set(&own, blame_as("blame2")).is_denied("only in its own name");
+    set(&own, blame_as("blame")).passes();
 }
 
 #[test]

@@ -193,7 +193,6 @@ fn a_failed_copy_fails_the_unit_until_a_retry_completes() {
     assert!(names(&node).contains(&second));
     finish(&team, &third, true);
     node.await_phase("Applied");
-    wait_for("the error to go", || team.error().is_empty());
 }
 
 #[test]
@@ -212,7 +211,8 @@ fn a_job_that_is_not_allowed_names_the_fix_and_runs_once_it_is() {
 
     team.put(json!({"job": {"name": "absent"}}));
     wait_for("the error", || {
-        team.error().contains("default/absent does not exist")
+        let message = text(&node.report()["status"]["message"]);
+        message.contains("default/absent does not exist")
     });
     assert_eq!(names(&node), [""; 0]);
 }

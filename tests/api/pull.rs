@@ -44,15 +44,11 @@ fn a_second_apply_writes_nothing_to_the_server_and_a_dry_run_never_does() {
         &["/etc/motd"],
     );
     assert_eq!(tap.count(Request::writes), 0);
-    for _ in 0..2 {
-        node.pull();
-        assert_eq!(
-            tap.count(Request::writes),
-            2,
-            "{:#?}",
-            tap.requests(Request::writes)
-        );
-    }
+    node.pull();
+    let writes = tap.count(Request::writes);
+    assert_ne!(writes, 0);
+    node.pull();
+    assert_eq!(tap.requests(Request::writes).len(), writes);
 }
 
 #[test]

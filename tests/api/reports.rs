@@ -20,13 +20,7 @@ fn set_status(team: &Team, status: serde_json::Value) {
 }
 
 fn writes_status(request: &Request) -> bool {
-    request.writes() && request.path.ends_with("/status") && !request.publishes_a_count()
-}
-
-/// Counts lose too, so that the node is not itself the writer that it has lost to.
-fn loses_every_race(request: &mut Request) -> Option<Fault> {
-    let is_race = writes_status(request) || request.publishes_a_count();
-    is_race.then(|| Fault::Reply("409 Conflict", "{}".into()))
+    request.writes() && request.path.ends_with("/status")
 }
 
 #[test]
@@ -101,7 +95,8 @@ fn wait_ends_only_once_the_edit_is_on_the_node() {
 
 #[test]
 fn the_stamp_advances_only_after_applying_and_only_when_old() {
-    let team = Team::new("stamp");
+    let plane = lab::ControlPlane::start();
+    let team = Team::alone(&plane, "stamp");
     let (first, second) = (team.node(1), team.node(2));
     team.spoil();
     assert_eq!(first.apply().status, 1);
@@ -109,7 +104,10 @@ fn the_stamp_advances_only_after_applying_and_only_when_old() {
 
     team.say("one");
     first.pull();
-    assert_ne!(stamp(&team), "");
+    let stamped = stamp(&team);
+    assert_ne!(stamped, "");
+    second.pull();
+    assert_eq!(stamp(&team), stamped);
     let tap = Tap::before(&second);
     second.pull();
     assert_eq!(tap.count(writes_status), 0);
@@ -121,40 +119,10 @@ fn the_stamp_advances_only_after_applying_and_only_when_old() {
 }
 
 #[test]
-fn a_conflict_on_the_stamp_is_not_retried() {
+fn only_the_node_that_counts_writes_the_error_and_keeps_it_while_it_is_true() {
     let plane = lab::ControlPlane::start();
-    let team = Team::alone(&plane, "conflict");
-    let node = team.node(1);
-    let tap = Tap::before(&node);
-    node.configure(json!({"deadline": "1s"}));
-    tap.script(loses_every_race);
-    team.say("one");
-    let _watch = node.watch();
-    wait_for("an attempt", || tap.count(writes_status) == 1);
-    set_status(&team, json!({"execTimestamp": LONG_AGO}));
-    tap.await_more(1, Request::watches_units);
-    assert_eq!(tap.count(writes_status), 1);
-}
-
-#[test]
-fn a_stamp_that_loses_to_another_field_is_written_again() {
-    // Another test's node could write this Unit's conditions, and so cause the second attempt.
-    let plane = lab::ControlPlane::start();
-    let team = Team::alone(&plane, "restamped");
-    let node = team.node(1);
-    let tap = Tap::before(&node);
-    tap.script(loses_every_race);
-    team.say("one");
-    let _watch = node.watch();
-    wait_for("an attempt", || tap.count(writes_status) == 1);
-    set_status(&team, json!({"error": "by hand"}));
-    wait_for("another", || tap.count(writes_status) > 1);
-}
-
-#[test]
-fn the_error_is_the_first_failing_nodes_until_that_one_is_well() {
-    let team = Team::new("blame");
-    let [first, second, well] = [1, 2, 3].map(|number| team.node(number));
+    let team = Team::alone(&plane, "blame");
+    let [first, second, counter] = [1, 2, 3].map(|number| team.node(number));
     let give_user = |node: &crate::node::Node| {
         let uid = std::os::unix::fs::MetadataExt::uid(&node.path("/").metadata().unwrap());
         node.write(
@@ -162,49 +130,35 @@ fn the_error_is_the_first_failing_nodes_until_that_one_is_well() {
             format!("no-such-user:x:{uid}:0::/:/bin/false\n"),
         );
     };
+    let await_error = |start: &str| wait_for(start, || team.error().starts_with(start));
     team.spoil();
-    give_user(&well);
-    first.apply();
-    second.apply();
-    well.pull();
-    assert!(team.error().starts_with("blame-1: "), "{}", team.error());
-    assert_mentions(&team.error(), &["no-such-user"]);
+    give_user(&counter);
+    counter.configure(json!({"deadline": "1s"}));
+    counter.give_certificate(&plane.node_certificate(&counter.name));
+    counter.write(crate::node::TOKEN, "");
+    let _watch = counter.watch();
+    team.await_count("1/3", "Reconciling");
 
-    let _watch = second.watch();
+    let tap = Tap::before(&second);
+    second.apply();
+    await_error("blame-2: ");
+    assert_mentions(&team.error(), &["no-such-user"]);
+    assert_eq!(tap.count(writes_status), 0);
+    first.apply();
+    wait_for("both to be counted", || {
+        text(&team.status()["conditions"][0]["message"]).contains("blame-1, blame-2")
+    });
+    assert!(team.error().starts_with("blame-2: "));
+
+    team.delete(&format!("{NODES}/blame-2"));
+    team.delete(&second.report_path());
+    await_error("blame-1: ");
+    set_status(&team, json!({"error": null}));
+    await_error("blame-1: ");
     give_user(&first);
     first.reboot();
     first.pull();
-    wait_for("the other failing node to claim it", || {
-        team.error().starts_with("blame-2: ")
-    });
-    set_status(&team, json!({"error": null}));
-    wait_for("it to claim it again", || {
-        team.error().starts_with("blame-2: ")
-    });
-    team.say("mended");
     wait_for("the error to go", || team.error().is_empty());
-}
-
-#[test]
-fn a_deleted_nodes_error_is_cleared_but_not_that_of_one_yet_to_register() {
-    let team = Team::new("deleted");
-    let (failing, other) = (team.unregistered(1), team.node(2));
-    team.spoil();
-    failing.apply();
-    team.say("mended");
-    other.pull();
-    assert!(team.error().starts_with("deleted-1: "));
-
-    team.register(&failing.name);
-    team.spoil();
-    failing.apply();
-    team.say("mended");
-    other.pull();
-    assert!(team.error().starts_with("deleted-1: "));
-
-    team.delete(&format!("{NODES}/deleted-1"));
-    other.pull();
-    assert_eq!(team.error(), "");
 }
 
 #[test]

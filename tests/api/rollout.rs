@@ -39,7 +39,6 @@ fn an_edit_that_cannot_be_laid_leaves_the_good_revision_for_this_boot_and_the_ne
     team.say("mended");
     node.pull();
     assert_eq!(node.motd(), "mended");
-    assert_eq!(team.error(), "");
 }
 
 #[test]

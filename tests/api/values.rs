@@ -95,7 +95,8 @@ fn values_are_laid_byte_for_byte_and_followed() {
 
 #[test]
 fn a_missing_secret_keeps_what_is_laid_across_a_reboot_until_it_is_back() {
-    let team = Team::new("missing");
+    let plane = lab::ControlPlane::start();
+    let team = Team::alone(&plane, "missing");
     let node = team.node(1);
     put_secret(&team, "kept");
     team.put(from_secret(&team));
@@ -119,7 +120,8 @@ fn a_missing_secret_keeps_what_is_laid_across_a_reboot_until_it_is_back() {
 
 #[test]
 fn a_secrets_value_is_in_no_log_status_or_diff() {
-    let team = Team::new("discreet");
+    let plane = lab::ControlPlane::start();
+    let team = Team::alone(&plane, "discreet");
     let node = team.node(1);
     let secrets = ["first-s3cr3t-value", "second-s3cr3t-value"];
     let mut said = String::new();

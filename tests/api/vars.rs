@@ -81,6 +81,8 @@ fn each_node_lays_its_own_values_and_replays_them_with_the_server_down() {
 fn a_changed_value_takes_its_turn_like_any_edit() {
     let team = Team::new("vars-turns");
     let nodes = [team.node(1), team.node(2)];
+    // This one never has it, so that it is never proven.
+    team.node(3).pull();
     let content =
         json!({"path": "/etc/motd", "strategy": "MergeJson", "content": "{\"$(ZONE)\":1}"});
     let vars = json!({"ZONE": {"label": "zone", "default": "none"}});

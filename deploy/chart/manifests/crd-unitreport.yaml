@@ -69,6 +69,7 @@ spec:
                       good:
                         type: boolean
                         description: Whether the revision has proved itself, so that the node would roll back to it.
+                      since: {type: string, description: "When the revision came to this phase in this boot."}
                       waiting: {type: boolean, description: "The revision has yet to be tried here, so the failure is an earlier one's."}
                       jobRefused: {type: boolean, description: "The Unit's Job was missing or not allowed when the node last tried it."}
                       valuesDenied: {type: boolean, description: "The node may not read the Unit's Secrets or ConfigMaps."}

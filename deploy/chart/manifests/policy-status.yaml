@@ -1,4 +1,4 @@
-# A node's certificate reports, blames and takes turns only in its own name. A token records
+# A node's certificate reports and takes turns only in its own name. A token records
 # Events only on Units.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -73,11 +73,12 @@ spec:
     - name: error
       expression: object.?status.?error.orValue("")
   validations:
-    # Anyone may clear an error, since its Node may be gone. A node that still fails sets it again.
+    # The node that counts names the others. Anyone may clear an error, and the next count sets it again.
     - expression: >-
         variables.node == "" || variables.error == "" || variables.error == oldObject.?status.?error.orValue("")
-        || variables.error.startsWith(variables.node + ": ") || variables.error.startsWith(variables.node + ".user-")
-      message: a node may set status.error only in its own name
+        || [string(variables.error), string(object.?status.?counter.?node.orValue("")) + ": "].exists(text,
+        text.startsWith(variables.node + ": ") || text.startsWith(variables.node + ".user-"))
+      message: a node that doesn't count may set status.error only in its own name
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

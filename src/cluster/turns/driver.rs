@@ -5,7 +5,6 @@ use super::situation::{Situation, Size, mended};
 use super::taker::Taker;
 use crate::cluster::pace::Timer;
 use crate::cluster::round::{Mode, Round};
-use crate::deadline::Deadline;
 use crate::host::facts;
 use crate::state::time::Span;
 use std::collections::{BTreeMap, BTreeSet};
@@ -61,9 +60,7 @@ impl Turns {
             match self.taker.step(round, &situation, facts::now(), dice) {
                 Ok(()) => {
                     self.timer = Timer::default();
-                    if let Some(at) = self.taker.next_attempt() {
-                        round.come_back(Deadline::after(at.since(facts::now()).into()));
-                    }
+                    round.come_back_at(self.taker.next_attempt());
                 }
                 Err(error) => {
                     round.failed(&mut self.timer, &error);

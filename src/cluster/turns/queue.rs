@@ -44,14 +44,14 @@ impl Queue {
             losses: 0,
             due: now,
         };
-        queue.due = now + around(queue.share(), dice);
+        queue.due = now + queue.share().times(2.0 * dice);
         queue
     }
 
     pub fn lost(&mut self, now: Moment, dice: f64) {
         self.losses += 1;
         let lull = (now.since(self.since) / 8).clamp(BETWEEN_ATTEMPTS, LONGEST_LULL);
-        self.due = now + around(self.share().max(lull), dice);
+        self.due = now + self.share().max(lull).times(2.0 * dice);
     }
 
     /// The pause with which this node makes its share of the attempts.
@@ -60,10 +60,6 @@ impl Queue {
         let rivals = self.outlook.rivals.unwrap_or(guess);
         u64::from(rivals) * BETWEEN_ATTEMPTS.min(TURN / self.outlook.limit.into())
     }
-}
-
-fn around(mean: Span, dice: f64) -> Span {
-    Span((mean.0 as f64 * 2.0 * dice) as u64)
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
 //! A model of the API server, with versions, conflicts, lost replies and outages.
 
-use crate::cluster::conditions::{Count, Counter, Published, advance};
+use crate::cluster::conditions::Published;
+use crate::cluster::count::{Finding, Survey};
+use crate::cluster::objects;
 use crate::cluster::turns::Ages;
 use crate::cluster::turns::lease::Lease;
 use crate::cluster::turns::server::{Fresh, Server};
@@ -86,27 +88,31 @@ impl Api {
         }
     }
 
-    /// What the node that counts does, as in `cluster/counting.rs`.
+    /// What the node that counts does.
     pub fn count(&mut self, now: Moment) {
         let members = Vec::from_iter(self.nodes.iter().map(|(name, node)| {
             let node = serde_json::from_value(node.clone()).unwrap();
             Member::new(name.clone(), self.reports.get(name).cloned(), Some(node))
         }));
-        let leases = Vec::from_iter(self.leases.values().cloned());
-        self.ages.take_in(&leases, now);
-        for name in Vec::from_iter(self.units.keys().cloned()) {
-            let mut desired = self.desired(&name).unwrap();
-            let status = self.published(&name).unwrap();
+        let objects = self
+            .units
+            .values()
+            .map(|it| objects::unit(&it.to_string()).unwrap());
+        let objects = Vec::from_iter(objects);
+        let units = objects.iter().map(|(unit, remote)| {
+            let desired = Desired::new(unit.clone(), &Available::new());
             let tally = Tally::of(&desired, &members);
-            let overdue = self.ages.overdue(&desired, &leases, now);
-            let rollout = advance(&mut desired, &tally, overdue);
-            let count = Count::of(&desired, &tally);
-            let last_good = status.last_good(&desired, &tally);
-            if count == status.count && rollout.is_none() && last_good.is_none() {
-                continue;
-            }
-            let patch = status.patch(&count, &Counter::default(), last_good, rollout.as_ref());
-            self.edit(&name, |object| {
+            (desired, tally, remote)
+        });
+        let survey = Survey {
+            nodes: members.len() as u32,
+            units: units.collect(),
+            leases: self.leases.values().cloned().collect(),
+        };
+        let mut findings = survey.findings(None, &mut self.ages, now);
+        findings.retain(|it| it.is_wrong || it.count != it.published.count);
+        for Finding { unit, patch, .. } in findings {
+            self.edit(&unit, |object| {
                 for step in patch {
                     let value = match step["from"].as_str() {
                         Some(from) => object.pointer(from).unwrap().clone(),
