@@ -89,6 +89,7 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
         synced_at: state.boot.summary.synced_at,
         ..Summary::default()
     };
+    let is_first_view = state.cache.cluster.is_none();
     take_view(input, store, state, &mut reading);
     let source = state.boot.summary.source;
     reading.has_set |= source != Origin::Local;
@@ -98,6 +99,7 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
             trigger: input.trigger,
             overdue: input.overdue,
             booting: input.booting,
+            is_first_view,
             began: facts::now(),
             patience: settings.deadline.into(),
             confirm_timeout: settings.confirm_timeout.into(),

@@ -78,7 +78,11 @@ impl<'a> Survey<'a> {
             let mut patch = summary::patch(remote, &tally);
             patch.extend(rollout);
             patch.extend(published.last_good(&desired, &tally));
-            let is_wrong = !patch.is_empty() || published.is_wrong(&count, counter.as_ref());
+            let cause = |count: &Count| count.message.split("; ").next().map(str::to_owned);
+            let hides_obstacle =
+                desired.obstacle().is_some() && cause(&published.count) != cause(&count);
+            let is_wrong =
+                !patch.is_empty() || hides_obstacle || published.is_wrong(&count, counter.as_ref());
             patch.extend(published.patch(&count, counter.as_ref()));
             findings.push(Finding {
                 unit: desired.unit.name,

@@ -209,7 +209,7 @@ fn hints(round: &Round) -> u64 {
     }
     for rollout in round.contact.units.values().flat_map(|it| &it.rollout) {
         let lengths = [rollout.failures.len(), rollout.vanished.len()];
-        (rollout.passed, lengths).hash(&mut hints);
+        (rollout.passed, rollout.removal_passed, lengths).hash(&mut hints);
     }
     for unit in &round.outcome.report.units {
         (&unit.revision, unit.phase as u8, unit.good).hash(&mut hints);

@@ -8,6 +8,7 @@ use crate::unit::{Phase, UnitStatus, shortened};
 pub fn entry(unit: &UnitStatus, outcome: &Outcome) -> ReportEntry {
     let has_failed = unit.phase.is_failure();
     let turn = outcome.turns.get(&unit.name);
+    let is_at = |progress| turn.is_some_and(|it| it.progress == progress);
     let retry = outcome.retries.get(&unit.uid);
     ReportEntry {
         name: unit.name.clone(),
@@ -17,9 +18,9 @@ pub fn entry(unit: &UnitStatus, outcome: &Outcome) -> ReportEntry {
         phase: unit.phase,
         message: shortened(&unit.message),
         good: unit.good,
-        waiting: unit.waiting && has_failed,
+        waiting: has_failed && (unit.waiting || is_at(Progress::Waiting)),
         leaving: unit.leaving,
-        probation: turn.is_some_and(|it| it.progress == Progress::Probation),
+        probation: is_at(Progress::Probation) || (unit.good && is_at(Progress::Stuck)),
         retry: retry.filter(|_| has_failed).cloned(),
         logs: if unit.report_logs {
             unit.logs.clone()

@@ -67,7 +67,8 @@ impl Reporter {
         self.stored.is_some() && !self.has_written
     }
 
-    pub fn step(&mut self, round: &mut Round, jobs: &Jobs) {
+    /// Returns `false` if the report is about to be written, and has only been put off for a moment.
+    pub fn step(&mut self, round: &mut Round, jobs: &Jobs) -> bool {
         let node = round.contact.node.as_ref();
         let uid = node.map(|it| it.metadata.uid.clone());
         let has_same_name = self.name == Some(round.identity.reporter());
@@ -77,7 +78,9 @@ impl Reporter {
             status: status(round, jobs),
         };
         wanted.keep_times_of(self.stored.as_ref());
-        if self.stored.as_ref() != Some(&wanted) && round.is_due(&self.timer) {
+        let is_stale = self.stored.as_ref() != Some(&wanted);
+        let is_due = is_stale && round.is_due(&self.timer);
+        if is_due {
             match self.write(round, wanted) {
                 Ok(()) => {
                     self.error = None;
@@ -92,6 +95,7 @@ impl Reporter {
             }
         }
         round.feedback.error = self.error.clone();
+        !is_stale || is_due || self.error.is_some()
     }
 
     fn write(&mut self, round: &Round, mut wanted: Stored) -> Result<()> {

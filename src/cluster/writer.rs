@@ -57,8 +57,11 @@ impl Writer {
             round.feedback.error = Some(refusal.clone());
         } else if outcome.report.node == contact.identity.name {
             self.jobs.step(&mut round);
-            self.reporter.step(&mut round, &self.jobs);
-            self.turns.step(&mut round);
+            // Whoever sees a halt is to find its cause in the report.
+            if self.reporter.step(&mut round, &self.jobs) {
+                self.turns.step(&mut round);
+            }
+            round.feedback.turns.clone_from(self.turns.granted());
             self.marks.step(&mut round);
             if self.mode == Mode::Follow {
                 self.events.step(&mut round, self.reporter.has_no_news());

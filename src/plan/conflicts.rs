@@ -138,7 +138,7 @@ fn grant_all(choices: &mut Choices, supposed: &Links, context: Context) -> Claim
     let mut taken = BTreeMap::new();
     for (name, choice) in choices {
         let successor = choice.yields_to.as_ref();
-        if successor.is_some_and(|(unit, revision)| taken.get(unit) == Some(revision)) {
+        if successor.is_some_and(|(unit, id)| id.is_some() && taken.get(unit) == id.as_ref()) {
             choice.taken = None;
             continue;
         }

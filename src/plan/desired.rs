@@ -13,6 +13,7 @@ use crate::unit::{
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// What has called for a pass.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -54,6 +55,8 @@ pub struct Occasion {
     pub overdue: Overdue,
     /// This is the boot's first `apply` that may use the API, or a `watch` that has overtaken it.
     pub booting: bool,
+    /// The node has had no view of the cluster before, as after a boot with no disk.
+    pub is_first_view: bool,
     pub began: Moment,
     /// The `deadline` setting.
     pub patience: Span,
@@ -85,6 +88,8 @@ pub struct Selected {
     pub revision: Result<Revision, String>,
     /// What this node would have had when the Unit was last good on all its nodes.
     pub last_good: LastGood,
+    /// As it is written, unless that is invalid or selects other nodes.
+    pub spec: Option<Arc<Spec>>,
     pub paused: bool,
     pub max_parallel: Option<MaxParallel>,
     pub stage: Stage,
@@ -298,7 +303,9 @@ impl Sources<'_> {
                 && (is_known || unit.paused || unit.stage.halt().is_some())
             {
                 unit.provenance.definition.clone_from(&cluster.definition);
-                self.add_last_good(&mut unit, manifest, cluster);
+                if !is_known {
+                    self.add_last_good(&mut unit, manifest, cluster);
+                }
                 units.insert(manifest.name.clone(), unit);
             }
         }
@@ -365,8 +372,9 @@ fn deselected(manifest: &Manifest) -> Option<Selected> {
         revision: Ok(nothing),
         last_good: LastGood::Unknown,
         paused: spec.paused,
+        spec: None,
         max_parallel: spec.max_parallel,
-        stage: manifest.stage.clone(),
+        stage: manifest.stage_of_removal(),
         ticket: Some(manifest.deselection_ticket()),
         note: None,
     })
@@ -415,6 +423,7 @@ fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>, node: NodeFac
         max_parallel: spec.as_ref().and_then(|spec| spec.max_parallel),
         stage: manifest.stage.clone(),
         ticket: None,
+        spec: spec.clone(),
         note: None,
     }
 }

@@ -1,6 +1,6 @@
 //! Keeps a Unit that is deleted or deselected for as long as it may not go, or may be needed again.
 
-use super::desired::{Desired, Trigger};
+use super::desired::{Desired, Selected, Trigger};
 use super::observed::Context;
 use super::select::{Choice, Choices, choose};
 use super::trial::signs;
@@ -13,7 +13,7 @@ use crate::state::history::History;
 use crate::state::node::NodeState;
 use crate::state::reason::Wait;
 use crate::state::signs::{Sign, Vital};
-use crate::unit::{HostPath, Revision, Spec, Stage, Ticket, Turns};
+use crate::unit::{File, Spec, Stage, Strategy, Ticket, Turns};
 use std::collections::BTreeMap;
 
 /// Returns the deletions whose turns begin now.
@@ -134,14 +134,14 @@ fn as_way_back(
     state: &NodeState,
 ) -> Option<Choice> {
     let revision = history.change().revision()?;
-    let successor = successor(&*revision.spec.parse().ok()?, desired, state)?;
+    let (successor, unit) = successor(&*revision.spec.parse().ok()?, desired, state)?;
     let record = state.boot.units.get(name);
     if record.is_some_and(|it| matches!(health(&state.boot, it), Health::Failed(_))) {
         return None;
     }
     let mut choice = Choice {
         withdrawn: true,
-        yields_to: Some((successor.0.clone(), successor.1.id.clone())),
+        yields_to: Some((successor.clone(), unit.target.desired.clone())),
         in_effect: record.and_then(|it| it.in_effect()).cloned(),
         ..Choice::default()
     };
@@ -151,31 +151,39 @@ fn as_way_back(
     }
     // Its successor says what kubelet waits for.
     choice.assigned.target.required = false;
-    choice.assigned.wait = Some(Wait::Successor(successor.0.clone()));
+    choice.assigned.wait = Some(Wait::Successor(successor.clone()));
     Some(choice)
 }
 
-/// The Unit that is taking over a path of `spec`, with the revision that does so.
+/// The Unit that is taking over a file of `spec`, even if it lacks a value so far.
 fn successor<'a>(
     spec: &Spec,
     desired: &'a Desired,
     state: &NodeState,
-) -> Option<(&'a String, &'a Revision)> {
-    let has = |revision: &Revision, path: &HostPath| {
-        let spec = revision.spec.parse();
-        spec.is_ok_and(|spec| spec.files.iter().any(|file| file.path == *path))
+) -> Option<(&'a String, &'a Selected)> {
+    // Units that share a file replace each other only if they bring the same to it.
+    let replaces = |other: &Spec, ours: &File| {
+        let is_whole = |file: &File| file.strategy == Strategy::Replace;
+        let mut theirs = other.files.iter().filter(|file| file.path == ours.path);
+        theirs.any(|it| is_whole(it) || is_whole(ours) || it.source == ours.source)
     };
-    desired.units.iter().find_map(|(name, unit)| {
-        let revision = unit.revision.as_ref().ok()?;
-        let change = state.cache.units.get(name).map(History::change);
-        // A Unit that only goes on sharing a file takes nothing over.
+    let mut units = desired.units.iter();
+    units.find(|(name, unit)| {
+        let revision = unit.revision.as_ref().ok();
+        let expanded = revision.and_then(|it| it.spec.parse().ok());
+        let Some(theirs) = expanded.or(unit.spec.clone()) else {
+            return false;
+        };
+        let change = state.cache.units.get(*name).map(History::change);
         let before = change.and_then(|change| match change.open() {
             Some(attempt) => attempt.way_back.revision(),
             None => change.revision(),
         });
-        let mut paths = spec.files.iter().map(|file| &file.path);
-        paths.find(|path| has(revision, path) && !before.is_some_and(|it| has(it, path)))?;
-        (!desired.disabled.contains(name)).then_some((name, revision))
+        let before = before
+            .and_then(|it| it.spec.parse().ok())
+            .unwrap_or_default();
+        let is_taken_over = |file: &File| replaces(&theirs, file) && !replaces(&before, file);
+        !desired.disabled.contains(*name) && spec.files.iter().any(is_taken_over)
     })
 }
 
@@ -265,6 +273,15 @@ mod tests {
     }
 
     #[test]
+    fn a_unit_that_only_shares_a_file_keeps_no_deleted_one() {
+        let key = |text| file("/etc/keys", &format!("content: {text}, strategy: Append"));
+        let mut world = World::default();
+        world.put("a", &key("a")).settle();
+        world.put("b", &(key("b") + ", paused: true")).delete("a");
+        assert_eq!(world.settle(), "-/etc/keys");
+    }
+
+    #[test]
     fn a_renamed_unit_is_the_way_back_until_its_successor_is_good() {
         for strategy in ["Replace", "MergeJson"] {
             let spec = |more: &str| {
@@ -275,6 +292,7 @@ mod tests {
                 ("", false),
                 (", {path: /etc/h.conf, content: bad}", true),
                 (", {path: /etc/y, content: y, owner: nobody}", true),
+                (", {path: /etc/y, secretKeyRef: {name: s, key: k}}", true),
             ] {
                 let mut world = World::default();
                 world.host("h.service").put("old", &spec("")).outlast();

@@ -32,7 +32,7 @@ pub struct Choice {
     /// It is deleted or deselected.
     pub gone: bool,
     /// It is gone, and is laid only while this revision of another Unit isn't.
-    pub yields_to: Option<(String, RevisionId)>,
+    pub yields_to: Option<(String, Option<RevisionId>)>,
     /// The revision of this Unit that is wholly in effect.
     pub in_effect: Option<RevisionId>,
 }
@@ -234,7 +234,7 @@ pub fn select(desired: &Desired, paths: &VitalPaths, context: Context) -> Choice
             choice.withdrawn = true;
             // It takes no turn. Ending one that it has would hand a bad edit on to the next node.
             if let Some(turn) = &mut choice.assigned.turn {
-                turn.progress = Progress::Trying;
+                turn.progress = Progress::Stuck;
             }
         } else if state.attempts.postponed.contains(name) {
             choice.hold(Wait::NextPass);
@@ -310,13 +310,16 @@ pub fn choose(
     choice.assigned.target = unit.target.clone();
     choice.assigned.admitted.clone_from(&record.admitted);
     choice.assigned.notes.extend(unit.note.clone());
-    let remembered = remembered(unit, history);
+    // On a running node that has nothing, the last good spec would be a change like any other.
+    let remembered = remembered(unit, history).revision();
+    let remembered = remembered
+        .filter(|it| history.current.is_some() || turns::may_begin_with(it, unit, paths, context));
     let revision = match &unit.revision {
         Ok(revision) => revision,
         Err(error) => {
             choice.block(error);
-            choice.stay(history, remembered.revision());
-            choice.offer(remembered.revision().filter(|_| history.current.is_none()));
+            choice.stay(history, remembered);
+            choice.offer(remembered.filter(|_| history.current.is_none()));
             return choice;
         }
     };
@@ -340,11 +343,11 @@ pub fn choose(
     match wait {
         None => {
             choice.offer(Some(revision));
-            choice.stay(history, remembered.revision());
+            choice.stay(history, remembered);
         }
         Some(wait @ (Wait::Rejected(_) | Wait::Suspended(_))) => {
             choice.assigned.wait = Some(wait);
-            choice.go_back(history, remembered.revision());
+            choice.go_back(history, remembered);
         }
         Some(wait) => {
             let is_paused = wait == Wait::Paused;
@@ -354,9 +357,9 @@ pub fn choose(
                 // A Unit that was disabled has no current revision, and stays off while it waits.
                 let replays_good = !is_paused && history.current.is_some();
                 choice.offer(history.good().filter(|_| replays_good));
-                choice.offer(remembered.revision());
+                choice.offer(remembered);
             }
-            choice.stay(history, remembered.revision());
+            choice.stay(history, remembered);
         }
     }
     choice

@@ -10,8 +10,9 @@ use crate::state::exchange::{JobRequest, Outcome, Progress, TurnRequest};
 use crate::state::health::{Health, health, report, services_health};
 use crate::state::node::{Assignment, Effect, Intent, NodeState};
 use crate::state::reason::Wait;
+use crate::state::signs::{Sign, Vital};
 use crate::state::time::Moment;
-use crate::unit::{Phase, Spec, Stage};
+use crate::unit::{Spec, Stage};
 use std::collections::{BTreeMap, BTreeSet};
 use std::{mem::take, path::PathBuf};
 
@@ -177,23 +178,31 @@ fn turn(name: &str, unit: Assignment, state: &NodeState) -> Option<TurnRequest> 
     let history = state.cache.units.get(name);
     let change = history.map_or(&Change::Absent, |it| it.change());
     let is_good = change.good().map(|it| &it.id) == record.target.desired.as_ref();
-    let has_failed = match &record.wait {
-        _ if turn.progress == Progress::Waiting => return Some(turn),
-        Some(Wait::Disabled) if is_good => return None,
+    let is_first = turn.turns.is_vital && turn.stage == Stage::First;
+    let is_on_probation = is_good && matches!(change, Change::Probation(_));
+    let is_settled = is_good && !is_on_probation;
+    let is_stopped = turn.turns.is_vital && state.boot.signs.vital(Sign::Kubelet) == Vital::Stopped;
+    let health = health(&state.boot, record);
+    let progress = match &record.wait {
+        _ if turn.progress == Progress::Waiting => Progress::Waiting,
+        Some(Wait::Disabled) if is_settled => return None,
+        Some(Wait::Disabled) => Progress::Stuck,
         // These are tried again, and say nothing of the revision.
-        Some(_) if unit.is_outranked || unit.download.is_some() => false,
-        Some(wait) => matches!(wait.phase(), Phase::Failed | Phase::RolledBack),
+        Some(_) if unit.is_outranked || unit.download.is_some() => Progress::Stuck,
+        Some(wait) if wait.phase().is_failure() => Progress::Failed,
         // A first crash only begins the probation again, and a second rejects the revision.
-        None if matches!(change, Change::Probation(_)) => false,
-        None => matches!(health(&state.boot, record), Health::Failed(_)),
-    };
-    let is_first = turn.turns.is_vital && matches!(turn.stage, Stage::First | Stage::Halted(_));
-    let progress = match change {
-        _ if has_failed => turn.stage.is_open().then_some(Progress::Failed)?,
+        None if !is_on_probation && matches!(health, Health::Failed(_)) => Progress::Failed,
+        // Such as one that waits for its Job.
+        None if !is_good && record.job.is_some() && record.was_ready() => Progress::Stuck,
+        _ if is_stopped && (!is_good || (is_on_probation && is_first)) => Progress::Stuck,
         _ if !is_good => Progress::Trying,
-        Change::Probation(_) if is_first => Progress::Probation,
+        _ if is_on_probation && (is_first || turn.stage.halt().is_some()) => Progress::Probation,
+        _ if is_first && !turn.is_deselection => Progress::Passed,
         _ => return None,
     };
+    if progress == Progress::Failed && !turn.stage.is_open() {
+        return None;
+    }
     Some(TurnRequest { progress, ..turn })
 }
 
@@ -233,13 +242,29 @@ mod tests {
     }
 
     #[test]
+    fn a_probation_that_is_cut_short_by_hand_is_not_passed() {
+        let disable = |world: &mut World| world.disabled = ["a".to_owned()].into();
+        let stop = |world: &mut World| drop(world.units.remove(&name("kubelet.service")));
+        for cut in [disable as fn(&mut World), stop] {
+            let spec = file("/etc/kubelet.conf", "content: x") + ", restart: [kubelet.service]";
+            let mut world = World::default();
+            world.host("kubelet.service").put("a", &spec).settle();
+            cut(&mut world);
+            world.outlast();
+            let desired = world.begin(Trigger::Command);
+            let turns = outcome(&world.state, world.plan(&desired).intent).turns;
+            assert_eq!(turns["a"].progress, Progress::Stuck);
+        }
+    }
+
+    #[test]
     fn a_turn_ends_when_the_revision_is_good_and_the_first_when_its_probation_is_over() {
         use Progress::*;
         let limited = ", rollout: {maxParallel: 1}";
         for (service, content, ends) in [
             ("h", "two", [None, None]),
             ("h", "bad", [Some(Failed), Some(Failed)]),
-            ("kubelet", "two", [Some(Probation), None]),
+            ("kubelet", "two", [Some(Probation), Some(Passed)]),
         ] {
             let progress = |world: &mut World| {
                 let desired = world.begin(Trigger::Command);

@@ -69,6 +69,28 @@ pub fn min_ready(spec: &Spec) -> Span {
     Span::seconds(spec.min_ready.unwrap_or(DEFAULT_MIN_READY))
 }
 
+/// Whether kubelet is there and isn't running, so that a change restarts nothing.
+fn is_kubelet_stopped(context: Context) -> bool {
+    let signs = &context.state.boot.signs;
+    signs.services_of(Sign::Kubelet).next().is_some()
+        && matches!(signs.vital(Sign::Kubelet), Vital::Stopped | Vital::Unknown)
+}
+
+/// Whether a node that has nothing of the Unit may lay `last_good` with no turn.
+pub fn may_begin_with(
+    last_good: &Revision,
+    unit: &Selected,
+    paths: &VitalPaths,
+    context: Context,
+) -> bool {
+    let is_vital = specs([last_good].into_iter()).any(|spec| paths.are_touched_by(&spec));
+    let occasion = context.occasion;
+    !Turns::of(unit.max_parallel, is_vital).is_some_and(|turns| turns.is_vital)
+        || occasion.booting
+        || occasion.is_first_view
+        || is_kubelet_stopped(context)
+}
+
 /// Whether the node takes the change with no turn, because it restarts nothing and has nothing safer.
 pub fn needs_none(
     turns: Turns,
@@ -78,12 +100,7 @@ pub fn needs_none(
     context: Context,
 ) -> bool {
     let boot = &context.state.boot;
-    let is_stopped = turns.is_vital
-        && boot.signs.services_of(Sign::Kubelet).next().is_some()
-        && matches!(
-            boot.signs.vital(Sign::Kubelet),
-            Vital::Stopped | Vital::Unknown
-        );
+    let is_stopped = turns.is_vital && is_kubelet_stopped(context);
     let is_booting = context.occasion.booting || is_stopped;
     let has_own = history.good().is_some();
     if !has_own && matches!(remembered, LastGood::Unknown) {
@@ -146,6 +163,20 @@ mod tests {
         world.units.remove(&name("kubelet.service"));
         world.put("a", &flags("two", ", rollout: {maxParallel: 1}"));
         assert_eq!(world.settle(), "+/etc/kubelet.conf");
+    }
+
+    #[test]
+    fn a_running_node_lays_no_last_good_spec_out_of_turn() {
+        let mut world = running("");
+        let copy = Some(world.cluster.units[0].spec.clone());
+        let elsewhere = flags("one", ", nodeLabelSelector: {matchLabels: {a: b}}");
+        world.put("a", &elsewhere).cluster.units[0].last_good = copy.clone();
+        world.waits_for_turns = false;
+        world.settle();
+        world.waits_for_turns = true;
+        assert_eq!(world.outlast(), "");
+        world.put("a", &flags("two", "")).cluster.units[0].last_good = copy;
+        assert_eq!(world.outlast(), "");
     }
 
     #[test]

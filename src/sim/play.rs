@@ -248,7 +248,7 @@ impl Play {
         self.is_kubelet_stopped = true;
         // A stop of a kubelet that isn't running leaves no trace.
         self.must_stay_stopped = self.node.machine.systemd.run(KUBELET).is_some();
-        self.witness.note_stop_of_kubelet(&self.node);
+        self.witness.note_stop_of_kubelet();
         self.node.systemctl(Verb::Stop, KUBELET);
     }
 

@@ -111,14 +111,8 @@ impl Witness {
         }
     }
 
-    pub fn note_stop_of_kubelet(&mut self, node: &Node) {
+    pub fn note_stop_of_kubelet(&mut self) {
         self.has_stopped_kubelet = true;
-        for edit in &mut self.edits {
-            // Its probation runs out before kubelet has had the time to die.
-            edit.is_excused |= edit.harm == Harm::DiesLate
-                && edit.role.service() == Some(KUBELET)
-                && edit.has_run(node);
-        }
     }
 
     /// The boot is about to end, by a revision's doing if it `has_panicked`.

@@ -52,7 +52,7 @@ pub struct Outcome {
     pub report: Report,
     /// The Jobs that are to run in this boot, by Unit name. A Unit stays listed once its Job is complete.
     pub jobs: BTreeMap<String, JobRequest>,
-    /// By Unit, each change that takes turns and is not over here.
+    /// By Unit, each change that takes turns and is not over here, or is the first to be.
     pub turns: BTreeMap<String, TurnRequest>,
     /// The Units whose revision in effect has `labelNode`.
     pub labelled: BTreeSet<String>,
@@ -91,10 +91,13 @@ pub struct TurnRequest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Progress {
     Waiting,
-    /// It is on trial, or is held up by something that is no fault of its own.
     Trying,
+    /// It is held up by something that is no fault of its own, and disturbs nothing meanwhile.
+    Stuck,
     /// It is good, and no node has ended its probation with it yet.
     Probation,
+    /// That probation is over here.
+    Passed,
     Failed,
 }
 

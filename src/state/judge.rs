@@ -244,10 +244,15 @@ pub(super) fn promote(state: &mut NodeState, step: &mut Step, limits: Limits, no
 /// Whether its services are ready, and nothing is in doubt that could count against it.
 fn is_sound(boot: &Boot, change: &OpenChange) -> bool {
     let mut signs = change.attempt.signs.iter();
-    matches!(
-        health(boot, change.record),
-        Health::Working { ready: true, .. }
-    ) && signs.all(|sign| *sign != Sign::Contact && !boot.signs.vital(*sign).is_in_doubt())
+    // A kubelet that is stopped can't show that it would have died.
+    let is_interrupted = !change.is_on_trial
+        && vital_services(boot, change).any(|(sign, _)| boot.signs.vital(sign) == Vital::Stopped);
+    !is_interrupted
+        && matches!(
+            health(boot, change.record),
+            Health::Working { ready: true, .. }
+        )
+        && signs.all(|sign| *sign != Sign::Contact && !boot.signs.vital(*sign).is_in_doubt())
 }
 
 fn has_passed(boot: &Boot, change: &OpenChange) -> bool {
@@ -262,14 +267,28 @@ fn has_passed(boot: &Boot, change: &OpenChange) -> bool {
     !is_partial && job_is_done && boot.lacks_evidence_of(record).is_none()
 }
 
-/// Each crash, and each first start of a service, begins it again.
+/// kubelet and the runtime, as far as they have run with the change.
+fn vital_services<'a>(
+    boot: &'a Boot,
+    change: &'a OpenChange,
+) -> impl Iterator<Item = (Sign, &'a Service)> {
+    let services = boot.signs.services();
+    let proven = services.filter(|(name, ..)| change.record.evidence.proven.contains_key(*name));
+    proven.map(|(_, sign, service)| (sign, service))
+}
+
+/// Each crash, each first start of a service, and each start of kubelet or the runtime begins it again.
 pub(super) fn probation_end(boot: &Boot, change: &OpenChange, limits: Limits) -> Option<Moment> {
     let evidence = &change.record.evidence;
     let services = evidence.proven.values().map(|proven| proven.since());
     let signs = boot.signs.services();
     let signs = signs.filter(|(_, sign, _)| change.attempt.signs.contains(sign));
     let crashes = signs.filter_map(|(.., service)| Some(service.last_crash()?.at));
-    let began = services.chain(crashes).fold(evidence.good_at?, Moment::max);
+    let starts = vital_services(boot, change).filter_map(|(_, service)| service.up_since());
+    let began = services
+        .chain(crashes)
+        .chain(starts)
+        .fold(evidence.good_at?, Moment::max);
     Some(began + limits.confirm_timeout)
 }
 

@@ -17,7 +17,7 @@ pub struct File {
     pub group: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     Content(Bytes),
     Value(ValueRef),

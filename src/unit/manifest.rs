@@ -95,6 +95,9 @@ pub struct Manifest {
     pub rollout: Option<Arc<Rollout>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stage: Stage,
+    /// As in [`Rollout`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub removal_passed: bool,
 }
 
 impl Manifest {
@@ -122,6 +125,7 @@ impl Manifest {
                 .ok()
                 .map(Arc::new),
             stage: Stage::default(),
+            removal_passed: false,
         })
     }
 

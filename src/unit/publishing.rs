@@ -3,7 +3,7 @@
 //! Each is keyed with the uids of its Secrets, so that it can't confirm a guess at their values.
 
 use super::manifest::{Available, Manifest};
-use super::rollout::{Edit, Rollout};
+use super::rollout::{Edit, Rollout, Stage};
 use super::{ValueKind, ValueRef, digest};
 use anyhow::Result;
 
@@ -75,11 +75,21 @@ impl Manifest {
 
     /// As a pass gets it: with only the stage of its rollout.
     pub fn staged(&self, available: &Available) -> Self {
-        let rollout = self.current_rollout(available);
+        let rollout = self.current_rollout(available).unwrap_or_default();
         Self {
-            stage: rollout.map(|it| it.stage()).unwrap_or_default(),
+            stage: rollout.stage(),
+            removal_passed: rollout.removal_passed,
             rollout: None,
             ..self.clone()
+        }
+    }
+
+    /// The stage for a node that it no longer selects, where the first removal has a probation of its own.
+    pub fn stage_of_removal(&self) -> Stage {
+        match &self.stage {
+            stage if !stage.is_open() => stage.clone(),
+            _ if self.removal_passed => Stage::Spreading,
+            _ => Stage::First,
         }
     }
 

@@ -29,6 +29,9 @@ pub struct Rollout {
     /// A node has ended its probation with it.
     #[serde(skip_serializing_if = "is_default")]
     pub passed: bool,
+    /// A node that it deselects has ended its probation without the Unit.
+    #[serde(rename = "removalPassed", skip_serializing_if = "is_default")]
+    pub removal_passed: bool,
     /// It has been good on all its nodes that were up.
     #[serde(skip_serializing_if = "is_default")]
     pub proven: bool,
@@ -96,6 +99,7 @@ impl Rollout {
         Self {
             edit: edit.clone(),
             passed: self.passed && is_same_revision,
+            removal_passed: self.removal_passed && is_same_revision,
             proven: self.proven && is_same_revision,
             vanished: of_this_try(&self.vanished),
             overdue: of_this_try(&self.overdue),

@@ -210,6 +210,12 @@ fn a_holder_that_is_deleted_frees_its_turn_and_one_that_is_silent_stalls_the_uni
     assert_eq!(nodes[3].motd(), "one");
     team.admin(&["retry", "holder"]).ok();
     nodes[3].await_motd("two");
+
+    nodes[3].command(&["disable", "holder"]).run().ok();
+    nodes[3].await_phase("Disabled");
+    assert_eq!(team.lease_holders(), ["holder-4"]);
+    team.put(json!({"job": null}));
+    wait_for("the turn to end", || team.lease_holders().is_empty());
 }
 
 #[test]

@@ -219,11 +219,13 @@ fn reject_one_edit_and_begin_the_trial_of_another(cluster: &Cluster) {
     let spec = json!({"files": [file], "restart": ["kubelet.service"]});
     cluster.apply(&unit("bad", spec));
     assert_fails(cluster, "bad", &["RolledBack", "kubelet.service"]);
+    wait_for("the halt", || {
+        phases(cluster, "bad") == ["Pending", "RolledBack"]
+    });
     for node in cluster.nodes() {
-        wait_for("the rollback", || {
-            status(&node, "bad")["phase"] == "RolledBack" && node.succeeds("pgrep -x kubelet")
-        });
-        node.sh("rm /var/lib/tried");
+        wait_for("kubelet", || node.succeeds("pgrep -x kubelet"));
+        let has_tried = node.succeeds("rm /var/lib/tried");
+        assert_eq!(has_tried, status(&node, "bad")["phase"] == "RolledBack");
     }
 
     let passes = json!({"command": ["test", "-e", "/var/lib/passes"]});
@@ -231,6 +233,7 @@ fn reject_one_edit_and_begin_the_trial_of_another(cluster: &Cluster) {
         "files": [{"path": "/etc/harmless", "content": ""}],
         "restart": ["containerd.service", "kubelet.service"],
         "startupProbe": {"exec": passes, "periodSeconds": 1, "failureThreshold": 1000},
+        "rollout": {"maxParallel": "100%"},
     });
     cluster.apply(&unit("harmless", spec));
     for node in cluster.nodes() {
@@ -245,8 +248,8 @@ fn find_one_still_rejected_and_end_the_others_trial(cluster: &Cluster) {
         node.sh("touch /var/lib/passes");
     }
     cluster.step("bootunit wait harmless");
+    assert_eq!(phases(cluster, "bad"), ["Pending", "RolledBack"]);
     for node in cluster.nodes() {
-        assert_eq!(status(&node, "bad")["phase"], "RolledBack");
         assert!(!node.exists("/var/lib/tried"));
         let undoings = undoings(&node);
         let is_of_bad = |line: &str| line.contains("Unit bad: ");
@@ -329,4 +332,14 @@ fn follow_the_removal(cluster: &Cluster) {
         assert_eq!(node.sh("sysctl -n net.ipv4.tcp_fin_timeout"), "60");
         assert_eq!(cluster.start_pod(&node, pod_of(BUSYBOX, "Never")), Ok(()));
     }
+}
+
+/// The Unit's phase on each node, sorted.
+fn phases(cluster: &Cluster, name: &str) -> Vec<String> {
+    let mut phases = Vec::new();
+    for node in cluster.nodes() {
+        phases.extend(status(&node, name)["phase"].as_str().map(str::to_owned));
+    }
+    phases.sort();
+    phases
 }

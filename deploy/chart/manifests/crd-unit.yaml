@@ -576,6 +576,7 @@ spec:
                         revision: {type: string, description: "The revision, which an edit of a Secret changes too."}
                         retry: {type: string, description: "The annotation bootunit.dev/retry at the time."}
                     passed: {type: boolean, description: "The first node has ended its probation with it."}
+                    removalPassed: {type: boolean, description: "The first node that it deselects has ended its probation."}
                     proven: {type: boolean, description: "It has been good on all its nodes that were up, and never halts."}
                     vanished: {type: array, items: {type: string}, description: "The nodes that were deleted in their turns. Two halt it."}
                     overdue: {type: array, items: {type: string}, description: "The nodes whose turns have not ended in time."}

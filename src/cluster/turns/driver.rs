@@ -7,6 +7,7 @@ use crate::cluster::pace::Timer;
 use crate::cluster::round::{Mode, Round};
 use crate::host::facts;
 use crate::state::time::Span;
+use crate::unit::Ticket;
 use std::collections::{BTreeMap, BTreeSet};
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -48,6 +49,7 @@ impl Turns {
                 },
                 is_control_plane: labels.contains_key(CONTROL_PLANE),
                 sizes: &self.sizes,
+                report: &round.outcome.report,
                 mended: mended(
                     &round.identity.reporter(),
                     round.outcome,
@@ -71,7 +73,10 @@ impl Turns {
                 }
             }
         }
-        round.feedback.turns.clone_from(self.taker.granted());
+    }
+
+    pub fn granted(&self) -> &BTreeMap<String, Ticket> {
+        self.taker.granted()
     }
 
     fn note_sizes(&mut self, round: &Round) {

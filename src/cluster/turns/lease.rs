@@ -51,6 +51,8 @@ pub struct Claim {
 pub enum ClaimKind {
     /// It lasts through the probation, whose end the holder records.
     First,
+    /// The same for a deselection, which says nothing of the revision.
+    FirstRemoval,
     Later,
     Deletion,
 }

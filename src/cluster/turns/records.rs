@@ -41,9 +41,9 @@ impl Record<'_> {
     fn entered(&self, fresh: &Fresh, ticket: Option<&Ticket>) -> Rollout {
         let mut rollout = fresh.rollout();
         let stage = rollout.stage();
+        let is_deselection = ticket == Some(&fresh.unit.deselection_ticket());
         match *self {
             Self::Failed { node, limit } if stage.is_open() && !rollout.has_failed_on(node) => {
-                let is_deselection = ticket == Some(&fresh.unit.deselection_ticket());
                 let keys = fresh.own_keys.iter().filter(|_| !is_deselection);
                 let keys = Vec::from_iter(keys.cloned());
                 rollout.failures.push(Failure {
@@ -56,9 +56,8 @@ impl Record<'_> {
                 });
             }
             Self::Mended(node) => rollout.failures.retain(|it| it.node != node),
-            Self::Passed if stage == Stage::First => {
-                rollout.passed = ticket.is_some_and(|ticket| fresh.admits(ticket));
-            }
+            Self::Passed if stage.is_open() && is_deselection => rollout.removal_passed = true,
+            Self::Passed if stage.is_open() => rollout.passed = true,
             Self::Vanished(node) if stage == Stage::First && !fresh.is_good_somewhere => {
                 rollout.vanished.retain(|it| it != node);
                 rollout.vanished.push(node.to_owned());

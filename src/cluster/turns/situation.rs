@@ -4,7 +4,7 @@ use super::lease::{Claim, ClaimKind, Holder, Pool, Terms};
 use crate::cluster::conditions::Count;
 use crate::state::exchange::{Outcome, Progress, TurnRequest};
 use crate::state::time::Span;
-use crate::unit::{Manifest, Stage};
+use crate::unit::{Manifest, Report, Stage};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A turn is overdue this many times `confirmTimeout` after it could have ended.
@@ -17,6 +17,8 @@ pub struct Situation<'a> {
     pub is_control_plane: bool,
     /// By a Unit's uid, if it has been counted.
     pub sizes: &'a BTreeMap<String, Size>,
+    /// What the node says of its Units.
+    pub report: &'a Report,
     /// The Units that are good here, and are on record as having failed here.
     pub mended: BTreeSet<String>,
     pub confirm_timeout: Span,
@@ -55,7 +57,8 @@ pub fn mended(
 ) -> BTreeSet<String> {
     let mended = outcome.report.units.iter().filter(|here| {
         let unit = units.get(&here.name);
-        let is_over = here.good && !outcome.turns.contains_key(&here.name);
+        let turn = outcome.turns.get(&here.name);
+        let is_over = here.good && turn.is_none_or(|it| it.progress == Progress::Passed);
         let unit = unit.filter(|unit| is_over && unit.generation == here.generation);
         let rollout = unit.and_then(|unit| unit.rollout.as_ref());
         rollout.is_some_and(|rollout| rollout.has_failed_on(agent))
@@ -104,16 +107,34 @@ impl Situation<'_> {
     ) -> BTreeMap<String, Claim> {
         let may_begin = terms.slot < self.limit(&terms.pool);
         let needed = self.requests.iter().filter(|(unit, request)| {
-            let has_begun = terms.claims.contains_key(*unit);
+            let claim = terms.claims.get(*unit);
+            // A restart that is under way goes on through an edit that alters nothing.
+            let has_begun = claim.is_some();
             match request.progress {
                 Progress::Waiting => may_begin && pool_of(unit, request) == terms.pool,
                 Progress::Trying => has_begun,
+                Progress::Stuck => claim.is_some_and(|it| it.ticket == request.ticket),
+                Progress::Passed => false,
                 Progress::Probation => has_begun && !self.is_alone(request),
                 Progress::Failed => has_begun && !recorded(unit),
             }
         });
         let claims = needed.map(|(unit, request)| (unit.clone(), self.claim(request)));
         claims.collect()
+    }
+
+    /// Whether this node has come through the first probation that `claim` is for.
+    pub fn has_passed(&self, unit: &str, claim: &Claim) -> bool {
+        let request = self.requests.get(unit);
+        match claim.kind {
+            ClaimKind::First => request
+                .is_some_and(|it| it.ticket == claim.ticket && it.progress == Progress::Passed),
+            // Nothing is left of it then.
+            ClaimKind::FirstRemoval => {
+                request.is_none() && self.report.units.iter().all(|it| it.name != unit)
+            }
+            ClaimKind::Later | ClaimKind::Deletion => false,
+        }
     }
 
     fn is_alone(&self, request: &TurnRequest) -> bool {
@@ -125,7 +146,12 @@ impl Situation<'_> {
         let (kind, timeouts) = if request.is_deletion {
             (ClaimKind::Deletion, 1)
         } else if request.turns.is_vital && request.stage == Stage::First {
-            (ClaimKind::First, 1 + PATIENCE)
+            let kind = if request.is_deselection {
+                ClaimKind::FirstRemoval
+            } else {
+                ClaimKind::First
+            };
+            (kind, 1 + PATIENCE)
         } else {
             (ClaimKind::Later, PATIENCE)
         };
@@ -169,6 +195,7 @@ mod tests {
             holder: Holder::default(),
             is_control_plane: false,
             sizes: &[("u".to_owned(), size)].into(),
+            report: &Report::default(),
             mended: BTreeSet::new(),
             confirm_timeout: Span::ZERO,
             grace: None,
@@ -202,6 +229,8 @@ mod tests {
             (9, 0, Trying, Waiting, false, "ab"),
             (9, 1, Trying, Waiting, false, "a"),
             (9, 0, Trying, Trying, false, "a"),
+            (9, 0, Stuck, Stuck, false, "a"),
+            (9, 0, Passed, Stuck, false, ""),
             (9, 0, Probation, Failed, false, "a"),
             (1, 0, Probation, Failed, false, ""),
             (9, 0, Failed, Probation, false, "a"),

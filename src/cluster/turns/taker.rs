@@ -6,7 +6,7 @@ use super::records::Record;
 use super::server::Server;
 use super::situation::{Situation, pool_of};
 use crate::kube::Result;
-use crate::state::exchange::Progress;
+use crate::state::exchange::{Progress, TurnRequest};
 use crate::state::time::{Moment, Span};
 use crate::unit::{Stage, Ticket};
 use fastrand::Rng;
@@ -156,7 +156,7 @@ impl Taker {
     /// Has the Lease name what it is needed for now, or returns it.
     fn renew(&self, lease: Lease, server: &impl Server, it: &Situation) -> Result<Option<Lease>> {
         for (unit, claim) in &lease.terms.claims {
-            if claim.kind == ClaimKind::First && !it.requests.contains_key(unit) {
+            if it.has_passed(unit, claim) {
                 Record::Passed.write(server, unit, Some(&claim.ticket))?;
             }
         }
@@ -178,7 +178,7 @@ impl Taker {
             if self.granted.contains_key(unit) || !claims.contains_key(unit) {
                 continue;
             }
-            if request.is_deletion || server.unit(unit)?.is_some_and(|it| it.admits(ticket)) {
+            if request.is_deletion || is_admitted(unit, request, &lease.terms, server, it)? {
                 self.granted.insert(unit.clone(), ticket.clone());
             } else {
                 claims.remove(unit);
@@ -276,6 +276,31 @@ impl Taker {
         }
         Ok(true)
     }
+}
+
+/// Whether the server lets the change begin in this slot.
+///
+/// Each failure so far closes the highest of its slots, so that a bad edit reaches no more nodes
+/// than may fail.
+fn is_admitted(
+    unit: &str,
+    request: &TurnRequest,
+    terms: &Terms,
+    server: &impl Server,
+    it: &Situation,
+) -> Result<bool> {
+    let Some(fresh) = server.unit(unit)?.filter(|it| it.admits(&request.ticket)) else {
+        return Ok(false);
+    };
+    let limit = request.turns.failures_to_halt(it.selected(request));
+    let open = limit.saturating_sub(fresh.rollout().failures.len() as u32);
+    for slot in open..limit {
+        let lease = server.lease(&terms.pool.lease_name(slot))?;
+        if lease.is_some_and(|lease| lease.terms.claims.contains_key(unit)) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// What an earlier process, or a request whose reply was lost, has left.

@@ -38,6 +38,8 @@ pub enum Event {
     /// From now on it selects only the nodes with even numbers.
     Narrow(Role),
     Delete(Role),
+    /// `bootunit disable`, on whichever node holds the first turn.
+    DisableOnHolder(Role),
     Reboot(usize),
     /// Its `watch` starts again, and has forgotten all that it had in memory.
     Restart(usize),
@@ -52,7 +54,7 @@ pub enum Event {
     CutOffHolder,
     Outage,
     LoseReplies,
-    /// Ends the last five.
+    /// Ends the last five, and enables what was disabled.
     Heal,
 }
 
@@ -94,7 +96,8 @@ pub fn random(seed: u64) -> (usize, Vec<Event>) {
     for _ in 0..rng.usize(2..=9) {
         let role = pick(rng, &[Role::Config, Role::Config, Role::Flags]);
         let node = rng.usize(..nodes);
-        let by_hand = [Pause, Resume, Retry, Narrow, Delete].map(|event| event(role));
+        let by_hand =
+            [Pause, Resume, Retry, Narrow, Delete, DisableOnHolder].map(|event| event(role));
         let of_one = [Reboot, Reboot, Restart, DeleteNode, Lag, CutOff].map(|event| event(node));
         let of_any = [Join, DeleteHolder, CutOffHolder, Outage, LoseReplies, Heal];
         events.push(match rng.u32(..100) {

@@ -89,6 +89,12 @@ impl Node {
         }
     }
 
+    /// `None` enables all.
+    pub fn disable(&mut self, role: Option<Role>) {
+        self.world.disabled = role.iter().map(|it| it.name().to_owned()).collect();
+        self.pass_at = Some(Moment::START);
+    }
+
     /// Runs the pass before kubelet.
     pub fn reboot(&mut self, api: &Api, now: Moment) {
         self.boot += 1;
@@ -206,6 +212,7 @@ impl Node {
             },
             is_control_plane: self.is_control_plane(),
             sizes: &self.sizes,
+            report: &self.outcome.report,
             mended: mended(&self.name, &self.outcome, &self.watched),
             confirm_timeout: LIMITS.confirm_timeout,
             grace: Some(10 * SECOND),

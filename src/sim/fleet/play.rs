@@ -104,6 +104,7 @@ impl Play {
                 self.witness.desired.remove(&role);
                 self.api.get_mut().delete(role.name());
             }
+            Event::DisableOnHolder(role) => self.each(holder, |node| node.disable(Some(role))),
             Event::Join => {
                 self.nodes.push(Node::new(self.witness.nodes as usize));
                 self.witness.nodes += 1;
@@ -125,6 +126,7 @@ impl Play {
                 self.nodes
                     .iter_mut()
                     .for_each(|node| node.link = Link::Well);
+                self.nodes.iter_mut().for_each(|node| node.disable(None));
                 self.loses_replies = false;
             }
         }

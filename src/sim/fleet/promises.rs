@@ -38,6 +38,8 @@ pub struct Witness {
     /// By node, the edits that it has laid now, and those that it has ever laid.
     laid: BTreeMap<(usize, Role), usize>,
     had: BTreeSet<(usize, usize)>,
+    /// The nodes on which a Unit has been disabled.
+    by_hand: BTreeSet<usize>,
     /// The edits that a node's kubelet has stayed up with.
     has_run: BTreeSet<(usize, usize)>,
     /// By node, when a change last restarted its kubelet, and whether it is of the control plane.
@@ -99,6 +101,10 @@ impl Witness {
                 Some(number) => self.laid.insert((node.number, role), number),
                 None => self.laid.remove(&(node.number, role)),
             };
+            // What is done by hand takes no turn.
+            if node.world.disabled.contains(role.name()) {
+                self.by_hand.insert(node.number);
+            }
             let Some(number) = found else {
                 let was_harmless = before.is_some_and(|it| self.edits[it].harm == Harm::Harmless);
                 if was_harmless && !boots && node.world.status(role.name()) == "gone" {
@@ -131,8 +137,7 @@ impl Witness {
         edit.reached.insert(node.number);
         let most = match edit.limit {
             Limit::Default => 1,
-            // The last failure that it takes may come when all the other turns are taken again.
-            limit => 2 * limit.of(self.nodes) - 1,
+            limit => limit.of(self.nodes),
         };
         ensure!(
             edit.harm == Harm::Harmless
@@ -169,7 +174,9 @@ impl Witness {
             {
                 let has_it = self.has_run.contains(&(node.number, *number));
                 ensure!(
-                    has_it || !spec.selector.matches(&node.labels()),
+                    has_it
+                        || self.by_hand.contains(&node.number)
+                        || !spec.selector.matches(&node.labels()),
                     "Ready: {} is Ready, and {} has not run with it",
                     role.name(),
                     node.name
