@@ -11,10 +11,12 @@ use crate::kube::{Kind, Result, paths};
 use crate::state::time::Moment;
 use crate::unit::Manifest;
 use serde_json::Value;
+use std::collections::BTreeSet;
 
 /// What has been read.
 pub struct Survey<'a> {
-    pub nodes: u32,
+    /// The names of the reports, and of the Nodes that have none.
+    pub members: BTreeSet<String>,
     pub units: Vec<(Desired, Tally, &'a RemoteStatus)>,
     pub leases: Vec<Lease>,
 }
@@ -38,21 +40,26 @@ impl<'a> Survey<'a> {
             desired.edited = remote.edited;
             desired.error.clone_from(&remote.error);
         }
-        let empty = || (0, vec![Tally::default(); units.len()]);
-        let (nodes, tallies) = fleet::fold(round.client, round.deadline, empty, |sum, member| {
-            let (nodes, tallies) = sum;
-            *nodes += 1;
-            for (tally, unit) in tallies.iter_mut().zip(&units) {
-                tally.add(unit, &member);
-            }
-        })?;
+        let empty = || (BTreeSet::new(), vec![Tally::default(); units.len()]);
+        let (members, tallies) =
+            fleet::fold(round.client, round.deadline, empty, |sum, member| {
+                let (members, tallies) = sum;
+                members.insert(member.name.clone());
+                for (tally, unit) in tallies.iter_mut().zip(&units) {
+                    tally.add(unit, &member);
+                }
+            })?;
         let leases = leases(round, &units, &tallies)?;
         let units = units.into_iter().zip(tallies).zip(statuses);
         Ok(Self {
-            nodes,
+            members,
             units: units.map(|((unit, tally), it)| (unit, tally, it)).collect(),
             leases,
         })
+    }
+
+    pub fn nodes(&self) -> u32 {
+        u32::try_from(self.members.len()).unwrap_or(u32::MAX)
     }
 
     /// `counter` is who is to be named as that, if anyone.
@@ -62,9 +69,13 @@ impl<'a> Survey<'a> {
         ages: &mut Ages,
         now: Moment,
     ) -> Vec<Finding<'a>> {
-        ages.take_in(&self.leases, now);
+        let nodes = self.nodes();
+        // The Lease of a node that is gone holds nobody up.
+        let mut leases = self.leases;
+        leases.retain(|lease| self.members.contains(&lease.terms.holder.agent));
+        ages.take_in(&leases, now);
         let counter = counter.map(|it| Counter {
-            nodes: self.nodes,
+            nodes,
             ..it.clone()
         });
         let mut findings = Vec::new();
@@ -72,7 +83,7 @@ impl<'a> Survey<'a> {
             let Some(published) = remote.published.as_deref() else {
                 continue;
             };
-            let overdue = ages.overdue(&desired, &self.leases, now);
+            let overdue = ages.overdue(&desired, &leases, now);
             let rollout = advance(&mut desired, &tally, overdue);
             let count = Count::of(&desired, &tally);
             let mut patch = summary::patch(remote, &tally);

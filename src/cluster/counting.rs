@@ -171,7 +171,7 @@ impl Counting {
         let units = round.contact.units.iter();
         let units = units.filter_map(|(name, unit)| Some((unit.clone(), statuses.get(name)?)));
         let survey = Survey::read(round, units.collect())?;
-        self.cadence.nodes = survey.nodes;
+        self.cadence.nodes = survey.nodes();
         self.refuted.clear();
         self.refused
             .retain(|name, version| statuses.get(name).is_some_and(|it| it.version == *version));

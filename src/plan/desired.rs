@@ -352,16 +352,20 @@ impl Sources<'_> {
     }
 }
 
+fn provenance(manifest: &Manifest) -> Provenance {
+    Provenance {
+        file: None,
+        definition: None,
+        created: manifest.created.clone(),
+        retry: manifest.retry.clone(),
+    }
+}
+
 fn deselected(manifest: &Manifest) -> Option<Selected> {
     let nothing = manifest.nothing().ok()?;
     let spec = manifest.spec.parse().unwrap_or_default();
     Some(Selected {
-        provenance: Provenance {
-            file: None,
-            definition: None,
-            created: manifest.created.clone(),
-            retry: manifest.retry.clone(),
-        },
+        provenance: provenance(manifest),
         target: Target {
             uid: Some(Uid(manifest.uid.clone())),
             generation: manifest.generation,
@@ -403,12 +407,7 @@ fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>, node: NodeFac
     let has_other_name = has(|spec| spec.vars.is_some() || spec.files.iter().any(File::is_secret));
     let fleet = has_other_name.then(|| manifest.published_revision(values));
     Selected {
-        provenance: Provenance {
-            file: None,
-            definition: None,
-            created: manifest.created.clone(),
-            retry: manifest.retry.clone(),
-        },
+        provenance: provenance(manifest),
         target: Target {
             desired: revision.as_ref().ok().map(|it| it.id.clone()),
             fleet: fleet.and_then(Result::ok).map(RevisionId),

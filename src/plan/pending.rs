@@ -10,6 +10,7 @@ use crate::state::change::Change;
 use crate::state::ledger::Body;
 use crate::state::node::NodeState;
 use crate::state::service::{PendingAction, Service};
+use crate::state::time::Moment;
 use crate::state::trial::{Base, Guard, Withheld};
 use crate::state::unit::{Role, UnitRecord};
 use crate::unit::{OnChange, Revision, SystemdUnit, UnitName};
@@ -114,7 +115,7 @@ impl Planner<'_> {
         let taken = taken.map_or(Base::Nothing, Base::Revision);
         let mut withheld = record.withheld.clone();
         if let Some(undone) = withheld.take_if(|it| is_changing && it.base == taken) {
-            self.refresh_early_readers(&undone);
+            self.refresh_early_readers(&undone, record.evidence.laid_at);
             self.pending.follows.insert(name.to_owned(), undone.follows);
             return None;
         }
@@ -160,10 +161,10 @@ impl Planner<'_> {
     }
 
     /// A service that someone has started while the files were being validated has read them.
-    fn refresh_early_readers(&mut self, undone: &Withheld) {
+    fn refresh_early_readers(&mut self, undone: &Withheld, laid_at: Moment) {
         for (name, run) in &undone.runs {
             let unit = self.system.units.get(name);
-            if unit.is_some_and(|unit| unit.invocation != *run) {
+            if unit.is_some_and(|unit| unit.invocation != *run || unit.started_at > laid_at) {
                 self.refresh(name, OnChange::Restart);
             }
         }

@@ -160,6 +160,7 @@ pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
         report: report(boot, &state.cache),
         jobs,
         turns,
+        is_unsteady: boot.is_unsteady(),
         labelled: boot.units.keys().filter(has_label).cloned().collect(),
         repairs: repairs(state),
         retries: state

@@ -305,3 +305,20 @@ fn an_edit_during_a_quarantine_goes_back_to_the_settled_revision() {
         ],
     );
 }
+
+#[test]
+fn a_death_from_before_an_edit_is_not_the_edits_though_someone_starts_the_service() {
+    replay(
+        Disk,
+        &[
+            Edit(Tail, Harmless),
+            StrayKill("kubelet.service"),
+            StartKubelet,
+        ],
+    );
+}
+
+#[test]
+fn a_failed_service_that_is_started_during_validate_runs_afterwards() {
+    replay(Tmpfs, &[StrayKill("sshd.service"), Edit(Sshd, Invalid)]);
+}

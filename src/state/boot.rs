@@ -217,6 +217,14 @@ impl Boot {
             || services.any(|service| service.displaced().contains(name))
     }
 
+    /// Whether kubelet or the runtime has been started, and has yet to stay up.
+    pub fn is_unsteady(&self) -> bool {
+        self.signs.services().any(|(name, _, watched)| {
+            let service = self.services.get(name).unwrap_or(watched);
+            service.job().is_some() || (service.up_since().is_some() && !service.is_ready())
+        })
+    }
+
     /// Whether kubelet has stayed up in this boot, or was running until we restarted it.
     pub fn has_had_kubelet(&self) -> bool {
         let mut kubelets = self.signs.services_of(Sign::Kubelet);

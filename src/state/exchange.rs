@@ -54,6 +54,8 @@ pub struct Outcome {
     pub jobs: BTreeMap<String, JobRequest>,
     /// By Unit, each change that takes turns and is not over here, or is the first to be.
     pub turns: BTreeMap<String, TurnRequest>,
+    /// kubelet or the runtime has been started, and has yet to stay up.
+    pub is_unsteady: bool,
     /// The Units whose revision in effect has `labelNode`.
     pub labelled: BTreeSet<String>,
     /// By Unit, the last file that was laid again after another writer's change, and when.

@@ -50,6 +50,7 @@ impl Turns {
                 is_control_plane: labels.contains_key(CONTROL_PLANE),
                 sizes: &self.sizes,
                 report: &round.outcome.report,
+                is_unsteady: round.outcome.is_unsteady,
                 mended: mended(
                     &round.identity.reporter(),
                     round.outcome,

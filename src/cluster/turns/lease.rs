@@ -43,7 +43,7 @@ pub struct Terms {
 pub struct Claim {
     pub ticket: Ticket,
     pub kind: ClaimKind,
-    /// After this long a deletion's turn is free, and any other is overdue.
+    /// After this long the turn is free if its kind expires, and otherwise it is overdue.
     pub span: Span,
 }
 
@@ -55,6 +55,15 @@ pub enum ClaimKind {
     FirstRemoval,
     Later,
     Deletion,
+    /// The change is over, and kubelet or the runtime has yet to stay up, as after a rollback.
+    Ending,
+}
+
+impl ClaimKind {
+    /// Whether only time ends it, since the Unit says nothing of it.
+    pub fn expires(self) -> bool {
+        matches!(self, Self::Deletion | Self::Ending)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -1,6 +1,6 @@
 //! Finds the holders that have had their turns for too long. The node that counts does this.
 
-use super::lease::{ClaimKind, Lease};
+use super::lease::Lease;
 use crate::fleet::Desired;
 use crate::state::time::Moment;
 use std::collections::BTreeMap;
@@ -27,8 +27,7 @@ impl Ages {
             let claim = lease.terms.claims.get(&desired.unit.name)?;
             let (_, since) = self.0.get(&lease.name)?;
             let agent = &lease.terms.holder.agent;
-            let is_open =
-                claim.kind != ClaimKind::Deletion && desired.tickets.contains(&claim.ticket);
+            let is_open = !claim.kind.expires() && desired.tickets.contains(&claim.ticket);
             let is_late = now.since(*since) >= claim.span || known.contains(&agent);
             (is_open && is_late).then(|| agent.clone())
         });

@@ -19,6 +19,8 @@ pub struct Situation<'a> {
     pub sizes: &'a BTreeMap<String, Size>,
     /// What the node says of its Units.
     pub report: &'a Report,
+    /// As in [`Outcome`].
+    pub is_unsteady: bool,
     /// The Units that are good here, and are on record as having failed here.
     pub mended: BTreeSet<String>,
     pub confirm_timeout: Span,
@@ -120,7 +122,19 @@ impl Situation<'_> {
             }
         });
         let claims = needed.map(|(unit, request)| (unit.clone(), self.claim(request)));
-        claims.collect()
+        let claims = BTreeMap::from_iter(claims);
+        if !claims.is_empty() || terms.pool != Pool::Vital || !self.is_unsteady {
+            return claims;
+        }
+        let ending = |(unit, claim): (&String, &Claim)| {
+            let claim = Claim {
+                ticket: claim.ticket.clone(),
+                kind: ClaimKind::Ending,
+                span: self.confirm_timeout,
+            };
+            (unit.clone(), claim)
+        };
+        terms.claims.iter().map(ending).collect()
     }
 
     /// Whether this node has come through the first probation that `claim` is for.
@@ -133,7 +147,7 @@ impl Situation<'_> {
             ClaimKind::FirstRemoval => {
                 request.is_none() && self.report.units.iter().all(|it| it.name != unit)
             }
-            ClaimKind::Later | ClaimKind::Deletion => false,
+            ClaimKind::Later | ClaimKind::Deletion | ClaimKind::Ending => false,
         }
     }
 
@@ -196,6 +210,7 @@ mod tests {
             is_control_plane: false,
             sizes: &[("u".to_owned(), size)].into(),
             report: &Report::default(),
+            is_unsteady: false,
             mended: BTreeSet::new(),
             confirm_timeout: Span::ZERO,
             grace: None,

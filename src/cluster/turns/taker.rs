@@ -1,6 +1,6 @@
 //! Takes and ends this node's turns. The clock, the dice and the server are arguments.
 
-use super::lease::{Claim, ClaimKind, Lease, Pool, Terms};
+use super::lease::{Claim, Lease, Pool, Terms};
 use super::queue::{Outlook, Queue};
 use super::records::Record;
 use super::server::Server;
@@ -257,11 +257,12 @@ impl Taker {
         let holder = &lease.terms.holder;
         let mut open = Vec::new();
         for (unit, claim) in &lease.terms.claims {
-            let is_open = match claim.kind {
-                ClaimKind::Deletion => age < claim.span,
-                _ => server.unit(unit)?.is_some_and(|fresh| {
+            let is_open = if claim.kind.expires() {
+                age < claim.span
+            } else {
+                server.unit(unit)?.is_some_and(|fresh| {
                     fresh.is_of(&claim.ticket) && !fresh.rollout().has_failed_on(&holder.agent)
-                }),
+                })
             };
             open.extend(is_open.then_some((unit, &claim.ticket)));
         }

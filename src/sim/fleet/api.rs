@@ -105,7 +105,7 @@ impl Api {
             (desired, tally, remote)
         });
         let survey = Survey {
-            nodes: members.len() as u32,
+            members: self.nodes.keys().cloned().collect(),
             units: units.collect(),
             leases: self.leases.values().cloned().collect(),
         };

@@ -213,6 +213,7 @@ impl Node {
             is_control_plane: self.is_control_plane(),
             sizes: &self.sizes,
             report: &self.outcome.report,
+            is_unsteady: self.outcome.is_unsteady,
             mended: mended(&self.name, &self.outcome, &self.watched),
             confirm_timeout: LIMITS.confirm_timeout,
             grace: Some(10 * SECOND),

@@ -268,7 +268,7 @@ fn play(nodes: usize, events: &[Event]) -> Outcome {
 }
 
 #[track_caller]
-fn replay(nodes: usize, events: &[Event]) {
+pub fn replay(nodes: usize, events: &[Event]) {
     if let Some(story) = play(nodes, events).fault {
         panic!("{story}");
     }
@@ -277,20 +277,4 @@ fn replay(nodes: usize, events: &[Event]) {
 #[test]
 fn random_histories_of_a_cluster_keep_the_promises() {
     hunt(HISTORIES, random, play, Event::sooner);
-}
-
-#[test]
-fn a_late_death_stops_at_the_first_of_twenty_nodes() {
-    use {Event::*, Harm::*, Role::*};
-    replay(20, &[Edit(Config, DiesLate, Limit::Default), Wait(600)]);
-}
-
-#[test]
-fn a_first_crash_ends_no_turn() {
-    use {Event::*, Harm::*, Role::*};
-    let flags = Edit(Flags, Harmless, Limit::Nodes(2));
-    replay(
-        12,
-        &[Edit(Config, DiesLate, Limit::Default), flags, Wait(37)],
-    );
 }

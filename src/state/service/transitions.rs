@@ -342,6 +342,10 @@ impl Service {
                 self.fail(message, now);
             }
             self.expect(unit);
+            // Someone's own start has hidden this death from the count, which is yet to include it.
+            if deaths == 0 && unit.awaits_restart() {
+                self.crashes = Some(known + 1);
+            }
         }
         if unit.is_active() {
             self.come_up(unit, now);
