@@ -286,7 +286,9 @@ impl Container {
     /// Shuts the container down in good order. [`Self::reboot`] starts it again.
     pub fn shut_down(&mut self) {
         self.run("systemctl poweroff --no-block");
-        crate::wait_for("the container to shut down", || !self.run("true").success());
+        // Not by a command inside: systemd would stop that, and then wait for ever for it to be reaped.
+        let mut init = self.init.take().expect("the container is running");
+        wait_for("the container to shut down", || !init.nspawn.is_running());
     }
 
     /// Kills the container, boots it again and waits for the boot to finish.
