@@ -239,7 +239,9 @@ impl Machine {
         let mut ended = self.systemd.ended.iter().rev();
         let run = ended.find(|run| Some(run.id.to_string()) == *invocation);
         if let Some(run) = run.filter(|_| !is_counted) {
-            let ended_by = if run.has_crashed {
+            let mut ended = self.systemd.ended.iter().rev();
+            let last = ended.find(|last| last.unit == run.unit).unwrap_or(run);
+            let ended_by = if run.has_crashed || last.has_crashed {
                 EndedBy::Itself
             } else {
                 EndedBy::Request

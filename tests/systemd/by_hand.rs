@@ -59,3 +59,21 @@ fn a_daemon_that_quits_or_that_reads_a_bad_edit_early_has_it_undone() {
     node.sh("touch /run/go");
     await_rollback(&node, "app.service failed");
 }
+
+#[test]
+fn a_restart_and_a_death_between_two_passes_are_no_stop() {
+    let node = node();
+    let run = node.run_id("app.service");
+    node.put("app", &edit("new"));
+    wait_for("the restart", || node.run_id("app.service") != run);
+    wait_for("the watcher to see it", || {
+        let journal = node.journal("bootunit-watch.service");
+        journal.contains("Unit app: Applied")
+    });
+    let watcher = node.property("bootunit-watch.service", "MainPID");
+    node.sh(&format!("kill -STOP {watcher}; echo bad >/etc/app.conf"));
+    node.run("systemctl restart app");
+    wait_for("its death", || node.state("app.service") == "failed");
+    node.sh(&format!("printf new >/etc/app.conf; kill -CONT {watcher}"));
+    await_rollback(&node, "app.service failed");
+}

@@ -38,6 +38,10 @@ impl Systemd {
             }
             if unit.stays_down() {
                 unit.ended_by = ended_by(&self.entries_of(run));
+                // The request may have been a restart, and the next run may be over already.
+                if unit.ended_by == Some(EndedBy::Request) {
+                    unit.ended_by = ended_by(&self.entries_of_last_run(name)).or(unit.ended_by);
+                }
                 continue;
             }
             let ending = self.signals.endings.of(run);
@@ -55,11 +59,26 @@ impl Systemd {
     }
 
     fn entries_of(&self, invocation: &str) -> Vec<Value> {
-        let field = match self.scope {
-            Scope::System => "INVOCATION_ID",
-            Scope::User => "USER_INVOCATION_ID",
-        };
+        let field = self.field("INVOCATION_ID");
         self.manager_entries(&[format!("{field}={invocation}")])
+    }
+
+    fn entries_of_last_run(&self, name: &UnitName) -> Vec<Value> {
+        let id = self.aliases.get(name.as_str());
+        let id = id.map_or(name.as_str(), String::as_str);
+        let mut entries = self.manager_entries(&[format!("{}={id}", self.field("UNIT"))]);
+        let field = self.field("INVOCATION_ID");
+        let last = entries.iter().rev().find_map(|it| it.get(&field)).cloned();
+        entries.retain(|entry| entry.get(&field) == last.as_ref());
+        entries
+    }
+
+    /// What this manager calls a field of the journal.
+    fn field(&self, name: &str) -> String {
+        match self.scope {
+            Scope::System => name.to_owned(),
+            Scope::User => format!("USER_{name}"),
+        }
     }
 }
 
