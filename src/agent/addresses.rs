@@ -1,6 +1,6 @@
 //! Looks up the addresses that the Units' `vars` name.
 
-use crate::host::facts;
+use crate::host::addresses;
 use crate::plan::desired::Trigger;
 use crate::unit::{Manifest, address_of};
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,22 +10,31 @@ use std::collections::{BTreeMap, BTreeSet};
 pub struct Addresses(BTreeMap<String, Option<String>>);
 
 impl Addresses {
-    pub fn for_units<'a>(units: impl Iterator<Item = &'a Manifest>) -> Self {
+    pub fn for_units<'a>(
+        units: impl Iterator<Item = &'a Manifest>,
+        in_use: &BTreeMap<String, String>,
+    ) -> Self {
         let units = units.flat_map(|unit| unit.versions_with("addressOf"));
         let specs = Vec::from_iter(units.filter_map(|unit| unit.spec.parse().ok()));
         let vars = specs.iter().filter_map(|spec| spec.vars.as_ref());
-        Self::look_up(vars.flat_map(|vars| vars.places()))
+        let places = vars.flat_map(|vars| vars.places());
+        Self::look_up(places.map(|place| (place, in_use.get(place))))
     }
 
-    fn look_up<'a>(places: impl Iterator<Item = &'a String>) -> Self {
+    /// Each place comes with the address that it has given so far.
+    fn look_up<'a>(places: impl Iterator<Item = (&'a String, Option<&'a String>)>) -> Self {
         let mut all = None;
-        let mut find = |place| address_of(place, all.get_or_insert_with(facts::addresses));
-        let found = places.map(|place| (place.clone(), find(place).map(|it| it.to_string())));
+        let found = places.map(|(place, in_use)| {
+            let all = all.get_or_insert_with(addresses::all);
+            let address = address_of(place, all, in_use.map(String::as_str));
+            (place.clone(), address.map(|it| it.to_string()))
+        });
         Self(found.collect())
     }
 
     pub fn have_changed(&self) -> bool {
-        Self::look_up(self.0.keys()) != *self
+        let places = self.0.iter().map(|(place, found)| (place, found.as_ref()));
+        Self::look_up(places) != *self
     }
 
     pub fn lack_any(&self) -> bool {

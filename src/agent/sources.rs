@@ -111,8 +111,8 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
         let cluster = state.cache.cluster.as_deref();
         let of_cluster = cluster.iter().flat_map(|cluster| &cluster.units);
         let manifests = local.units.values().map(|unit| &unit.manifest);
-        reading.addresses = Addresses::for_units(manifests.chain(of_cluster));
         let remembered = &mut state.cache.addresses;
+        reading.addresses = Addresses::for_units(manifests.chain(of_cluster), remembered);
         let addresses = &reading.addresses.or_remembered(
             remembered,
             &mut state.boot.lost_addresses,

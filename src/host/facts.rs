@@ -9,7 +9,6 @@ use anyhow::{Context, Result};
 use nix::time::{ClockId, clock_gettime};
 use std::fs;
 use std::io::ErrorKind;
-use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 pub fn now() -> Moment {
@@ -37,18 +36,6 @@ pub fn hostname(layout: &Layout) -> String {
     let written = written.filter(|name| !name.is_empty());
     let name = written.or_else(|| nix::unistd::gethostname().ok()?.into_string().ok());
     name.map_or_else(|| "localhost".to_owned(), |name| name.to_lowercase())
-}
-
-/// Each address with its interface, in the kernel's order. Under `--root` too, they are this machine's.
-pub fn addresses() -> Vec<(String, IpAddr)> {
-    let all = nix::ifaddrs::getifaddrs().into_iter().flatten();
-    all.filter_map(|it| {
-        let address = it.address?;
-        let v4 = address.as_sockaddr_in().map(|it| IpAddr::from(it.ip()));
-        let v6 = address.as_sockaddr_in6().map(|it| IpAddr::from(it.ip()));
-        Some((it.interface_name, v4.or(v6)?))
-    })
-    .collect()
 }
 
 /// The kernel's boot id. Under `--root` it is a file in the tree's `/run`, made if `may_write`.

@@ -1,6 +1,7 @@
 //! The machine: its files, systemd, kernel settings and facts. Nothing here decides anything.
 
 pub mod accounts;
+pub mod addresses;
 mod cgroup_driver;
 pub mod check;
 pub mod command;

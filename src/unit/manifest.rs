@@ -1,8 +1,8 @@
 //! A Unit as its source gave it, and as a revision that can be applied.
 
+use super::expansion::expand_spec;
 use super::pool::{self, Text};
 use super::rollout::{Rollout, Stage, is_default};
-use super::vars::expand_spec;
 use super::{
     Bytes, Labels, MAX_FILES, NAMESPACE, NodeFacts, RevisionId, Scope, Selector, Spec, ValueRef,
     check_object_name, digest,
@@ -208,7 +208,7 @@ impl Manifest {
         if let Some(vars) = &template.vars {
             fleet = Some(self.fleet_revision(available)?);
             let mut expanded = serde_json::from_str(spec.json())?;
-            expand_spec(&mut expanded, &vars.values(node, available)?);
+            expand_spec(&mut expanded, &vars.values(node, available)?)?;
             spec = RawSpec::of(&expanded)?;
         }
         let parsed = spec.parse().context("with this node's variables")?;

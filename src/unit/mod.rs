@@ -1,8 +1,10 @@
 //! The Unit API: its types, parsing, validation and selectors. Nothing here touches the machine.
 
+mod address;
 mod bytes;
 mod download;
 pub mod escape;
+mod expansion;
 mod file;
 mod fragment;
 mod ids;
@@ -18,6 +20,7 @@ mod probe;
 mod publishing;
 mod report;
 mod rollout;
+mod scalars;
 mod selector;
 pub mod slips;
 mod snapshot;
@@ -31,6 +34,7 @@ mod vars;
 mod warnings;
 pub mod yaml;
 
+pub use address::{Address, address_of};
 pub use bytes::{Bytes, Hasher, digest, hex};
 pub use download::{Download, MAX_DOWNLOAD_BYTES};
 pub use file::{File, Source};
@@ -51,7 +55,7 @@ pub use sysctl::{Setting, Settings, SysctlKey};
 pub use turns::{MaxParallel, RUNTIMES, Turns};
 pub use unit_file::section_words;
 pub use value::{ValueKind, ValueRef};
-pub use vars::{NodeFacts, address_of};
+pub use vars::NodeFacts;
 
 pub const API_VERSION: &str = "core.systemd.warmmetal.tech/v1";
 

@@ -1,4 +1,28 @@
-//! Reads the settings of a systemd unit file that are lists of words.
+//! Knows a systemd unit file by its path, and reads its settings that are lists of words.
+
+use super::{UnitName, is_unit_directory};
+use std::path::Path;
+
+/// The directory and the name of the systemd unit that `path` defines, or is a drop-in of.
+pub fn systemd_unit(path: &Path) -> Option<(&Path, &str)> {
+    let dir = path.parent()?;
+    if is_unit_directory(dir) {
+        return Some((dir, path.file_name()?.to_str()?));
+    }
+    let name = dir.file_name()?.to_str()?.strip_suffix(".d")?;
+    Some((dir.parent().filter(|dir| is_unit_directory(dir))?, name))
+}
+
+/// Whether systemd reads it as a unit file or a drop-in. People keep scripts beside those.
+pub fn is_unit_file(path: &Path) -> bool {
+    match systemd_unit(path) {
+        Some((dir, name)) if path.parent() == Some(dir) => {
+            UnitName::try_from(name.to_owned()).is_ok()
+        }
+        Some(_) => path.extension() == Some("conf".as_ref()),
+        None => false,
+    }
+}
 
 /// Each word that a section, such as `[Install]`, assigns, with its key.
 pub fn section_words(text: &str, wanted: &str) -> Vec<(String, String)> {

@@ -1,16 +1,21 @@
-//! A Unit's `vars`: where each value comes from, and how it gets into the spec's texts.
+//! A Unit's `vars`: where each value comes from, and how a text refers to it.
 
+use super::address::check_place;
+use super::expansion::TOO_BIG;
 use super::selector::check_label_key;
 use super::value::KeyRef;
-use super::{Bytes, Labels, ValueKind, ValueRef};
+use super::{Bytes, Labels, MAX_FILE_BYTES, ValueKind, ValueRef};
 use anyhow::{Context, Result, bail, ensure};
-use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::Value;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::convert::Infallible;
 
 pub const NODE_NAME: &str = "NODE_NAME";
+
+/// Of a Secret or a ConfigMap.
+const LONGEST_KEY: usize = 253;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "BTreeMap<String, Var>")]
@@ -136,7 +141,7 @@ impl Vars {
             if let Origin::Label(key) = origin
                 && let Some(value) = labels.get(key).or(default.as_ref())
             {
-                values.insert(name.clone(), value.clone());
+                values.insert(name.clone(), without_line_ends(value));
             }
         }
         values
@@ -145,6 +150,7 @@ impl Vars {
     /// Every variable's value on `node`. `available` has the ConfigMaps' keys.
     pub fn values(&self, node: NodeFacts, available: &BTreeMap<String, Bytes>) -> Result<Values> {
         let mut values = self.of_node(node.name, node.labels);
+        let mut length = 0;
         let mut vars = Vec::from_iter(&self.0);
         vars.sort_by_key(|(_, var)| matches!(var.origin, Origin::ConfigMap(_)));
         for (name, Var { origin, default }) in vars {
@@ -169,7 +175,9 @@ impl Vars {
             };
             let value = found.or(default.clone());
             let value = value.with_context(|| format!("$({name}) has no value: {lack}"))?;
-            values.insert(name.clone(), value);
+            length += value.len() as u64;
+            ensure!(length <= MAX_FILE_BYTES, TOO_BIG);
+            values.insert(name.clone(), without_line_ends(&value));
         }
         Ok(values)
     }
@@ -177,7 +185,12 @@ impl Vars {
 
 impl ValueRef {
     pub fn expanded(&self, values: &Values) -> Self {
-        self.with_key(&expand(&self.key, values))
+        // A key with more of a value than this is missing in any case.
+        let cut = |_: &str, value: &str, _: &str| {
+            Ok::<_, Infallible>(value.chars().take(LONGEST_KEY + 1).collect())
+        };
+        let Ok(key) = expand_with(&self.key, values, cut);
+        self.with_key(&key)
     }
 
     /// Refuses a name, or a key with these values in it, that no object can have.
@@ -185,10 +198,15 @@ impl ValueRef {
         super::check_object_name(&self.name)?;
         let (Self { kind, key, .. }, whole) = (self, expand(&self.key, values));
         let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        let is_valid = !whole.is_empty() && whole.chars().all(allowed);
+        let is_valid = (1..=LONGEST_KEY).contains(&whole.len()) && whole.chars().all(allowed);
         ensure!(is_valid, "{key:?} is no valid key of a {kind:?}");
         Ok(())
     }
+}
+
+/// A value that was made from a file ends as its last line does.
+fn without_line_ends(value: &str) -> String {
+    value.trim_end_matches(['\r', '\n']).to_owned()
 }
 
 fn is_name(name: &str) -> bool {
@@ -213,74 +231,32 @@ pub fn mentions(text: &str) -> impl Iterator<Item = &str> {
 
 /// Replaces each `$(NAME)` that has a value. A value is never expanded in turn.
 pub fn expand(text: &str, values: &Values) -> String {
-    let mut pieces = text.split("$(");
-    let mut before = pieces.next().unwrap_or_default();
-    let mut expanded = before.to_owned();
-    for piece in pieces {
-        match reference(piece).and_then(|(name, rest)| Some((values.get(name)?, rest))) {
-            Some(_) if before.ends_with('$') => expanded.extend(["(", piece]),
-            Some((value, rest)) => expanded.extend([value, rest]),
-            None => expanded.extend(["$(", piece]),
-        }
-        before = piece;
-    }
+    let as_it_is = |_: &str, value, _: &str| Ok::<_, Infallible>(Cow::Borrowed(value));
+    let Ok(expanded) = expand_with(text, values, as_it_is);
     expanded
 }
 
-/// Makes a spec that has `vars` into the one that a node with these values applies.
-pub fn expand_spec(spec: &mut Value, values: &Values) {
-    const PLACES: [&str; 7] = [
-        "unit/definition",
-        "unit/config/*",
-        "files/*/content",
-        "files/*/secretKeyRef/key",
-        "files/*/configMapKeyRef/key",
-        "sysctl/*",
-        "sysfs/*",
-    ];
-    fn walk(value: &mut Value, path: &[&str], values: &Values) {
-        match (value, path) {
-            (Value::String(text), []) => *text = expand(text, values),
-            (Value::Array(items), ["*", rest @ ..]) => {
-                items.iter_mut().for_each(|it| walk(it, rest, values))
+/// The same, where `spell` gets each variable's name, its value and the text after it.
+pub fn expand_with<'a, E>(
+    text: &str,
+    values: &'a Values,
+    mut spell: impl FnMut(&str, &'a str, &str) -> Result<Cow<'a, str>, E>,
+) -> Result<String, E> {
+    let mut expanded = String::new();
+    let mut rest = text;
+    while let Some((before, piece)) = rest.split_once("$(") {
+        expanded += before;
+        rest = piece;
+        match reference(piece).and_then(|(name, after)| Some((name, values.get(name)?, after))) {
+            Some(_) if before.ends_with('$') => expanded += "(",
+            Some((name, value, after)) => {
+                expanded += &spell(name, value, after)?;
+                rest = after;
             }
-            (Value::Object(fields), [step, rest @ ..]) => {
-                let named = fields
-                    .iter_mut()
-                    .filter(|(key, _)| ["*", key].contains(step));
-                named.for_each(|(_, it)| walk(it, rest, values))
-            }
-            _ => {}
+            None => expanded += "$(",
         }
     }
-    for place in PLACES {
-        walk(spec, &Vec::from_iter(place.split('/')), values);
-    }
-    spec.as_object_mut().map(|spec| spec.shift_remove("vars"));
-}
-
-fn check_place(place: &str) -> Result<()> {
-    let is_interface = (1..16).contains(&place.len())
-        && place.chars().all(|c| c.is_ascii_graphic() && c != '/')
-        && place.parse::<IpAddr>().is_err();
-    ensure!(
-        is_interface || place.parse::<IpNet>().is_ok(),
-        "addressOf: {place:?} is neither an interface's name nor a CIDR, such as 10.0.0.0/8"
-    );
-    Ok(())
-}
-
-/// The first of a node's addresses that is within the CIDR `place`, or else is of that interface.
-/// An interface has a link-local address long before its real one, so that doesn't count.
-pub fn address_of(place: &str, addresses: &[(String, IpAddr)]) -> Option<IpAddr> {
-    let network = place.parse::<IpNet>().ok();
-    let fits = |(interface, address): &&(String, IpAddr)| match (network, address) {
-        (Some(network), _) => network.contains(address),
-        (None, IpAddr::V4(address)) => interface == place && !address.is_link_local(),
-        (None, IpAddr::V6(address)) => interface == place && !address.is_unicast_link_local(),
-    };
-    let fitting = addresses.iter().filter(fits).map(|(_, address)| *address);
-    fitting.min_by_key(IpAddr::is_ipv6)
+    Ok(expanded + rest)
 }
 
 #[cfg(test)]
@@ -300,28 +276,6 @@ mod tests {
             ("$(echo $(A))", "$(echo 1$)"),
         ] {
             assert_eq!(expand(text, &values.clone().into()), want);
-        }
-    }
-
-    #[test]
-    fn an_address_is_the_first_of_an_interface_or_of_a_network() {
-        let addresses = [
-            ("eth0", "fe80::1"),
-            ("eth0", "169.254.0.1"),
-            ("eth1", "fd00::1"),
-            ("eth1", "10.1.0.9"),
-            ("eth1", "10.1.0.2"),
-        ];
-        let addresses = addresses.map(|(name, it)| (name.to_owned(), it.parse().unwrap()));
-        for (place, want) in [
-            ("eth0", None),
-            ("eth1", Some("10.1.0.9")),
-            ("eth", None),
-            ("10.1.0.0/29", Some("10.1.0.2")),
-            ("fd00::/8", Some("fd00::1")),
-        ] {
-            let found = address_of(place, &addresses).map(|it| it.to_string());
-            assert_eq!(found.as_deref(), want, "{place}");
         }
     }
 }

@@ -1,8 +1,7 @@
 //! Finds what a Unit's files may say, but which won't do what their author expects.
 
-use super::unit_file::section_words;
-use super::{File, Source, Strategy, UnitName, is_unit_directory};
-use std::path::Path;
+use super::unit_file::{section_words, systemd_unit};
+use super::{File, Source, Strategy, UnitName};
 
 /// The targets that a boot reaches by itself. Being wanted by one only means "start at boot".
 const BOOT_TARGETS: &str = "basic default graphical local-fs multi-user network network-online \
@@ -75,14 +74,4 @@ impl File {
             _ => None,
         }
     }
-}
-
-/// The directory and the name of the systemd unit that `path` defines, or is a drop-in of.
-fn systemd_unit(path: &Path) -> Option<(&Path, &str)> {
-    let dir = path.parent()?;
-    if is_unit_directory(dir) {
-        return Some((dir, path.file_name()?.to_str()?));
-    }
-    let name = dir.file_name()?.to_str()?.strip_suffix(".d")?;
-    Some((dir.parent().filter(|dir| is_unit_directory(dir))?, name))
 }

@@ -142,7 +142,7 @@ fn a_local_unit_takes_the_nodes_name_labels_and_addresses() {
     assert!(root.read("/etc/a").starts_with("node-1 b "));
     for (labels, cause) in [
         ("", "$(ZONE) has no value: this node has no label zone"),
-        ("zone: c, pods: many", "MergeJson needs"),
+        ("zone: c, pods: many", "$(PODS) has to give one scalar"),
     ] {
         labelled(labels);
         assert_has(&root.apply_failing("a"), &[cause]);

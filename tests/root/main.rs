@@ -17,4 +17,5 @@ mod saved;
 mod settings;
 mod shared;
 mod shared_text;
+mod values;
 mod watch;
