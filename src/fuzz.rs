@@ -146,11 +146,13 @@ fn sealed(bytes: &[u8]) {
 /// once the parts were put in and taken out. Putting them in twice changes nothing.
 fn there_and_back(strategy: Strategy, bytes: &[u8]) -> Option<(Bytes, Bytes)> {
     let mut pieces = bytes.split(|byte| *byte == b'|');
-    let (base, parts): (Bytes, Vec<_>) = (pieces.next()?.to_vec().into(), pieces.collect());
+    let base = Bytes::from(pieces.next()?.to_vec());
+    let lists = crate::unit::Lists::Replace;
+    let parts = Vec::from_iter(pieces.map(|text| merge::Part { text, lists }));
     let laid = merge::put_in(strategy, &base, &parts, &base).ok()?;
     let again = merge::put_in(strategy, &base, &parts, &laid.content).unwrap();
     assert_eq!(*again.content, *laid.content);
-    let left = merge::take_out(strategy, &base, &laid.trace, &laid.content);
+    let (left, _) = merge::take_out(strategy, lists, [&base, &laid.trace, &laid.content]);
     Some((base, left))
 }
 

@@ -7,6 +7,7 @@ use crate::host::files::tree::Tree;
 use crate::host::systemd::{Systemd, list_unit_dirs};
 use crate::host::{Host, facts, kernel};
 use crate::plan::desired::Desired;
+use crate::plan::moved::moves;
 use crate::plan::observed::{Lost, Observed, System};
 use crate::plan::planner::Plan;
 use crate::state::ledger::Content;
@@ -76,6 +77,7 @@ pub fn begin(
         }
     }
     answer(&mut observed, host, store, state);
+    follow_moved_files(&mut observed, host, store, state);
     // A large file that was only touched is read this once.
     for (path, entry) in &mut state.ledger.files {
         if let Some(Ok(found)) = observed.files.known.get(path)
@@ -86,6 +88,25 @@ pub fn begin(
         }
     }
     observed
+}
+
+fn follow_moved_files(
+    observed: &mut Observed,
+    host: &mut Host,
+    store: &NodeStore,
+    state: &mut NodeState,
+) {
+    let mut moved = moves(&state.ledger, observed);
+    while answer(observed, host, store, state) {
+        moved = moves(&state.ledger, observed);
+    }
+    for (new, old) in moved {
+        if let Some(mut entry) = state.ledger.files.remove(&old) {
+            // It may be on another filesystem now.
+            entry.settled = false;
+            state.ledger.files.insert(new, entry);
+        }
+    }
 }
 
 /// Answers the planner's open questions, and says whether it should plan again.

@@ -112,6 +112,7 @@ mod tests {
             unit: String::new(),
             wanted: Wanted::Content(Default::default()),
             strategy: Strategy::Append,
+            lists: Default::default(),
             mode,
             uid,
             gid: None,

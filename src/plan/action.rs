@@ -64,6 +64,7 @@ impl Action {
             shape: version.shape.clone(),
             strategy: step.strategy,
             trace,
+            sharing: step.sharing.clone(),
         };
         if let Some(adopted) = &step.adopted {
             entry.original = adopted.version.shape.clone();

@@ -31,7 +31,7 @@ pub fn record(claims: &[Claim], earlier: Option<&Brought>, observed: &Observed) 
         let text = match &claim.wanted {
             Wanted::Content(Content::Stored(extent)) if extent.length > LARGE => continue,
             Wanted::Content(content) => observed.bytes(content).unwrap_or_default(),
-            Wanted::Symlink(_) | Wanted::Directory => continue,
+            Wanted::Symlink(_) | Wanted::Directory | Wanted::Absent => continue,
         };
         if claim.secret {
             secret.extend(passwords(&text).into_iter().map(|it| mark(Kind::Word, it)));

@@ -1,13 +1,14 @@
 //! What one Unit wants at one path.
 
 use crate::state::ledger::Content;
-use crate::unit::{Bytes, Strategy};
+use crate::unit::{Bytes, Lists, Strategy};
 
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub unit: String,
     pub wanted: Wanted,
     pub strategy: Strategy,
+    pub lists: Lists,
     pub mode: Option<u32>,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
@@ -21,6 +22,7 @@ pub enum Wanted {
     Content(Content),
     Symlink(Bytes),
     Directory,
+    Absent,
 }
 
 impl Claim {

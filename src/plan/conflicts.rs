@@ -122,6 +122,7 @@ fn changing_links(claims: &Claims, choices: &Choices, context: Context) -> Links
                 links.insert(path.clone(), links::target(&Body::Symlink(to.clone())));
             }
             (Wanted::Content(_), Some(link)) if claim.strategy == Strategy::Replace => *link = None,
+            (Wanted::Absent, _) => drop(links.insert(path.clone(), None)),
             _ => {}
         }
     }
@@ -263,6 +264,7 @@ fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) ->
         }
         Source::Symlink(target) => Wanted::Symlink(target.as_str().into()),
         Source::Directory => Wanted::Directory,
+        Source::Absent => Wanted::Absent,
     };
     let mut lacks_account = None;
     let mut id = |name: &Option<String>, table: &Facts<String, Option<u32>>, field, lacks| {
@@ -286,6 +288,7 @@ fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) ->
         unit: unit.to_owned(),
         wanted,
         strategy: file.strategy,
+        lists: file.lists,
         mode: file.mode,
         uid,
         gid,

@@ -4,12 +4,15 @@ use super::access::{access, behind_link, inherited};
 use super::brought;
 use super::claim::{Claim, Wanted};
 use super::links;
-use super::merge;
+use super::merge::{self, Part};
 use super::observed::Observed;
 use super::original::{self, Adopted};
-use crate::state::ledger::{ACL, Body, Brought, Content, Entry, Meta, Shape, Version, Xattrs};
-use crate::unit::{Bytes, Strategy};
+use crate::state::ledger::{
+    ACL, Body, Brought, Content, Entry, Meta, Shape, Sharing, Version, Xattrs,
+};
+use crate::unit::{Bytes, Lists, Strategy, digest};
 use anyhow::{Context, Result, bail};
+use std::collections::HashSet;
 use std::path::Path;
 
 #[derive(Debug)]
@@ -19,6 +22,9 @@ pub struct Step {
     pub strategy: Strategy,
     /// For a shared file, the record of what is put into it.
     pub trace: Option<Bytes>,
+    pub sharing: Option<Sharing>,
+    /// Each list that has lost items of the file's own, with the Unit that sets it.
+    pub shortened: Vec<(String, String)>,
     /// The target may hold a Secret's value.
     pub secret: bool,
     /// What a shared file holds already stays: some Unit has a part in it that can't be told now.
@@ -61,6 +67,8 @@ pub fn lay(
         target: Version::absent(new),
         strategy: first.strategy,
         trace: None,
+        sharing: None,
+        shortened: Vec::new(),
         secret: claims.iter().any(|claim| claim.secret),
         additive,
         brought: None,
@@ -76,6 +84,7 @@ pub fn lay(
         }
         (Wanted::Directory, _) => bail!("it exists, and is not a directory"),
         (_, Body::Directory) => bail!("it is a directory"),
+        (Wanted::Absent, _) => Version::absent(new),
         (Wanted::Symlink(target), _) => {
             bare(Body::Symlink(target.clone()), Meta { mode: 0o777, ..new })
         }
@@ -163,18 +172,42 @@ fn share(
         _ => original_is_secret.then_some(original.meta),
     };
     let parts = claims.iter().filter_map(|claim| match &claim.wanted {
-        Wanted::Content(Content::Held(part)) => Some(&**part),
+        Wanted::Content(Content::Held(text)) => Some(Part {
+            text,
+            lists: claim.lists,
+        }),
         _ => None,
     });
+    let parts = Vec::from_iter(parts);
     let base = base.as_ref().unwrap_or(&present);
-    let shared = merge::put_in(step.strategy, base, &Vec::from_iter(parts), &present);
-    // An error about one Unit's part may quote another's, or what an earlier one left in the file.
-    let shared = match shared {
-        Err(error) if step.secret || was_secret || original_is_secret => {
-            return Err(merge::redact_merge(error));
-        }
-        other => other?,
+    let is_secret = step.secret || was_secret || original_is_secret;
+    let put_in = |base: &[u8]| match merge::put_in(step.strategy, base, &parts, &present) {
+        // An error about one Unit's part may quote another's, or what an earlier one left in the file.
+        Err(error) if is_secret => Err(merge::redact_merge(error)),
+        other => other,
     };
+    let mut shared = put_in(base)?;
+    let is_alone = !step.additive && entry.is_some_and(|entry| original::is_removed(entry, found));
+    if is_alone {
+        shared = merge::Shared {
+            trace: shared.trace,
+            ..put_in(b"")?
+        };
+    }
+    let sharing = sharing(&parts, is_alone);
+    let earlier = entry.and_then(|entry| entry.laid.last()?.sharing.as_ref());
+    let is_edit = earlier.is_some_and(|earlier| earlier.parts != sharing.parts);
+    // Another writer's layout starts no fight.
+    let content = if shared.is_present && !is_edit {
+        present.clone()
+    } else {
+        shared.content
+    };
+    let unit = |index: usize| claims.get(index).filter(|it| !it.secret).map(|it| &it.unit);
+    let shortened = shared.shortened.into_iter();
+    step.shortened
+        .extend(shortened.filter_map(|(at, list)| Some((unit(at)?.clone(), list))));
+    step.sharing = Some(sharing);
     let meta = match original.body {
         Body::Symlink(_) => observed.new_file,
         _ => original.meta,
@@ -183,12 +216,24 @@ fn share(
     step.secret |= ceiling.is_some();
     Ok(Version {
         shape: Shape {
-            body: Body::of(&shared.content),
+            body: Body::of(&content),
             meta: access(claims, meta, ceiling),
         },
-        content: Some(Content::Held(shared.content)),
+        content: Some(Content::Held(content)),
         xattrs: found.xattrs.clone(),
     })
+}
+
+fn sharing(parts: &[Part], is_alone: bool) -> Sharing {
+    let mut seen = HashSet::new();
+    let texts = parts.iter().map(|part| part.text);
+    let distinct = Vec::from_iter(texts.filter(|text| seen.insert(*text)));
+    let adds = parts.iter().any(|part| part.lists == Lists::Add);
+    Sharing {
+        parts: format!("{:.16}", digest(&distinct)),
+        lists: if adds { Lists::Add } else { Lists::Replace },
+        is_alone,
+    }
 }
 
 #[cfg(test)]

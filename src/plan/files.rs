@@ -34,6 +34,8 @@ pub struct FilePlan {
     pub awaiting: BTreeMap<String, UnitName>,
     /// The Units with a file that is left as it is until its owner exists, each with the cause.
     pub ownerless: BTreeMap<String, String>,
+    /// For the Units' messages.
+    pub notes: Vec<(String, String)>,
 }
 
 /// Takes a revision for each Unit, and plans every path. A revision that can't be laid gives way
@@ -317,12 +319,19 @@ impl<'a> Planner<'a> {
         let owners = BTreeSet::from_iter(claims.iter().map(|claim| &claim.unit).chain(unknown));
         let owners: Vec<_> = owners.into_iter().cloned().collect();
         let shown = path.display();
+        for (unit, list) in &step.shortened {
+            let note = format!(
+                "the list {list} in {shown} has lost the node's own items; `lists: Add` keeps them"
+            );
+            self.plan.notes.push((unit.clone(), note));
+        }
 
         let in_place = step.target.shape.same(&found.shape);
         let entry = entry.filter(|entry| entry.settled && entry.owners == owners);
         let disturbed = entry.is_some_and(|entry| !entry.is_as_laid(&found.shape));
         let recorded = entry.is_some_and(|entry| {
-            entry.laid.last().map(|laid| laid.strategy) == Some(step.strategy)
+            let last = entry.laid.last();
+            last.is_some_and(|laid| laid.strategy == step.strategy && laid.sharing == step.sharing)
                 && step.brought.is_none()
                 && step.behind_link == entry.behind_link
                 && (step.additive || (entry.laid.len() == 1 && entry.secret == step.secret))

@@ -15,6 +15,7 @@ mod files;
 pub mod kernel;
 pub mod links;
 pub mod merge;
+pub mod moved;
 pub mod observed;
 mod original;
 #[cfg(test)]

@@ -51,8 +51,24 @@ fn trace(name: &str, observed: &Observed) -> Result<Bytes, Lost> {
     observed.bytes(&observed.backup(name)?.content)
 }
 
+/// Whether someone has removed a shared file that had an original, and has put no other in its place.
+pub fn is_removed(entry: &Entry, found: &Version) -> bool {
+    let is_alone = |laid: &Laid| {
+        laid.shape.body == found.shape.body && laid.sharing.as_ref().is_some_and(|it| it.is_alone)
+    };
+    matches!(entry.original.body, Body::File(_))
+        && entry.laid.last().filter(is_shared).is_some()
+        && (found.shape.body == Body::Absent || entry.laid.iter().any(is_alone))
+}
+
 /// The version to leave at a path that no Unit wants any more.
 pub fn restore(entry: &Entry, found: &Version, observed: &Observed) -> Result<Adopted, Lost> {
+    if is_removed(entry, found) {
+        return Ok(Adopted {
+            displaces: true,
+            ..Adopted::plain(Version::absent(observed.new_file))
+        });
+    }
     if let Some(theirs) = adopt(Some(entry), found, observed) {
         // Without these, our part of a shared file would pass for theirs.
         for name in entry.laid.iter().filter_map(|laid| laid.trace.as_ref()) {
@@ -201,9 +217,9 @@ fn without_our_part(entry: &Entry, found: &Version, observed: &Observed) -> Adop
             adopted.secret |= entry.secret;
             continue;
         };
-        let is_intact = merge::is_intact(laid.strategy, &base, &trace, &whole);
+        let lists = laid.sharing.as_ref().map(|it| it.lists).unwrap_or_default();
+        let (mut rest, is_intact) = merge::take_out(laid.strategy, lists, [&base, &trace, &whole]);
         adopted.secret |= entry.secret && !is_intact;
-        let mut rest = merge::take_out(laid.strategy, &base, &trace, &whole);
         let secret = entry
             .brought
             .as_ref()

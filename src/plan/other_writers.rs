@@ -233,13 +233,7 @@ fn of_a_shared_file_only_what_was_not_copied_from_ours_stays() {
             r#"{"l":[2]}"#,
         ),
         ("MergeYaml", "", "dns: [a, b]", "dns: [b]\n", "dns: [b]\n"),
-        (
-            "MergeYaml",
-            "",
-            "dns: [a]",
-            "dns: ['a', b]\n",
-            "dns:\n  - b\n",
-        ),
+        ("MergeYaml", "", "dns: [a]", "dns: ['a', b]\n", "dns: [b]\n"),
         (
             "MergeYaml",
             "",
@@ -247,7 +241,7 @@ fn of_a_shared_file_only_what_was_not_copied_from_ours_stays() {
             "kind: K\nt: 1\n",
             "kind: K\nt: 1\n",
         ),
-        ("MergeYaml", "", "kind: K\nk: 1\n", "kind: K\n", "{}"),
+        ("MergeYaml", "", "kind: K\nk: 1\n", "kind: K\n", ""),
         (
             "MergeYaml",
             "t: 1\n",

@@ -42,6 +42,9 @@ pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, conte
             }
         }
     }
+    for (owner, note) in &files.notes {
+        choices.of(owner, state).assigned.notes.push(note.clone());
+    }
     intent.errors.clone_from(&files.losses);
     intent.signs = signs(context);
     for (name, mut choice) in choices.units {

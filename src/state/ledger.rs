@@ -1,6 +1,6 @@
 //! The record of what bootunit laid down, and of what stood there before.
 
-use crate::unit::{Bytes, Strategy, digest};
+use crate::unit::{Bytes, Lists, Strategy, digest};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -78,6 +78,21 @@ pub struct Laid {
     /// For a shared file, the name in the store of the record of what was put into it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<String>,
+    /// `None` for a file that isn't shared, or that an earlier release laid.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sharing: Option<Sharing>,
+}
+
+/// How our parts went into a shared file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sharing {
+    /// Their digest, by which an edit of only their order or spelling is known.
+    pub parts: String,
+    /// `Add` if any of them adds.
+    pub lists: Lists,
+    /// Someone has removed the file, so this version has nothing else. The original stays on
+    /// record, since the file may be moved back.
+    pub is_alone: bool,
 }
 
 /// A file's extended attributes, by name. Its ACL is one of them.

@@ -232,6 +232,9 @@ impl<'a, 'b> Transaction<'a, 'b> {
         if step.target.shape.body == Body::Directory && action.found.shape.body == Body::Absent {
             missing.push(path);
         }
+        if step.target.shape.body == Body::Absent {
+            missing.clear();
+        }
         for dir in missing {
             self.ledger.directories.insert(dir.to_owned(), here);
         }
@@ -353,8 +356,8 @@ impl<'a, 'b> Transaction<'a, 'b> {
             self.left.cleared.push(action.path.clone());
             let verb = match (&action.work, &action.target().shape.body) {
                 (Work::Lay { repair: true, .. }, _) => "repaired",
+                (_, Body::Absent) => "removed",
                 (Work::Lay { .. }, _) => "laid",
-                (Work::Release(_), Body::Absent) => "removed",
                 (Work::Release(_), _) => "restored",
             };
             log::log!(level, "{verb} {}", action.path.display());

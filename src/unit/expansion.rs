@@ -84,11 +84,9 @@ impl<'a> Expansion<'a> {
         };
         let expanded = match strategy {
             _ if self.variables(text).next().is_none() => self.plain(text),
-            Strategy::MergeJson | Strategy::MergeToml | Strategy::MergeYaml => {
-                self.merge(strategy, text)
-            }
+            _ if strategy.is_merge() => self.merge(strategy, text),
             _ if is_unit_file(Path::new(path)) => self.unit_file(text),
-            Strategy::Replace | Strategy::Append => self.plain(text),
+            _ => self.plain(text),
         };
         *text = expanded.with_context(|| path.to_owned())?;
         Ok(())

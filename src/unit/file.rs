@@ -1,7 +1,7 @@
 //! One entry of a Unit's `files`.
 
 use super::value::KeyRef;
-use super::{Bytes, Download, HostPath, Strategy, ValueKind, ValueRef};
+use super::{Bytes, Download, HostPath, Lists, Strategy, ValueKind, ValueRef};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,6 +12,7 @@ pub struct File {
     pub path: HostPath,
     pub source: Source,
     pub strategy: Strategy,
+    pub lists: Lists,
     pub mode: Option<u32>,
     pub owner: Option<String>,
     pub group: Option<String>,
@@ -24,6 +25,7 @@ pub enum Source {
     Url(Download),
     Symlink(String),
     Directory,
+    Absent,
 }
 
 impl File {
@@ -32,6 +34,7 @@ impl File {
             path,
             source,
             strategy: Strategy::Replace,
+            lists: Lists::default(),
             mode: None,
             owner: None,
             group: None,
@@ -56,7 +59,9 @@ struct Written {
     sha256: Option<String>,
     symlink: Option<String>,
     directory: Option<bool>,
+    absent: Option<bool>,
     strategy: Option<Strategy>,
+    lists: Option<Lists>,
     mode: Option<Value>,
     owner: Option<Value>,
     group: Option<Value>,
@@ -81,18 +86,25 @@ impl TryFrom<Written> for File {
             download.map(Source::Url),
             file.symlink.map(Source::Symlink),
             (file.directory == Some(true)).then_some(Source::Directory),
+            (file.absent == Some(true)).then_some(Source::Absent),
         ];
         let mut sources = sources.into_iter().flatten();
         let (Some(source), None) = (sources.next(), sources.next()) else {
             bail!(
                 "give exactly one of content, contentBase64, secretKeyRef, configMapKeyRef, \
-                 url, symlink and directory (an empty file is `content: \"\"`)"
+                 url, symlink, directory and absent (an empty file is `content: \"\"`)"
             );
         };
+        let strategy = file.strategy.unwrap_or_default();
+        ensure!(
+            file.lists.is_none() || strategy.is_merge(),
+            "lists needs the strategy MergeJson, MergeToml or MergeYaml"
+        );
         let file = Self {
             path: file.path,
             source,
-            strategy: file.strategy.unwrap_or_default(),
+            strategy,
+            lists: file.lists.unwrap_or_default(),
             mode: file.mode.as_ref().map(parse_mode).transpose()?,
             owner: file.owner.map(|v| parse_account("owner", v)).transpose()?,
             group: file.group.map(|v| parse_account("group", v)).transpose()?,
@@ -116,6 +128,13 @@ fn check_source(file: &File) -> Result<()> {
             if !(1..4096).contains(&target.len()) || target.contains('\0') {
                 bail!("symlink: the target is no path");
             }
+        }
+        Source::Absent => {
+            let is_bare = file.mode.is_none() && file.owner.is_none() && file.group.is_none();
+            ensure!(
+                is_bare && strategy == Strategy::Replace,
+                "an absent file has no strategy, mode, owner or group"
+            );
         }
         Source::Content(_) | Source::Value(_) | Source::Url(_) | Source::Directory => {}
     }

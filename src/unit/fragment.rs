@@ -16,7 +16,19 @@ pub enum Strategy {
     Append,
 }
 
+/// What a merge does with a list that the file has too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lists {
+    #[default]
+    Replace,
+    Add,
+}
+
 impl Strategy {
+    pub fn is_merge(self) -> bool {
+        matches!(self, Self::MergeJson | Self::MergeToml | Self::MergeYaml)
+    }
+
     /// Refuses content that can't be merged in this way.
     pub fn check(self, content: &[u8]) -> Result<()> {
         let (parsed, what) = match self {

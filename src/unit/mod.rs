@@ -38,7 +38,7 @@ pub use address::{Address, address_of};
 pub use bytes::{Bytes, Hasher, digest, hex};
 pub use download::{Download, MAX_DOWNLOAD_BYTES};
 pub use file::{File, Source};
-pub use fragment::{Strategy, parse_json_object, parse_toml};
+pub use fragment::{Lists, Strategy, parse_json_object, parse_toml};
 pub use ids::{RevisionId, Uid};
 pub use manifest::{Available, Manifest, RETRY, Revision};
 pub use name::{UnitName, check_object_name};

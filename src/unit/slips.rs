@@ -22,7 +22,7 @@ pub fn of(spec: &Spec) -> Vec<String> {
             Source::Value(value) => replaced.push(&value.key),
             Source::Url(download) => literal.push(&download.url),
             Source::Symlink(target) => literal.push(target),
-            Source::Directory => {}
+            Source::Directory | Source::Absent => {}
         }
     }
     literal.extend(spec.sysctl.keys().map(|key| key.path()));

@@ -230,14 +230,28 @@ fn spelled(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> String {
 /// What an unquoted scalar is in YAML 1.1, if it is no string. No field takes a fraction, so
 /// those stay as written.
 fn plain_scalar(text: &str) -> Option<Value> {
-    let integer = |digits, radix| i64::from_str_radix(digits, radix).ok().map(Value::from);
     Some(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => true.into(),
         "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => false.into(),
-        _ if text.starts_with("0x") => integer(text.get(2..)?, 16)?,
-        _ if text.starts_with("0o") => integer(text.get(2..)?, 8)?,
-        _ if text.starts_with('0') => integer(text, 8)?,
-        _ => integer(text, 10)?,
+        _ => integer(text)?.into(),
     })
+}
+
+/// As Go reads it.
+fn integer(text: &str) -> Option<i64> {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    if !unsigned.starts_with(|c: char| c.is_ascii_digit()) {
+        return None;
+    }
+    let unsigned = unsigned.replace('_', "").to_ascii_lowercase();
+    let (radix, digits) = match unsigned.split_at_checked(2) {
+        Some(("0x", digits)) => (16, digits),
+        Some(("0o", digits)) => (8, digits),
+        Some(("0b", digits)) => (2, digits),
+        _ if unsigned.starts_with('0') => (8, &*unsigned),
+        _ => (10, &*unsigned),
+    };
+    let sign = if text.starts_with('-') { '-' } else { '+' };
+    i64::from_str_radix(&format!("{sign}{digits}"), radix).ok()
 }

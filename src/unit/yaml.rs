@@ -4,7 +4,7 @@ use super::json;
 pub use super::tree::{Scalars, quoted};
 use super::tree::{TOO_BIG, Tree};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use saphyr_parser::Parser;
+use saphyr_parser::{Event, Parser, ScalarStyle};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::{borrow::Cow, cell::Cell};
@@ -153,15 +153,25 @@ fn parse_yaml(text: &str, first_line: usize, mut tree: Tree) -> Result<Vec<Value
         }
         !cut.get()
     });
+    let last_line = text.rsplit('\n').next().unwrap_or_default();
+    let unended_line = (!last_line.trim().is_empty()).then(|| text.lines().count());
     let mut parser = Parser::new_from_iter(chars);
     while let Some(next) = parser.next_event() {
         ensure!(!cut.get(), "line {first_line}: {TOO_BIG}");
         let place = |line: usize| format!("line {}", (first_line + line).saturating_sub(1));
-        let (event, span) = next.map_err(|error| {
+        let (mut event, span) = next.map_err(|error| {
             let (line, complaint) = (error.marker().line(), error.info());
             let (line, cause) = invisible_cause(text, line, complaint).unwrap_or((line, complaint));
             anyhow!("{}: {cause}", place(line))
         })?;
+        // The parser ends a block's last line even if the text doesn't, and Go's doesn't.
+        if let Event::Scalar(value, ScalarStyle::Literal | ScalarStyle::Folded, ..) = &mut event
+            && Some(span.end.line()) == unended_line
+            && span.end.col() == last_line.chars().count()
+            && let Some(unended) = value.strip_suffix('\n')
+        {
+            *value = unended.to_owned().into();
+        }
         read_to.set(span.end.index());
         queued.set(0);
         tree.take(event).with_context(|| place(span.start.line()))?;

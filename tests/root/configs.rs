@@ -80,28 +80,62 @@ fn toml_for_another_version_fails_its_own_unit_even_when_all_are_new() {
 }
 
 #[test]
-fn the_comments_of_a_yaml_file_come_back_or_else_are_kept_aside() {
-    let (root, own) = (Root::new(), "# why\nown: 1\n");
-    for is_edited in [false, true] {
-        root.write(CONFIG, own);
-        root.files("a", &merged("MergeYaml", "a: 1"));
-        root.apply();
-        if is_edited {
-            root.write(CONFIG, root.read(CONFIG) + "theirs: 1\n");
+fn a_yaml_file_keeps_its_comments_and_those_that_come_later() {
+    let (root, own) = (Root::new(), "#cloud-config\nown: 1\n");
+    root.write(CONFIG, own);
+    root.files("a", &merged("MergeYaml", "a: 1"));
+    root.apply();
+    assert_eq!(root.read(CONFIG), format!("{own}a: 1\n"));
+    root.write(CONFIG, root.read(CONFIG) + "# later\n");
+    root.apply();
+    root.delete("a");
+    root.apply();
+    assert_eq!(root.read(CONFIG), format!("{own}# later\n"));
+}
+
+#[test]
+fn an_edit_of_only_the_order_or_the_spelling_reaches_the_file() {
+    let root = Root::new();
+    for (strategy, contents) in [
+        (
+            "MergeToml",
+            ["[host.a]\n\n[host.b]\n", "[host.b]\n\n[host.a]\n"],
+        ),
+        ("MergeYaml", ["a: on\n", "a: true\n"]),
+        ("Append", ["a\nb\n", "b\na\n"]),
+        ("Append", ["a\r\n", "a\n"]),
+    ] {
+        for content in contents {
+            root.files("a", &merged(strategy, content));
+            root.apply();
+            assert_eq!(root.read(CONFIG), content);
+            root.assert_settled();
         }
-        root.delete("a");
-        root.apply();
-        let status = root.run(&["status"]).to_string();
-        assert_eq!(status.contains("first original"), is_edited, "{status}");
-        assert_eq!(
-            root.read(CONFIG),
-            if is_edited {
-                "own: 1\ntheirs: 1\n"
-            } else {
-                own
-            }
-        );
     }
+}
+
+#[test]
+fn a_list_that_loses_the_hosts_items_is_named_and_add_keeps_them() {
+    let root = Root::new();
+    root.write(CONFIG, "imports = ['host']\n");
+    let mut files = merged("MergeToml", "imports = ['ours']");
+    root.files("a", &files);
+    let message = unit_in(&root.apply(), "a")["message"].to_string();
+    assert_has(&message, &["imports", CONFIG, "lists: Add"]);
+
+    files[0]["lists"] = "Add".into();
+    root.files("a", &files);
+    assert!(!unit_in(&root.apply(), "a").to_string().contains("imports"));
+    assert_eq!(root.read(CONFIG), "imports = ['host', 'ours']\n");
+
+    let edited = "imports = ['host', 'ours', 'later']\n";
+    root.write(CONFIG, edited);
+    root.apply();
+    assert_eq!(root.read(CONFIG), edited);
+    root.assert_settled();
+    root.delete("a");
+    root.apply();
+    assert_eq!(root.read(CONFIG), "imports = ['host', 'later']\n");
 }
 
 #[test]

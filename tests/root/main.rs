@@ -9,6 +9,7 @@ mod downloads;
 mod files;
 mod flags;
 mod links;
+mod moved;
 mod open_files;
 mod originals;
 mod paused;

@@ -173,7 +173,7 @@ spec:
                   maxItems: 1024
                   description: >-
                     Files, links and directories to lay down, all or none. Each has exactly one of
-                    content, contentBase64, secretKeyRef, configMapKeyRef, url, symlink and directory.
+                    content, contentBase64, secretKeyRef, configMapKeyRef, url, symlink, directory and absent.
                   items:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -181,14 +181,21 @@ spec:
                     x-kubernetes-validations:
                       - rule: >-
                           [has(self.content), has(self.contentBase64), has(self.secretKeyRef), has(self.configMapKeyRef),
-                          has(self.url), has(self.symlink), has(self.directory) && self.directory].exists_one(given, given)
-                        message: needs exactly one of content, contentBase64, secretKeyRef, configMapKeyRef, url, symlink and directory
+                          has(self.url), has(self.symlink), has(self.directory) && self.directory,
+                          has(self.absent) && self.absent].exists_one(given, given)
+                        message: needs exactly one of content, contentBase64, secretKeyRef, configMapKeyRef, url, symlink, directory and absent
                       - rule: >-
                           !has(self.strategy) || self.strategy == 'Replace'
                           || !(has(self.symlink) || (has(self.directory) && self.directory))
                         message: a symlink or a directory cannot be merged or appended to
                       - rule: "!has(self.url) || !has(self.strategy) || self.strategy == 'Replace'"
                         message: a file from a url cannot be merged or appended
+                      - rule: >-
+                          !(has(self.absent) && self.absent) || !(has(self.mode) || has(self.owner) || has(self.group)
+                          || (has(self.strategy) && self.strategy != 'Replace'))
+                        message: an absent file has no strategy, mode, owner or group
+                      - rule: "!has(self.lists) || (has(self.strategy) && self.strategy != 'Replace' && self.strategy != 'Append')"
+                        message: lists needs the strategy MergeJson, MergeToml or MergeYaml
                       - rule: has(self.url) == has(self.sha256)
                         message: url and sha256 go together
                       - rule: "!has(self.symlink) || !has(self.mode)"
@@ -257,6 +264,15 @@ spec:
                       directory:
                         type: boolean
                         description: Makes the path a directory.
+                      absent:
+                        type: boolean
+                        description: Takes the node's file or link at the path away, until the Unit goes.
+                      lists:
+                        type: string
+                        enum: [Replace, Add]
+                        description: >-
+                          What a merge does with a list that the file has too. Replace (the default)
+                          puts ours in its place. Add adds the items that it lacks.
                       strategy:
                         type: string
                         enum: [Replace, MergeJson, MergeToml, MergeYaml, Append]
@@ -630,6 +646,8 @@ spec:
                           sha256: {type: string}
                           symlink: {type: string}
                           directory: {type: boolean}
+                          absent: {type: boolean}
+                          lists: {type: string}
                           strategy: {type: string}
                           mode: {x-kubernetes-int-or-string: true}
                           owner: {x-kubernetes-int-or-string: true}

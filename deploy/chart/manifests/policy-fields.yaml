@@ -34,7 +34,7 @@ spec:
         dyn(["kind", "namespace", "name", "apiVersion", "fieldPath", "resourceVersion", "uid"])],
         [dyn("spec.files[]"), dyn(variables.files),
         dyn(["path", "content", "contentBase64", "secretKeyRef", "configMapKeyRef", "symlink", "directory", "strategy", "mode", "owner", "group",
-        "url", "sha256"])],
+        "url", "sha256", "absent", "lists"])],
         [dyn("spec.files[].secretKeyRef"), dyn(variables.files.map(f, f.?secretKeyRef.orValue({}))),
         dyn(["name", "key"])],
         [dyn("spec.files[].configMapKeyRef"), dyn(variables.files.map(f, f.?configMapKeyRef.orValue({}))),

@@ -1,6 +1,6 @@
 //! `Append`: adds lines to a file, and takes them out again.
 
-use super::shared::{BOM, Shared};
+use super::shared::{BOM, Part, Shared};
 use crate::unit::Bytes;
 use anyhow::Result;
 use std::collections::HashSet;
@@ -12,15 +12,15 @@ type Lines<'a> = Vec<&'a [u8]>;
 const KEYWORDS: &str = "if then elif else fi for while until select do done case esac function \
                         end endif host match section endsection";
 
-pub fn put_in(base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<Shared> {
+pub fn put_in(base: &[u8], parts: &[Part], present: &[u8]) -> Result<Shared> {
     let (_, theirs) = split(base);
     let is_script = theirs.first().is_some_and(|line| line.starts_with(b"#!"));
     let mut text = theirs.clone();
     let mut known: HashSet<_> = text.iter().map(|line| bare(line)).collect();
     let mut added: Vec<Bytes> = Vec::new();
     let their_end = theirs.first().and_then(|line| line_end(line));
-    for (_, lines) in parts.iter().map(|part| split(part)) {
-        let is_list = !is_script && lines.iter().all(|line| stands_alone(bare(line)));
+    for (_, lines) in parts.iter().map(|part| split(part.text)) {
+        let is_list = !is_script && lines.iter().all(|line| stands_alone(unended(line)));
         for piece in lines.chunks(if is_list { 1 } else { lines.len().max(1) }) {
             let all_known = piece.iter().all(|line| known.contains(bare(line)));
             if all_known && (piece.len() == 1 || rfind(&text, piece, bare).is_some()) {
@@ -28,7 +28,7 @@ pub fn put_in(base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<Shared> {
             }
             text.extend(piece);
             known.extend(piece.iter().map(|line| bare(line)));
-            let ended = |line| [bare(line), their_end.or(line_end(line)).unwrap_or(b"\n")];
+            let ended = |line| [unended(line), their_end.or(line_end(line)).unwrap_or(b"\n")];
             let ended: Vec<_> = piece.iter().copied().flat_map(ended).collect();
             added.push(ended.concat().into());
         }
@@ -40,21 +40,19 @@ pub fn put_in(base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<Shared> {
     content.extend(added.iter().flat_map(|piece| piece.iter()));
 
     let (_, mut rest) = split(present);
-    let satisfied = remove_pieces(&mut rest, &added, bare, Which::Last) == added.len()
-        && (rest.iter().map(|line| bare(line))).eq(theirs.iter().map(|line| bare(line)))
-        // An edit that only corrects the line ends of a part has to reach the file too.
-        && present.contains(&b'\r') == content.contains(&b'\r');
-    let trace = serde_json::to_vec(&added)?.into();
-    let content = match satisfied {
-        true => present.clone(),
-        false => content.into(),
-    };
-    Ok(Shared { content, trace })
+    let is_present = remove_pieces(&mut rest, &added, bare, Which::Last) == added.len()
+        && (rest.iter().map(|line| bare(line))).eq(theirs.iter().map(|line| bare(line)));
+    Ok(Shared {
+        content: content.into(),
+        is_present,
+        shortened: Vec::new(),
+        trace: serde_json::to_vec(&added)?.into(),
+    })
 }
 
 pub fn remove(base: &[u8], trace: &[u8], content: &[u8]) -> Option<(Vec<u8>, bool)> {
     let added: Vec<Bytes> = serde_json::from_slice(trace).ok()?;
-    // Version 0.1.0 added `a\n` to a file that had `a\r\n`. Only the line end tells those apart.
+    // An earlier release added `a\n` to a file that had `a \r\n`. Only their ends tell those apart.
     let repeats_base = remove_pieces(&mut split(base).1, &added, bare, Which::Last) > 0;
     let key: Key = if repeats_base { without_lf } else { bare };
     // The file lacked our line, so a second one is from a later writer, who is likely to append.
@@ -178,8 +176,13 @@ fn is_unended(text: &[u8]) -> bool {
     without_bom(text).last().is_some_and(|byte| *byte != b'\n')
 }
 
+/// A line as it is compared.
+fn bare(line: &[u8]) -> &[u8] {
+    unended(line).trim_ascii_end()
+}
+
 /// A line without its line end, and without the BOM that joining two files leaves in the middle.
-fn bare(mut line: &[u8]) -> &[u8] {
+fn unended(mut line: &[u8]) -> &[u8] {
     while let [rest @ .., b'\r' | b'\n'] = line {
         line = rest;
     }

@@ -94,9 +94,11 @@ impl Node for Json {
         }
     }
 
-    fn remove(&mut self, key: &str) {
+    fn remove(&mut self, keys: &[&str]) {
         if let Self::Object(object) = self {
-            object.index.remove(key);
+            for key in keys {
+                object.index.remove(*key);
+            }
         }
     }
 
@@ -115,8 +117,13 @@ impl Node for Json {
         let inner = inner.filter(|_| !items.is_empty()).unwrap_or_default();
         let lead = inner.strip_suffix(inner.trim_start()).unwrap_or_default();
         let padding = inner.strip_prefix(inner.trim_end()).unwrap_or_default();
-        let items = Vec::from_iter(items.iter().map(|item| format!("{lead}{}", item.text())));
-        *self = Self::Other(format!("[{}{padding}]", items.join(",")));
+        let gap = if lead.is_empty() && inner.contains(", ") {
+            " "
+        } else {
+            lead
+        };
+        let items = Vec::from_iter(items.iter().map(Self::text)).join(&format!(",{gap}"));
+        *self = Self::Other(format!("[{lead}{items}{padding}]"));
     }
 
     fn text(&self) -> String {

@@ -1,9 +1,10 @@
 //! Merges keys into a file, and takes them out again, whichever of JSON, TOML and YAML it holds.
 
-use super::shared::{BadPart, Shared};
-use crate::unit::Bytes;
+use super::shared::{BadPart, Part, Shared};
+use super::{lines, lists};
+use crate::unit::{Bytes, Lists};
 use anyhow::{Context, Result};
-use std::collections::HashMap;
+use std::ops::Range;
 
 /// The keys that say how the others in a file are to be read, as for kubelet and containerd.
 const FORMAT_KEYS: [&str; 3] = ["apiVersion", "kind", "version"];
@@ -15,6 +16,15 @@ pub trait Node: Clone {
 
     /// The file's table. A blank file has an empty one.
     fn parse(file: &[u8]) -> Result<Self>;
+
+    /// A part's text with the last line end that a file has.
+    fn ended(text: String) -> String {
+        if text.ends_with('\n') {
+            text
+        } else {
+            text + "\n"
+        }
+    }
 
     /// The text for this table, which was parsed from `file` and then edited.
     fn write(&self, file: &[u8]) -> Result<Vec<u8>>;
@@ -29,13 +39,28 @@ pub trait Node: Clone {
     /// Copies the value of `key` from the table `source`.
     fn copy(&mut self, key: &str, source: &Self);
 
-    fn remove(&mut self, key: &str);
+    /// All at once, since each removal would move every later key up.
+    fn remove(&mut self, keys: &[&str]);
 
     /// `None` for anything but a list.
     fn items(&self) -> Option<Vec<Self>>;
 
     /// Gives a list other items.
     fn set_items(&mut self, items: Vec<Self>);
+
+    fn push_items(&mut self, items: Vec<Self>) {
+        self.set_items([self.items().unwrap_or_default(), items].concat());
+    }
+
+    /// `kept` says of each item whether it stays.
+    fn retain_items(&mut self, kept: &[bool]) {
+        let items = self.items().into_iter().flatten().zip(kept);
+        self.set_items(items.filter_map(|(it, kept)| kept.then_some(it)).collect());
+    }
+
+    fn comments(_text: &str) -> Vec<Range<usize>> {
+        Vec::new()
+    }
 
     /// The value, in any spelling that has all its words.
     fn text(&self) -> String;
@@ -55,49 +80,75 @@ pub trait Node: Clone {
     }
 }
 
-pub fn put_in<N: Node>(base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<Shared> {
+pub fn put_in<N: Node>(base: &[u8], parts: &[Part], present: &[u8]) -> Result<Shared> {
     let theirs =
         N::parse(base).with_context(|| format!("it holds no {} to merge into", N::TABLE))?;
-    let (mut merged, now) = (theirs.clone(), N::parse(present).ok());
+    let mut merged = theirs.clone();
+    let now = N::parse(present).ok();
     let line_end = if base.contains(&b'\r') { "\r\n" } else { "\n" };
+    let mut tables = Vec::new();
     for (index, part) in parts.iter().enumerate() {
         let mut take = || {
-            let lines: Vec<_> = str::from_utf8(part)?.lines().chain([""]).collect();
-            let text = lines.join(line_end);
-            let part = N::parse(text.as_bytes())?;
-            merged.admit(&part, &text, now.as_ref())?;
-            merge(&mut merged, &part);
-            Ok(())
+            let text = str::from_utf8(part.text)?.replace("\r\n", "\n");
+            let text = N::ended(text).replace('\n', line_end);
+            let table = N::parse(text.as_bytes())?;
+            merged.admit(&table, &text, now.as_ref())?;
+            merge(&mut merged, &table, part.lists);
+            Ok(table)
         };
-        take().map_err(|cause| BadPart { index, cause })?;
+        tables.push(take().map_err(|cause| BadPart { index, cause })?);
     }
-    let trace = Bytes::from(match same(&merged, &theirs) && !base.is_empty() {
-        true => base.to_vec(),
-        false => merged.write(base)?,
+    let content = Bytes::from(if same(&merged, &theirs) && !base.is_empty() {
+        base.to_vec()
+    } else {
+        merged.write(base)?
     });
-    let satisfied = !present.trim_ascii().is_empty() && now.is_some_and(|now| same(&now, &merged));
-    let content = if satisfied { present } else { &trace }.clone();
-    Ok(Shared { content, trace })
+    let mut shortened = Vec::new();
+    for (index, (part, table)) in parts.iter().zip(&tables).enumerate() {
+        match (part.lists, &now) {
+            (Lists::Replace, _) => {
+                let names = lists::shortened(table, &theirs, &merged);
+                shortened.extend(names.into_iter().map(|name| (index, name)));
+            }
+            (Lists::Add, Some(now)) => lists::follow_order(&mut merged, table, now),
+            (Lists::Add, None) => {}
+        }
+    }
+    Ok(Shared {
+        is_present: !present.trim_ascii().is_empty() && now.is_some_and(|now| same(&now, &merged)),
+        shortened,
+        trace: content.clone(),
+        content,
+    })
 }
 
-pub fn remove<N: Node>(base: &[u8], trace: &[u8], content: &[u8]) -> Option<(Vec<u8>, bool)> {
-    let base = N::parse(base).ok()?;
+/// `content` without our part, and whether that was intact. `None` if an input doesn't parse.
+pub fn remove<N: Node>(
+    base: &[u8],
+    trace: &[u8],
+    content: &[u8],
+    lists: Lists,
+) -> Option<(Vec<u8>, bool)> {
+    let theirs = N::parse(base).ok()?;
     let mut laid = N::parse(trace).ok()?;
     let present = N::parse(content).ok()?;
     let mut rest = present.clone();
-    let mut intact = unmerge(&mut rest, Some(&base), &laid);
+    let mut intact = unmerge(&mut rest, Some(&theirs), &laid, lists);
     // Another writer has put keys into a file that we made. They would be unreadable without these.
-    if is_empty(&base) && !is_empty(&rest) {
-        for key in FORMAT_KEYS {
-            laid.remove(key);
-        }
+    if is_empty(&theirs) && !is_empty(&rest) {
+        laid.remove(&FORMAT_KEYS);
         rest = present.clone();
-        intact &= unmerge(&mut rest, Some(&base), &laid);
+        intact &= unmerge(&mut rest, Some(&theirs), &laid, lists);
     }
-    match same(&rest, &present) {
-        true => Some((content.to_vec(), intact)),
-        false => Some((rest.write(content).ok()?, intact)),
+    if same(&rest, &present) {
+        return Some((content.to_vec(), intact));
     }
+    let edited = rest.write(content).ok()?;
+    let texts = [content, &edited, base, trace].map(String::from_utf8_lossy);
+    let whole = lines::keep_comments(texts.each_ref().map(|it| &**it), N::comments);
+    // A comment's line may have landed in a string.
+    let is_sound = N::parse(whole.as_bytes()).is_ok_and(|it| same(&it, &rest));
+    Some((if is_sound { whole.into() } else { edited }, intact))
 }
 
 /// `content` without the values and comments for which `is_copy` holds. `None` if it doesn't parse.
@@ -134,24 +185,26 @@ pub fn remove_copies<N: Node>(
 
 fn drop_copies<N: Node>(table: &mut N, base: Option<&N>, is_copy: &dyn Fn(&[u8]) -> bool) {
     let is_copied = |value: &N| is_copy(value.text().as_bytes());
-    for key in Vec::from_iter(members(table).map(|(key, _)| key.to_owned())) {
-        let before = base.and_then(|base| base.get(&key));
-        let Some(value) = table.get_mut(&key) else {
+    let keys = Vec::from_iter(members(table).map(|(key, _)| key.to_owned()));
+    let mut gone = Vec::new();
+    for key in &keys {
+        let before = base.and_then(|base| base.get(key));
+        let Some(value) = table.get_mut(key) else {
             continue;
         };
         if value.keys().is_some() {
             drop_copies(value, before, is_copy);
         } else if !is_copied(value) {
             continue;
-        } else if let Some(mut items) = value.items() {
-            items.retain(|item| !is_copied(item));
-            value.set_items(items);
+        } else if let Some(items) = value.items() {
+            value.retain_items(&Vec::from_iter(items.iter().map(|item| !is_copied(item))));
         } else if let Some(base) = base.filter(|_| before.is_some()) {
-            table.copy(&key, base);
+            table.copy(key, base);
         } else {
-            table.remove(&key);
+            gone.push(key.as_str());
         }
     }
+    table.remove(&gone);
 }
 
 pub fn is_blank<N: Node>(content: &[u8]) -> bool {
@@ -172,84 +225,39 @@ pub fn same<N: Node>(a: &N, b: &N) -> bool {
     }
 }
 
-fn members<N: Node>(table: &N) -> impl Iterator<Item = (&str, &N)> {
+pub fn members<N: Node>(table: &N) -> impl Iterator<Item = (&str, &N)> {
     let keys = table.keys().into_iter().flatten();
     keys.filter_map(|key| Some((key, table.get(key)?)))
 }
 
-/// RFC 7386.
-fn merge<N: Node>(target: &mut N, patch: &N) {
+/// RFC 7386, unless `lists` says to add.
+fn merge<N: Node>(target: &mut N, patch: &N, lists: Lists) {
+    let mut gone = Vec::new();
     for (key, ours) in members(patch) {
-        let (theirs, is_table) = (target.get(key), ours.keys().is_some());
+        let is_table = ours.keys().is_some();
+        let takes_it = |theirs: &mut N| {
+            (is_table && theirs.keys().is_some())
+                || same(theirs, ours)
+                || (lists == Lists::Add && lists::add(theirs, ours))
+        };
         if ours.is_null() {
-            target.remove(key);
-        } else if !theirs.is_some_and(|it| (is_table && it.keys().is_some()) || same(it, ours)) {
+            gone.push(key);
+        } else if !target.get_mut(key).is_some_and(takes_it) {
             target.copy(key, patch);
         }
         // A table that was just copied may have nulls in it.
         if let Some(inner) = target.get_mut(key).filter(|_| is_table) {
-            merge(inner, ours);
+            merge(inner, ours, lists);
         }
     }
-}
-
-/// The items of a list, to look one up without comparing it with all.
-struct ItemSet<'a, N>(HashMap<String, Vec<&'a N>>);
-
-impl<'a, N: Node> ItemSet<'a, N> {
-    fn new(items: &'a [N]) -> Self {
-        let mut by_outline = HashMap::<_, Vec<_>>::new();
-        for item in items {
-            by_outline.entry(outline(item)).or_default().push(item);
-        }
-        Self(by_outline)
+    if !gone.is_empty() {
+        target.remove(&gone);
     }
-
-    fn has(&self, item: &N) -> bool {
-        let mut alike = self.0.get(&outline(item)).into_iter().flatten();
-        alike.any(|other| same(*other, item))
-    }
-}
-
-/// A value's text, without its quotes, its layout and the order of its keys.
-fn outline<N: Node>(value: &N) -> String {
-    let unquoted = |text: &str| text.replace(['"', '\'', '\\'], "");
-    if value.keys().is_some() {
-        let member = |(key, inner)| unquoted(key) + &outline(inner);
-        let mut outlines = Vec::from_iter(members(value).map(member));
-        outlines.sort();
-        outlines.join(",")
-    } else if let Some(items) = value.items() {
-        Vec::from_iter(items.iter().map(outline)).join(",")
-    } else {
-        unquoted(&value.text())
-    }
-}
-
-/// For a list that another writer has made of `ours`: the items that ours had displaced, and then
-/// the writer's own. `None` unless it has every item that we brought: a list that only shares
-/// some, such as a flag among arguments, is all the writer's.
-fn their_items<N: Node>(now: &N, before: Option<&N>, ours: &N) -> Option<Vec<N>> {
-    let now = now.items()?;
-    let ours = ours.items()?;
-    let before = before.and_then(N::items).unwrap_or_default();
-    let [in_now, in_ours, in_before] = [&now, &ours, &before].map(|it| ItemSet::new(it));
-    let brought = Vec::from_iter(ours.iter().filter(|item| !in_before.has(item)));
-    if brought.is_empty() || !brought.iter().all(|item| in_now.has(item)) {
-        return None;
-    }
-    let kept = before
-        .iter()
-        .filter(|it| !in_ours.has(it) || in_now.has(it));
-    let added = now
-        .iter()
-        .filter(|it| !in_ours.has(it) && !in_before.has(it));
-    Some(kept.chain(added).cloned().collect())
 }
 
 /// Undoes each difference between `base` and `laid` that `present` still has. Returns whether
 /// it had every value that we set.
-fn unmerge<N: Node>(present: &mut N, base: Option<&N>, laid: &N) -> bool {
+fn unmerge<N: Node>(present: &mut N, base: Option<&N>, laid: &N, lists: Lists) -> bool {
     let mut intact = true;
     let mut gone = Vec::new();
     for (key, ours) in members(laid) {
@@ -269,25 +277,19 @@ fn unmerge<N: Node>(present: &mut N, base: Option<&N>, laid: &N) -> bool {
                 None => gone.push(key),
             }
         } else if now.keys().is_some() && ours.keys().is_some() {
-            intact &= unmerge(now, their_table, ours);
+            intact &= unmerge(now, their_table, ours, lists);
             if before.is_none() && is_empty(now) {
                 gone.push(key);
             }
         } else {
             intact = false;
-            if let Some(items) = their_items(now, before, ours) {
-                let is_left = !items.is_empty() || before.is_some();
-                now.set_items(items);
-                if !is_left {
-                    gone.push(key);
-                }
+            let is_emptied = |list: &N| list.items().is_some_and(|items| items.is_empty());
+            if lists::take_out(now, before, ours, lists) && before.is_none() && is_emptied(now) {
+                gone.push(key);
             }
         }
     }
-    // A removal moves every later key up, and ours are the last.
-    for key in gone.into_iter().rev() {
-        present.remove(key);
-    }
+    present.remove(&gone);
     if let Some(base) = base {
         for (key, _) in members(base) {
             if laid.get(key).is_none() && present.get(key).is_none() {

@@ -5,6 +5,8 @@ mod append;
 mod formats;
 mod json;
 mod keys;
+mod lines;
+mod lists;
 #[cfg(test)]
 mod properties;
 mod secrecy;
@@ -13,19 +15,18 @@ mod shared;
 mod tests;
 mod toml;
 mod yaml;
+mod yaml_text;
 
-use crate::unit::{Bytes, Strategy};
+use crate::unit::{Bytes, Lists, Strategy};
 use anyhow::Result;
 use json::Json;
 pub use secrecy::{redact, redact_merge};
 use serde_json::Value as Yaml;
-pub use shared::BadPart;
-use shared::Shared;
+pub use shared::{BadPart, Part, Shared};
 use toml_edit::Item as Toml;
 
-/// `base` with `parts` in it. Where `present` says the same already it is kept as it is, so
-/// that another writer's layout starts no fight.
-pub fn put_in(strategy: Strategy, base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<Shared> {
+/// `base` with `parts` in it. `present` is the file as it is now.
+pub fn put_in(strategy: Strategy, base: &[u8], parts: &[Part], present: &[u8]) -> Result<Shared> {
     match strategy {
         Strategy::MergeJson => keys::put_in::<Json>(base, parts, present),
         Strategy::MergeToml => keys::put_in::<Toml>(base, parts, present),
@@ -35,9 +36,20 @@ pub fn put_in(strategy: Strategy, base: &[u8], parts: &[&[u8]], present: &Bytes)
 }
 
 /// What `present` is without our part, given the `base` that we put it into.
-pub fn take_out(strategy: Strategy, base: &[u8], trace: &[u8], present: &Bytes) -> Bytes {
-    let rest = remove(strategy, base, trace, present);
-    rest.map_or_else(|| present.clone(), |(rest, _)| rest.into())
+/// Also says whether it had all that we added, unedited and only once.
+pub fn take_out(
+    strategy: Strategy,
+    lists: Lists,
+    [base, trace, present]: [&[u8]; 3],
+) -> (Bytes, bool) {
+    let removed = match strategy {
+        Strategy::MergeJson => keys::remove::<Json>(base, trace, present, lists),
+        Strategy::MergeToml => keys::remove::<Toml>(base, trace, present, lists),
+        Strategy::MergeYaml => keys::remove::<Yaml>(base, trace, present, lists),
+        Strategy::Append | Strategy::Replace => append::remove(base, trace, present),
+    };
+    let (rest, is_intact) = removed.unwrap_or_else(|| (present.to_vec(), false));
+    (rest.into(), is_intact)
 }
 
 /// `text` without the lines, values, items and comments for which `is_copy` holds.
@@ -66,22 +78,6 @@ pub fn take_out_copies(
         Vec::from_iter(pieces.filter(|piece| !is_copy(piece))).concat()
     };
     rest.unwrap_or_else(by_word).into()
-}
-
-/// Whether `content` has all that we added, unedited and only once.
-/// It needs `base` because the trace of a merge holds the other writers' keys too.
-pub fn is_intact(strategy: Strategy, base: &[u8], trace: &[u8], content: &[u8]) -> bool {
-    remove(strategy, base, trace, content).is_some_and(|(_, intact)| intact)
-}
-
-/// `text` without our part, and whether that part was intact. `None` if an input doesn't parse.
-fn remove(strategy: Strategy, base: &[u8], trace: &[u8], text: &[u8]) -> Option<(Vec<u8>, bool)> {
-    match strategy {
-        Strategy::MergeJson => keys::remove::<Json>(base, trace, text),
-        Strategy::MergeToml => keys::remove::<Toml>(base, trace, text),
-        Strategy::MergeYaml => keys::remove::<Yaml>(base, trace, text),
-        Strategy::Append | Strategy::Replace => append::remove(base, trace, text),
-    }
 }
 
 /// Whether a shared file says nothing.

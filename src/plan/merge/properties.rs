@@ -2,7 +2,7 @@
 //!
 //! The model is a flat map of paths. It shares no code with the merge.
 
-use super::{put_in, take_out};
+use super::tests::{put_in, take_out};
 use crate::unit::{Bytes, Strategy as Merge, parse_json_object, parse_toml, yaml};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -84,8 +84,10 @@ fn read(merge: Merge, file: &[u8]) -> Value {
     }
     match merge {
         Merge::MergeToml => from_toml(parse_toml(file).unwrap().as_item()),
-        Merge::MergeYaml if file.is_empty() => json!({}),
-        Merge::MergeYaml => yaml::parse(file).unwrap(),
+        Merge::MergeYaml => match yaml::parse(file).unwrap() {
+            Value::Null => json!({}),
+            table => table,
+        },
         _ => parse_json_object(file).unwrap().into(),
     }
 }
@@ -97,7 +99,7 @@ fn merge_edit_remove(merge: Merge, [base, first, second, edit]: [Model; 4], styl
     let laid = put_in(merge, &file, &[&parts[0], &parts[1]], &file).unwrap();
     let merged = union(&[&base, &first, &second]);
     assert_eq!(read(merge, &laid.content), nested(&merged));
-    if merge == Merge::MergeToml {
+    if merge != Merge::MergeJson {
         let comments = |text: &[u8]| str::from_utf8(text).unwrap().matches("# c").count();
         assert!(comments(&laid.content) >= comments(&file));
     }

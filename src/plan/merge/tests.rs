@@ -8,6 +8,25 @@ fn json(text: &[u8]) -> Value {
     serde_json::from_slice(text).unwrap()
 }
 
+/// As the planner does it while the parts are unedited.
+pub fn put_in(strategy: Strategy, base: &[u8], parts: &[&[u8]], present: &Bytes) -> Result<Shared> {
+    let lists = Lists::Replace;
+    let parts = Vec::from_iter(parts.iter().map(|text| Part { text, lists }));
+    let mut shared = super::put_in(strategy, base, &parts, present)?;
+    if shared.is_present {
+        shared.content = present.clone();
+    }
+    Ok(shared)
+}
+
+pub fn take_out(strategy: Strategy, base: &[u8], trace: &[u8], present: &Bytes) -> Bytes {
+    super::take_out(strategy, Lists::Replace, [base, trace, present]).0
+}
+
+fn is_intact(strategy: Strategy, base: &[u8], trace: &[u8], present: &[u8]) -> bool {
+    super::take_out(strategy, Lists::Replace, [base, trace, present]).1
+}
+
 pub fn put(strategy: Strategy, base: &str, part: &str) -> Shared {
     put_in(strategy, base.as_bytes(), &[part.as_bytes()], &base.into()).unwrap()
 }
@@ -145,7 +164,7 @@ fn a_list_takes_only_the_lines_that_it_lacks() {
 }
 
 #[test]
-fn line_ends_and_a_bom_make_no_duplicates() {
+fn line_ends_trailing_spaces_and_a_bom_make_no_duplicates() {
     for (base, part, want) in [
         ("a\r\n", "a\nb\n", "a\r\nb\r\n"),
         ("a\n", "a\r\nb\r\n", "a\nb\n"),
@@ -156,15 +175,10 @@ fn line_ends_and_a_bom_make_no_duplicates() {
         ("\u{feff}[s]\r\nk", "[s]\nk\n", "\u{feff}[s]\r\nk"),
         ("\u{feff}", "a\n", "\u{feff}a\n"),
         ("a\n", "\u{feff}a\nb\n", "a\nb\n"),
+        ("a \t\n", "a\nb \n", "a \t\nb \n"),
     ] {
         assert_round_trip(Append, base, part, want);
     }
-}
-
-#[test]
-fn correcting_a_parts_line_ends_rewrites_the_file() {
-    let laid = put_in(Append, b"", &[b"a\n"], &"a\r\n".into()).unwrap();
-    assert_eq!(text(&laid.content), "a\n");
 }
 
 #[test]

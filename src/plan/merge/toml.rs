@@ -1,11 +1,14 @@
 //! TOML that can be edited key by key, and keeps the text of everything else.
 
 use super::keys::{Node, is_empty, same};
+use super::lines;
 use super::shared::BOM;
 use crate::unit::parse_toml;
 use anyhow::{Result, bail};
-use similar::{Algorithm, DiffTag, capture_diff_slices};
+use std::collections::HashSet;
+use std::ops::Range;
 use toml_edit::{Array, Decor, Document, Item, Key, Table, TableLike, Value};
+use toml_parser::lexer::TokenKind;
 
 impl Node for Item {
     const TABLE: &str = "TOML";
@@ -20,30 +23,31 @@ impl Node for Item {
         let mut document = parse_toml(file)?;
         let unedited = document.to_string();
         document.as_item_mut().clone_from(self);
-        let (edited, file) = (document.to_string(), str::from_utf8(file)?);
+        let mut trailing = document.trailing().as_str().unwrap_or_default().to_owned();
+        place_last(
+            document.as_item_mut(),
+            &mut (isize::MAX / 2),
+            &mut trailing,
+            true,
+        );
+        document.set_trailing(trailing);
+        let edited = document.to_string();
+        let file = str::from_utf8(file)?;
         let body = file.trim_start_matches(BOM);
-        let [theirs, before, after] =
-            [body, &unedited, &edited].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+        let [theirs, before, after] = [body, &unedited, &edited].map(lines::split);
         let bare = |line: &str| line.replace([' ', '\t', '\r', '\n', '"', '\''], "");
         let line_end = if body.contains('\r') { "\r\n" } else { "\n" };
-        let mut lines = Vec::new();
-        for step in capture_diff_slices(Algorithm::Myers, &before, &after) {
-            let (tag, old, new) = step.as_tag_tuple();
-            for (at, line) in (old.start..).zip(after.get(new).unwrap_or_default()) {
-                let kept = theirs.get(at);
-                let kept = kept.filter(|it| tag == DiffTag::Equal && bare(it) == bare(line));
-                lines.push(match kept {
-                    Some(kept) if kept.ends_with('\n') => kept.to_string(),
-                    _ => {
-                        kept.unwrap_or(line)
-                            .trim_end_matches(['\r', '\n'])
-                            .to_owned()
-                            + line_end
-                    }
-                });
+        let mut text = file.strip_suffix(body).unwrap_or_default().to_owned();
+        for (origin, line) in lines::align(&before, &after).into_iter().zip(after) {
+            let kept = origin.and_then(|at| theirs.get(at).copied());
+            match kept.filter(|kept| bare(kept) == bare(line)) {
+                Some(kept) if kept.ends_with('\n') => text += kept,
+                kept => text.extend([
+                    kept.unwrap_or(line).trim_end_matches(['\r', '\n']),
+                    line_end,
+                ]),
             }
         }
-        let text = file.strip_suffix(body).unwrap_or_default().to_owned() + &lines.concat();
         if !Self::parse(text.as_bytes()).is_ok_and(|written| same(&written, self)) {
             bail!("the merged TOML can't be written in this file's layout");
         }
@@ -92,8 +96,13 @@ impl Node for Item {
         table.entry_format(&spelled).or_insert(value);
     }
 
-    fn remove(&mut self, key: &str) {
-        self.as_table_like_mut().map(|table| table.remove(key));
+    fn remove(&mut self, keys: &[&str]) {
+        let gone = HashSet::<&str>::from_iter(keys.iter().copied());
+        match self {
+            Self::Table(table) => table.retain(|key, _| !gone.contains(key)),
+            Self::Value(Value::InlineTable(table)) => table.retain(|key, _| !gone.contains(key)),
+            _ => {}
+        }
     }
 
     fn items(&self) -> Option<Vec<Self>> {
@@ -116,6 +125,48 @@ impl Node for Item {
             *list.decor_mut() = earlier.decor().clone();
         }
         *self = Self::Value(list.into());
+    }
+
+    fn push_items(&mut self, items: Vec<Self>) {
+        if let Some(list) = self.as_array_mut() {
+            let values = items.into_iter().filter_map(|item| item.into_value().ok());
+            return values.for_each(|value| push_like_neighbours(list, value));
+        }
+        match self.as_array_of_tables_mut() {
+            Some(tables) if items.iter().all(Self::is_table_like) => {
+                for mut item in items {
+                    place_anew(&mut item);
+                    tables.extend(item.into_table());
+                }
+            }
+            _ => self.set_items([self.items().unwrap_or_default(), items].concat()),
+        }
+    }
+
+    fn retain_items(&mut self, kept: &[bool]) {
+        let mut marks = kept.iter();
+        let mut is_kept = || marks.next() == Some(&true);
+        match self {
+            Self::ArrayOfTables(tables) if kept.contains(&true) => tables.retain(|_| is_kept()),
+            Self::Value(Value::Array(list)) => {
+                let lead = list.get(0).map(|first| prefix(first.decor()).to_owned());
+                list.retain(|_| is_kept());
+                if let Some((first, lead)) = list.get_mut(0).zip(lead)
+                    && !prefix(first.decor()).contains('\n')
+                {
+                    first.decor_mut().set_prefix(lead);
+                }
+            }
+            _ => self.set_items(Vec::new()),
+        }
+    }
+
+    fn comments(text: &str) -> Vec<Range<usize>> {
+        let tokens = toml_parser::Source::new(text).lex();
+        let comments = tokens.filter(|token| token.kind() == TokenKind::Comment);
+        comments
+            .map(|it| it.span().start()..it.span().end())
+            .collect()
     }
 
     fn text(&self) -> String {
@@ -181,7 +232,55 @@ fn line_of_key(text: &str, key: &str) -> Option<usize> {
     Some(1 + text.get(..start)?.matches('\n').count())
 }
 
-/// Makes the tables in `item` follow their new siblings, wherever they stood in their own file.
+/// Puts each new table at the very end, so that no comment of the file's comes to stand in it. The
+/// first of them takes the `trailing` comments before it.
+fn place_last(item: &mut Item, next: &mut isize, trailing: &mut String, is_root: bool) {
+    let mut place = |table: &mut Table| {
+        let has_header =
+            !table.is_dotted() && !(table.is_implicit() && table.get_values().is_empty());
+        if !is_root && has_header && table.position().is_none() {
+            table.set_position(Some(*next));
+            *next += 1;
+            if !trailing.is_empty() {
+                let own = table.decor().prefix().and_then(|it| it.as_str());
+                let gap = if trailing.ends_with('\n') { "" } else { "\n" };
+                let both = [&std::mem::take(trailing), gap, own.unwrap_or("\n")].concat();
+                table.decor_mut().set_prefix(both);
+            }
+        }
+        for (_, inner) in table.iter_mut() {
+            place_last(inner, next, trailing, false);
+        }
+    };
+    match item {
+        Item::Table(table) => place(table),
+        Item::ArrayOfTables(tables) => tables.iter_mut().for_each(place),
+        _ => {}
+    }
+}
+
+/// What stands between the last item and `]` stays with that item, up to its last line.
+fn push_like_neighbours(list: &mut Array, value: Value) {
+    let mut tail = list.trailing().as_str().unwrap_or_default().to_owned();
+    let mut lead = String::new();
+    if let Some(last) = list.len().checked_sub(1).and_then(|at| list.get_mut(at)) {
+        let suffix = last.decor().suffix().and_then(|it| it.as_str());
+        tail.insert_str(0, suffix.unwrap_or_default());
+        last.decor_mut().set_suffix("");
+        lead = match prefix(last.decor()).rsplit_once('\n') {
+            Some((_, indent)) => format!("\n{indent}"),
+            None => " ".to_owned(),
+        };
+    }
+    if let Some((comments, indent)) = tail.rsplit_once('\n') {
+        lead = format!("{comments}\n{}", lead.trim_start_matches('\n'));
+        tail = format!("\n{indent}");
+    }
+    list.push_formatted(value.decorated(lead, ""));
+    list.set_trailing(tail);
+}
+
+/// Makes the tables in `item` forget where they stood in their own file.
 fn place_anew(item: &mut Item) {
     let place = |table: &mut Table| {
         table.set_position(None);

@@ -4,10 +4,13 @@
 //! is spelled, and is written back with quotes only if it had them.
 
 use super::keys::{Node, same};
+use super::yaml_text;
 use crate::unit::yaml::{parse, parse_mapping, quoted};
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use saphyr::{ScalarStyle, Yaml, YamlEmitter};
 use serde_json::Value;
+use std::collections::HashSet;
+use std::ops::Range;
 
 impl Node for Value {
     const TABLE: &str = "YAML mapping";
@@ -16,14 +19,30 @@ impl Node for Value {
         parse_mapping(file)
     }
 
-    fn write(&self, _: &[u8]) -> Result<Vec<u8>> {
-        let mut text = String::new();
-        YamlEmitter::new(&mut text).dump(&to_yaml(self))?;
-        let text = format!("{}\n", text.trim_start_matches("---\n")).into_bytes();
-        if !parse_mapping(&text).is_ok_and(|written| same(&written, self)) {
-            bail!("the merged YAML can't be written with all its values");
+    /// A block's value depends on whether its last line is ended.
+    fn ended(text: String) -> String {
+        text
+    }
+
+    /// Where the edit doesn't fit the file's layout, as when it changes what an alias repeats, the
+    /// file is written anew.
+    fn write(&self, file: &[u8]) -> Result<Vec<u8>> {
+        let is_sound = |text: &str| parse_mapping(text.as_bytes()).is_ok_and(|it| same(&it, self));
+        let old = parse_mapping(file)?;
+        let edited = str::from_utf8(file).map(|file| yaml_text::edit(file, &old, self));
+        if let Some(edited) = edited.ok().flatten().filter(|text| is_sound(text)) {
+            return Ok(edited.into());
         }
-        Ok(text)
+        let text = emit(self)?;
+        ensure!(
+            is_sound(&text),
+            "the merged YAML can't be written with all its values"
+        );
+        Ok(text.into())
+    }
+
+    fn comments(text: &str) -> Vec<Range<usize>> {
+        yaml_text::comments(text)
     }
 
     fn keys(&self) -> Option<Vec<&str>> {
@@ -46,9 +65,11 @@ impl Node for Value {
         }
     }
 
-    fn remove(&mut self, key: &str) {
-        let key = spelling(self, key);
-        self.as_object_mut().map(|table| table.shift_remove(&key));
+    fn remove(&mut self, keys: &[&str]) {
+        let gone = HashSet::<_>::from_iter(keys.iter().map(|key| spelling(self, key)));
+        if let Some(table) = self.as_object_mut() {
+            table.retain(|key, _| !gone.contains(key));
+        }
     }
 
     fn items(&self) -> Option<Vec<Self>> {
@@ -94,6 +115,12 @@ fn meaning(spelled: &str) -> Value {
         (Ok(items), _) => items,
         (Err(_), _) => spelled.into(),
     }
+}
+
+pub fn emit(value: &Value) -> Result<String> {
+    let mut text = String::new();
+    YamlEmitter::new(&mut text).dump(&to_yaml(value))?;
+    Ok(format!("{}\n", text.trim_start_matches("---\n")))
 }
 
 fn to_yaml(value: &Value) -> Yaml<'_> {

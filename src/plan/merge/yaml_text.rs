@@ -1,0 +1,189 @@
+//! Carries an edit of a YAML tree over to the file's text, with `yaml-edit`.
+
+use super::keys::{Node, is_empty, same};
+use super::yaml::emit;
+use crate::unit::yaml::quoted;
+use serde_json::{Map, Value};
+use std::collections::HashMap;
+use std::ops::Range;
+use yaml_edit::{Mapping, MappingEntry, Sequence, SyntaxKind, YamlFile, YamlNode};
+
+/// Each edit takes time for every neighbour of its key. This many take about a second.
+const MOST_WORK: usize = 30_000_000;
+
+/// A neighbour that the crate has to look into counts this many times.
+const SEARCH_COST: usize = 50;
+
+/// Begins the key of an entry that stands for all the new ones of a mapping, since the crate takes
+/// long to add one.
+const MARK: &str = "bootunit-new-keys-";
+
+/// `file`, which holds `old`, with what `new` has. The caller checks the result.
+pub fn edit(file: &str, old: &Value, new: &Value) -> Option<String> {
+    let line_end = if file.contains('\r') { "\r\n" } else { "\n" };
+    let tree: YamlFile = file.parse().ok()?;
+    let Some(mapping) = tree.document().and_then(|it| it.as_mapping()) else {
+        let gap = (!file.is_empty() && !file.ends_with('\n')).then_some(line_end);
+        let keys = emit(new).ok()?.replace('\n', line_end);
+        return Some([file, gap.unwrap_or_default(), &keys].concat());
+    };
+    // The crate would leave `{}`.
+    if is_empty(new) && !mapping.is_flow_style() {
+        Vec::from_iter(mapping.entries())
+            .into_iter()
+            .rev()
+            .for_each(MappingEntry::remove);
+        return Some(tree.to_string());
+    }
+    let mut editor = Editor::default();
+    editor.mapping(&mapping, old, new)?;
+    let text = tree.to_string();
+    let mut pieces = text.split(MARK);
+    let mut edited = pieces.next()?.to_owned();
+    for piece in pieces {
+        let (number, rest) = piece.split_once(": 0")?;
+        let keys = editor.new_keys.get(number.parse::<usize>().ok()?)?;
+        let column = edited.chars().rev().take_while(|c| *c != '\n').count();
+        edited += &keys.replace('\n', &format!("{line_end}{:column$}", ""));
+        edited += rest;
+    }
+    Some(edited)
+}
+
+pub fn comments(text: &str) -> Vec<Range<usize>> {
+    let mut end = 0;
+    let tokens = yaml_edit::lex(text).into_iter();
+    let comment = |(kind, token): (SyntaxKind, &str)| {
+        end += token.len();
+        (kind == SyntaxKind::COMMENT).then(|| end - token.len()..end)
+    };
+    tokens.filter_map(comment).collect()
+}
+
+#[derive(Default)]
+struct Editor {
+    work: usize,
+    /// The text for each mark.
+    new_keys: Vec<String>,
+}
+
+impl Editor {
+    fn spend(&mut self, work: usize) -> Option<()> {
+        self.work += work;
+        (self.work <= MOST_WORK).then_some(())
+    }
+
+    fn mapping(&mut self, mapping: &Mapping, old: &Value, new: &Value) -> Option<()> {
+        let is_flow = mapping.is_flow_style();
+        let is_own = |it: &MappingEntry| it.key_node().is_none_or(|key| key.to_string() != "<<");
+        // The keys that `<<` brings come last in the tree, and have no entry.
+        let keys = old.as_object()?.keys();
+        let entries = Vec::from_iter(keys.zip(mapping.entries().filter(is_own)));
+        let by_key = HashMap::<_, _>::from_iter(entries.iter().cloned());
+        let mut added = Map::new();
+        for (key, value) in new.as_object()? {
+            let before = Node::get(old, key);
+            if before.is_some_and(|before| same(before, value)) {
+                continue;
+            }
+            let Some((entry, before)) = by_key.get(key).zip(before) else {
+                added.insert(key.clone(), value.clone());
+                continue;
+            };
+            self.spend(entries.len())?;
+            match entry.value_node() {
+                Some(YamlNode::Mapping(inner)) if value.is_object() => {
+                    self.mapping(&inner, before, value)?;
+                }
+                Some(YamlNode::Sequence(list)) if self.list(&list, before, value)? => {}
+                _ => entry.set_value(node(value, is_flow)?, is_flow),
+            }
+        }
+        if !added.is_empty() {
+            self.add(mapping, added)?;
+        }
+        let mut kept = 0;
+        for (key, entry) in &entries {
+            if Node::get(new, key).is_some() {
+                kept += 1;
+            } else {
+                self.spend(entries.len() + kept * SEARCH_COST)?;
+                mapping.remove(entry.key_node()?);
+            }
+        }
+        Some(())
+    }
+
+    fn add(&mut self, mapping: &Mapping, added: Map<String, Value>) -> Option<()> {
+        let keys = if mapping.is_flow_style() {
+            flow_members(&added)
+        } else {
+            emit(&added.into()).ok()?.trim_end().to_owned()
+        };
+        // As a node, since a string would be quoted like its neighbours.
+        let mark = format!("{MARK}{}", self.new_keys.len());
+        mapping.set(node(&mark.into(), false)?, 0);
+        self.new_keys.push(keys);
+        Some(())
+    }
+
+    /// Edits a list that has only lost items, or gained some at its end. Says whether it is one.
+    fn list(&mut self, list: &Sequence, old: &Value, new: &Value) -> Option<bool> {
+        let Some((old, new)) = old.as_array().zip(new.as_array()) else {
+            return Some(false);
+        };
+        let mut rest = new.iter().peekable();
+        let mut gone = Vec::new();
+        for (at, item) in old.iter().enumerate() {
+            if rest.next_if(|next| same(*next, item)).is_none() {
+                gone.push(at);
+            }
+        }
+        let added = Vec::from_iter(rest);
+        let work = (gone.len() + added.len()) * SEARCH_COST * old.len().max(new.len());
+        if !(gone.is_empty() || added.is_empty()) || self.work + work > MOST_WORK {
+            return Some(false);
+        }
+        self.spend(work)?;
+        for at in gone.into_iter().rev() {
+            list.remove(at);
+        }
+        for item in added {
+            list.push(node(item, list.is_flow_style())?);
+        }
+        Some(true)
+    }
+}
+
+fn node(value: &Value, is_flow: bool) -> Option<YamlNode> {
+    let holder = if is_flow {
+        format!("k: {}", flow(value))
+    } else {
+        emit(&Value::from_iter([("k", value.clone())])).ok()?
+    };
+    let holder: YamlFile = holder.parse().ok()?;
+    let entry = holder.document()?.as_mapping()?.entries().next()?;
+    entry.value_node()
+}
+
+/// As it is written between brackets, where a comma ends a bare scalar.
+fn flow(value: &Value) -> String {
+    match value {
+        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(flow)).join(", ")),
+        Value::Object(members) => format!("{{{}}}", flow_members(members)),
+        _ => flow_scalar(value.as_str().unwrap_or_default()),
+    }
+}
+
+fn flow_members(members: &Map<String, Value>) -> String {
+    let member = |(key, value): (&String, _)| format!("{}: {}", flow_scalar(key), flow(value));
+    Vec::from_iter(members.iter().map(member)).join(", ")
+}
+
+fn flow_scalar(spelled: &str) -> String {
+    if !spelled.starts_with(['"', '!']) && spelled.contains([',', '[', ']', '{', '}']) {
+        quoted(spelled)
+    } else {
+        spelled.to_owned()
+    }
+}
