@@ -56,6 +56,25 @@ pub fn inherited(original: Meta, observed: &Observed) -> Meta {
     }
 }
 
+/// A new directory below a user's own belongs to that user.
+pub fn new_directory(path: &Path, observed: &Observed) -> Meta {
+    let new = observed.new_file;
+    let mut above = path.ancestors().skip(1).filter(|it| it.parent().is_some());
+    let nearest = above.find_map(|dir| {
+        observed
+            .file(dir)
+            .ok()
+            .filter(|it| it.shape.body == Body::Directory)
+    });
+    let owner = nearest
+        .map(|it| it.shape.meta)
+        .filter(|it| new.uid == 0 && it.uid != 0);
+    Meta {
+        mode: 0o755,
+        ..owner.unwrap_or(new)
+    }
+}
+
 /// What a file takes over from the link at `path` to `target`: no more readers than that led to.
 pub fn behind_link(path: &Path, target: &Path, observed: &Observed) -> Meta {
     let new = observed.new_file;

@@ -1,6 +1,6 @@
 //! What is to stand at one path, given the claims on it, the ledger's entry, and what stands there.
 
-use super::access::{access, behind_link, inherited};
+use super::access::{access, behind_link, inherited, new_directory};
 use super::brought;
 use super::claim::{Claim, Wanted};
 use super::links;
@@ -80,7 +80,7 @@ pub fn lay(
             bare(Body::Directory, original.meta)
         }
         (Wanted::Directory, Body::Directory | Body::Absent) => {
-            bare(Body::Directory, Meta { mode: 0o755, ..new })
+            bare(Body::Directory, new_directory(path, observed))
         }
         (Wanted::Directory, _) => bail!("it exists, and is not a directory"),
         (_, Body::Directory) => bail!("it is a directory"),

@@ -272,7 +272,7 @@ impl<'a> Planner<'a> {
         let (old, new) = (&action.before.shape, &action.target().shape);
         let entry = state.ledger.files.get(&action.path);
         entry.is_some_and(|entry| entry.is_as_laid(old))
-            && matches!(old.body, Body::File(_))
+            && matches!(old.body, Body::File(_) | Body::Directory)
             && old.body == new.body
             && differs_by_default(claims, old.meta, new.meta)
             && action.owners == action.former

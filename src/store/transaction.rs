@@ -251,11 +251,11 @@ impl<'a, 'b> Transaction<'a, 'b> {
             // One copy that the disk had no room for says nothing of the others.
             let is_at_risk = settings.layout.root.is_none()
                 && entry.lifetime == Lifetime::Disk
-                && entry.original.body.needs_copy()
+                && (entry.original.body.needs_copy() || action.found.shape.body == Body::Absent)
                 && (is_in_memory(&settings.state_dir) || self.store.ledger.is_in_fallback(entry));
             ensure!(
                 !is_at_risk,
-                "it outlasts the boot, and its original would not: {} is not on a writable disk",
+                "it outlasts the boot, and its record would not: {} is not on a writable disk",
                 settings.state_dir.display()
             );
             ensure!(

@@ -35,6 +35,27 @@ fn a_users_setuid_file_does_not_become_setuid_root() {
 }
 
 #[test]
+fn a_replaced_file_keeps_its_selinux_label() {
+    let root = Root::new();
+    root.write("/etc/a", "theirs");
+    let label = "system_u:object_r:shadow_t:s0";
+    sh(
+        &root,
+        &format!("setfattr -n security.selinux -v {label} etc/a"),
+    );
+    for mode in [json!(null), json!("0600")] {
+        let content = mode.to_string();
+        root.files(
+            "a",
+            &[json!({"path": "/etc/a", "content": content, "mode": mode})],
+        );
+        root.apply();
+        assert_eq!(root.read("/etc/a"), content);
+        assert_has(&sh(&root, "getfattr -n security.selinux etc/a"), &[label]);
+    }
+}
+
+#[test]
 fn a_shared_file_keeps_its_attributes_and_an_original_comes_back_with_them() {
     let root = Root::new();
     root.put("/etc/shared", "theirs\n", 0o600);

@@ -242,10 +242,30 @@ fn an_original_that_the_state_disk_refuses_fails_its_unit_alone() {
     give("a");
     give("b");
     let output = node.run("bootunit apply --deadline 2m");
-    assert_has(&output.stdout, &["/var/data/a", "its original would not"]);
+    assert_has(&output.stdout, &["/var/data/a", "its record would not"]);
     assert_eq!(node.sh("cat /var/data/a /var/data/b"), "theirsours");
     node.sh(&format!(
         "rm -r /run/bootunit {UNITS}/*; bootunit apply --deadline 2m"
     ));
     assert_eq!(node.sh("cat /var/data/a /var/data/b"), "theirstheirs");
+}
+
+#[test]
+fn no_new_file_goes_on_a_disk_while_its_record_cannot() {
+    let node = Container::builder(Systemd::V252).bake(&[]).boot();
+    node.sh(&format!(
+        "systemctl stop bootunit-watch; mkdir -p {STATE}; mount --bind -o ro {STATE} {STATE}"
+    ));
+    for (name, path) in [("disk", "/var/data/a"), ("memory", "/etc/a")] {
+        let unit = manifest(name, json!({"files": [file(path, "ours")]}));
+        node.write(
+            &format!("/etc/bootunit/units.d/{name}.json"),
+            unit.to_string(),
+        );
+    }
+    let output = node.run("bootunit apply --deadline 2m");
+    assert_has(&output.stdout, &["/var/data/a", "its record would not"]);
+    assert_eq!(node.sh("test ! -e /var/data/a; cat /etc/a"), "ours");
+    node.sh(&format!("umount {STATE}; bootunit apply --deadline 2m"));
+    assert_eq!(node.sh("cat /var/data/a"), "ours");
 }

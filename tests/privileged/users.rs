@@ -49,6 +49,41 @@ fn owners_come_from_the_nodes_own_accounts_and_go_back() {
 }
 
 #[test]
+fn a_new_directory_below_a_users_own_is_that_users() {
+    need_root();
+    let root = Root::new();
+    root.mkdir("/home/old", 0o700);
+    lchown(root.path("/home/old"), Some(USER), Some(8)).unwrap();
+    let before = root.listing();
+    root.files(
+        "a",
+        &[
+            json!({"path": "/home/old/.kube/config", "content": "", "owner": USER}),
+            json!({"path": "/home/old/.ssh", "directory": true, "mode": "0700"}),
+            json!({"path": "/home/new", "directory": true, "owner": 7, "group": 8}),
+            json!({"path": "/home/new/.ssh", "directory": true}),
+            file("/home/new/a/b/c", ""),
+            json!({"path": "/srv/a/b", "content": "", "owner": USER}),
+        ],
+    );
+    root.apply();
+    for (path, want) in [
+        ("/home/old/.kube", (USER, 8)),
+        ("/home/old/.ssh", (USER, 8)),
+        ("/home/new/.ssh", (7, 8)),
+        ("/home/new/a/b", (7, 8)),
+        ("/home/new/a/b/c", (0, 0)),
+        ("/srv/a", (0, 0)),
+    ] {
+        assert_eq!(owner(&root, path), want, "{path}");
+    }
+    root.assert_settled();
+    root.delete("a");
+    root.apply();
+    assert_eq!(root.listing(), before);
+}
+
+#[test]
 fn a_link_that_another_user_owns_is_not_followed() {
     need_root();
     let root = scene::host();

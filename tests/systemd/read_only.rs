@@ -7,6 +7,7 @@ use serde_json::json;
 on_each_systemd![
     an_overlay_takes_our_files_and_no_one_elses,
     what_no_overlay_can_take_fails_by_name,
+    an_overlay_keeps_its_mounts_flags_and_label,
 ];
 
 const UNITS: &str = "/run/bootunit/units.d";
@@ -91,4 +92,41 @@ fn what_no_overlay_can_take_fails_by_name(systemd: Systemd) {
         node.sh("ls /etc/*.also; cat /etc/bound"),
         "/etc/fine.also\ntheirs"
     );
+}
+
+fn an_overlay_keeps_its_mounts_flags_and_label(systemd: Systemd) {
+    let node = Image::new(systemd).boot();
+    node.sh("mount -t tmpfs -o noexec,nosuid,nodev tmpfs /srv; echo theirs >/srv/old");
+    let label = "system_u:object_r:usr_t:s0";
+    let srv = node.0.path("/srv");
+    xattr::set(&srv, "security.selinux", label.as_bytes()).unwrap();
+    node.sh("mount -o remount,ro /srv");
+    let files = json!([{"path": "/srv/a", "content": "x"}, {"path": "/srv/old", "absent": true}]);
+    node.put("a", &json!({"files": files}));
+    node.apply();
+    assert_eq!(node.sh("ls /srv"), "a");
+    let options = node.sh("findmnt -no VFS-OPTIONS /srv | tail -1");
+    assert!(options.starts_with("ro,nosuid,nodev,noexec"), "{options}");
+    let found = xattr::get(&srv, "security.selinux").unwrap();
+    assert_eq!(found.as_deref(), Some(label.as_bytes()));
+    node.delete("a");
+    node.apply();
+    assert_eq!(node.sh("cat /srv/*"), "theirs");
+}
+
+#[test]
+fn a_directory_that_sysext_has_merged_gets_no_overlay() {
+    let node = Image::new(Systemd::V257).boot();
+    node.sh(
+        "dir=/run/extensions/x/usr/lib/extension-release.d; mkdir -p $dir
+             echo ID=_any >$dir/extension-release.x; systemd-sysext merge",
+    );
+    node.put_in(
+        UNITS,
+        "a",
+        &json!({"files": [{"path": "/usr/share/a", "content": "x"}]}),
+    );
+    node.try_apply()
+        .expect("a", "Failed", "systemd-sysext has merged it");
+    node.sh("systemd-sysext refresh; systemd-sysext unmerge; test ! -e /usr/.systemd-sysext");
 }

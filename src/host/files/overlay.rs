@@ -5,11 +5,13 @@
 //! there directly would hide those mounts, and be writable inside `ProtectSystem=` services.
 
 use super::tree::{DIRECTORY, dir_entries};
+use super::xattrs;
 use crate::unit::digest;
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::openat;
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::Mode;
+use nix::sys::statvfs::{FsFlags, statvfs};
 use std::collections::BTreeSet;
 use std::fs;
 use std::fs::DirBuilder;
@@ -71,10 +73,16 @@ fn clear(home: &Path) {
 }
 
 fn cover(home: &Path, top: &Path, mounts: &BTreeSet<PathBuf>) -> Result<()> {
+    for tool in ["systemd-sysext", "systemd-confext"] {
+        ensure!(
+            !top.join(format!(".{tool}")).exists(),
+            "{tool} has merged it, and would no longer find its own mount; put the file elsewhere"
+        );
+    }
     // A pass may have been killed halfway through this.
     clear(home);
     DirBuilder::new().recursive(true).mode(0o700).create(home)?;
-    mount_new("tmpfs", "mode=0700", home).context("cannot mount a tmpfs")?;
+    mount_new("tmpfs", "mode=0700", MountFlags::empty(), home).context("cannot mount a tmpfs")?;
     build(home, top, mounts).inspect_err(|_| clear(home))
 }
 
@@ -86,19 +94,25 @@ fn build(home: &Path, top: &Path, mounts: &BTreeSet<PathBuf>) -> Result<()> {
         fs::create_dir(dir)?;
     }
     std::os::unix::fs::symlink(top, home.join("target"))?;
-    // The overlay's root takes its mode and owner from the upper directory.
+    // The overlay's root takes its mode, owner and label from the upper directory.
     let lower = fs::metadata(top)?;
     std::os::unix::fs::chown(&upper, Some(lower.uid()), Some(lower.gid()))?;
     fs::set_permissions(&upper, lower.permissions())?;
+    xattrs::copy_label(top, &fs::File::open(&upper)?)?;
     ensure!(
         !top.to_string_lossy().contains([',', ':', '\\']),
         "overlayfs can't take its name"
     );
     let [lower, upper, work] = [top, &upper, &work].map(Path::display);
     let layers = format!("lowerdir={lower},upperdir={upper},workdir={work}");
-    mount_new("overlay", &layers, &merged).context("cannot mount overlayfs")?;
+    let limits = limits_of(top)?;
+    mount_new("overlay", &layers, limits, &merged).context("cannot mount overlayfs")?;
     bind(&merged, &view, MountFlags::empty())?;
-    bind(&merged, &view, MountFlags::REMOUNT | MountFlags::RDONLY)?;
+    bind(
+        &merged,
+        &view,
+        MountFlags::REMOUNT | MountFlags::RDONLY | limits,
+    )?;
     let mut carried: Option<&Path> = None;
     for below in mounts.iter().filter(|it| it.starts_with(top) && *it != top) {
         if !carried.is_some_and(|above| below.starts_with(above)) && below.exists() {
@@ -109,8 +123,20 @@ fn build(home: &Path, top: &Path, mounts: &BTreeSet<PathBuf>) -> Result<()> {
     bind(&view, top, MountFlags::REC)
 }
 
-fn mount_new(kind: &str, options: &str, at: &Path) -> std::io::Result<Mount> {
-    let builder = Mount::builder().fstype(kind).data(options);
+/// What the mount of `dir` forbids, besides writing.
+fn limits_of(dir: &Path) -> Result<MountFlags> {
+    let has = statvfs(dir)?.flags();
+    let limits = [
+        (FsFlags::ST_NOEXEC, MountFlags::NOEXEC),
+        (FsFlags::ST_NOSUID, MountFlags::NOSUID),
+        (FsFlags::ST_NODEV, MountFlags::NODEV),
+    ];
+    let limits = limits.into_iter().filter(|(flag, _)| has.contains(*flag));
+    Ok(limits.map(|(_, limit)| limit).collect())
+}
+
+fn mount_new(kind: &str, options: &str, flags: MountFlags, at: &Path) -> std::io::Result<Mount> {
+    let builder = Mount::builder().fstype(kind).data(options).flags(flags);
     builder.mount("bootunit", at)
 }
 

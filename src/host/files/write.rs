@@ -23,6 +23,7 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -79,12 +80,29 @@ impl<'a> Writer<'a> {
             self.probe.check(&self.tree.outer(reached))?;
         }
         for name in dir.strip_prefix(reached)? {
-            if let Err(error) = make_dir(&fd, name, 0o755) {
+            if let Err(error) = self.make_dir_like_parent(&fd, name) {
                 bail!("cannot make {}: {error}", dir.display());
             }
             fd = Rc::new(os(openat(&*fd, name, DIRECTORY, Mode::empty()))?);
         }
         Ok(fd)
+    }
+
+    /// A new directory below a user's own belongs to that user.
+    fn make_dir_like_parent(&self, parent: &OwnedFd, name: &OsStr) -> Result<()> {
+        let above = os(fstat(parent))?;
+        if make_dir(parent, name, 0o755)? && self.tree.owner.uid == 0 && above.st_uid != 0 {
+            let made = open_directory(parent, name)?;
+            // That user may have put something else in its place.
+            if made.metadata()?.uid() == 0 {
+                self.owned(fchown(
+                    &made,
+                    Some(above.st_uid.into()),
+                    Some(above.st_gid.into()),
+                ))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn is_mount_point(&self, path: &Path) -> bool {
@@ -109,7 +127,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Does all that can fail for want of room or rights, and changes nothing at `path`.
+    /// Does all that can fail for want of room or rights, and replaces nothing at `path`.
     pub fn stage(&self, path: &Path, target: &Version, deadline: Deadline) -> Result<()> {
         let Meta { uid, gid, .. } = target.shape.meta;
         if let Some(file) = self.open_mounted(path, target)? {
@@ -137,7 +155,16 @@ impl<'a> Writer<'a> {
                     &mut file,
                     deadline,
                 )?;
+                let outer = self.tree.outer(path);
+                if self.tree.owner.uid == 0 && outer.symlink_metadata().is_ok_and(|it| it.is_file())
+                {
+                    xattrs::copy_label(&outer, &file)?;
+                }
                 self.set_meta(&file, target.shape.meta, target.xattrs.as_ref())
+            }
+            // The directories that are staged below it go by its owner.
+            Body::Directory if make_dir(&dir, name, 0o700)? => {
+                self.set_meta(&open_directory(&dir, name)?, target.shape.meta, None)
             }
             Body::Directory | Body::Absent => Ok(()),
         }
@@ -149,7 +176,7 @@ impl<'a> Writer<'a> {
         if target.shape.body == Body::Directory {
             let dir = self.open(dir)?;
             make_dir(&dir, name, 0o700)?;
-            return self.set_meta(&open_to_read(&dir, name)?, target.shape.meta, None);
+            return self.set_meta(&open_directory(&dir, name)?, target.shape.meta, None);
         }
         let checked = self.tree.outer(path).symlink_metadata();
         ensure!(self.tree.is_quiet(path, found), Overtaken);
@@ -308,10 +335,15 @@ fn is_read_only(fd: &OwnedFd) -> Result<bool> {
     Ok(os(fstatvfs(fd))?.flags().contains(FsFlags::ST_RDONLY))
 }
 
-/// One that exists already is as good.
-fn make_dir(dir: &OwnedFd, name: &OsStr, mode: u32) -> Result<()> {
+/// Says whether it is new. One that exists already is as good.
+fn make_dir(dir: &OwnedFd, name: &OsStr, mode: u32) -> Result<bool> {
     match mkdirat(dir, name, Mode::from_bits_truncate(mode)) {
-        Err(Errno::EEXIST) => Ok(()),
-        made => os(made),
+        Err(Errno::EEXIST) => Ok(false),
+        made => os(made).map(|()| true),
     }
+}
+
+fn open_directory(dir: &OwnedFd, name: &OsStr) -> Result<File> {
+    let flags = DIRECTORY.difference(OFlag::O_PATH);
+    Ok(os(openat(dir, name, flags, Mode::empty()))?.into())
 }

@@ -3,10 +3,24 @@
 use crate::state::ledger::{ACL, Xattrs};
 use anyhow::{Context, Result};
 use std::fs::File;
+use std::path::Path;
 use xattr::FileExt;
 
 /// These vouch for one content, and the kernel makes them anew.
 const CHECKSUMS: [&str; 2] = ["security.ima", "security.evm"];
+
+const LABEL: &str = "security.selinux";
+
+/// Gives `file` the SELinux label of what stands at `other`. A new inode has its directory's.
+pub fn copy_label(other: &Path, file: &File) -> Result<()> {
+    match xattr::get(other, LABEL) {
+        Ok(Some(label)) if file.get_xattr(LABEL).ok().flatten().as_ref() != Some(&label) => {
+            let kept = file.set_xattr(LABEL, &label);
+            kept.context("cannot keep its SELinux label")
+        }
+        _ => Ok(()),
+    }
+}
 
 /// A filesystem that has no attributes gives none.
 pub fn read(file: &File) -> Xattrs {
