@@ -88,6 +88,9 @@ fn the_server_accepts_what_check_accepts() {
         file(json!({"path": "/a", "url": "http://a:1/b?c", "sha256": "aB".repeat(32)})),
         file(json!({"path": "/a", "content": "a = 1", "strategy": "MergeToml"})),
         file(json!({"path": "/a", "content": "a: 1", "strategy": "MergeYaml"})),
+        file(json!({"path": "/a", "content": "a: [1]", "strategy": "MergeYaml", "lists": "Add"})),
+        file(json!({"path": "/a", "absent": true})),
+        file(json!({"path": "/a", "absent": false, "content": "", "mode": "0600"})),
         plus("vars", json!({})),
         json!({
             "vars": {
@@ -216,6 +219,12 @@ fn bad_values_are_refused_by_both() {
         (plus("job", json!({"kind": "Job"})), "needs a name"),
         (file(json!({"path": "/a"})), "exactly one"),
         (with("symlink", json!("/b")), "exactly one"),
+        (with("absent", json!(true)), "exactly one"),
+        (with("lists", json!("Add")), "lists needs"),
+        (
+            file(json!({"path": "/a", "absent": true, "owner": 0})),
+            "an absent file",
+        ),
         (with("mode", json!("0999")), "mode"),
         (with("mode", json!(644)), "mode"),
         (with("strategy", json!("Merge")), "strategy"),

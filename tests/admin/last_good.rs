@@ -18,6 +18,7 @@ fn full_spec() -> Value {
             {"path": "/c", "contentBase64": "YQ=="}, {"path": "/d", "secretKeyRef": key}, {"path": "/e", "configMapKeyRef": key},
             {"path": "/f", "url": "https://a.invalid/", "sha256": "0".repeat(64)},
             {"path": "/g", "symlink": "/b"}, {"path": "/h", "directory": true},
+            {"path": "/i", "absent": true}, {"path": "/j", "content": "{}", "strategy": "MergeJson", "lists": "Add"},
         ],
         "restart": ["b.service"], "kernelModules": ["m"], "sysctl": {"a.b": 1}, "sysfs": {"/sys/a": "b"},
         "vars": {"A": {"label": "a", "default": "b"}, "B": {"configMapKeyRef": key}, "C": {"addressOf": "eth0"}},
