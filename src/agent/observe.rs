@@ -7,7 +7,7 @@ use crate::host::files::tree::Tree;
 use crate::host::systemd::{Systemd, list_unit_dirs};
 use crate::host::{Host, facts, kernel};
 use crate::plan::desired::Desired;
-use crate::plan::moved::moves;
+use crate::plan::moved;
 use crate::plan::observed::{Lost, Observed, System};
 use crate::plan::planner::Plan;
 use crate::state::ledger::Content;
@@ -96,16 +96,12 @@ fn follow_moved_files(
     store: &NodeStore,
     state: &mut NodeState,
 ) {
-    let mut moved = moves(&state.ledger, observed);
+    let mut moves = moved::find(&state.ledger, observed);
     while answer(observed, host, store, state) {
-        moved = moves(&state.ledger, observed);
+        moves = moved::find(&state.ledger, observed);
     }
-    for (new, old) in moved {
-        if let Some(mut entry) = state.ledger.files.remove(&old) {
-            // It may be on another filesystem now.
-            entry.settled = false;
-            state.ledger.files.insert(new, entry);
-        }
+    for moved in moves {
+        moved.enter(&mut state.ledger);
     }
 }
 

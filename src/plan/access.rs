@@ -129,6 +129,7 @@ mod tests {
     fn only_the_unit_that_brings_a_secret_can_open_it_to_others() {
         let claim = |mode, uid, secret| Claim {
             unit: String::new(),
+            named: None,
             wanted: Wanted::Content(Default::default()),
             strategy: Strategy::Append,
             lists: Default::default(),

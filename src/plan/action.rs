@@ -78,6 +78,7 @@ impl Action {
             entry.brought.clone_from(&step.brought);
         }
         entry.behind_link = step.behind_link;
+        entry.named.clone_from(&step.named);
         let laid = laid(&step.target, trace);
         entry.laid.retain(|other| *other != laid);
         entry.laid.push(laid);
@@ -91,7 +92,11 @@ impl Action {
     pub fn settle(&self, ledger: &mut Ledger) {
         match (&self.work, ledger.files.get_mut(&self.path)) {
             (Work::Lay { step, .. }, Some(entry)) => {
-                if !step.additive {
+                if step.is_alone() {
+                    // The first is the version that may be moved back.
+                    let last = entry.laid.len().saturating_sub(1);
+                    entry.laid.drain(last.min(1)..last);
+                } else if !step.additive {
                     entry.laid.drain(..entry.laid.len().saturating_sub(1));
                     entry.secret = step.secret;
                 }

@@ -2,10 +2,13 @@
 
 use crate::state::ledger::Content;
 use crate::unit::{Bytes, Lists, Strategy};
+use std::path::PathBuf;
 
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub unit: String,
+    /// The path as the Unit gives it, if a link leads from that to the one that is claimed.
+    pub named: Option<PathBuf>,
     pub wanted: Wanted,
     pub strategy: Strategy,
     pub lists: Lists,

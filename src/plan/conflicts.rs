@@ -20,6 +20,8 @@ const MAX_SUPPOSITIONS: usize = 4;
 #[derive(Default)]
 pub struct Claims {
     pub files: BTreeMap<PathBuf, Vec<Claim>>,
+    /// The paths, as Units give them, that lead through a link, each with one such Unit.
+    passages: BTreeMap<PathBuf, String>,
     /// By key or glob, the Units that want it. Their settings all have one value.
     pub sysctls: BTreeMap<SysctlKey, Vec<(String, Setting)>>,
 }
@@ -35,6 +37,8 @@ impl Claims {
         for (path, claim) in files {
             self.check(&path, &claim)?;
             own.check(&path, &claim)?;
+            own.passages
+                .extend(claim.named.clone().map(|it| (it, unit.to_owned())));
             own.files.entry(path).or_default().push(claim);
         }
         for (key, ours) in &spec.sysctl {
@@ -44,6 +48,7 @@ impl Claims {
                 bail!("the older Unit {owner} sets {what} to {value}");
             }
         }
+        self.passages.extend(own.passages);
         for (path, claims) in own.files {
             let granted = self.files.entry(path).or_default();
             granted.reserve_exact(claims.len());
@@ -72,8 +77,20 @@ impl Claims {
             let is_buried = next.starts_with(path) && !claim.is_directory();
             claims.first().filter(|_| is_buried)
         };
+        // No one takes away a link that another's path leads through.
+        let passer = || {
+            let from = (Bound::Included(path), Bound::Unbounded);
+            let (named, unit) = self.passages.range::<Path, _>(from).next()?;
+            (claim.wanted == Wanted::Absent && named.starts_with(path)).then_some(unit)
+        };
+        let remover = || {
+            let on_the_way = claim.named.iter().flat_map(|it| it.ancestors());
+            let mut claims = on_the_way.filter_map(|it| self.at(it).first());
+            claims.find(|other| other.wanted == Wanted::Absent)
+        };
+        let rival = same_or_above.or_else(below).or_else(remover);
         let path = path.display();
-        match same_or_above.or_else(below).map(|rival| &rival.unit) {
+        match rival.map(|rival| &rival.unit).or_else(passer) {
             Some(unit) if *unit == claim.unit => {
                 bail!("{path} clashes with another file of this Unit")
             }
@@ -183,7 +200,8 @@ fn kept_parts(
     let parts = shared.filter_map(|file| {
         let path = resolver.resolve(&file.path, true).ok()?;
         let is_kept = state.ledger.files.get(&path)?.owners.contains(unit) && choice.keeps(&path);
-        is_kept.then_some((path, claim(unit, file, &current, observed).ok()?))
+        let claim = claim(unit, file, &path, &current, observed).ok()?;
+        is_kept.then_some((path, claim))
     });
     Some(parts.collect())
 }
@@ -204,9 +222,9 @@ fn claims_of(
         mask = Some(File::plain(path, Source::Symlink("/dev/null".to_owned())));
     }
     let mut place = |file: &File| {
-        let claim = claim(unit, file, candidate, observed)?;
-        let through = file.strategy != Strategy::Replace || claim.wanted == Wanted::Directory;
+        let through = file.strategy != Strategy::Replace || file.source == Source::Directory;
         let path = resolver.resolve(&file.path, through)?;
+        let claim = claim(unit, file, &path, candidate, observed)?;
         HostPath::check_allowed(&path)?;
         let is_own = observed.own_paths.iter().any(|own| path.starts_with(own));
         ensure!(!is_own, "it is one of bootunit's own files");
@@ -238,7 +256,13 @@ fn may_add_account(name: &str, file: &File, candidate: &Candidate, observed: &Ob
     is_alone && words.any(|word| word == name.as_bytes())
 }
 
-fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) -> Result<Claim> {
+fn claim(
+    unit: &str,
+    file: &File,
+    path: &Path,
+    candidate: &Candidate,
+    observed: &Observed,
+) -> Result<Claim> {
     let wanted = match &file.source {
         Source::Content(content) => Wanted::Content(Content::Held(content.clone())),
         Source::Value(value) => {
@@ -286,6 +310,7 @@ fn claim(unit: &str, file: &File, candidate: &Candidate, observed: &Observed) ->
     )?;
     Ok(Claim {
         unit: unit.to_owned(),
+        named: (*file.path != *path).then(|| file.path.to_path_buf()),
         wanted,
         strategy: file.strategy,
         lists: file.lists,

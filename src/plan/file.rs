@@ -13,7 +13,7 @@ use crate::state::ledger::{
 use crate::unit::{Bytes, Lists, Strategy, digest};
 use anyhow::{Context, Result, bail};
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(Debug)]
 pub struct Step {
@@ -33,6 +33,14 @@ pub struct Step {
     pub brought: Option<Brought>,
     /// The entry's field of that name.
     pub behind_link: Option<Meta>,
+    /// The entry's field of that name.
+    pub named: Option<PathBuf>,
+}
+
+impl Step {
+    pub fn is_alone(&self) -> bool {
+        self.sharing.as_ref().is_some_and(|it| it.is_alone)
+    }
 }
 
 pub fn lay(
@@ -73,13 +81,14 @@ pub fn lay(
         additive,
         brought: None,
         behind_link: None,
+        named: first.named.clone(),
     };
     let bare = |body, base| Version::bare(body, access(claims, base, None));
     step.target = match (&first.wanted, &found.shape.body) {
         (Wanted::Directory, Body::Directory) if original.body == Body::Directory => {
             bare(Body::Directory, original.meta)
         }
-        (Wanted::Directory, Body::Directory | Body::Absent) => {
+        (Wanted::Directory, Body::Directory | Body::Absent) if !original.body.needs_copy() => {
             bare(Body::Directory, new_directory(path, observed))
         }
         (Wanted::Directory, _) => bail!("it exists, and is not a directory"),

@@ -13,7 +13,7 @@ use crate::state::ledger::{Body, Entry, Version};
 use crate::state::node::NodeState;
 use crate::unit::RevisionId;
 use crate::unit::{Strategy, UnitName};
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -307,6 +307,19 @@ impl<'a> Planner<'a> {
     fn plan_claimed(&mut self, path: &Path, claims: &[Claim]) -> Result<()> {
         let (state, observed) = (self.context.state, self.context.observed);
         let (entry, found) = (state.ledger.files.get(path), observed.file(path)?);
+        if found.shape.body == Body::Absent {
+            // A directory would stand in the way of a file that is to come back.
+            let is_away = |above: &&Path| {
+                let entry = state.ledger.files.get(*above);
+                entry.is_some_and(|entry| matches!(entry.original.body, Body::File(_)))
+                    && observed
+                        .file(above)
+                        .is_ok_and(|it| it.shape.body == Body::Absent)
+            };
+            if let Some(above) = path.ancestors().skip(1).find(is_away) {
+                bail!("{} is not a directory", above.display());
+            }
+        }
         let shared = claims.iter().any(|it| it.strategy != Strategy::Replace);
         let former = entry.iter().flat_map(|entry| &entry.owners);
         let mut unknown = Vec::from_iter(former.filter(|it| shared && self.choices.is_frozen(it)));
@@ -334,7 +347,10 @@ impl<'a> Planner<'a> {
             last.is_some_and(|laid| laid.strategy == step.strategy && laid.sharing == step.sharing)
                 && step.brought.is_none()
                 && step.behind_link == entry.behind_link
-                && (step.additive || (entry.laid.len() == 1 && entry.secret == step.secret))
+                && step.named == entry.named
+                && (step.additive
+                    || step.is_alone()
+                    || (entry.laid.len() == 1 && entry.secret == step.secret))
         });
         if in_place && recorded && !disturbed && step.adopted.is_none() {
             return Ok(());

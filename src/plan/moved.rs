@@ -1,38 +1,76 @@
-//! Finds the files of ours that someone has moved, and has left a link to.
+//! Has the ledger follow the files of ours that someone has moved or copied, where a link has
+//! come, changed or gone.
 
 use super::links::{Links, Resolver};
-use super::observed::{Observed, Unreadable};
+use super::observed::Observed;
+use super::original;
 use crate::state::ledger::{Body, Entry, Ledger};
 use crate::unit::{HostPath, Strategy};
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-/// By its new path, the old one of each entry that has to follow its file.
-pub fn moves(ledger: &Ledger, observed: &Observed) -> BTreeMap<PathBuf, PathBuf> {
+pub struct Move {
+    from: PathBuf,
+    to: PathBuf,
+    /// A file still stands at the old path, and our part has to go from that too.
+    is_copy: bool,
+}
+
+pub fn find(ledger: &Ledger, observed: &Observed) -> Vec<Move> {
     let entries = ledger.files.iter();
-    entries
-        .filter_map(|(path, entry)| Some((new_path(path, entry, observed)?, path.clone())))
-        .filter(|(path, _)| !ledger.files.contains_key(path))
+    let moves = entries.filter_map(|(path, entry)| of(path, entry, observed));
+    moves
+        .filter(|it| !ledger.files.contains_key(&it.to))
         .collect()
 }
 
-fn new_path(path: &Path, entry: &Entry, observed: &Observed) -> Option<PathBuf> {
+fn of(from: &Path, entry: &Entry, observed: &Observed) -> Option<Move> {
     let is_shared = entry.laid.last()?.strategy != Strategy::Replace;
-    match observed.files.get(path)? {
-        Ok(found) if is_shared && matches!(found.shape.body, Body::Symlink(_)) => {}
-        Err(Unreadable::NotADirectory(_)) => {}
-        _ => return None,
+    let body = |path: &Path| Some(observed.files.get(path)?.as_ref().ok()?.shape.body.clone());
+    let is_in_place = match body(from) {
+        Some(Body::Symlink(_)) => !is_shared,
+        Some(Body::Absent) => {
+            entry.named.is_none() || body(from.parent()?) == Some(Body::Directory)
+        }
+        other => other.is_some(),
+    };
+    if is_in_place && entry.named.is_none() {
+        return None;
     }
     let links = Links::new();
-    let path = Resolver::new(observed, &links)
-        .resolve(path, is_shared)
-        .ok()?;
-    HostPath::check_allowed(&path).ok()?;
-    let body = observed.file(&path).ok()?.shape.body;
-    let is_ours = match body {
-        Body::Absent => false,
-        Body::File(_) if is_shared => true,
-        _ => entry.has_laid(&body),
+    let named = entry.named.as_deref().unwrap_or(from);
+    let to = Resolver::new(observed, &links)
+        .resolve(named, is_shared)
+        .ok();
+    let to = to.filter(|to| to != from && HostPath::check_allowed(to).is_ok())?;
+    let found = observed.files.get(&to)?.as_ref().ok()?;
+    let is_ours = match found.shape.body {
+        Body::Absent => !is_in_place && entry.has_laid(&Body::Absent),
+        _ => entry.has_laid(&found.shape.body) || original::has_our_part(entry, found, observed),
     };
-    is_ours.then_some(path)
+    is_ours.then(|| Move {
+        from: from.to_owned(),
+        to,
+        is_copy: is_in_place && body(from) != Some(Body::Absent),
+    })
+}
+
+impl Move {
+    pub fn enter(self, ledger: &mut Ledger) {
+        let Some(mut entry) = ledger.files.get(&self.from).cloned() else {
+            return;
+        };
+        // It may be on another filesystem now.
+        entry.settled = false;
+        entry.named.get_or_insert(self.from.clone());
+        if !self.is_copy {
+            ledger.files.remove(&self.from);
+            let above = self.from.ancestors().zip(self.to.ancestors()).skip(1);
+            for (old, new) in above.take_while(|(old, new)| old.file_name() == new.file_name()) {
+                if let Some(lifetime) = ledger.directories.remove(old) {
+                    ledger.directories.insert(new.to_owned(), lifetime);
+                }
+            }
+        }
+        ledger.files.entry(self.to).or_insert(entry);
+    }
 }

@@ -4,7 +4,7 @@ use super::brought::Ours;
 use super::merge;
 use super::observed::{Backup, Lost, Observed};
 use crate::state::ledger::{Body, Content, Entry, Laid, Meta, Shape, Version};
-use crate::unit::{Bytes, Strategy};
+use crate::unit::{Bytes, Lists, Strategy};
 
 /// Another writer's version of a file, without bootunit's part. It is the original from now on.
 #[derive(Clone, Debug)]
@@ -59,6 +59,17 @@ pub fn is_removed(entry: &Entry, found: &Version) -> bool {
     matches!(entry.original.body, Body::File(_))
         && entry.laid.last().filter(is_shared).is_some()
         && (found.shape.body == Body::Absent || entry.laid.iter().any(is_alone))
+}
+
+/// Whether `found` has all that we last put into a shared file.
+pub fn has_our_part(entry: &Entry, found: &Version, observed: &Observed) -> bool {
+    let is_intact = |laid: &Laid| {
+        let trace = trace(laid.trace.as_ref()?, observed).ok()?;
+        let base = base(entry, observed).ok()?;
+        let text = observed.bytes(found.content.as_ref()?).ok()?;
+        Some(merge::take_out(laid.strategy, Lists::Replace, [&base, &trace, &text]).1)
+    };
+    entry.laid.last().and_then(is_intact) == Some(true)
 }
 
 /// The version to leave at a path that no Unit wants any more.

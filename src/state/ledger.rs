@@ -58,6 +58,9 @@ pub struct Entry {
     /// That target may go, and the file must not become more readable then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub behind_link: Option<Meta>,
+    /// The path as its Unit gives it, if that leads here through a link.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named: Option<PathBuf>,
 }
 
 /// Hashes of the text that the Units have brought to a path, newest first. By them another
@@ -226,6 +229,7 @@ impl Entry {
             seal: None,
             brought: None,
             behind_link: None,
+            named: None,
         }
     }
 

@@ -99,6 +99,7 @@ impl<'a> Expansion<'a> {
 
     fn unit_file(&mut self, text: &str) -> Result<String> {
         self.replace(text, |name, value, after| {
+            let after = after.trim_start_matches([' ', '\t']);
             let ends_line = after.is_empty() || after.starts_with(['\r', '\n']);
             ensure!(
                 is_one_line(value) && !(ends_line && value.ends_with('\\')),
@@ -271,7 +272,7 @@ mod tests {
         let (unit, drop_in) = ("/etc/systemd/system/a.service", "/run/systemd/system/a.d");
         for (path, content, value, want) in [
             (unit, "A=%n $(V)", "p%C3%A9", Some("A=%n p%%C3%%A9")),
-            (unit, "A=$(V)\nB=$(V)n", "5%", Some("A=5%\nB=5%%n")),
+            (unit, "A=$(V) \nB=$(V)n", "5%", Some("A=5% \nB=5%%n")),
             (unit, "A=$(V)", "1\nB=2", None),
             (unit, "A=$(V)\nB=2", "1\\", None),
             (&format!("{drop_in}/b.conf"), "$(V)", "%n", Some("%%n")),

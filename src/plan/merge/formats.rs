@@ -103,7 +103,7 @@ fn yaml_keeps_every_other_value_and_its_type() {
         ("a: -10\n", "a: -010", "a: -010\n"),
         ("", "k: |\n  x", "k: \"x\"\n"),
         ("", "k: |\n  x\n", "k: \"x\\n\"\n"),
-        ("k: |\n  x", "a: 1", "k: \"x\"\na: 1\n"),
+        ("#c\nk: |\n  x", "a: 1", "#c\nk: \"x\"\na: 1\n"),
         (
             "{\"a\": [1]}",
             "a: [2]\nb: x,y\nc: 1",
@@ -185,7 +185,7 @@ fn items_are_added_to_a_list_and_only_those_are_taken_back() {
             "l = [\"a\", 'b', 'c']",
             "l = [\n  'a', # why\n  'b',\n  'c',\n]\n",
             "l = [\n  'z',\n  'a', # why\n  'b',\n]\n",
-            "l = [\n  'z',\n  'a',\n  # why\n]\n",
+            "l = [\n  'z',\n  'a', # why\n]\n",
         ),
         (
             MergeToml,
@@ -194,6 +194,14 @@ fn items_are_added_to_a_list_and_only_those_are_taken_back() {
             "[[l]]\nn = 1\n[t]\n\n[[l]]\nn = 2\n",
             "[[l]]\nn = 1\n[t]\n\n[[l]]\nn = 2\n[[l]]\nn = 3\n",
             "[[l]]\nn = 1\n[t]\n[[l]]\nn = 3\n",
+        ),
+        (
+            MergeToml,
+            "[[l]]\nn = 1\n[t]\n",
+            "[[l]]\nn = 2",
+            "[[l]]\nn = 1\n[t]\n\n[[l]]\nn = 2\n",
+            "[[l]]\nn = 1\n[t]\nk = 1\n\n[[l]]\nn = 2\n",
+            "[[l]]\nn = 1\n[t]\nk = 1\n",
         ),
         (
             MergeYaml,
@@ -206,7 +214,7 @@ fn items_are_added_to_a_list_and_only_those_are_taken_back() {
         (
             Strategy::MergeJson,
             r#"{"l": [1, 2]}"#,
-            r#"{"l":[2,3,4]}"#,
+            r#"{"l":[2,3,4,4]}"#,
             r#"{"l": [1, 2, 3, 4]}"#,
             r#"{"l": [0, 1, 2, 3]}"#,
             r#"{"l": [0, 1, 2]}"#,

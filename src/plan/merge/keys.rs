@@ -272,7 +272,12 @@ fn unmerge<N: Node>(present: &mut N, base: Option<&N>, laid: &N, lists: Lists) -
         };
         // A table of theirs is undone key by key, to keep its text.
         if their_table.is_none() && same(now, ours) {
+            // So is a list that we have added to.
+            let is_back = lists == Lists::Add
+                && before
+                    .is_some_and(|it| lists::take_out(now, before, ours, lists) && same(now, it));
             match base.filter(|_| before.is_some()) {
+                Some(_) if is_back => {}
                 Some(base) => present.copy(key, base),
                 None => gone.push(key),
             }

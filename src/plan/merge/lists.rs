@@ -48,8 +48,14 @@ pub fn add<N: Node>(list: &mut N, ours: &N) -> bool {
     let Some((ours, theirs)) = ours.items().and_then(|ours| Some((ours, list.items()?))) else {
         return false;
     };
-    let known = ItemSet::new(&theirs);
-    let lacking = Vec::from_iter(ours.into_iter().filter(|item| !known.has(item)));
+    let mut known = ItemSet::new(&theirs);
+    let mut lacking = Vec::new();
+    for item in &ours {
+        if !known.has(item) {
+            known.insert(item);
+            lacking.push(item.clone());
+        }
+    }
     if !lacking.is_empty() {
         list.push_items(lacking);
     }

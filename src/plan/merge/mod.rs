@@ -20,9 +20,11 @@ mod yaml_text;
 use crate::unit::{Bytes, Lists, Strategy};
 use anyhow::Result;
 use json::Json;
+use keys::Node;
 pub use secrecy::{redact, redact_merge};
 use serde_json::Value as Yaml;
 pub use shared::{BadPart, Part, Shared};
+use std::collections::HashSet;
 use toml_edit::Item as Toml;
 
 /// `base` with `parts` in it. `present` is the file as it is now.
@@ -92,6 +94,10 @@ pub fn is_blank(strategy: Strategy, content: &[u8]) -> bool {
 
 /// Whether `base` had comments that a merge has dropped, and that `rest` lacks.
 pub fn loses_comments(strategy: Strategy, base: &[u8], rest: &[u8]) -> bool {
-    let marks = |text: &[u8]| text.iter().filter(|byte| **byte == b'#').count();
-    strategy == Strategy::MergeYaml && marks(rest) < marks(base)
+    let comments = |text: &[u8]| {
+        let text = String::from_utf8_lossy(text);
+        let comments = Yaml::comments(&text).into_iter();
+        HashSet::<_>::from_iter(comments.filter_map(|it| Some(text.get(it)?.trim_end().to_owned())))
+    };
+    strategy == Strategy::MergeYaml && !comments(base).is_subset(&comments(rest))
 }

@@ -149,13 +149,8 @@ impl Node for Item {
         match self {
             Self::ArrayOfTables(tables) if kept.contains(&true) => tables.retain(|_| is_kept()),
             Self::Value(Value::Array(list)) => {
-                let lead = list.get(0).map(|first| prefix(first.decor()).to_owned());
+                hand_on_comments(list, kept);
                 list.retain(|_| is_kept());
-                if let Some((first, lead)) = list.get_mut(0).zip(lead)
-                    && !prefix(first.decor()).contains('\n')
-                {
-                    first.decor_mut().set_prefix(lead);
-                }
             }
             _ => self.set_items(Vec::new()),
         }
@@ -278,6 +273,28 @@ fn push_like_neighbours(list: &mut Array, value: Value) {
     }
     list.push_formatted(value.decorated(lead, ""));
     list.set_trailing(tail);
+}
+
+/// The rest of an item's line is stored with the next item, so it has to pass those that go.
+fn hand_on_comments(list: &mut Array, kept: &[bool]) {
+    let joined = |gone: &str, next: &str| match (gone.split_once('\n'), next.split_once('\n')) {
+        (Some((comment, _)), Some((_, below))) => format!("{comment}\n{below}"),
+        (None, Some(_)) => next.to_owned(),
+        (_, None) => gone.to_owned(),
+    };
+    let mut handed = None::<String>;
+    for (item, is_kept) in list.iter_mut().zip(kept) {
+        let own = prefix(item.decor()).to_owned();
+        if !is_kept {
+            handed.get_or_insert(own);
+        } else if let Some(gone) = handed.take() {
+            item.decor_mut().set_prefix(joined(&gone, &own));
+        }
+    }
+    let trailing = list.trailing().as_str().unwrap_or_default();
+    if let Some(gone) = handed.filter(|gone| gone.contains('\n') && trailing.contains('\n')) {
+        list.set_trailing(joined(&gone, trailing));
+    }
 }
 
 /// Makes the tables in `item` forget where they stood in their own file.

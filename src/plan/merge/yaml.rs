@@ -33,7 +33,10 @@ impl Node for Value {
         if let Some(edited) = edited.ok().flatten().filter(|text| is_sound(text)) {
             return Ok(edited.into());
         }
-        let text = emit(self)?;
+        // cloud-init, for one, knows its files by their first line.
+        let file = String::from_utf8_lossy(file);
+        let heading = file.lines().take_while(|line| line.starts_with('#'));
+        let text = String::from_iter(heading.flat_map(|line| [line, "\n"])) + &emit(self)?;
         ensure!(
             is_sound(&text),
             "the merged YAML can't be written with all its values"
