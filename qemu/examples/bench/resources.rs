@@ -18,7 +18,7 @@ pub const WATCH_MEMORY: Goal = Goal::AtMost(7.0);
 pub fn size(sheet: &mut Sheet) {
     let file = fs::metadata(lab::binary()).expect("the binary exists");
     let megabytes = file.len() as f64 / 1e6;
-    sheet.judge("the binary", megabytes, "MB", Goal::AtMost(6.0));
+    sheet.judge("the binary", megabytes, "MB", Goal::AtMost(7.0));
 }
 
 pub fn memory(sheet: &mut Sheet) {

@@ -231,8 +231,8 @@ fn line_of_key(text: &str, key: &str) -> Option<usize> {
 /// first of them takes the `trailing` comments before it.
 fn place_last(item: &mut Item, next: &mut isize, trailing: &mut String, is_root: bool) {
     let mut place = |table: &mut Table| {
-        let has_header =
-            !table.is_dotted() && !(table.is_implicit() && table.get_values().is_empty());
+        let is_only_implied = table.is_implicit() && table.get_values().is_empty();
+        let has_header = !table.is_dotted() && !is_only_implied;
         if !is_root && has_header && table.position().is_none() {
             table.set_position(Some(*next));
             *next += 1;

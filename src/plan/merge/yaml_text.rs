@@ -75,7 +75,7 @@ impl Editor {
 
     fn mapping(&mut self, mapping: &Mapping, old: &Value, new: &Value) -> Option<()> {
         let is_flow = mapping.is_flow_style();
-        let is_own = |it: &MappingEntry| it.key_node().is_none_or(|key| key.to_string() != "<<");
+        let is_own = |it: &MappingEntry| it.key_node().is_none_or(|key| key != "<<");
         // The keys that `<<` brings come last in the tree, and have no entry.
         let keys = old.as_object()?.keys();
         let entries = Vec::from_iter(keys.zip(mapping.entries().filter(is_own)));
