@@ -2,7 +2,7 @@
 
 use super::scalars::{self, Scalar};
 use super::unit_file::is_unit_file;
-use super::vars::{Values, expand_with, mentions};
+use super::vars::{TOO_BIG, Values, expand_with, mentions};
 use super::yaml::quoted;
 use super::{MAX_FILE_BYTES, Strategy};
 use anyhow::{Context, Result, bail, ensure};
@@ -10,8 +10,6 @@ use serde::Deserialize;
 use serde_json::Value;
 use std::borrow::Cow;
 use std::path::Path;
-
-pub const TOO_BIG: &str = "with its variables filled in, it is over the limit of 64 MiB";
 
 /// Makes a spec that has `vars` into the one that a node with these values applies.
 pub fn expand_spec(spec: &mut Value, values: &Values) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Knows a systemd unit file by its path, and reads its settings that are lists of words.
+//! Knows a systemd unit file by its path, and reads its settings.
 
 use super::{UnitName, is_unit_directory};
 use std::path::Path;
@@ -24,18 +24,27 @@ pub fn is_unit_file(path: &Path) -> bool {
     }
 }
 
-/// Each word that a section, such as `[Install]`, assigns, with its key.
-pub fn section_words(text: &str, wanted: &str) -> Vec<(String, String)> {
+/// Each key that a section, such as `[Install]`, assigns, with its value.
+pub fn section_settings(text: &str, wanted: &str) -> Vec<(String, String)> {
     let mut found = Vec::new();
     let mut section = "";
     let joined = text.replace("\r\n", "\n").replace("\\\n", " ");
     for line in joined.lines().map(str::trim) {
         if line.starts_with('[') {
             section = line;
-        } else if let Some((key, words)) = line.split_once('=').filter(|_| section == wanted) {
-            let words = words.split_whitespace();
-            found.extend(words.map(|word| (key.trim().to_owned(), word.to_owned())));
+        } else if let Some((key, value)) = line.split_once('=').filter(|_| section == wanted) {
+            found.push((key.trim().to_owned(), value.trim().to_owned()));
         }
+    }
+    found
+}
+
+/// The same, with each word of a value by itself.
+pub fn section_words(text: &str, wanted: &str) -> Vec<(String, String)> {
+    let mut found = Vec::new();
+    for (key, words) in section_settings(text, wanted) {
+        let words = words.split_whitespace();
+        found.extend(words.map(|word| (key.clone(), word.to_owned())));
     }
     found
 }

@@ -1,7 +1,6 @@
 //! A Unit's `vars`: where each value comes from, and how a text refers to it.
 
 use super::address::check_place;
-use super::expansion::TOO_BIG;
 use super::selector::check_label_key;
 use super::value::KeyRef;
 use super::{Bytes, Labels, MAX_FILE_BYTES, ValueKind, ValueRef};
@@ -13,6 +12,8 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 pub const NODE_NAME: &str = "NODE_NAME";
+
+pub const TOO_BIG: &str = "with its variables filled in, it is over the limit of 64 MiB";
 
 /// Of a Secret or a ConfigMap.
 const LONGEST_KEY: usize = 253;

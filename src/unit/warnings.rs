@@ -1,7 +1,9 @@
 //! Finds what a Unit's files may say, but which won't do what their author expects.
 
-use super::unit_file::{section_words, systemd_unit};
+use super::unit_file::{section_settings, section_words, systemd_unit};
 use super::{File, Source, Strategy, UnitName};
+use std::collections::BTreeSet;
+use std::path::Path;
 
 /// The targets that a boot reaches by itself. Being wanted by one only means "start at boot".
 const BOOT_TARGETS: &str = "basic default graphical local-fs multi-user network network-online \
@@ -10,6 +12,8 @@ const BOOT_TARGETS: &str = "basic default graphical local-fs multi-user network 
 /// `required` is the Unit's `spec.required`.
 pub fn of(files: &[File], required: bool) -> Vec<String> {
     let mut warnings = Vec::new();
+    let unrunnable = files.iter().filter(|file| is_unrunnable(file));
+    let unrunnable = BTreeSet::<&Path>::from_iter(unrunnable.map(|file| &*file.path));
     for file in files {
         let Source::Content(bytes) = &file.source else {
             continue;
@@ -22,7 +26,14 @@ pub fn of(files: &[File], required: bool) -> Vec<String> {
         let Some((dir, name)) = systemd_unit(&file.path) else {
             continue;
         };
-        for (key, other) in section_words(&String::from_utf8_lossy(bytes), "[Install]") {
+        let text = String::from_utf8_lossy(bytes);
+        if let Some(mismatch) = misnamed_mount(name, &text) {
+            warn(&mismatch);
+        }
+        for program in programs(&text).filter(|it| unrunnable.contains(Path::new(it))) {
+            warn(&format!("it runs {program}, which needs `mode: \"0755\"`"));
+        }
+        for (key, other) in section_words(&text, "[Install]") {
             let link = match key.as_str() {
                 "WantedBy" => format!("{other}.wants/{name}"),
                 "RequiredBy" => format!("{other}.requires/{name}"),
@@ -47,6 +58,35 @@ pub fn of(files: &[File], required: bool) -> Vec<String> {
         }
     }
     warnings
+}
+
+/// With no `mode` it can be run only if it replaces a file that could.
+fn is_unrunnable(file: &File) -> bool {
+    let is_file = matches!(
+        file.source,
+        Source::Content(_) | Source::Value(_) | Source::Url(_)
+    );
+    is_file && file.strategy == Strategy::Replace && file.mode.is_none_or(|mode| mode & 0o111 == 0)
+}
+
+/// The program of each `Exec` setting of a service.
+fn programs(text: &str) -> impl Iterator<Item = String> {
+    let settings = section_settings(text, "[Service]").into_iter();
+    settings.filter_map(|(key, command)| {
+        let program = command.split_whitespace().next()?;
+        let program = program.trim_start_matches(['-', '@', ':', '+', '!']);
+        key.starts_with("Exec")
+            .then(|| program.trim_matches(['"', '\'']).to_owned())
+    })
+}
+
+fn misnamed_mount(name: &str, text: &str) -> Option<String> {
+    let named = UnitName::try_from(name.to_owned()).ok()?.mount_point()?;
+    let settings = section_settings(text, "[Mount]");
+    let (_, place) = settings.iter().rfind(|(key, _)| key == "Where")?;
+    (Path::new(place) != named && !place.contains(['%', '$'])).then(|| {
+        format!("systemd refuses a mount whose name isn't its Where={place}; `systemd-escape --path --suffix=mount` gives the name")
+    })
 }
 
 fn is_boot_target(unit: &str) -> bool {

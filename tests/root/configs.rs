@@ -281,3 +281,33 @@ fn an_owner_is_found_in_the_images_own_tables_and_in_the_line_that_the_unit_adds
         assert_eq!(root.listing(), before);
     }
 }
+
+#[test]
+fn check_names_what_systemd_would_refuse_to_run() {
+    let unit = |name: &str, text| file(&format!("/etc/systemd/system/{name}"), text);
+    let service = unit("a.service", "[Service]\nExecStart=-/opt/a /opt/b\n");
+    let runnable = json!({"path": "/opt/a", "content": "", "mode": "0755"});
+    for (files, cause) in [
+        (
+            json!([service, file("/opt/a", "")]),
+            "/opt/a, which needs `mode",
+        ),
+        (json!([service, runnable, file("/opt/b", "")]), ""),
+        (
+            json!([unit("a.mount", "[Mount]\nWhere=/mnt/a\n")]),
+            "Where=/mnt/a",
+        ),
+        (json!([unit("mnt-a.mount", "[Mount]\nWhere=/mnt/a/\n")]), ""),
+        (
+            json!([unit("a.timer", "[Timer]\nOnCalendar=nightly\n")]),
+            "nightly",
+        ),
+        (json!([unit("a.timer", "[Timer]\nOnCalendar=daily\n")]), ""),
+    ] {
+        let said = warnings(json!({"files": files}));
+        assert!(
+            said.contains(cause) && said.is_empty() == cause.is_empty(),
+            "{files}: {said}"
+        );
+    }
+}

@@ -8,7 +8,8 @@ use std::process::Command;
 use std::time::Duration;
 
 /// Its other complaints are about this machine, such as a program that only the nodes have.
-const SKIPPED: [&str; 5] = [
+const SKIPPED: [&str; 6] = [
+    "Failed to parse calendar specification",
     "Unknown key",
     "Unknown lvalue",
     "Unknown section",

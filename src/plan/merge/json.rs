@@ -1,6 +1,6 @@
 //! JSON that can be edited member by member, and keeps the text of everything else.
 
-use super::keys::{Node, is_empty, same};
+use super::node::{Node, is_empty, same};
 use super::shared::BOM;
 use crate::unit::parse_json_object;
 use anyhow::{Context, Result};

@@ -1,6 +1,6 @@
 //! The lists of a merged file: adding our items, and telling them from another writer's.
 
-use super::keys::{Node, members, same};
+use super::node::{Node, members, same};
 use crate::unit::Lists;
 use std::collections::HashMap;
 

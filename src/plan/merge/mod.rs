@@ -7,6 +7,7 @@ mod json;
 mod keys;
 mod lines;
 mod lists;
+mod node;
 #[cfg(test)]
 mod properties;
 mod secrecy;
@@ -20,7 +21,7 @@ mod yaml_text;
 use crate::unit::{Bytes, Lists, Strategy};
 use anyhow::Result;
 use json::Json;
-use keys::Node;
+use node::Node;
 pub use secrecy::{redact, redact_merge};
 use serde_json::Value as Yaml;
 pub use shared::{BadPart, Part, Shared};

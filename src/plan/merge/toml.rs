@@ -1,7 +1,7 @@
 //! TOML that can be edited key by key, and keeps the text of everything else.
 
-use super::keys::{Node, is_empty, same};
 use super::lines;
+use super::node::{Node, is_empty, same};
 use super::shared::BOM;
 use crate::unit::parse_toml;
 use anyhow::{Result, bail};

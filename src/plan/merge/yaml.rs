@@ -3,11 +3,10 @@
 //! Readers disagree on what `no`, `0644` or `1e3` is. So every scalar, keys included, is held as it
 //! is spelled, and is written back with quotes only if it had them.
 
-use super::keys::{Node, same};
-use super::yaml_text;
+use super::node::{Node, same};
+use super::yaml_text::{self, emit};
 use crate::unit::yaml::{parse, parse_mapping, quoted};
 use anyhow::{Result, ensure};
-use saphyr::{ScalarStyle, Yaml, YamlEmitter};
 use serde_json::Value;
 use std::collections::HashSet;
 use std::ops::Range;
@@ -117,25 +116,5 @@ fn meaning(spelled: &str) -> Value {
         (Ok(items), Some(fraction)) if items[0].is_string() => fraction.into(),
         (Ok(items), _) => items,
         (Err(_), _) => spelled.into(),
-    }
-}
-
-pub fn emit(value: &Value) -> Result<String> {
-    let mut text = String::new();
-    YamlEmitter::new(&mut text).dump(&to_yaml(value))?;
-    Ok(format!("{}\n", text.trim_start_matches("---\n")))
-}
-
-fn to_yaml(value: &Value) -> Yaml<'_> {
-    fn scalar(spelled: &str) -> Yaml<'_> {
-        Yaml::Representation(spelled.into(), ScalarStyle::Plain, None)
-    }
-    match value {
-        Value::Array(items) => Yaml::Sequence(items.iter().map(to_yaml).collect()),
-        Value::Object(table) => {
-            let members = table.iter().map(|(key, it)| (scalar(key), to_yaml(it)));
-            Yaml::Mapping(members.collect())
-        }
-        _ => scalar(value.as_str().unwrap_or_default()),
     }
 }

@@ -1,8 +1,9 @@
 //! Carries an edit of a YAML tree over to the file's text, with `yaml-edit`.
 
-use super::keys::{Node, is_empty, same};
-use super::yaml::emit;
+use super::node::{Node, is_empty, same};
 use crate::unit::yaml::quoted;
+use anyhow::Result;
+use saphyr::{ScalarStyle, Yaml, YamlEmitter};
 use serde_json::{Map, Value};
 use std::collections::HashMap;
 use std::ops::Range;
@@ -185,5 +186,26 @@ fn flow_scalar(spelled: &str) -> String {
         quoted(spelled)
     } else {
         spelled.to_owned()
+    }
+}
+
+/// The text of a tree, in a layout of its own.
+pub fn emit(value: &Value) -> Result<String> {
+    let mut text = String::new();
+    YamlEmitter::new(&mut text).dump(&to_yaml(value))?;
+    Ok(format!("{}\n", text.trim_start_matches("---\n")))
+}
+
+fn to_yaml(value: &Value) -> Yaml<'_> {
+    fn scalar(spelled: &str) -> Yaml<'_> {
+        Yaml::Representation(spelled.into(), ScalarStyle::Plain, None)
+    }
+    match value {
+        Value::Array(items) => Yaml::Sequence(items.iter().map(to_yaml).collect()),
+        Value::Object(table) => {
+            let members = table.iter().map(|(key, it)| (scalar(key), to_yaml(it)));
+            Yaml::Mapping(members.collect())
+        }
+        _ => scalar(value.as_str().unwrap_or_default()),
     }
 }
