@@ -51,7 +51,10 @@ pub fn keep_comments([file, edited, base, trace]: [&str; 4], comments: Comments)
     let line_end = if file.contains('\r') { "\r\n" } else { "\n" };
     let mut text = String::new();
     for (at, (line, remark)) in before.iter().zip(remarks).enumerate() {
-        while let Some((_, new)) = origins.next_if(|(origin, _)| origin.is_none()) {
+        // New lines come after the comments that stood above the lines that they replace.
+        while remark.is_none_or(|remark| remark != line.trim() || lost.get(remark) < Some(&1))
+            && let Some((_, new)) = origins.next_if(|(origin, _)| origin.is_none())
+        {
             text += new;
         }
         if origins.next_if(|(origin, _)| *origin == Some(at)).is_some() {

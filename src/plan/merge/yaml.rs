@@ -3,6 +3,7 @@
 //! Readers disagree on what `no`, `0644` or `1e3` is. So every scalar, keys included, is held as it
 //! is spelled, and is written back with quotes only if it had them.
 
+use super::lines;
 use super::node::{Node, same};
 use super::yaml_text::{self, emit};
 use crate::unit::yaml::{parse, parse_mapping, quoted};
@@ -24,7 +25,7 @@ impl Node for Value {
     }
 
     /// Where the edit doesn't fit the file's layout, as when it changes what an alias repeats, the
-    /// file is written anew.
+    /// file is written anew, with its comments.
     fn write(&self, file: &[u8]) -> Result<Vec<u8>> {
         let is_sound = |text: &str| parse_mapping(text.as_bytes()).is_ok_and(|it| same(&it, self));
         let old = parse_mapping(file)?;
@@ -32,10 +33,9 @@ impl Node for Value {
         if let Some(edited) = edited.ok().flatten().filter(|text| is_sound(text)) {
             return Ok(edited.into());
         }
-        // cloud-init, for one, knows its files by their first line.
+        let text = emit(self)?;
         let file = String::from_utf8_lossy(file);
-        let heading = file.lines().take_while(|line| line.starts_with('#'));
-        let text = String::from_iter(heading.flat_map(|line| [line, "\n"])) + &emit(self)?;
+        let text = lines::keep_comments([&file, &text, "", ""], Self::comments);
         ensure!(
             is_sound(&text),
             "the merged YAML can't be written with all its values"

@@ -5,15 +5,15 @@ use crate::unit::yaml::quoted;
 use anyhow::Result;
 use saphyr::{ScalarStyle, Yaml, YamlEmitter};
 use serde_json::{Map, Value};
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::ops::Range;
 use yaml_edit::{Mapping, MappingEntry, Sequence, SyntaxKind, YamlFile, YamlNode};
 
-/// Each edit takes time for every neighbour of its key. This many take about a second.
-const MOST_WORK: usize = 30_000_000;
+/// Each of the crate's edits takes time for every byte of the file. This many take about a second.
+const MOST_WORK: usize = 10_000_000;
 
-/// A neighbour that the crate has to look into counts this many times.
-const SEARCH_COST: usize = 50;
+/// As many edits as any file gets.
+const FEWEST_EDITS: usize = 16;
 
 /// Begins the key of an entry that stands for all the new ones of a mapping, since the crate takes
 /// long to add one.
@@ -30,13 +30,17 @@ pub fn edit(file: &str, old: &Value, new: &Value) -> Option<String> {
     };
     // The crate would leave `{}`.
     if is_empty(new) && !mapping.is_flow_style() {
-        Vec::from_iter(mapping.entries())
-            .into_iter()
-            .rev()
-            .for_each(MappingEntry::remove);
-        return Some(tree.to_string());
+        let keys = mapping.byte_range();
+        let [before, after] = [
+            file.get(..keys.start as usize)?,
+            file.get(keys.end as usize..)?,
+        ];
+        return Some([before, after].concat());
     }
-    let mut editor = Editor::default();
+    let mut editor = Editor {
+        edits_left: FEWEST_EDITS.max(MOST_WORK / file.len()),
+        new_keys: Vec::new(),
+    };
     editor.mapping(&mapping, old, new)?;
     let text = tree.to_string();
     let mut pieces = text.split(MARK);
@@ -61,55 +65,48 @@ pub fn comments(text: &str) -> Vec<Range<usize>> {
     tokens.filter_map(comment).collect()
 }
 
-#[derive(Default)]
 struct Editor {
-    work: usize,
+    edits_left: usize,
     /// The text for each mark.
     new_keys: Vec<String>,
 }
 
 impl Editor {
-    fn spend(&mut self, work: usize) -> Option<()> {
-        self.work += work;
-        (self.work <= MOST_WORK).then_some(())
+    fn spend(&mut self, edits: usize) -> Option<()> {
+        self.edits_left = self.edits_left.checked_sub(edits)?;
+        Some(())
     }
 
     fn mapping(&mut self, mapping: &Mapping, old: &Value, new: &Value) -> Option<()> {
-        let is_flow = mapping.is_flow_style();
-        let is_own = |it: &MappingEntry| it.key_node().is_none_or(|key| key != "<<");
+        let differs = |key: &String| {
+            let values = Node::get(old, key).zip(Node::get(new, key));
+            values.is_none_or(|(before, after)| !same(before, after))
+        };
+        let old_keys = old.as_object()?.keys();
+        self.spend(old_keys.clone().filter(|key| differs(key)).count())?;
         // The keys that `<<` brings come last in the tree, and have no entry.
-        let keys = old.as_object()?.keys();
-        let entries = Vec::from_iter(keys.zip(mapping.entries().filter(is_own)));
-        let by_key = HashMap::<_, _>::from_iter(entries.iter().cloned());
-        let mut added = Map::new();
-        for (key, value) in new.as_object()? {
-            let before = Node::get(old, key);
-            if before.is_some_and(|before| same(before, value)) {
-                continue;
-            }
-            let Some((entry, before)) = by_key.get(key).zip(before) else {
-                added.insert(key.clone(), value.clone());
+        let is_own = |it: &MappingEntry| it.key_node().is_none_or(|key| key != "<<");
+        let entries = old_keys.zip(mapping.entries().filter(is_own));
+        let entries = Vec::from_iter(entries.filter(|(key, _)| differs(key)));
+        let mut added = new.as_object()?.clone();
+        let edited = HashSet::<_>::from_iter(entries.iter().map(|(key, _)| *key));
+        added.retain(|key, _| differs(key) && !edited.contains(key));
+        if !added.is_empty() {
+            self.add(mapping, added)?;
+        }
+        let is_flow = mapping.is_flow_style();
+        for (key, entry) in entries {
+            let before = Node::get(old, key)?;
+            let Some(value) = Node::get(new, key) else {
+                mapping.remove(entry.key_node()?);
                 continue;
             };
-            self.spend(entries.len())?;
             match entry.value_node() {
                 Some(YamlNode::Mapping(inner)) if value.is_object() => {
                     self.mapping(&inner, before, value)?;
                 }
                 Some(YamlNode::Sequence(list)) if self.list(&list, before, value)? => {}
                 _ => entry.set_value(node(value, is_flow)?, is_flow),
-            }
-        }
-        if !added.is_empty() {
-            self.add(mapping, added)?;
-        }
-        let mut kept = 0;
-        for (key, entry) in &entries {
-            if Node::get(new, key).is_some() {
-                kept += 1;
-            } else {
-                self.spend(entries.len() + kept * SEARCH_COST)?;
-                mapping.remove(entry.key_node()?);
             }
         }
         Some(())
@@ -141,11 +138,10 @@ impl Editor {
             }
         }
         let added = Vec::from_iter(rest);
-        let work = (gone.len() + added.len()) * SEARCH_COST * old.len().max(new.len());
-        if !(gone.is_empty() || added.is_empty()) || self.work + work > MOST_WORK {
+        let is_of_one_kind = gone.is_empty() || added.is_empty();
+        if !is_of_one_kind || self.spend(gone.len() + added.len()).is_none() {
             return Some(false);
         }
-        self.spend(work)?;
         for at in gone.into_iter().rev() {
             list.remove(at);
         }
