@@ -322,3 +322,18 @@ fn a_death_from_before_an_edit_is_not_the_edits_though_someone_starts_the_servic
 fn a_failed_service_that_is_started_during_validate_runs_afterwards() {
     replay(Tmpfs, &[StrayKill("sshd.service"), Edit(Sshd, Invalid)]);
 }
+
+#[test]
+fn a_boot_that_lasts_because_one_suspect_has_gone_says_nothing_of_another() {
+    replay(
+        Tmpfs,
+        &[
+            Edit(Net, KillsBoot),
+            Wait(0),
+            Edit(DropIn, Harmless),
+            Reboot,
+            Deselect(Net),
+            Outage,
+        ],
+    );
+}

@@ -55,7 +55,7 @@ impl NodeState {
         })
     }
 
-    fn serial(&self, unit: &str) -> Option<u64> {
+    pub(super) fn serial(&self, unit: &str) -> Option<u64> {
         self.cache.units.get(unit).map(History::serial)
     }
 }
@@ -324,12 +324,12 @@ pub(super) fn due_times(state: &NodeState, limits: Limits) -> impl Iterator<Item
     services.map(|ending| ending.at).chain(sign)
 }
 
-/// The boot has lasted without the changes that were undone for dead boots, or has died too.
-pub(super) fn for_boots(state: &mut NodeState, has_lasted: bool, step: &mut Step, now: Moment) {
+/// Ends the experiment for dead boots, which `has_helped` if nothing else can have made one last.
+pub(super) fn for_boots(state: &mut NodeState, has_helped: bool, step: &mut Step, now: Moment) {
     let undone = state.undone(|it| *it == Trouble::Boots);
     let mut moves = Vec::from_iter(put_back(&undone));
     if let Some(((unit, _), first)) = undone.first().zip(moves.first_mut())
-        && has_lasted
+        && has_helped
     {
         *first = Move::Reject((*unit).clone(), Cause::Boots);
     }

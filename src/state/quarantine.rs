@@ -31,6 +31,8 @@ impl NodeState {
         let in_turn = suspects.units.iter().filter(|_| any_is_spent);
         let newest = in_turn.max_by_key(|(name, _)| histories.get(*name).map(History::serial));
         let newest = newest.map(|(name, _)| name.clone());
+        let edit = |name: &String| Some((name.clone(), histories.get(name)?.serial()));
+        suspects.edits = suspects.units.keys().filter_map(edit).collect();
         match newest.and_then(|name| suspects.units.remove_entry(&name)) {
             Some((name, suspect)) => {
                 if let Some(history) = histories.get_mut(&name) {
@@ -84,7 +86,9 @@ pub fn follow_boot(state: &mut NodeState, progress: BootProgress, step: &mut Ste
         !has_lasted
     });
     if through_at.is_some_and(|at| progress.is_stopping || now >= at + SURVIVAL) {
-        blame::for_boots(state, true, step, now);
+        let mut edits = std::mem::take(&mut state.cache.suspects.edits).into_iter();
+        let is_fair = edits.all(|(name, edit)| state.serial(&name) == Some(edit));
+        blame::for_boots(state, is_fair, step, now);
     }
     let is_testing = !state.undone(|it| *it == Trouble::Boots).is_empty();
     if state.cache.suspects.units.is_empty() && !is_testing {

@@ -15,6 +15,10 @@ pub struct Suspects {
     /// The last boot that has seen them.
     pub(super) boot: Option<String>,
     pub(super) units: BTreeMap<String, Suspect>,
+    /// The edit that each suspect had when the last was undone. If one has had another since, that
+    /// may be why the boot lasts.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) edits: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
