@@ -1,10 +1,11 @@
 //! Executes the first stage of a plan that has any work. It decides nothing.
 
 use super::sources::Input;
+use crate::config::Layout;
 use crate::deadline::Deadline;
 use crate::host::command::setback;
 use crate::host::systemd::Systemd;
-use crate::host::{Host, facts, kernel};
+use crate::host::{Host, facts, kernel, programs};
 use crate::plan::action::Work;
 use crate::plan::desired::Trigger;
 use crate::plan::kernel::SysctlWrite;
@@ -19,7 +20,7 @@ use crate::store::node::NodeStore;
 use crate::store::transaction::Transaction;
 use crate::unit::SysctlKey;
 use anyhow::Result;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Of `state`, it changes only the ledger, which has to be saved between its steps.
 pub fn execute(
@@ -63,6 +64,8 @@ pub fn execute(
         for write in &plan.kernel.sysctls {
             write_sysctl(write, &mut results);
         }
+    } else if !plan.runs.is_empty() {
+        run_programs(plan, &host.layout, deadline, &mut results);
     } else if let Some(systemd) = &mut host.systemd {
         // A stop comes before the files, and must not be taken for someone else's.
         if plan.services.jobs.iter().any(|job| job.verb == Verb::Stop) {
@@ -90,25 +93,47 @@ fn load_modules(plan: &Plan, deadline: Deadline, results: &mut Results) {
     }
 }
 
+fn run_programs(plan: &Plan, layout: &Layout, deadline: Deadline, results: &mut Results) {
+    let mut failed = BTreeSet::new();
+    for (unit, run) in &plan.runs {
+        if failed.contains(unit) {
+            continue;
+        }
+        log::info!("applying {}", run.path.display());
+        match programs::run(run, plan.is_at_boot, layout, deadline) {
+            Ok(()) => results.runs.push((unit.clone(), run.id())),
+            Err(error) => {
+                failed.insert(unit);
+                results.kernel_errors.push((unit.clone(), setback(&error)));
+            }
+        }
+    }
+}
+
 fn blame(owners: &[String], error: &anyhow::Error, results: &mut Results) {
     let errors = owners.iter().map(|owner| (owner.clone(), setback(error)));
     results.kernel_errors.extend(errors);
 }
 
 fn write_sysctl(write: &SysctlWrite, results: &mut Results) {
-    let SysctlWrite { key, value, .. } = write;
-    let (what, written) = (SysctlKey::describe(key), kernel::write_sysctl(key, value));
+    let SysctlWrite {
+        key, value, shown, ..
+    } = write;
+    let (what, written) = (
+        SysctlKey::describe(key),
+        kernel::write_sysctl(key, value, shown),
+    );
     let is_gone = || write.may_vanish && kernel::matches(key).is_empty();
     if write.owners.is_empty() {
         match written {
-            Ok(()) => log::info!("restored {what} to {value}"),
+            Ok(()) => log::info!("restored {what} to {shown}"),
             Err(_) if is_gone() => {}
             Err(error) => results.errors.push(format!("{error:#}")),
         }
         return results.sysctls.push((write.record.clone(), None));
     }
     match written {
-        Ok(()) => log::info!("set {what} to {value}"),
+        Ok(()) => log::info!("set {what} to {shown}"),
         Err(error) if !write.insisting.is_empty() && !is_gone() => {
             return blame(&write.insisting, &error, results);
         }

@@ -198,7 +198,10 @@ pub fn catch_up(observed: &mut Observed, host: &Host, plan: &Plan, results: &Res
             observed.files.known.insert(action.path.clone(), laid);
         }
     }
-    if !plan.files.is_empty() {
+    if !results.runs.is_empty() {
+        (observed.files, observed.listings) = Default::default();
+    }
+    if !plan.files.is_empty() || !plan.runs.is_empty() {
         (observed.users, observed.groups) = Default::default();
         observed.being_written = Default::default();
     }

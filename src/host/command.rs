@@ -7,6 +7,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -36,6 +37,24 @@ impl Output {
         }
         Ok(self.stdout)
     }
+}
+
+/// One of the node's own programs. A user's `PATH` often lacks these directories.
+pub fn find(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let usual = [
+        "/usr/sbin",
+        "/sbin",
+        "/usr/bin",
+        "/bin",
+        "/usr/lib/systemd",
+        "/lib/systemd",
+    ];
+    let dirs = usual
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(std::env::split_paths(&path));
+    dirs.map(|dir| dir.join(program)).find(|it| it.is_file())
 }
 
 pub fn run(command: &mut Command, what: &str, deadline: Deadline) -> Result<Output> {

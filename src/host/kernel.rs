@@ -13,10 +13,8 @@ const SYSCTLS: &str = "/proc/sys";
 
 /// Loads modules. One that is built in counts as loaded.
 pub fn load_modules(names: &[&str], deadline: Deadline) -> Result<()> {
-    // A user's PATH often lacks the sbin directories.
-    let mut usual = ["/usr/sbin/modprobe", "/sbin/modprobe"].into_iter();
-    let program = usual.find(|path| Path::new(path).exists());
-    let mut modprobe = Command::new(program.unwrap_or("modprobe"));
+    let program = command::find("modprobe").context("this node has no modprobe")?;
+    let mut modprobe = Command::new(program);
     let what = format!("modprobe {}", names.join(" "));
     let output = command::run(modprobe.args(["-a", "--"]).args(names), &what, deadline)?;
     output.checked(&what).map(drop)
@@ -47,7 +45,7 @@ pub fn matches(pattern: &str) -> Vec<String> {
         .collect()
 }
 
-pub fn write_sysctl(key: &str, value: &str) -> Result<()> {
+pub fn write_sysctl(key: &str, value: &str, shown: &str) -> Result<()> {
     let (path, what) = (Path::new(SYSCTLS).join(key), SysctlKey::describe(key));
     if !path.is_file() {
         bail!("{what} does not exist; is its module in kernelModules?");
@@ -55,5 +53,5 @@ pub fn write_sysctl(key: &str, value: &str) -> Result<()> {
     let file = fs::File::options().write(true).open(path);
     // In one write: the kernel parses each by itself.
     let written = file.and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()));
-    written.with_context(|| format!("cannot set {what} to {value:?}"))
+    written.with_context(|| format!("cannot set {what} to {shown:?}"))
 }

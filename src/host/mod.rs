@@ -13,6 +13,7 @@ pub mod files;
 pub mod kernel;
 pub mod kubelet;
 pub mod lock;
+pub mod programs;
 pub mod runtime;
 pub mod systemd;
 

@@ -3,12 +3,14 @@
 
 use super::alias::true_name;
 use super::claim::{Claim, Wanted};
+use super::early::Early;
 use super::links::{self, Links, Resolver};
 use super::merge;
 use super::observed::{Context, Facts, Observed};
 use super::select::{Candidate, Choice, Choices};
 use crate::state::ledger::{Body, Content, Extent};
-use crate::unit::{File, HostPath, Setting, Source, Spec, Strategy, SysctlKey};
+use crate::unit::early::{Kind, Program};
+use crate::unit::{File, HostPath, Setting, Source, Strategy, SysctlKey};
 use anyhow::{Context as _, Result, bail, ensure};
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -32,7 +34,12 @@ impl Claims {
     }
 
     /// Grants all of a Unit's claims, or none. Call it for the oldest Unit first.
-    fn grant(&mut self, unit: &str, files: Vec<(PathBuf, Claim)>, spec: &Spec) -> Result<()> {
+    fn grant(
+        &mut self,
+        unit: &str,
+        files: Vec<(PathBuf, Claim)>,
+        candidate: &Candidate,
+    ) -> Result<()> {
         let mut own = Self::default();
         for (path, claim) in files {
             self.check(&path, &claim)?;
@@ -41,10 +48,10 @@ impl Claims {
                 .extend(claim.named.clone().map(|it| (it, unit.to_owned())));
             own.files.entry(path).or_default().push(claim);
         }
-        for (key, ours) in &spec.sysctl {
+        for (key, ours) in candidate.sysctls() {
             let older = self.sysctls.get(key).and_then(|wanted| wanted.first());
             if let Some((owner, theirs)) = older.filter(|(_, it)| it.value != ours.value) {
-                let (what, value) = (SysctlKey::describe(key.path()), &theirs.value);
+                let (what, value) = (SysctlKey::describe(key.path()), theirs.shown());
                 bail!("the older Unit {owner} sets {what} to {value}");
             }
         }
@@ -54,7 +61,7 @@ impl Claims {
             granted.reserve_exact(claims.len());
             granted.extend(claims);
         }
-        for (key, setting) in &spec.sysctl {
+        for (key, setting) in candidate.sysctls() {
             let wanted = self.sysctls.entry(key.clone()).or_default();
             wanted.push((unit.to_owned(), setting.clone()));
         }
@@ -163,8 +170,12 @@ fn grant_all(choices: &mut Choices, supposed: &Links, context: Context) -> Claim
         choice.taken = choice.candidates.iter_mut().position(|candidate| {
             if candidate.error.is_none() {
                 let files = claims_of(name, candidate, &mut resolver, context);
+                let files = files.and_then(|files| {
+                    candidate.early = Early::of(&candidate.spec, &files, context.observed)?;
+                    Ok(files)
+                });
                 let could_be_laid = files.is_ok();
-                let granted = files.and_then(|files| claims.grant(name, files, &candidate.spec));
+                let granted = files.and_then(|files| claims.grant(name, files, candidate));
                 candidate.is_outranked = could_be_laid && granted.is_err();
                 candidate.conflict = granted.err().map(|error| format!("{error:#}"));
             }
@@ -236,24 +247,30 @@ fn claims_of(
         .collect()
 }
 
-/// Whether the rest of a Unit may add the account that `file` is for: it names that in
-/// `/etc/passwd` or `/etc/group`, or has a service to run and names it anywhere, as for `useradd`.
-/// Any other unknown name is a typo, for which nothing is laid.
+/// Whether the rest of a Unit may add the account that `file` is for. Any other unknown name is a
+/// typo, for which nothing is laid.
+///
+/// `sysusers.d` adds it within the pass. A table or a service, as with `useradd`, may not, and must
+/// not hold up a file that other Units share.
 fn may_add_account(name: &str, file: &File, candidate: &Candidate, observed: &Observed) -> bool {
     let Candidate { spec, revision, .. } = candidate;
-    let runs = observed.system.is_some() && (spec.unit.is_some() || !spec.restart.is_empty());
-    let is_table = |it: &File| it.path.ends_with("passwd") || it.path.ends_with("group");
+    let is_live = observed.system.is_some();
+    let runs = is_live && (spec.unit.is_some() || !spec.restart.is_empty());
+    let is_alone = file.strategy == Strategy::Replace;
+    let may_add = |it: &&File| {
+        let is_table = it.path.ends_with("passwd") || it.path.ends_with("group");
+        (is_live && Kind::of(&it.path) == Some(Kind::Program(Program::Sysusers)))
+            || (is_alone && (runs || is_table))
+    };
     let others = spec.files.iter().filter(|it| it.path != file.path);
-    let contents = others.filter(|it| runs || is_table(it));
-    let contents = contents.filter_map(|it| match &it.source {
+    let contents = others.filter(may_add).filter_map(|it| match &it.source {
         Source::Content(content) => Some(content),
         Source::Value(value) => revision.values.get(&value.id()),
         _ => None,
     });
     let ends_word = |byte: &u8| !byte.is_ascii_alphanumeric() && !b"-_./".contains(byte);
     let mut words = contents.flat_map(|content| content.split(ends_word));
-    let is_alone = file.strategy == Strategy::Replace;
-    is_alone && words.any(|word| word == name.as_bytes())
+    words.any(|word| word == name.as_bytes())
 }
 
 fn claim(

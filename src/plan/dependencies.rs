@@ -128,7 +128,7 @@ impl Dependencies {
             let verb = Verb::Start;
             if is_yet_to_run(service, unit) {
                 let name = name.clone();
-                plan.jobs.push(JobOrder { name, verb, before });
+                plan.jobs.push(JobOrder::new(name, verb, before));
             } else if let Some(id) = start_job(unit)
                 && !dependency.is_runtime(system)
                 // Such a job goes on after its deadline.

@@ -6,6 +6,7 @@ use super::claim::Claim;
 use super::conflicts::{Claims, resolve_conflicts};
 use super::file;
 use super::merge::BadPart;
+use super::mounts;
 use super::observed::{Context, Unreadable};
 use super::original::{self, Adopted, Copied};
 use super::select::{Choice, Choices};
@@ -30,7 +31,7 @@ pub struct FilePlan {
     pub open: BTreeMap<String, PathBuf>,
     /// Originals that can't come back.
     pub losses: Vec<String>,
-    /// The Units with files below a mount point, each with the mount unit that isn't active yet.
+    /// The Units that wait for a mount unit, which is their own or has files of theirs below it.
     pub awaiting: BTreeMap<String, UnitName>,
     /// The Units with a file that is left as it is until its owner exists, each with the cause.
     pub ownerless: BTreeMap<String, String>,
@@ -117,10 +118,14 @@ impl<'a> Planner<'a> {
     fn plan_all(&mut self) {
         let ledger = &self.context.state.ledger;
         let taken = self.choices.taken();
-        let mounts: Vec<_> = taken
-            .filter_map(|(_, taken)| taken.spec.unit.as_ref().filter(|unit| !unit.mask))
-            .filter_map(|unit| Some((unit.name.mount_point()?, &unit.name)))
-            .collect();
+        let names = taken.flat_map(|(_, taken)| {
+            let own = taken.spec.unit.iter().filter(|unit| !unit.mask);
+            own.map(|unit| &unit.name).chain(taken.early.mount_names())
+        });
+        let mounts = Vec::from_iter(names.filter_map(|name| Some((name.mount_point()?, name))));
+        if let Some(system) = &self.context.observed.system {
+            self.plan.awaiting = mounts::awaited(self.choices, system, self.context).collect();
+        }
         for path in BTreeSet::from_iter(self.claims.files.keys().chain(ledger.files.keys())) {
             let (claims, mut entry) = (self.claims.files.get(path), ledger.files.get(path));
             if let Some(mount) = self.awaited_mount(path, &mounts) {
@@ -339,6 +344,9 @@ impl<'a> Planner<'a> {
             self.plan.notes.push((unit.clone(), note));
         }
 
+        if mounts::is_fstab(step.named.as_deref().unwrap_or(path)) {
+            mounts::check(&found, &step.target, self.context)?;
+        }
         let in_place = step.target.shape.same(&found.shape);
         let entry = entry.filter(|entry| entry.settled && entry.owners == owners);
         let disturbed = entry.is_some_and(|entry| !entry.is_as_laid(&found.shape));

@@ -26,6 +26,8 @@ pub struct SysctlWrite {
     pub record: String,
     pub key: String,
     pub value: String,
+    /// The value, as a message may give it.
+    pub shown: String,
     /// Empty for a restore.
     pub owners: Vec<String>,
     /// Those of them that fail if the kernel refuses it.
@@ -59,7 +61,7 @@ pub fn plan_kernel(
             continue;
         }
         working.insert(name);
-        for module in &taken.spec.kernel_modules {
+        for module in taken.modules() {
             if !state.boot.modules.contains(module) {
                 let owners = plan.modules.entry(module.clone()).or_default();
                 owners.push(name.clone());
@@ -83,6 +85,7 @@ pub fn plan_kernel(
                 record: name.clone(),
                 key: key.clone(),
                 value: original.clone(),
+                shown: original.clone(),
                 owners: Vec::new(),
                 insisting: Vec::new(),
                 may_vanish: true,
@@ -94,9 +97,10 @@ pub fn plan_kernel(
 
     for (key, wanted) in &claimed {
         let at_work = wanted.iter().find(|(owner, _)| working.contains(owner));
-        let Some((_, Setting { value, .. })) = at_work else {
+        let Some((_, setting)) = at_work else {
             continue;
         };
+        let value = &setting.value;
         let owners = &Vec::from_iter(wanted.iter().map(|(owner, _)| owner.clone()));
         let present = read(key);
         let record = records.entry(key.to_owned()).or_default();
@@ -127,6 +131,7 @@ pub fn plan_kernel(
                 record: key.to_owned(),
                 key: key.to_owned(),
                 value: value.clone(),
+                shown: setting.shown().to_owned(),
                 owners: owners.clone(),
             });
         }

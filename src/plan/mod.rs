@@ -10,12 +10,15 @@ mod conflicts;
 mod dependencies;
 pub mod desired;
 mod downloads;
+pub mod early;
 mod file;
 mod files;
 pub mod kernel;
 pub mod links;
 pub mod merge;
+mod mounts;
 pub mod moved;
+mod notes;
 pub mod observed;
 mod original;
 #[cfg(test)]
@@ -26,6 +29,7 @@ mod pairs;
 mod pending;
 pub mod planner;
 pub mod preview;
+mod programs;
 #[cfg(test)]
 mod properties;
 pub mod queue;
@@ -34,9 +38,9 @@ mod reload;
 mod removal;
 mod select;
 pub mod services;
-mod sockets;
 pub mod status;
 #[cfg(test)]
 pub mod testing;
 mod trial;
+mod triggers;
 mod turns;

@@ -2,6 +2,7 @@
 
 use super::action::Action;
 use super::files::FilePlan;
+use super::mounts;
 use super::observed::{Context, System};
 use super::reach::{Reach, reaches};
 use super::select::{Candidate, Choice, Choices};
@@ -89,6 +90,20 @@ pub fn plan_pending(
         planner.retire(owner, &unit, files_changed);
     }
     planner.stop_vanishing(files);
+    mounts::plan(
+        &mut planner.pending.actions,
+        &planner.changes,
+        choices,
+        system,
+        context,
+    );
+    for (name, taken) in choices
+        .taken()
+        .filter(|(_, it)| !it.early.mounts.is_empty())
+    {
+        let follows = planner.pending.follows.entry(name.clone()).or_default();
+        follows.extend(taken.early.mount_names().cloned());
+    }
     planner.expand_templates();
     planner.pending
 }
@@ -210,7 +225,7 @@ impl Planner<'_> {
                     !record.was_ready() || works(name)
                 } else {
                     let is_open = !record.was_ready() || service.is_some_and(Service::is_awaited);
-                    is_open && works(name) && !record.role.owns(name)
+                    is_open && works(name) && !record.role.stands_for(name)
                 }
             });
         }

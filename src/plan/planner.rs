@@ -4,17 +4,19 @@ use super::action::Action;
 use super::conflicts::Claims;
 use super::dependencies::Dependencies;
 use super::desired::{Desired, Trigger};
+use super::early::Run;
 use super::files::{FilePlan, plan_files};
 use super::kernel::{KernelPlan, plan_kernel};
 use super::observed::{Context, Observed, System};
 use super::overdue::free_kubelet;
 use super::pending::{Pending, plan_pending};
+use super::programs::plan_runs;
 use super::reload::{needs_reload, note_unread};
 use super::removal::hold_back;
 use super::select::{Choices, select};
 use super::services::{ServicePlan, plan_services};
-use super::sockets;
 use super::status::assign;
+use super::triggers;
 use super::turns::VitalPaths;
 use crate::state::node::{Intent, NodeState};
 use crate::state::reason::Wait;
@@ -29,6 +31,9 @@ use std::collections::BTreeSet;
 pub struct Plan {
     pub files: Vec<Action>,
     pub kernel: KernelPlan,
+    /// Each with its Unit.
+    pub runs: Vec<(String, Run)>,
+    pub is_at_boot: bool,
     pub reload: bool,
     /// Empty until the stages before it are done. What is to come is in the intent.
     pub services: ServicePlan,
@@ -37,7 +42,11 @@ pub struct Plan {
 
 impl Plan {
     pub fn is_empty(&self) -> bool {
-        self.files.is_empty() && self.kernel.is_empty() && !self.reload && self.services.is_empty()
+        self.files.is_empty()
+            && self.kernel.is_empty()
+            && self.runs.is_empty()
+            && !self.reload
+            && self.services.is_empty()
     }
 }
 
@@ -59,6 +68,8 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
     if let Some(system) = system {
         (plan.kernel, intent.sysctls) = plan_kernel(&choices, &files.claims, state, system);
         (intent.reload, intent.new_units) = (state.boot.reload, state.boot.new_units.clone());
+        plan.runs = plan_runs(&choices, &files, state);
+        plan.is_at_boot = occasion.is_boot();
         note_unread(intent, &files.actions, &choices, system);
     }
     assign(intent, choices, &files, context);
@@ -93,9 +104,10 @@ fn plan_jobs(
 ) -> ServicePlan {
     let dependencies = Dependencies::given_by(claims, system, context);
     dependencies.follow(intent, system, context);
+    triggers::follow(intent, system);
     let mut plan = plan_services(intent, system, context);
     dependencies.start(&mut plan, intent, system, context);
-    sockets::restart_their_services(&mut plan.jobs, system);
+    triggers::restart_with_sockets(&mut plan.jobs, system);
     free_kubelet(&mut plan, intent, &dependencies, system, context);
     plan
 }

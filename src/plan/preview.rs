@@ -27,7 +27,10 @@ pub fn changes(plan: &Plan, ledger: &Ledger) -> Vec<Change> {
         changes.push(change("load", module));
     }
     for sysctl in &plan.kernel.sysctls {
-        changes.push(change("set", format!("{}={}", sysctl.key, sysctl.value)));
+        changes.push(change("set", format!("{}={}", sysctl.key, sysctl.shown)));
+    }
+    for (_, run) in &plan.runs {
+        changes.push(change("apply", run.path.display()));
     }
     changes.extend(plan.reload.then(|| change("reload", "systemd")));
     for (name, pending) in &plan.intent.pending {
@@ -69,8 +72,11 @@ pub fn outlines(plan: &Plan, state: &NodeState) -> BTreeMap<String, Vec<Change>>
             .chain(record.iter().flat_map(|it| &it.owners));
         add(
             &mut units,
-            change("set", format!("{}={}", sysctl.key, sysctl.value)),
+            change("set", format!("{}={}", sysctl.key, sysctl.shown)),
         );
+    }
+    for (unit, run) in &plan.runs {
+        add(&mut [unit].into_iter(), change("apply", run.path.display()));
     }
     for (name, outline) in &mut outlines {
         let followed = plan.intent.units.get(name).map(|it| &it.follows);

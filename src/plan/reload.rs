@@ -83,7 +83,7 @@ mod tests {
             let mut world = World::default();
             let effects = world
                 .host("h.service")
-                .put("a", &file(path, "content: x"))
+                .put("a", &file(path, "content: '# x'"))
                 .settle();
             assert_eq!(effects.contains("reload"), reloads, "{path}");
         }

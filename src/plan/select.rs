@@ -2,6 +2,7 @@
 
 use super::desired::{Desired, LastGood, Outage, Selected};
 use super::downloads;
+use super::early::Early;
 use super::observed::Context;
 use super::turns::{self, VitalPaths};
 use crate::state::exchange::{Progress, TurnRequest};
@@ -9,7 +10,7 @@ use crate::state::history::History;
 use crate::state::node::{Assignment, NodeState};
 use crate::state::reason::Wait;
 use crate::state::unit::UnitRecord;
-use crate::unit::{Revision, RevisionId, Spec};
+use crate::unit::{Revision, RevisionId, Setting, Spec, SysctlKey};
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 #[derive(Default)]
@@ -40,6 +41,8 @@ pub struct Choice {
 pub struct Candidate {
     pub revision: Revision,
     pub spec: Arc<Spec>,
+    /// Known once it has been taken.
+    pub early: Early,
     /// Why it can't be laid.
     pub error: Option<String>,
     /// Why it lost to an older Unit, which lasts only while that Unit is laid.
@@ -53,10 +56,19 @@ impl Candidate {
         Some(Self {
             spec: revision.spec.parse().ok()?,
             revision: revision.clone(),
+            early: Early::default(),
             error: None,
             conflict: None,
             is_outranked: false,
         })
+    }
+
+    pub fn modules(&self) -> impl Iterator<Item = &String> {
+        self.spec.kernel_modules.iter().chain(&self.early.modules)
+    }
+
+    pub fn sysctls(&self) -> impl Iterator<Item = (&SysctlKey, &Setting)> {
+        self.spec.sysctl.iter().chain(&self.early.sysctl)
     }
 }
 

@@ -27,11 +27,18 @@ pub struct JobOrder {
     pub name: UnitName,
     pub verb: Verb,
     pub before: UnitProperties,
+    /// The units that require it get no job with it.
+    pub is_alone: bool,
 }
 
 impl JobOrder {
-    fn new(name: UnitName, verb: Verb, before: UnitProperties) -> Self {
-        Self { name, verb, before }
+    pub fn new(name: UnitName, verb: Verb, before: UnitProperties) -> Self {
+        Self {
+            name,
+            verb,
+            before,
+            is_alone: false,
+        }
     }
 }
 
@@ -59,6 +66,7 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
             followed.extend(&record.follows);
         }
         owned.extend(record.role.unit.as_ref().map(|unit| &unit.name));
+        owned.extend(&record.role.mounts);
     }
     let is_stopping = |unit: &Assignment| matches!(unit.wait, Some(Wait::Stopping(_)));
     let any_stopping = intent.units.values().any(is_stopping);
@@ -121,7 +129,8 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
             is_protected && unit.stays_down() && (unit.is_skipped || is_passed_over());
         let is_dead =
             unit.activity == Activity::Failed && !service.is_some_and(|it| it.is_stopped_by_hand());
-        let has_failed = (is_dead || is_in_its_gap || is_kept_out) && !pending.retry;
+        let has_failed =
+            (is_dead || is_in_its_gap || is_kept_out) && !pending.retry && !pending.triggered;
         let crashed_at = service.and_then(Service::last_crash).map(|crash| crash.at);
         let is_earlier = |at: &Moment| unit.started_at < *at && crashed_at < Some(*at);
         pending.failed_before = is_dead && laid_at.get(name).is_none_or(is_earlier);
@@ -130,7 +139,11 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
             (interrupted && pending.resume) || (is_owed && has_new_files && !pending.stop);
         let before = unit.clone();
         match verb(*pending, unit, is_protected) {
-            Some(verb) => plan.jobs.push(JobOrder::new(name.clone(), verb, before)),
+            Some(verb) => plan.jobs.push(JobOrder {
+                // `local-fs.target` would be restarted too, and its failure means emergency mode.
+                is_alone: verb != Verb::Start && is_from_fstab(name, system),
+                ..JobOrder::new(name.clone(), verb, before)
+            }),
             None => plan.events.push((name.clone(), Event::LeftAlone(before))),
         }
         if system.gated.contains(name.as_str()) {
@@ -138,6 +151,11 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         }
     }
     plan
+}
+
+fn is_from_fstab(name: &UnitName, system: &System) -> bool {
+    matches!(name.kind(), "mount" | "automount" | "swap")
+        && system.generated.contains(name.as_str())
 }
 
 /// Whether someone else's job is taking it down.

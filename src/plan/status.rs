@@ -1,7 +1,9 @@
 //! What a plan makes of each Unit, and what a pass then asks of the cluster.
 
+use super::early::Run;
 use super::files::FilePlan;
 use super::kernel::{shortfalls, stale_modules};
+use super::notes;
 use super::observed::{Context, System};
 use super::select::{Choice, Choices};
 use super::trial::{guards, is_suspect, signs};
@@ -93,11 +95,21 @@ fn assignment(name: &str, mut choice: Choice, context: Context) -> Assignment {
     let (record, mut unit) = (state.boot.units.get(name), take(&mut choice.assigned));
     match choice.taken() {
         Some(taken) => {
-            if system.is_some_and(|system| system.is_container) && taken.spec.changes_kernel() {
+            let changes_kernel = taken.spec.changes_kernel() || taken.early.changes_kernel();
+            if system.is_some_and(|system| system.is_container) && changes_kernel {
                 unit.notes.push(SHARED_KERNEL.to_owned());
             }
-            if !taken.spec.sysctl.is_empty() {
+            if taken.sysctls().next().is_some() && taken.sysctls().all(|(_, it)| !it.is_secret) {
                 unit.notes.extend(shortfalls(name, state));
+            }
+            unit.notes.extend(taken.early.notes.iter().cloned());
+            unit.notes
+                .extend(system.into_iter().flat_map(|it| notes::of(&taken.spec, it)));
+            unit.mounts = taken.early.mount_names().cloned().collect();
+            if let Some(record) = record {
+                let runs = taken.early.runs.iter().map(Run::id);
+                unit.runs = runs.filter(|id| record.runs.contains(id)).collect();
+                unit.triggered = record.role.triggered.clone().filter(|_| !choice.is_fresh());
             }
             let (revision, fresh) = (taken.revision.clone(), choice.is_fresh());
             unit.kernel_error = state.attempts.kernel_error(name, &revision.id).cloned();

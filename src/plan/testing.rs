@@ -348,6 +348,9 @@ impl World {
             | system.loaded_modules.answer(|name| name == "loaded")
             | system.instances.answer(instances)
             | system.enabled.answer(|_| true)
+            | system
+                .triggers
+                .answer(|it| vec![name(&it.as_str().replace(it.kind(), "service"))])
             | system.opposed.answer(|_| false)
     }
 
@@ -388,6 +391,11 @@ impl World {
             self.effects.push(format!("load {names}"));
         } else if !plan.kernel.sysctls.is_empty() {
             self.set_sysctls(plan, &mut results);
+        } else if !plan.runs.is_empty() {
+            for (unit, run) in &plan.runs {
+                self.effects.push(format!("{:?}", run.program));
+                results.runs.push((unit.clone(), run.id()));
+            }
         } else if plan.reload {
             self.effects.push("reload".to_owned());
             results.reloaded = true;
@@ -489,7 +497,12 @@ impl World {
         }
     }
 
-    fn run(&mut self, JobOrder { name, verb, before }: &JobOrder) -> (UnitName, Event) {
+    fn run(
+        &mut self,
+        JobOrder {
+            name, verb, before, ..
+        }: &JobOrder,
+    ) -> (UnitName, Event) {
         self.effects.push(format!("{verb:?} {name}"));
         if *verb == Verb::Stop && self.is_slow_to_stop {
             self.units.entry(name.clone()).or_default().activity = Activity::Deactivating;

@@ -51,7 +51,8 @@ pub fn validates_first(name: &str, choice: &Choice, context: Context) -> bool {
         trigger => trigger == Trigger::DryRun,
     };
     // The files below a mount are there only once that has started.
-    let is_mount = own.is_some_and(|name| name.mount_point().is_some());
+    let is_mount =
+        own.is_some_and(|name| name.mount_point().is_some()) || !taken.early.mounts.is_empty();
     !is_mount && !is_too_late && guards(name, choice, context).contains(&Guard::Validate)
 }
 
@@ -61,7 +62,10 @@ pub fn is_suspect(name: &str, choice: &Choice, system: &System, context: Context
         return false;
     };
     let (spec, history) = (&taken.spec, context.state.cache.units.get(name));
-    let runs = spec.unit.is_some() || !spec.restart.is_empty() || spec.changes_kernel();
+    let runs = spec.unit.is_some()
+        || !spec.restart.is_empty()
+        || spec.changes_kernel()
+        || !taken.early.is_empty();
     // Only the watcher sees a boot last, so without it every count would stay.
     let is_watched = || {
         let watcher = UnitName::try_from(WATCHER.to_owned());

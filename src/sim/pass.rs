@@ -370,7 +370,10 @@ impl Machine {
         for (name, _) in plan.forget.iter().filter(|(_, is_ours)| *is_ours) {
             self.systemd.reset_failed(name.as_str());
         }
-        for JobOrder { name, verb, before } in &plan.jobs {
+        for JobOrder {
+            name, verb, before, ..
+        } in &plan.jobs
+        {
             let has_run = before.stays_down() && before.started_at > Moment::START;
             if !matches!(verb, Verb::Start | Verb::Stop)
                 || before.activity == Activity::Failed

@@ -146,7 +146,7 @@ fn phase_but_for_writers(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
             (Phase::Pending, message)
         }
         (Health::Working { mut notes, .. }, job) => {
-            notes.extend(lacking_evidence(boot, record));
+            notes.extend(lacking_evidence(boot, record).or_else(|| not_running(boot, record)));
             if let Some((_, Some(JobState::Skipped(why)))) = job {
                 notes.push(why.clone());
             }
@@ -168,6 +168,18 @@ fn lacking_evidence(boot: &Boot, record: &UnitRecord) -> Option<String> {
     let is_stopped = matches!(kubelet, Vital::Stopped | Vital::Unknown);
     let is_open = record.evidence.good_at.is_none();
     (is_stopped && is_open).then(|| format!("{name} has yet to run with it"))
+}
+
+/// Of a Unit's own systemd units, only kubelet and the runtimes are ever left so.
+fn not_running(boot: &Boot, record: &UnitRecord) -> Option<String> {
+    let own = record
+        .role
+        .unit
+        .as_ref()
+        .filter(|it| !it.mask && !it.name.is_template())?;
+    let name = &own.name;
+    (boot.services.get(name)?.is_yet_to_start())
+        .then(|| format!("{name} is not running, and bootunit never starts kubelet or a runtime"))
 }
 
 fn serves(boot: &Boot, record: &UnitRecord) -> Option<bool> {

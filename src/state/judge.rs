@@ -311,6 +311,8 @@ fn note_standing(
     record.follows.retain(|name| {
         // A host unit that isn't running says nothing of a Unit that would only restart it.
         let runs = services.get(name).is_none_or(|it| !it.is_awaited());
-        role.owns(name) || (role.names(name) && runs) || awaited.is_some_and(|it| it.contains(name))
+        role.stands_for(name)
+            || (role.names(name) && runs)
+            || awaited.is_some_and(|it| it.contains(name))
     });
 }

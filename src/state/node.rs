@@ -86,6 +86,10 @@ pub struct Assignment {
     pub wait: Option<Wait>,
     pub effect: Effect,
     pub follows: BTreeSet<UnitName>,
+    /// These three are as in the record, for a revision that is laid.
+    pub mounts: BTreeSet<UnitName>,
+    pub triggered: Option<Vec<UnitName>>,
+    pub runs: BTreeSet<String>,
     pub turn: Option<TurnRequest>,
     /// It can't be laid only because an older Unit has one of its paths or sysctls.
     pub is_outranked: bool,
@@ -126,6 +130,8 @@ pub struct Results {
     pub modules_loaded: Vec<String>,
     /// Each sysctl's value and how the kernel spells it, or `None` for one that is restored.
     pub sysctls: Vec<(String, Option<Written>)>,
+    /// The ids of the programs' runs that have worked, each with its Unit.
+    pub runs: Vec<(String, String)>,
     pub kernel_errors: Vec<(String, Setback)>,
     pub reloaded: bool,
     pub services: Vec<(UnitName, service::Event)>,
@@ -185,6 +191,7 @@ impl UnitRecord {
                 self.revision = None;
                 self.role = Role::default();
                 self.job = None;
+                self.runs.clear();
                 self.evidence = Evidence::default();
                 // They are yet to be restarted for that file.
                 if assigned.open_file.is_some() {
@@ -197,6 +204,9 @@ impl UnitRecord {
                 let known = self.job.take_if(|(known, _)| Some(&*known) == job.as_ref());
                 self.job = known.or(job.map(|job| (job, None)));
                 self.role = spec.as_deref().map(Role::from).unwrap_or_default();
+                self.role.mounts.clone_from(&assigned.mounts);
+                self.role.triggered.clone_from(&assigned.triggered);
+                self.runs.clone_from(&assigned.runs);
                 self.revision = Some(revision.id.clone());
             }
         }
@@ -250,7 +260,9 @@ impl Boot {
         }
         self.removals.extend(intent.removals.clone());
         let mut min_ready = BTreeMap::new();
+        let mut triggered = BTreeSet::new();
         for record in self.units.values() {
+            triggered.extend(record.role.triggered.iter().flatten());
             let seconds = record.role.min_ready.unwrap_or(DEFAULT_MIN_READY);
             for name in &record.follows {
                 let longest = min_ready.entry(name).or_insert(seconds);
@@ -261,6 +273,11 @@ impl Boot {
             if let Some(seconds) = min_ready.get(name) {
                 service.on(name, service::Event::MinReady(*seconds), now);
             }
+            service.on(
+                name,
+                service::Event::Triggered(triggered.contains(name)),
+                now,
+            );
             let pending = intent.pending.get(name).copied();
             service.on(name, service::Event::Planned(pending), now);
         }
@@ -340,6 +357,9 @@ impl NodeState {
                 None => drop(boot.sysctls.remove(&key)),
             }
         }
+        for (name, id) in results.runs {
+            boot.units.entry(name).or_default().runs.insert(id);
+        }
         for (name, setback) in results.kernel_errors {
             if let Some(revision) = boot.units.get(&name).and_then(|it| it.revision.clone()) {
                 attempts.kernel_errors.insert((name, revision), setback);
@@ -412,7 +432,7 @@ impl NodeState {
         }
         // A host unit that isn't running says nothing of the Units that would only restart it.
         for UnitRecord { follows, role, .. } in self.boot.units.values_mut() {
-            follows.retain(|name| role.owns(name) || !bystanders.contains(name));
+            follows.retain(|name| role.stands_for(name) || !bystanders.contains(name));
         }
     }
 

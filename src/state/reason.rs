@@ -20,7 +20,7 @@ pub enum Wait {
     Turn,
     Halted(Halt),
     Paused,
-    /// Its files below this mount unit are laid once that is mounted or unmounted.
+    /// Its services, and its files below this mount unit, wait until that is mounted.
     Mount(UnitName),
     /// For the owner of this file, which the Unit's services may yet add.
     Account(String),
@@ -117,7 +117,7 @@ impl fmt::Display for Wait {
             Self::Turn => f.write_str("waits for its turn"),
             Self::Halted(halt) => halt.fmt(f),
             Self::Paused => f.write_str("the Unit is paused"),
-            Self::Mount(name) => write!(f, "its files wait for {name}"),
+            Self::Mount(name) => write!(f, "it waits for {name}"),
             Self::Account(file) => {
                 write!(f, "waits for its services to add the account of {file}")
             }

@@ -42,6 +42,9 @@ pub struct Service {
     /// It is kubelet, or its job was seen waiting for kubelet's.
     #[serde(skip_serializing_if = "Not::not")]
     behind_kubelet: bool,
+    /// A timer, a socket or a path starts it, so it may end, and each of its runs counts.
+    #[serde(skip_serializing_if = "Not::not")]
+    triggered: bool,
     /// How often it had died when that was last seen.
     crashes: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,6 +141,8 @@ pub enum Event {
     Planned(Option<PendingAction>),
     /// The longest `minReadySeconds` of the Units that follow it.
     MinReady(u32),
+    /// Whether a Unit's timer, socket or path starts it.
+    Triggered(bool),
     /// The pending action calls for no job: the unit runs already, or isn't ours to start.
     LeftAlone(UnitProperties),
     /// systemd was asked for a job while the unit was as `before`. It answered with the job's id
@@ -327,6 +332,8 @@ impl Service {
         match &self.state {
             State::Up { invocation, .. } => invocation.is_some() && *invocation == current_run(),
             State::Awaited { stale_run, .. } => stale_run.is_some() && *stale_run == current_run(),
+            // A whole run may have come and gone.
+            _ if self.triggered => false,
             State::Idle | State::Stopped => self.failure.is_none(),
             State::Done(_) => current_run().is_none(),
             _ => false,

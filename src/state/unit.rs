@@ -23,9 +23,12 @@ pub struct UnitRecord {
     pub evidence: Evidence,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub withheld: Option<Withheld>,
-    /// Why a module or a sysctl of that revision is not in effect.
+    /// Why a module, a sysctl or an early-boot file of that revision is not in effect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernel_error: Option<Setback>,
+    /// The early-boot files that the node's programs have read, by the ids of those runs.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub runs: BTreeSet<String>,
     /// What the user should know, though it fails nothing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
@@ -79,6 +82,12 @@ pub struct Role {
     pub restart: Vec<UnitName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_ready: Option<u32>,
+    /// What its lines in `/etc/fstab` become.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub mounts: BTreeSet<UnitName>,
+    /// What its timer, socket or path starts, once systemd has said so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub triggered: Option<Vec<UnitName>>,
 }
 
 /// Why some work is not done.
@@ -131,6 +140,13 @@ impl Role {
         self.unit.as_ref().is_some_and(|unit| unit.name == *name)
     }
 
+    /// Whether `name` counts for as long as the revision is in effect, running or not.
+    pub fn stands_for(&self, name: &UnitName) -> bool {
+        self.owns(name)
+            || self.mounts.contains(name)
+            || self.triggered.iter().flatten().any(|it| it == name)
+    }
+
     /// Whether the spec names `name`, or its template.
     pub fn names(&self, name: &UnitName) -> bool {
         let is_named = |name: &UnitName| self.owns(name) || self.restart.contains(name);
@@ -144,6 +160,7 @@ impl From<&Spec> for Role {
             unit: spec.unit.clone(),
             restart: spec.restart.clone(),
             min_ready: spec.min_ready,
+            ..Self::default()
         }
     }
 }

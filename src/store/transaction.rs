@@ -7,6 +7,7 @@ use super::node::NodeStore;
 use crate::deadline::Deadline;
 use crate::host::command::Unfinished;
 use crate::host::files::frozen::is_in_memory;
+use crate::host::files::labels::Labels;
 use crate::host::files::large::{self, Changed};
 use crate::host::files::tree::split;
 use crate::host::files::write::{Overtaken, Writer};
@@ -15,7 +16,7 @@ use crate::state::boot::Boot;
 use crate::state::ledger::{Body, Content, Entry, Ledger, Lifetime, Version};
 use crate::state::node::FilesLeft;
 use crate::unit::Strategy;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -98,7 +99,18 @@ impl<'a, 'b> Transaction<'a, 'b> {
 
     /// Does all that changes no path yet. The actions that there is no time for are dropped.
     fn make_ready(&mut self, actions: &mut Vec<&Action>, boot: &Boot) -> Result<()> {
-        let (writer, is_many) = (self.store.writer(), actions.len() >= SYNC_ALL_FROM);
+        let mut writer = self.store.writer();
+        let is_many = actions.len() >= SYNC_ALL_FROM;
+        if writer.layout.root.is_none() && writer.tree.owner.uid == 0 {
+            let new = actions
+                .iter()
+                .filter(|it| it.writes() && it.found.content.is_none());
+            let files = new.clone().map(|it| (&*it.path, &it.target().shape.body));
+            match Labels::look_up(files, self.deadline) {
+                Ok(labels) => writer.labels = labels,
+                Err(error) => new.for_each(|action| self.note(action, Err(anyhow!("{error:#}")))),
+            }
+        }
         self.each_until(actions, self.deadline.remaining() / 4, |this, action| {
             this.prepare(action, &writer)
         });

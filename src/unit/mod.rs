@@ -3,10 +3,12 @@
 mod address;
 mod bytes;
 mod download;
+pub mod early;
 pub mod escape;
 mod expansion;
 mod file;
 mod fragment;
+pub mod fstab;
 mod ids;
 mod json;
 mod likeness;

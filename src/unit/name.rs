@@ -38,6 +38,33 @@ impl UnitName {
         &self.0
     }
 
+    /// `mnt-a\x2db.mount` for `/mnt/a-b` and `mount`.
+    pub fn of_path(path: &Path, suffix: &str) -> Result<Self> {
+        ensure!(path.is_absolute(), "it is no absolute path");
+        let path: PathBuf = path.components().skip(1).collect();
+        let mut stem = String::new();
+        for byte in path.as_os_str().as_encoded_bytes() {
+            match byte {
+                b'/' => stem.push('-'),
+                b'.' if !stem.is_empty() => stem.push('.'),
+                b':' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => stem.push((*byte).into()),
+                _ => stem += &format!("\\x{byte:02x}"),
+            }
+        }
+        let stem = if stem.is_empty() { "-" } else { &stem };
+        format!("{stem}.{suffix}").try_into()
+    }
+
+    /// `service`, `mount` and so on.
+    pub fn kind(&self) -> &str {
+        self.0.rsplit('.').next().unwrap_or_default()
+    }
+
+    /// Whether its work is to start another unit.
+    pub fn is_trigger(&self) -> bool {
+        matches!(self.kind(), "timer" | "socket" | "path")
+    }
+
     pub fn is_template(&self) -> bool {
         let rest = self.0.split_once('@').map(|(_, rest)| rest);
         rest.and_then(|rest| rest.rfind('.')) == Some(0)
@@ -82,6 +109,11 @@ impl fmt::Display for UnitName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.0)
     }
+}
+
+pub fn is_module_name(name: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    name.starts_with(char::is_alphanumeric) && name.chars().all(allowed)
 }
 
 /// Checks a name as Kubernetes does: a DNS subdomain.

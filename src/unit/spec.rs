@@ -1,5 +1,6 @@
 //! A Unit's `spec`, parsed into types that can't be wrong.
 
+use super::name::is_module_name;
 use super::turns::{MaxParallel, is_vital};
 use super::vars::{Values, Vars, mentions};
 use super::{Command, Download, Labels, Probe};
@@ -236,7 +237,14 @@ impl Spec {
 
     /// What is allowed, but probably not meant.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        warnings::of(&self.files, self.required).into_iter()
+        let of_files = warnings::of(&self.files, self.required);
+        of_files.into_iter().chain(self.unstarted())
+    }
+
+    /// Names each unit file that asks to be started at boot, and that nothing here starts.
+    pub fn unstarted(&self) -> Vec<String> {
+        let own = self.unit.as_ref().map(|unit| &unit.name);
+        warnings::unstarted(&self.files, own, &self.restart)
     }
 
     /// Whether a change of its files restarts or reloads kubelet or a runtime.
@@ -271,8 +279,7 @@ impl Spec {
             );
         }
         for module in &self.kernel_modules {
-            let allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-            if !module.starts_with(char::is_alphanumeric) || !module.chars().all(allowed) {
+            if !is_module_name(module) {
                 bail!("spec.kernelModules: {module:?} is no module's name");
             }
         }

@@ -1,8 +1,9 @@
 //! Finds what a Unit's files may say, but which won't do what their author expects.
 
+use super::early::{self, Kind};
 use super::unit_file::{section_settings, section_words, systemd_unit};
-use super::{File, Source, Strategy, UnitName};
-use std::collections::BTreeSet;
+use super::{File, Source, Strategy, UnitName, fstab};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 /// The targets that a boot reaches by itself. Being wanted by one only means "start at boot".
@@ -23,6 +24,8 @@ pub fn of(files: &[File], required: bool) -> Vec<String> {
         if first.is_some_and(|line| line.starts_with(b"#!") && line.ends_with(b"\r")) {
             warn("its #! line ends in CRLF, so the script won't run; save it with LF");
         }
+        let mistake = Kind::of(&file.path).and_then(|kind| mistake_in(kind, bytes));
+        mistake.iter().for_each(|it| warn(&format!("{it:#}")));
         let Some((dir, name)) = systemd_unit(&file.path) else {
             continue;
         };
@@ -58,6 +61,59 @@ pub fn of(files: &[File], required: bool) -> Vec<String> {
         }
     }
     warnings
+}
+
+/// What a node would refuse an early-boot file for. Only the node has a variable's value.
+fn mistake_in(kind: Kind, bytes: &[u8]) -> Option<anyhow::Error> {
+    let text = String::from_utf8_lossy(bytes);
+    match kind {
+        _ if text.contains("$(") => None,
+        Kind::Modules => early::modules(&text).err(),
+        Kind::Sysctl => early::sysctls(&text).err(),
+        Kind::Fstab => fstab::parse(&text).find_map(Result::err),
+        Kind::Program(_) => None,
+    }
+}
+
+/// `own` and `restart` are the Unit's. Any other of its files that names a unit may start that.
+pub fn unstarted(files: &[File], own: Option<&UnitName>, restart: &[UnitName]) -> Vec<String> {
+    let own = own.map(|name| name.template().unwrap_or(name.clone()));
+    let is_named = |name: &str| {
+        let stem = |name: &str| name.rsplit_once('.').map(|(stem, _)| stem.to_owned());
+        own.iter().any(|own| {
+            own.as_str() == name || (own.is_trigger() && stem(own.as_str()) == stem(name))
+        }) || restart.iter().any(|it| it.as_str() == name)
+    };
+    let mut candidates = BTreeMap::new();
+    for file in files.iter().filter(|it| it.as_unit_file().is_some()) {
+        let (Source::Content(bytes), Some((dir, name))) = (&file.source, systemd_unit(&file.path))
+        else {
+            continue;
+        };
+        if file.path.parent() != Some(dir) || name.contains('@') || is_named(name) {
+            continue;
+        }
+        let wishes = section_words(&String::from_utf8_lossy(bytes), "[Install]");
+        if wishes.iter().any(|(_, target)| is_boot_target(target)) {
+            candidates.insert(name.as_bytes(), &file.path);
+        }
+    }
+    for file in files {
+        let text: &[u8] = match &file.source {
+            _ if candidates.is_empty() => break,
+            Source::Content(bytes) => bytes,
+            Source::Symlink(target) => target.as_bytes(),
+            _ => continue,
+        };
+        for word in text.split(|byte| b" \t\r\n=/\"';".contains(byte)) {
+            if candidates.get(word).is_some_and(|it| **it != file.path) {
+                candidates.remove(word);
+            }
+        }
+    }
+    let paths = candidates.values().map(|path| path.display());
+    let why = "is not started, because [Install] is not used; make it a Unit's `unit.path`";
+    paths.map(|path| format!("{path} {why}")).collect()
 }
 
 /// With no `mode` it can be run only if it replaces a file that could.

@@ -2,14 +2,17 @@
 
 mod bad_edits;
 mod cmdline;
+mod early;
 mod examples;
 mod frozen;
 mod jobs;
 mod kernel;
 mod live;
+mod ported;
 mod power;
 mod pull;
 mod read_only;
+mod selinux;
 
 use lab::{ControlPlane, EMULATED_DEADLINE, Image, Shell, Vm};
 

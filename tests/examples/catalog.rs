@@ -36,7 +36,13 @@ fn every_example_is_listed_and_passes_both_check_and_the_api_server() {
         plane.kubectl(&["apply", "-f", &path]).ok();
     }
     let units = plane.get(&["units"]);
-    assert_eq!(units["items"].as_array().unwrap().len(), files().len());
+    let count = |file: &str| {
+        example(file.trim_end_matches(".yaml"))
+            .matches("\nkind: Unit\n")
+            .count()
+    };
+    let written: usize = files().iter().map(|file| count(file)).sum();
+    assert_eq!(units["items"].as_array().unwrap().len(), written);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::process::Command;
 use super::base;
 use super::{Arch, Iso};
 use crate::script::sh;
-use crate::{Run, Sandbox, files, host};
+use crate::{Run, Sandbox, debian, files, host};
 
 /// Units of Debian's that would only slow a boot down, or need a writable root.
 const MASKED: &str = "getty.target ldconfig.service systemd-sysusers.service \
@@ -22,6 +22,7 @@ pub struct Image {
     /// Whether a guest needs the disk with containerd and Kubernetes.
     pub(super) runtime: bool,
     pub(super) sandbox: Sandbox,
+    packages: &'static str,
 }
 
 impl Image {
@@ -44,6 +45,7 @@ impl Image {
         let image = Self {
             arch,
             runtime: false,
+            packages: "",
             sandbox: Sandbox::new(),
         };
         for unit in MASKED.split(' ') {
@@ -62,9 +64,28 @@ impl Image {
         self.layer("stand-in").enable("kubelet.service")
     }
 
+    /// Unpacks more of Debian's packages, whose names have spaces between them.
+    pub fn packages(self, packages: &'static str) -> Self {
+        Self { packages, ..self }
+    }
+
+    /// Adds Debian's SELinux policy, permissive, and its tools. Boot with `security=selinux`.
+    pub fn selinux(self) -> Self {
+        let built = debian::root("bookworm", &["selinux-policy-default"]);
+        let script = r#"mkdir -p etc; cp -a "$1/etc/selinux" etc"#;
+        sh(&self.tree(), script, &[&built]);
+        self.packages("policycoreutils selinux-utils")
+    }
+
     /// Adds a file.
     pub fn file(self, path: &str, content: impl AsRef<[u8]>) -> Self {
         files::write(self.tree().join(path.trim_start_matches('/')), content);
+        self
+    }
+
+    /// Lets a unit run that a guest does without.
+    pub fn unmask(self, unit: &str) -> Self {
+        sh(&self.tree(), r#"rm "etc/systemd/system/$1""#, &[&unit]);
         self
     }
 
@@ -77,7 +98,13 @@ impl Image {
 
     /// Makes an ISO whose initrd is the root, and runs `bootunit bake --iso` with `args` on it.
     pub fn bake(self, args: &[&str]) -> Iso {
-        let stock = self.stock(&base::root(self.arch));
+        let kernel = base::kernel(self.arch);
+        let stock = self.stock(&base::root_of(
+            "bookworm",
+            self.arch,
+            self.packages,
+            &kernel,
+        ));
         self.bake_iso(&stock, args)
     }
 

@@ -2,6 +2,7 @@
 
 pub mod frozen;
 mod in_place;
+pub mod labels;
 pub mod large;
 pub mod overlay;
 pub mod reconcile;

@@ -10,6 +10,7 @@ use crate::unit::digest;
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::openat;
 use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::stat::Mode;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use std::collections::BTreeSet;
@@ -22,6 +23,16 @@ use sys_mount::{Mount, MountFlags, UnmountFlags, unmount};
 
 /// Opens the writable twin of the read-only directory `dir`, and mounts the overlay if it has to.
 pub fn open(run_dir: &Path, dir: &Path) -> Result<OwnedFd> {
+    let (top, home) = mount_over(run_dir, dir)?;
+    let mut fd = nix::fcntl::open(&home.join("merged"), DIRECTORY, Mode::empty())?;
+    for name in dir.strip_prefix(top)? {
+        fd = openat(&fd, name, DIRECTORY, Mode::empty())?;
+    }
+    Ok(fd)
+}
+
+/// Sees to it that `dir` is on an overlay. Returns what that covers, and where its layers are.
+fn mount_over(run_dir: &Path, dir: &Path) -> Result<(PathBuf, PathBuf)> {
     let mounts = mount_points();
     let mount = dir.ancestors().find(|above| mounts.contains(*above));
     let mount = mount.unwrap_or(Path::new("/"));
@@ -38,11 +49,48 @@ pub fn open(run_dir: &Path, dir: &Path) -> Result<OwnedFd> {
         cover(&home, top, &mounts)
             .with_context(|| format!("{shown} is read-only, and an overlay on it failed"))?;
     }
-    let mut fd = nix::fcntl::open(&home.join("merged"), DIRECTORY, Mode::empty())?;
-    for name in dir.strip_prefix(top)? {
-        fd = openat(&fd, name, DIRECTORY, Mode::empty())?;
+    Ok((top.to_owned(), home))
+}
+
+/// Does `work` where the directories of `paths` can be written, by the programs that it runs too.
+///
+/// A thread can have mounts of its own, so they stay read-only for everyone else.
+pub fn with_writable<'a>(
+    run_dir: &Path,
+    paths: impl IntoIterator<Item = &'a Path>,
+    work: impl FnOnce() -> Result<()> + Send,
+) -> Result<()> {
+    let nearest = |path: &Path| path.ancestors().find(|it| it.is_dir())?.canonicalize().ok();
+    let is_kernels = |dir: &Path| {
+        ["/proc", "/sys", "/dev"]
+            .iter()
+            .any(|it| dir.starts_with(it))
+    };
+    let is_read_only =
+        |dir: &Path| statvfs(dir).is_ok_and(|it| it.flags().contains(FsFlags::ST_RDONLY));
+    let mut tops = BTreeSet::new();
+    for dir in BTreeSet::from_iter(paths.into_iter().filter_map(nearest)) {
+        // Nothing can cover the root, and the program says so if it has to write there.
+        if is_read_only(&dir) && !is_kernels(&dir) && dir.parent().is_some() {
+            tops.insert(mount_over(run_dir, &dir)?.0);
+        }
     }
-    Ok(fd)
+    if tops.is_empty() {
+        return work();
+    }
+    let apart = move || {
+        unshare(CloneFlags::CLONE_NEWNS).context("cannot make a mount namespace")?;
+        for top in &tops {
+            bind(top, top, MountFlags::REMOUNT | limits_of(top)?)?;
+        }
+        work()
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, apart)?;
+        thread
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 /// Takes every overlay off again.

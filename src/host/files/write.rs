@@ -1,6 +1,7 @@
 //! The node's files, for writing: each is staged beside its place, and then renamed into it.
 
 use super::frozen::{IN_MEMORY, Probe};
+use super::labels::Labels;
 use super::tree::{DIRECTORY, Tree, open_to_read, os, split};
 use super::writers::has_writer;
 use super::{in_place, large, overlay, xattrs};
@@ -35,6 +36,8 @@ pub struct Overtaken;
 pub struct Writer<'a> {
     pub layout: &'a Layout,
     pub tree: Tree,
+    /// For what is new.
+    pub labels: Labels,
     probe: Rc<Probe>,
     mount_points: OnceCell<BTreeSet<PathBuf>>,
 }
@@ -45,6 +48,7 @@ impl<'a> Writer<'a> {
             probe,
             layout,
             tree: Tree::new(layout),
+            labels: Labels::default(),
             mount_points: OnceCell::new(),
         }
     }
@@ -79,10 +83,13 @@ impl<'a> Writer<'a> {
         } else {
             self.probe.check(&self.tree.outer(reached))?;
         }
+        let mut path = reached.to_owned();
         for name in dir.strip_prefix(reached)? {
+            path.push(name);
             if let Err(error) = self.make_dir_like_parent(&fd, name) {
                 bail!("cannot make {}: {error}", dir.display());
             }
+            self.labels.give(&path, &fd, name)?;
             fd = Rc::new(os(openat(&*fd, name, DIRECTORY, Mode::empty()))?);
         }
         Ok(fd)
@@ -142,6 +149,7 @@ impl<'a> Writer<'a> {
         match &target.shape.body {
             Body::Symlink(to) => {
                 os(symlinkat(OsStr::from_bytes(to), &*dir, &*staged))?;
+                self.labels.give(path, &dir, &staged)?;
                 let (uid, gid) = (Some(uid.into()), Some(gid.into()));
                 let flags = AtFlags::AT_SYMLINK_NOFOLLOW;
                 self.owned(fchownat(&*dir, &*staged, uid, gid, flags))
@@ -159,11 +167,14 @@ impl<'a> Writer<'a> {
                 if self.tree.owner.uid == 0 && outer.symlink_metadata().is_ok_and(|it| it.is_file())
                 {
                     xattrs::copy_label(&outer, &file)?;
+                } else {
+                    self.labels.give(path, &dir, &staged)?;
                 }
                 self.set_meta(&file, target.shape.meta, target.xattrs.as_ref())
             }
             // The directories that are staged below it go by its owner.
             Body::Directory if make_dir(&dir, name, 0o700)? => {
+                self.labels.give(path, &dir, name)?;
                 self.set_meta(&open_directory(&dir, name)?, target.shape.meta, None)
             }
             Body::Directory | Body::Absent => Ok(()),

@@ -9,7 +9,7 @@ use xattr::FileExt;
 /// These vouch for one content, and the kernel makes them anew.
 const CHECKSUMS: [&str; 2] = ["security.ima", "security.evm"];
 
-const LABEL: &str = "security.selinux";
+pub const LABEL: &str = "security.selinux";
 
 /// Gives `file` the SELinux label of what stands at `other`. A new inode has its directory's.
 pub fn copy_label(other: &Path, file: &File) -> Result<()> {

@@ -47,7 +47,12 @@ impl Systemd {
                 Verb::Reload => "reload-or-try-restart",
                 Verb::Stop => "stop",
             };
-            call("EnqueueUnitJob", &[order.name.as_str(), kind, "replace"])
+            let mode = if order.is_alone {
+                "ignore-requirements"
+            } else {
+                "replace"
+            };
+            call("EnqueueUnitJob", &[order.name.as_str(), kind, mode])
         });
         let mut replies = self.call_all(&Vec::from_iter(resets.chain(jobs)))?;
         replies.drain(..replies.len().saturating_sub(orders.len()));

@@ -27,12 +27,29 @@ pub struct PendingAction {
     /// Its unit file or a drop-in has changed. That needs no job either, and its next start counts.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub altered: bool,
+    /// A timer, a socket or a path starts it, so it needs no job, and its next run counts.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub triggered: bool,
     /// Its last run failed, and began before the new files were laid.
     #[serde(skip)]
     pub failed_before: bool,
 }
 
 impl PendingAction {
+    pub fn start() -> Self {
+        Self {
+            start: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn stop() -> Self {
+        Self {
+            stop: true,
+            ..Self::default()
+        }
+    }
+
     pub fn restart() -> Self {
         Self {
             refresh: Some(OnChange::Restart),
@@ -56,6 +73,7 @@ impl PendingAction {
         self.left |= other.left;
         self.follow |= other.follow;
         self.altered |= other.altered;
+        self.triggered |= other.triggered;
         self.refresh(other.refresh.unwrap_or(OnChange::None));
         self.retry = false;
     }

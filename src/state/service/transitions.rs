@@ -24,6 +24,7 @@ impl Service {
         match event {
             Event::Planned(pending) => self.pending = pending,
             Event::MinReady(seconds) => self.min_ready = Some(seconds),
+            Event::Triggered(triggered) => self.triggered = triggered,
             Event::LeftAlone(unit) => self.left_alone(sample(&unit)),
             Event::Asked {
                 verb,
@@ -75,13 +76,19 @@ impl Service {
             return self.fail_to_load(sample);
         }
         let about_to_start = unit.awaits_restart() || (unit.job.is_some() && !unit.has_started());
-        let is_reached =
-            pending.start || pending.refresh.is_some() || pending.follow || pending.altered;
+        let is_reached = pending.start
+            || pending.refresh.is_some()
+            || pending.follow
+            || pending.altered
+            || pending.triggered;
+        let joins = pending.triggered && !pending.altered && unit.has_started();
         match self.state {
             State::Queued(_) | State::Expected => {}
             State::Up { .. }
                 if unit.is_active() && (!pending.altered || pending.start || !self.is_ready()) => {}
-            _ if pending.follow && (about_to_start || unit.activity != Activity::Inactive) => {
+            _ if joins
+                || (pending.follow && (about_to_start || unit.activity != Activity::Inactive)) =>
+            {
                 self.expect(unit);
                 return self.follow(sample);
             }
@@ -93,7 +100,9 @@ impl Service {
                 self.expect(unit);
             }
             _ if self.runs_stale(unit) && !pending.altered => {}
-            _ if unit.activity == Activity::Failed && self.failure.is_some() => {}
+            _ if unit.activity == Activity::Failed
+                && self.failure.is_some()
+                && !pending.triggered => {}
             _ if is_reached => self.await_start(unit, now),
             State::Done(_) => {}
             _ => self.state = State::Idle,
@@ -182,6 +191,9 @@ impl Service {
                 if unit.is_active() && job.evident_result(unit).is_some() =>
             {
                 self.come_up(unit, now)
+            }
+            (State::Idle | State::Done(_), _) if self.triggered && unit.stays_down() => {
+                self.look_at_last_run(sample);
             }
             (State::Up { .. } | State::Expected, _) => self.follow(sample),
             (
@@ -352,6 +364,15 @@ impl Service {
         }
     }
 
+    /// For a service that is down until it is triggered again, and may have run unseen.
+    fn look_at_last_run(&mut self, sample: Sample) {
+        let unit = sample.unit;
+        let failed_at = self.failure.as_ref().and(self.last_crash).map(|it| it.at);
+        if unit.load_error.is_none() && failed_at < Some(unit.started_at) {
+            self.went_down(true, sample);
+        }
+    }
+
     /// It has ended, and nothing is about to start it.
     fn went_down(&mut self, was_ready: bool, Sample { name, unit, now }: Sample) {
         let by_itself = unit.ended_by == Some(EndedBy::Itself);
@@ -362,6 +383,11 @@ impl Service {
         }
         // It is no longer bootunit's to bring back.
         self.interrupted = false;
+        if self.triggered && unit.activity == Activity::Failed {
+            return self.await_start(unit, now);
+        } else if self.triggered {
+            return self.succeed(State::Done(String::new()));
+        }
         let is_cut_short = self.restart.take().is_some() && unit.ended_by == Some(EndedBy::Request);
         self.state = match (&self.failure, &self.state) {
             _ if is_cut_short || (self.behind_kubelet && !was_ready) => {
@@ -385,7 +411,9 @@ impl Service {
     }
 
     fn has_to_stay_up(&self) -> bool {
-        self.restart == Some(Restart::OfDaemon) || (self.was_daemon() && self.behind_kubelet)
+        !self.triggered
+            && (self.restart == Some(Restart::OfDaemon)
+                || (self.was_daemon() && self.behind_kubelet))
     }
 
     fn expect(&mut self, unit: &UnitProperties) {
