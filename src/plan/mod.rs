@@ -38,6 +38,8 @@ mod reload;
 mod removal;
 mod select;
 pub mod services;
+#[cfg(test)]
+mod sharing;
 pub mod status;
 #[cfg(test)]
 pub mod testing;
