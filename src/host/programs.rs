@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
+use sys_mount::Mount;
 
 /// `at_boot` lets the lines of `tmpfiles.d` count that are safe only then.
 pub fn run(run: &Run, at_boot: bool, layout: &Layout, deadline: Deadline) -> Result<()> {
@@ -36,7 +37,7 @@ pub fn run(run: &Run, at_boot: bool, layout: &Layout, deadline: Deadline) -> Res
             args.extend(at_boot.then_some(OsStr::new("--boot")));
             overlay::with_writable(&run_dir, paths, || call("systemd-tmpfiles", &args))
         }
-        Program::Binfmt => call("systemd-binfmt", &[file]),
+        Program::Binfmt => mount_binfmt().and_then(|()| call("systemd-binfmt", &[file])),
         Program::Udev => {
             let options = early::udev_trigger(&run.text);
             let mut trigger = Vec::from(["trigger", "--settle"].map(OsStr::new));
@@ -53,4 +54,16 @@ pub fn run(run: &Run, at_boot: bool, layout: &Layout, deadline: Deadline) -> Res
             anyhow!(message)
         }
     })
+}
+
+/// systemd mounts it on demand only where the kernel has autofs.
+fn mount_binfmt() -> Result<()> {
+    let dir = Path::new("/proc/sys/fs/binfmt_misc");
+    if !dir.join("register").exists() {
+        let builder = Mount::builder().fstype("binfmt_misc");
+        builder
+            .mount("binfmt_misc", dir)
+            .context("cannot mount binfmt_misc")?;
+    }
+    Ok(())
 }

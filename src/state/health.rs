@@ -116,6 +116,7 @@ fn waiting(boot: &Boot, record: &UnitRecord, wait: &Wait) -> (Phase, String) {
         _ if phase == Phase::RolledBack && record.revision.is_none() => {
             (phase, format!("{wait}; the Unit is off this node"))
         }
+        Health::Failed(cause) if wait.lacks_files() => (Phase::Failed, cause),
         Health::Failed(too) if stays && !matches!(wait, Wait::Suspended(_)) => {
             let message = format!("{wait}; the revision in effect fails too: {too}");
             (Phase::Failed, message)

@@ -33,6 +33,7 @@ fn boot(image: Image, names: &[&str]) -> (Vm, &'static str) {
         .enable("lab-sshd.service")
         .file("/etc/pam.d/sshd", PAM)
         .file("/etc/pam.d/sudo", PAM)
+        .file("/etc/pam.d/other", PAM)
         .file("/etc/resolv.conf", "nameserver 127.0.0.1\n")
         .file("/etc/bootunit/config.yaml", EMULATED_DEADLINE)
         .file("/etc/bootunit/units.d/user.yaml", user);
