@@ -116,24 +116,19 @@ fn blame(owners: &[String], error: &anyhow::Error, results: &mut Results) {
 }
 
 fn write_sysctl(write: &SysctlWrite, results: &mut Results) {
-    let SysctlWrite {
-        key, value, shown, ..
-    } = write;
-    let (what, written) = (
-        SysctlKey::describe(key),
-        kernel::write_sysctl(key, value, shown),
-    );
+    let SysctlWrite { key, value, .. } = write;
+    let (what, written) = (SysctlKey::describe(key), kernel::write_sysctl(key, value));
     let is_gone = || write.may_vanish && kernel::matches(key).is_empty();
     if write.owners.is_empty() {
         match written {
-            Ok(()) => log::info!("restored {what} to {shown}"),
+            Ok(()) => log::info!("restored {what} to {value}"),
             Err(_) if is_gone() => {}
             Err(error) => results.errors.push(format!("{error:#}")),
         }
         return results.sysctls.push((write.record.clone(), None));
     }
     match written {
-        Ok(()) => log::info!("set {what} to {shown}"),
+        Ok(()) => log::info!("set {what} to {value}"),
         Err(error) if !write.insisting.is_empty() && !is_gone() => {
             return blame(&write.insisting, &error, results);
         }

@@ -2,8 +2,8 @@
 
 use crate::host::accounts::{GROUPS, USERS, id};
 use crate::host::command::setback;
-use crate::host::files::large;
 use crate::host::files::tree::Tree;
+use crate::host::files::{large, overlay};
 use crate::host::systemd::{Systemd, list_unit_dirs};
 use crate::host::{Host, facts, kernel};
 use crate::plan::desired::Desired;
@@ -18,6 +18,7 @@ use crate::store::node::NodeStore;
 use crate::unit::UnitName;
 use anyhow::Result;
 use nix::unistd::{Gid, getgroups};
+use std::cell::LazyCell;
 use std::path::Path;
 
 /// What is known before the first plan. The news of the systemd units goes into `state`.
@@ -137,6 +138,8 @@ pub fn answer(
         any |= system.sysctls.answer(|key| kernel::read_sysctl(key))
             | system.sysctl_matches.answer(|key| kernel::matches(key))
             | system.loaded_modules.answer(|name| kernel::is_loaded(name));
+        let mounts = LazyCell::new(overlay::mount_points);
+        any |= system.mounted.answer(|path| mounts.contains(path));
         // A plan that lacked files may have asked about the wrong units.
         let error = &mut state.boot.summary.systemd_error;
         let may_ask = !any && error.is_none();
@@ -212,6 +215,7 @@ pub fn catch_up(observed: &mut Observed, host: &Host, plan: &Plan, results: &Res
         list_unit_dirs(system, &host.layout);
         (system.units, system.instances, system.enabled) = Default::default();
         system.triggers = Default::default();
+        system.mounted = Default::default();
     }
     if !plan.services.cancel.is_empty() {
         system.units = Default::default();

@@ -1,6 +1,6 @@
 //! bootunit's systemd units from `initramfs/`, and what starts and orders them in an image.
 
-use std::path::{Component, Path};
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
@@ -93,22 +93,12 @@ pub fn await_state_dir(tree: &mut Tree, state_dir: &Path) {
 
 /// The mount unit of `path` and of each directory above it, as `systemd-escape` spells them.
 fn mount_units(path: &Path) -> Vec<String> {
-    let mut units = Vec::new();
-    let mut name = String::new();
-    let is_name = |part: &Component| matches!(part, Component::Normal(_));
-    for component in path.components().filter(is_name) {
-        for &byte in component.as_os_str().as_encoded_bytes() {
-            let dot = byte == b'.' && !name.is_empty();
-            if byte.is_ascii_alphanumeric() || b":_".contains(&byte) || dot {
-                name.push(char::from(byte));
-            } else {
-                name += &format!("\\x{byte:02x}");
-            }
-        }
-        units.push(format!("{name}.mount"));
-        name.push('-');
-    }
-    units
+    let dirs = Vec::from_iter(path.ancestors().filter(|it| it.parent().is_some()));
+    let names = dirs
+        .into_iter()
+        .rev()
+        .flat_map(|it| UnitName::of_path(it, "mount"));
+    names.map(|it| it.to_string()).collect()
 }
 
 /// The full name of the unit that `--before` gives; as for `systemctl`, `.service` is implied.

@@ -45,7 +45,7 @@ pub fn matches(pattern: &str) -> Vec<String> {
         .collect()
 }
 
-pub fn write_sysctl(key: &str, value: &str, shown: &str) -> Result<()> {
+pub fn write_sysctl(key: &str, value: &str) -> Result<()> {
     let (path, what) = (Path::new(SYSCTLS).join(key), SysctlKey::describe(key));
     if !path.is_file() {
         bail!("{what} does not exist; is its module in kernelModules?");
@@ -53,5 +53,5 @@ pub fn write_sysctl(key: &str, value: &str, shown: &str) -> Result<()> {
     let file = fs::File::options().write(true).open(path);
     // In one write: the kernel parses each by itself.
     let written = file.and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()));
-    written.with_context(|| format!("cannot set {what} to {shown:?}"))
+    written.with_context(|| format!("cannot set {what} to {value:?}"))
 }

@@ -6,54 +6,80 @@ use crate::config::Layout;
 use crate::deadline::Deadline;
 use crate::plan::early::Run;
 use crate::unit::early::{self, Program};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use std::ffi::OsStr;
+use std::fs;
+use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 use sys_mount::Mount;
 
 /// `at_boot` lets the lines of `tmpfiles.d` count that are safe only then.
 pub fn run(run: &Run, at_boot: bool, layout: &Layout, deadline: Deadline) -> Result<()> {
-    let file = run.path.as_os_str();
-    let call = |program: &str, args: &[&OsStr]| {
-        let found = command::find(program);
-        let mut command =
-            Command::new(found.with_context(|| format!("this node has no {program}"))?);
-        command.args(args).env("SYSTEMD_LOG_LEVEL", "warning");
-        let output = command::run(&mut command, program, deadline)?;
-        if !output.success && run.is_secret {
-            bail!("{program} failed, and its words may quote the Secret");
-        }
-        output.checked(program).map(drop)
-    };
-    let run_dir = layout.run_dir();
-    let result = match run.program {
-        Program::Sysusers => overlay::with_writable(&run_dir, [Path::new("/etc")], || {
-            call("systemd-sysusers", &[file])
-        }),
-        Program::Tmpfiles => {
-            let paths = early::tmpfiles(&run.text).map(|(_, path)| path);
-            let mut args = vec!["--create".as_ref(), file];
-            args.extend(at_boot.then_some(OsStr::new("--boot")));
-            overlay::with_writable(&run_dir, paths, || call("systemd-tmpfiles", &args))
-        }
-        Program::Binfmt => mount_binfmt().and_then(|()| call("systemd-binfmt", &[file])),
-        Program::Udev => {
-            let options = early::udev_trigger(&run.text);
-            let mut trigger = Vec::from(["trigger", "--settle"].map(OsStr::new));
-            trigger.extend(options.iter().map(OsStr::new));
-            call("udevadm", &["control", "--reload"].map(OsStr::new))
-                .and_then(|()| call("udevadm", &trigger))
-        }
-    };
-    result.map_err(|error| {
-        let message = format!("{} is not in effect: {error:#}", run.path.display());
+    let path = run.path.display();
+    apply(run, at_boot, &layout.run_dir(), deadline).map_err(|error| {
+        let message = format!("{path} is not in effect: {error:#}");
         if error.is::<Unfinished>() {
             anyhow!(Unfinished(message))
         } else {
             anyhow!(message)
         }
     })
+}
+
+fn apply(run: &Run, at_boot: bool, run_dir: &Path, deadline: Deadline) -> Result<()> {
+    // The file itself may have the node's own lines too.
+    let mut ours = tempfile::NamedTempFile::new_in(run_dir)?;
+    ours.write_all(run.text.trim_start_matches('\u{feff}').as_bytes())?;
+    let file = ours.path().as_os_str();
+    let call = |program: &str, args: &[&OsStr]| {
+        let found = command::find(program);
+        let mut command =
+            Command::new(found.with_context(|| format!("this node has no {program}"))?);
+        command.args(args).env("SYSTEMD_LOG_LEVEL", "warning");
+        let mut output = command::run(&mut command, program, deadline)?;
+        output.stderr = if run.is_secret {
+            "its words are left out, since they may quote the Secret".to_owned()
+        } else {
+            output
+                .stderr
+                .replace(&format!("{}:", file.display()), "line ")
+        };
+        output.checked(program).map(drop)
+    };
+    match run.program {
+        Program::Sysctl => call("systemd-sysctl", &[file]),
+        Program::Sysusers => overlay::with_writable(run_dir, [Path::new("/etc")], || {
+            call("systemd-sysusers", &[file])
+        }),
+        Program::Tmpfiles => {
+            let paths = early::tmpfiles(&run.text).map(|(_, path)| path);
+            let mut args = vec!["--create".as_ref(), file];
+            args.extend(at_boot.then_some(OsStr::new("--boot")));
+            overlay::with_writable(run_dir, paths, || call("systemd-tmpfiles", &args))
+        }
+        Program::Binfmt => mount_binfmt().and_then(|()| call("systemd-binfmt", &[file])),
+        Program::Udev => {
+            let options = early::udev_trigger(&run.text);
+            let mut trigger = Vec::from(["trigger", "--settle"].map(OsStr::new));
+            trigger.extend(options.iter().map(OsStr::new));
+            call("udevadm", &["control", "--reload"].map(OsStr::new))?;
+            call("udevadm", &trigger)
+        }
+        Program::MountPoints => make_mount_points(&run.text, run_dir),
+    }
+}
+
+/// Only where systemd can't: it knows whether a mount point has to be a file.
+fn make_mount_points(points: &str, run_dir: &Path) -> Result<()> {
+    let mounted = overlay::mount_points();
+    for point in points.lines().map(Path::new) {
+        if !mounted.contains(point) && !point.exists() && overlay::is_read_only(point) {
+            let made = overlay::with_writable(run_dir, [point], || Ok(fs::create_dir_all(point)?));
+            made.with_context(|| format!("cannot make {}", point.display()))?;
+        }
+    }
+    Ok(())
 }
 
 /// systemd mounts it on demand only where the kernel has autofs.

@@ -6,6 +6,7 @@ use super::claim::{Claim, Wanted};
 use super::early::Early;
 use super::links::{self, Links, Resolver};
 use super::merge;
+use super::mounts;
 use super::observed::{Context, Facts, Observed};
 use super::select::{Candidate, Choice, Choices};
 use crate::state::ledger::{Body, Content, Extent};
@@ -51,7 +52,7 @@ impl Claims {
         for (key, ours) in candidate.sysctls() {
             let older = self.sysctls.get(key).and_then(|wanted| wanted.first());
             if let Some((owner, theirs)) = older.filter(|(_, it)| it.value != ours.value) {
-                let (what, value) = (SysctlKey::describe(key.path()), theirs.shown());
+                let (what, value) = (SysctlKey::describe(key.path()), &theirs.value);
                 bail!("the older Unit {owner} sets {what} to {value}");
             }
         }
@@ -170,9 +171,9 @@ fn grant_all(choices: &mut Choices, supposed: &Links, context: Context) -> Claim
         choice.taken = choice.candidates.iter_mut().position(|candidate| {
             if candidate.error.is_none() {
                 let files = claims_of(name, candidate, &mut resolver, context);
-                let files = files.and_then(|files| {
-                    candidate.early = Early::of(&candidate.spec, &files, context.observed)?;
-                    Ok(files)
+                let files = files.map(|(files, early)| {
+                    candidate.early = early;
+                    files
                 });
                 let could_be_laid = files.is_ok();
                 let granted = files.and_then(|files| claims.grant(name, files, candidate));
@@ -222,15 +223,26 @@ fn claims_of(
     candidate: &Candidate,
     resolver: &mut Resolver,
     context: Context,
-) -> Result<Vec<(PathBuf, Claim)>> {
+) -> Result<(Vec<(PathBuf, Claim)>, Early)> {
     let observed = context.observed;
-    let mut mask = None;
-    if let Some(masked) = candidate.spec.unit.as_ref().filter(|unit| unit.mask) {
+    let mut links = Vec::new();
+    let own = candidate.spec.unit.as_ref();
+    if let Some(masked) = own.filter(|unit| unit.mask) {
         // A mask on an alias would only take that name away.
         let name = true_name(&masked.name, resolver, context);
-        let path = observed.mask_dir.join(name.as_str());
-        let path = path.to_string_lossy().into_owned().try_into()?;
-        mask = Some(File::plain(path, Source::Symlink("/dev/null".to_owned())));
+        links.push((
+            observed.mask_dir.join(name.as_str()),
+            "/dev/null".to_owned(),
+        ));
+    } else if let Some((own, system)) = own.zip(observed.system.as_ref())
+        && let Some(point) = own.name.mount_point()
+        && let Err(error) = mounts::check_point(&point, observed)
+        && system
+            .units
+            .get(&own.name)
+            .is_some_and(|it| !it.is_active())
+    {
+        return Err(error);
     }
     let mut place = |file: &File| {
         let through = file.strategy != Strategy::Replace || file.source == Source::Directory;
@@ -241,10 +253,16 @@ fn claims_of(
         ensure!(!is_own, "it is one of bootunit's own files");
         Ok((path, claim))
     };
-    let files = candidate.spec.files.iter().chain(&mask);
-    files
-        .map(|file| place(file).with_context(|| format!("cannot lay {}", file.path.display())))
-        .collect()
+    let mut place =
+        |file: &File| place(file).with_context(|| format!("cannot lay {}", file.path.display()));
+    let files = candidate.spec.files.iter().map(&mut place);
+    let mut claims = files.collect::<Result<Vec<_>>>()?;
+    let early = Early::of(&candidate.spec, &claims, observed)?;
+    for (path, target) in links.into_iter().chain(early.links(&observed.mask_dir)) {
+        let path = path.to_string_lossy().into_owned().try_into()?;
+        claims.push(place(&File::plain(path, Source::Symlink(target)))?);
+    }
+    Ok((claims, early))
 }
 
 /// Whether the rest of a Unit may add the account that `file` is for. Any other unknown name is a

@@ -345,7 +345,7 @@ impl<'a> Planner<'a> {
         }
 
         if mounts::is_fstab(step.named.as_deref().unwrap_or(path)) {
-            mounts::check(&found, &step.target, self.context)?;
+            mounts::check(claims, [&found, &step.target], self.choices, self.context)?;
         }
         let in_place = step.target.shape.same(&found.shape);
         let entry = entry.filter(|entry| entry.settled && entry.owners == owners);

@@ -26,8 +26,6 @@ pub struct SysctlWrite {
     pub record: String,
     pub key: String,
     pub value: String,
-    /// The value, as a message may give it.
-    pub shown: String,
     /// Empty for a restore.
     pub owners: Vec<String>,
     /// Those of them that fail if the kernel refuses it.
@@ -85,7 +83,6 @@ pub fn plan_kernel(
                 record: name.clone(),
                 key: key.clone(),
                 value: original.clone(),
-                shown: original.clone(),
                 owners: Vec::new(),
                 insisting: Vec::new(),
                 may_vanish: true,
@@ -97,10 +94,9 @@ pub fn plan_kernel(
 
     for (key, wanted) in &claimed {
         let at_work = wanted.iter().find(|(owner, _)| working.contains(owner));
-        let Some((_, setting)) = at_work else {
+        let Some((_, Setting { value, .. })) = at_work else {
             continue;
         };
-        let value = &setting.value;
         let owners = &Vec::from_iter(wanted.iter().map(|(owner, _)| owner.clone()));
         let present = read(key);
         let record = records.entry(key.to_owned()).or_default();
@@ -131,7 +127,6 @@ pub fn plan_kernel(
                 record: key.to_owned(),
                 key: key.to_owned(),
                 value: value.clone(),
-                shown: setting.shown().to_owned(),
                 owners: owners.clone(),
             });
         }

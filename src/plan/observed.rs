@@ -65,6 +65,8 @@ pub struct System {
     pub sysctls: Facts<String, Option<String>>,
     /// The ones that exist, of those that a key or a glob names.
     pub sysctl_matches: Facts<String, Vec<String>>,
+    /// Whether something is mounted at a path. systemd learns that late.
+    pub mounted: Facts<PathBuf, bool>,
     pub loaded_modules: Facts<String, bool>,
     /// systemd's unit directories, strongest first, each with the names in it.
     pub unit_dirs: Vec<(PathBuf, BTreeSet<String>)>,

@@ -90,7 +90,7 @@ pub fn plan_pending(
         planner.retire(owner, &unit, files_changed);
     }
     planner.stop_vanishing(files);
-    mounts::plan(
+    let moved = mounts::plan(
         &mut planner.pending.actions,
         &planner.changes,
         choices,
@@ -103,6 +103,14 @@ pub fn plan_pending(
     {
         let follows = planner.pending.follows.entry(name.clone()).or_default();
         follows.extend(taken.early.mount_names().cloned());
+        // Its own service would keep the filesystem busy.
+        if let Some(own) = taken.spec.unit.as_ref().map(|it| &it.name)
+            && own.kind() == "service"
+            && !system.protected.contains(own.as_str())
+            && taken.early.mount_names().any(|it| moved.contains(it))
+        {
+            planner.stop(own, name);
+        }
     }
     planner.expand_templates();
     planner.pending
@@ -243,6 +251,8 @@ impl Planner<'_> {
             action.start |= is_other && !unit.mask && !unit.name.is_template();
             if files_changed && !unit.mask {
                 self.refresh(&unit.name, unit.on_change);
+                self.action(&unit.name).relays |=
+                    unit.name.is_trigger() && reach.is_some_and(|it| it.is_beyond_own_unit);
             }
             follows.insert(unit.name.clone());
         }

@@ -7,6 +7,7 @@ use super::desired::{Desired, Trigger};
 use super::early::Run;
 use super::files::{FilePlan, plan_files};
 use super::kernel::{KernelPlan, plan_kernel};
+use super::mounts::is_fstab;
 use super::observed::{Context, Observed, System};
 use super::overdue::free_kubelet;
 use super::pending::{Pending, plan_pending};
@@ -183,12 +184,18 @@ fn retries_a_write(unit: &str, files: &FilePlan, state: &NodeState) -> bool {
 }
 
 /// Puts each Unit's actions together, and the required Units' first, in case time runs out. A
-/// path that has failed before comes first in its Unit, so that a retry touches no other file.
+/// path that has failed before comes first in its Unit, so that a retry touches no other file, and
+/// `fstab` comes after the links that make its lines harmless.
 fn order(actions: &mut [Action], choices: &Choices, state: &NodeState) {
     actions.sort_by_cached_key(|action| {
         let mut owners = action.units().filter_map(|owner| choices.units.get(owner));
         let is_required = owners.any(|choice| choice.assigned.target.required);
         let has_failed = state.boot.write_failures.contains_key(&action.path);
-        (!is_required, action.units().next().cloned(), !has_failed)
+        (
+            !is_required,
+            action.units().next().cloned(),
+            !has_failed,
+            is_fstab(&action.path),
+        )
     });
 }

@@ -27,7 +27,7 @@ pub fn changes(plan: &Plan, ledger: &Ledger) -> Vec<Change> {
         changes.push(change("load", module));
     }
     for sysctl in &plan.kernel.sysctls {
-        changes.push(change("set", format!("{}={}", sysctl.key, sysctl.shown)));
+        changes.push(change("set", format!("{}={}", sysctl.key, sysctl.value)));
     }
     for (_, run) in &plan.runs {
         changes.push(change("apply", run.path.display()));
@@ -72,7 +72,7 @@ pub fn outlines(plan: &Plan, state: &NodeState) -> BTreeMap<String, Vec<Change>>
             .chain(record.iter().flat_map(|it| &it.owners));
         add(
             &mut units,
-            change("set", format!("{}={}", sysctl.key, sysctl.shown)),
+            change("set", format!("{}={}", sysctl.key, sysctl.value)),
         );
     }
     for (unit, run) in &plan.runs {

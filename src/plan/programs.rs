@@ -4,7 +4,6 @@ use super::early::Run;
 use super::files::FilePlan;
 use super::select::Choices;
 use crate::state::node::NodeState;
-use crate::unit::early::Program;
 
 /// Each with its Unit. Accounts come first, since any Unit's files may name them.
 pub fn plan_runs(choices: &Choices, files: &FilePlan, state: &NodeState) -> Vec<(String, Run)> {
@@ -17,8 +16,7 @@ pub fn plan_runs(choices: &Choices, files: &FilePlan, state: &NodeState) -> Vec<
         let record = state.boot.units.get(name);
         for run in &taken.early.runs {
             let has_run = record.is_some_and(|it| it.runs.contains(&run.id()));
-            // What it makes would be hidden by the mount.
-            let waits = run.program == Program::Tmpfiles && files.awaiting.contains_key(name);
+            let waits = run.awaits_mounts() && files.awaiting.contains_key(name);
             if !has_run && !waits {
                 runs.push((name.clone(), run.clone()));
             }

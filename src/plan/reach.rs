@@ -4,7 +4,7 @@ use super::action::Action;
 use super::observed::System;
 use super::select::Choices;
 use crate::state::ledger::Body;
-use crate::unit::{OnChange, UnitName};
+use crate::unit::{OnChange, UnitName, systemd_unit};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
@@ -13,6 +13,8 @@ pub struct Reach {
     pub refreshed: Vec<(UnitName, OnChange)>,
     /// The services whose unit file or drop-in changes.
     pub altered: BTreeSet<UnitName>,
+    /// Some changed file is not the unit file or a drop-in of the Unit's own systemd unit.
+    pub is_beyond_own_unit: bool,
 }
 
 /// By Unit, for each that answers for a changed file. Those are the file's Units that are changing
@@ -43,6 +45,12 @@ pub fn reaches<'a>(
             let reach = reaches.entry(unit).or_default();
             reach.refreshed.extend(refreshed.iter().cloned());
             reach.altered.extend(altered.clone());
+            let own = choices
+                .units
+                .get(unit)
+                .and_then(|it| it.taken()?.spec.unit.as_ref());
+            let of_file = systemd_unit(&action.path).map(|(_, name)| name);
+            reach.is_beyond_own_unit |= of_file != own.map(|it| it.name.as_str());
         }
     }
     reaches

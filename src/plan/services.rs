@@ -87,6 +87,13 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
             // The change that it was stopped for has been given up.
             intent.pending.entry(name.clone()).or_default().resume = true;
         } else if released {
+            let is_stuck = *service.state() == State::Stopped && service.failure().is_some();
+            if let Some(point) = name.mount_point().filter(|_| is_stuck) {
+                let point = point.display();
+                intent.errors.push(format!(
+                    "{point} is busy, so it stays mounted; unmount it by hand"
+                ));
+            }
             let resets = service.was_started() || *service.state() == State::Stopped;
             plan.forget.push((name.clone(), resets));
         } else if let Some(again) = retry(service, owned.contains(name), context) {
@@ -106,13 +113,14 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
     let unready = unready(&intent.units, &intent.pending);
     let unready = BTreeSet::from_iter(unready.into_iter().cloned());
     for (name, pending) in &mut intent.pending {
-        let is_due = !name.is_template() && (pending.stop || !unready.contains(name));
+        let service = boot.services.get(name);
+        let is_stopped = service.is_some_and(|it| *it.state() == State::Stopped);
+        let stops = pending.stop && !(is_stopped && pending.start);
+        let is_due = !name.is_template() && (stops || !unready.contains(name));
         let Some(unit) = system.units.get(name).filter(|_| is_due) else {
             continue;
         };
         pending.start |= pending.resume && system.enabled.get(name) == Some(&true);
-        let service = boot.services.get(name);
-        let is_stopped = service.is_some_and(|it| *it.state() == State::Stopped);
         let has_new_files = pending.refresh.is_some() || (pending.altered && !is_stopped);
         // Nothing is left down that we took down, or that has failed and now has other files.
         let interrupted = service.is_some_and(Service::was_interrupted);
@@ -129,8 +137,7 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
             is_protected && unit.stays_down() && (unit.is_skipped || is_passed_over());
         let is_dead =
             unit.activity == Activity::Failed && !service.is_some_and(|it| it.is_stopped_by_hand());
-        let has_failed =
-            (is_dead || is_in_its_gap || is_kept_out) && !pending.retry && !pending.triggered;
+        let has_failed = (is_dead || is_in_its_gap || is_kept_out) && !pending.retry;
         let crashed_at = service.and_then(Service::last_crash).map(|crash| crash.at);
         let is_earlier = |at: &Moment| unit.started_at < *at && crashed_at < Some(*at);
         pending.failed_before = is_dead && laid_at.get(name).is_none_or(is_earlier);
@@ -140,7 +147,7 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         let before = unit.clone();
         match verb(*pending, unit, is_protected) {
             Some(verb) => plan.jobs.push(JobOrder {
-                // `local-fs.target` would be restarted too, and its failure means emergency mode.
+                // For a line of the node's own, `local-fs.target` would be restarted too, and could fail.
                 is_alone: verb != Verb::Start && is_from_fstab(name, system),
                 ..JobOrder::new(name.clone(), verb, before)
             }),

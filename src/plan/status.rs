@@ -65,8 +65,8 @@ pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, conte
             intent.removed.insert(name.clone());
         }
         if !choice.gone || choice.assigned.wait.is_some() {
-            let mut unit = assignment(&name, choice, context);
             let mount = files.awaiting.get(&name).cloned();
+            let mut unit = assignment(&name, choice, mount.is_some(), context);
             unit.wait = unit.wait.or(mount.map(Wait::Mount));
             if let Some(cause) = files.ownerless.get(&name).filter(|_| unit.wait.is_none()) {
                 unit.wait = Some(without_owner(&name, &unit, cause, state));
@@ -88,7 +88,7 @@ fn without_owner(name: &str, unit: &Assignment, cause: &str, state: &NodeState) 
     }
 }
 
-fn assignment(name: &str, mut choice: Choice, context: Context) -> Assignment {
+fn assignment(name: &str, mut choice: Choice, awaits_mount: bool, context: Context) -> Assignment {
     let (state, system) = (context.state, context.observed.system.as_ref());
     choice.assigned.guards = guards(name, &choice, context);
     choice.assigned.is_suspect = system.is_some_and(|it| is_suspect(name, &choice, it, context));
@@ -99,7 +99,7 @@ fn assignment(name: &str, mut choice: Choice, context: Context) -> Assignment {
             if system.is_some_and(|system| system.is_container) && changes_kernel {
                 unit.notes.push(SHARED_KERNEL.to_owned());
             }
-            if taken.sysctls().next().is_some() && taken.sysctls().all(|(_, it)| !it.is_secret) {
+            if taken.sysctls().next().is_some() {
                 unit.notes.extend(shortfalls(name, state));
             }
             unit.notes.extend(taken.early.notes.iter().cloned());
@@ -107,7 +107,10 @@ fn assignment(name: &str, mut choice: Choice, context: Context) -> Assignment {
                 .extend(system.into_iter().flat_map(|it| notes::of(&taken.spec, it)));
             unit.mounts = taken.early.mount_names().cloned().collect();
             if let Some(record) = record {
-                let runs = taken.early.runs.iter().map(Run::id);
+                let runs = taken.early.runs.iter();
+                let runs = runs
+                    .filter(|it| !it.awaits_mounts() || !awaits_mount)
+                    .map(Run::id);
                 unit.runs = runs.filter(|id| record.runs.contains(id)).collect();
                 unit.triggered = record.role.triggered.clone().filter(|_| !choice.is_fresh());
             }

@@ -345,6 +345,7 @@ impl World {
             | observed.groups.answer(account)
             | system.sysctls.answer(|key| self.sysctls.get(key).cloned())
             | system.sysctl_matches.answer(matches)
+            | system.mounted.answer(|_| false)
             | system.loaded_modules.answer(|name| name == "loaded")
             | system.instances.answer(instances)
             | system.enabled.answer(|_| true)

@@ -22,12 +22,13 @@ pub fn follow(intent: &mut Intent, system: &System) {
         let services = services
             .iter()
             .filter(|it| !system.protected.contains(it.as_str()));
+        let relays = intent.pending.get(&own.name).is_some_and(|it| it.relays);
         for service in unit.triggered.insert(services.cloned().collect()) {
             unit.follows.insert(service.clone());
             let action = intent.pending.entry(service.clone()).or_default();
             action.triggered = true;
             action.retry = false;
-            if action.altered {
+            if action.altered || relays {
                 action.refresh(own.on_change);
             }
         }

@@ -71,6 +71,11 @@ fn health_of(boot: &Boot, record: &UnitRecord, services: Vec<(&UnitName, &Servic
     }
     let mut notes = Vec::new();
     for (name, service) in &services {
+        if service.was_found_up() {
+            notes.push(format!(
+                "{name} was mounted already, so only the options of its line are in effect"
+            ));
+        }
         let late = service.is_behind_kubelet() && name.as_str() != "kubelet.service";
         let unfinished = match service.state() {
             _ if service.pending().is_some() => "is yet to be handed to systemd",

@@ -45,6 +45,9 @@ pub struct Service {
     /// A timer, a socket or a path starts it, so it may end, and each of its runs counts.
     #[serde(skip_serializing_if = "Not::not")]
     triggered: bool,
+    /// It was mounted before its line was laid, so it is not ours to unmount.
+    #[serde(skip_serializing_if = "Not::not")]
+    found_up: bool,
     /// How often it had died when that was last seen.
     crashes: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -211,6 +214,10 @@ impl Service {
 
     pub fn displaced(&self) -> &BTreeSet<UnitName> {
         &self.displaced
+    }
+
+    pub fn was_found_up(&self) -> bool {
+        self.found_up
     }
 
     pub fn was_started(&self) -> bool {

@@ -21,10 +21,14 @@ pub enum Kind {
 /// The node's own programs, in the order in which they run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Program {
+    /// For a file from a Secret, whose values no message and no record may have.
+    Sysctl,
     Sysusers,
     Tmpfiles,
     Binfmt,
     Udev,
+    /// bootunit's own making of mount points, which systemd can't do on a read-only root.
+    MountPoints,
 }
 
 const PREFIXES: [&str; 5] = ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"];
@@ -56,12 +60,12 @@ impl Kind {
     }
 }
 
-/// The lines that say something, each with its number.
-pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+/// The lines that say something, each with its number. A comment begins with one of `marks`.
+pub fn lines<'a>(text: &'a str, marks: &'a [char]) -> impl Iterator<Item = (usize, &'a str)> {
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
     (1..)
         .zip(lines)
-        .filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', ';']))
+        .filter(move |(_, line)| !line.is_empty() && !line.starts_with(marks))
 }
 
 pub fn modules(text: &str) -> Result<Vec<String>> {
@@ -69,7 +73,7 @@ pub fn modules(text: &str) -> Result<Vec<String>> {
         ensure!(is_module_name(name), "line {number} is no module's name");
         Ok(name.to_owned())
     };
-    lines(text).map(module).collect()
+    lines(text, &['#', ';']).map(module).collect()
 }
 
 /// In the order of the lines, of which the last for a key counts.
@@ -81,19 +85,18 @@ pub fn sysctls(text: &str) -> Result<Vec<(SysctlKey, Setting)>> {
         let setting = Setting {
             value: value.trim().to_owned(),
             optional,
-            is_secret: false,
         };
         Some((SysctlKey::parse(key.trim()).ok()?, setting))
     };
     let numbered = |(number, line)| {
         sysctl(line).with_context(|| format!("line {number} is not like `vm.swappiness = 1`"))
     };
-    lines(text).map(numbered).collect()
+    lines(text, &['#', ';']).map(numbered).collect()
 }
 
 /// The type and the path of each line of a file in `tmpfiles.d`.
 pub fn tmpfiles(text: &str) -> impl Iterator<Item = (&str, &Path)> {
-    lines(text).filter_map(|(_, line)| {
+    lines(text, &['#']).filter_map(|(_, line)| {
         let mut fields = line.split_whitespace();
         let kind = fields.next()?;
         Some((kind, Path::new(fields.next()?.trim_matches(['"', '\'']))))
@@ -112,7 +115,7 @@ pub fn udev_trigger(text: &str) -> Vec<String> {
         "change"
     };
     let mut options = vec![format!("--action={action}")];
-    let rules = lines(&text).map(|(_, line)| line.replace([' ', '\t'], ""));
+    let rules = lines(&text, &['#']).map(|(_, line)| line.replace([' ', '\t'], ""));
     let rules = Vec::from_iter(rules.filter(|it| !it.contains("GOTO=") && !it.contains("LABEL=")));
     for (key, option) in [("SUBSYSTEM", "subsystem"), ("KERNEL", "sysname")] {
         let patterns = rules.iter().map(|rule| {

@@ -22,6 +22,10 @@ const SYSTEMDS_OWN: [&str; 14] = [
     "/sys/kernel/security",
 ];
 
+/// The filesystems that systemd mounts only once the network is up.
+const REMOTE: &str = "afs ceph cifs davfs gfs gfs2 glusterfs lustre ncp ncpfs nfs nfs4 ocfs2 \
+                      orangefs pvfs2 smb3 smbfs sshfs";
+
 const TAGS: [(&str, &str); 4] = [
     ("LABEL=", "label"),
     ("UUID=", "uuid"),
@@ -42,7 +46,7 @@ pub struct Mount {
 
 /// What each line says, or what is wrong with it. No error quotes the line.
 pub fn parse(text: &str) -> impl Iterator<Item = Result<Mount>> {
-    let lines = early::lines(text);
+    let lines = early::lines(text, &['#']);
     lines.map(|(number, line)| Mount::parse(line).with_context(|| format!("line {number}")))
 }
 
@@ -91,8 +95,36 @@ impl Mount {
         has_option(&self.options, "x-systemd.automount")
     }
 
-    /// The device without which a boot ends in emergency mode.
-    pub fn vital_device(&self) -> Option<&Path> {
+    /// The same line, where links lead its mount point to `point`.
+    pub fn moved_to(self, point: PathBuf) -> Result<Self> {
+        let name = UnitName::of_path(&point, self.name.kind())?;
+        Ok(Self {
+            name,
+            point,
+            ..self
+        })
+    }
+
+    pub fn is_of_the_same(&self, other: &Self) -> bool {
+        self.source == other.source && self.filesystem == other.filesystem
+    }
+
+    /// Whether `local-fs.target` requires it, so that a boot in which it fails ends in emergency mode.
+    pub fn is_required_by_boot(&self) -> bool {
+        let filesystem = self.filesystem.trim_start_matches("fuse.");
+        let is_remote = REMOTE.split_whitespace().any(|it| it == filesystem);
+        let excuses = [
+            "nofail",
+            "_netdev",
+            "x-systemd.wanted-by",
+            "x-systemd.required-by",
+        ];
+        let is_excused = excuses.iter().any(|it| has_option(&self.options, it));
+        self.is_started() && self.name.kind() != "swap" && !is_remote && !is_excused
+    }
+
+    /// The device that systemd would wait 90 s for, and that the line takes to be there.
+    pub fn awaited_device(&self) -> Option<&Path> {
         let mut excuses = ["nofail", "_netdev"].into_iter();
         let is_excused = excuses.any(|it| has_option(&self.options, it)) || self.is_on_demand();
         (self.is_started() && !is_excused && self.source.starts_with("/dev/"))
@@ -101,7 +133,9 @@ impl Mount {
 }
 
 fn has_option(options: &str, wanted: &str) -> bool {
-    options.split(',').any(|option| option == wanted)
+    options
+        .split(',')
+        .any(|option| option.split('=').next() == Some(wanted))
 }
 
 /// Where udev links a device with this tag. Any other source stays as it is.

@@ -55,7 +55,7 @@ pub use snapshot::Snapshot;
 pub use spec::{JobRef, OnChange, Scope, Spec, SystemdUnit};
 pub use sysctl::{Setting, Settings, SysctlKey};
 pub use turns::{MaxParallel, RUNTIMES, Turns};
-pub use unit_file::section_words;
+pub use unit_file::{section_words, systemd_unit};
 pub use value::{ValueKind, ValueRef};
 pub use vars::NodeFacts;
 

@@ -13,21 +13,11 @@ pub struct Setting {
     pub value: String,
     /// Its key has a leading `-`, so it is no failure if the kernel lacks it or refuses the value.
     pub optional: bool,
-    pub is_secret: bool,
 }
 
 pub type Settings = BTreeMap<SysctlKey, Setting>;
 
 impl Setting {
-    /// The value, as a message may give it.
-    pub fn shown(&self) -> &str {
-        if self.is_secret {
-            "a Secret's value"
-        } else {
-            &self.value
-        }
-    }
-
     /// `sysctl.d`'s `-key` with no value only keeps the globs off that key.
     pub fn is_exclusion(&self) -> bool {
         self.optional && self.value.is_empty()
@@ -101,12 +91,7 @@ fn add(
             other => bail!("{key}: {other} is neither a string nor a number"),
         };
         let (optional, name) = (key.starts_with('-'), key.strip_prefix('-').unwrap_or(&key));
-        let setting = Setting {
-            value,
-            optional,
-            is_secret: false,
-        };
-        let earlier = settings.insert(parse_key(name)?, setting);
+        let earlier = settings.insert(parse_key(name)?, Setting { value, optional });
         ensure!(earlier.is_none(), "{key} is given twice");
     }
     Ok(())

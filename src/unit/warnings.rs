@@ -70,7 +70,17 @@ fn mistake_in(kind: Kind, bytes: &[u8]) -> Option<anyhow::Error> {
         _ if text.contains("$(") => None,
         Kind::Modules => early::modules(&text).err(),
         Kind::Sysctl => early::sysctls(&text).err(),
-        Kind::Fstab => fstab::parse(&text).find_map(Result::err),
+        Kind::Fstab => {
+            let mut names = BTreeSet::new();
+            fstab::parse(&text).find_map(|line| match line {
+                Ok(line) if names.insert(line.name.clone()) => None,
+                Ok(line) => Some(anyhow::anyhow!(
+                    "it has two lines for {}",
+                    line.point.display()
+                )),
+                Err(error) => Some(error),
+            })
+        }
         Kind::Program(_) => None,
     }
 }

@@ -59,6 +59,10 @@ fn a_file_is_read_once_for_each_content_and_the_hosts_are_not(systemd: Systemd) 
 
     node.put("a", &spec("d /run/two\nr /etc/issue", "y"));
     node.apply().expect("a", "Applied", "removed nothing");
+    let ours = json!({"path": "/etc/tmpfiles.d/host.conf", "strategy": "Append", "content": "d /run/ours"});
+    node.put("a", &json!({"files": [ours]}));
+    node.apply();
+    assert!(node.exists("/run/ours") && !node.exists("/run/hosts"));
     node.delete("a");
     node.apply();
     assert!(node.exists("/run/two") && node.exists("/etc/issue"));

@@ -1,6 +1,6 @@
 //! Lines of `/etc/fstab`.
 
-use crate::node::{Image, Node, defines, oneshot};
+use crate::node::{DAEMON, Image, Node, defines, oneshot};
 use lab::{Shell, Systemd};
 use serde_json::{Value, json};
 
@@ -9,6 +9,11 @@ on_each_systemd![
     a_line_is_mounted_before_its_files_and_service_and_follows_each_edit,
     a_mistyped_line_is_taken_back_at_once_and_the_node_boots,
     a_whole_file_unmounts_nothing_of_the_hosts,
+    #[everywhere]
+    no_line_of_ours_ends_a_boot_in_emergency_mode,
+    a_filesystem_that_is_not_ours_or_is_busy_stays_and_that_is_said,
+    a_new_source_is_mounted_between_the_stop_of_the_service_and_its_directories,
+    a_mount_point_may_be_on_a_read_only_root_or_behind_a_link,
 ];
 
 fn line(text: &str) -> Value {
@@ -85,6 +90,12 @@ fn a_mistyped_line_is_taken_back_at_once_and_the_node_boots(systemd: Systemd) {
                 "RolledBack",
                 "var-data.mount",
             ),
+            (";x /var/data ext4 defaults", "RolledBack", "var-data.mount"),
+            (
+                "tmpfs /var/lib tmpfs size=9m",
+                "Failed",
+                "would hide bootunit's own",
+            ),
             ("tmpfs /var/data", "Failed", "line 1: it has no type"),
             (
                 "tmpfs /var/host tmpfs ro",
@@ -124,4 +135,96 @@ fn a_whole_file_unmounts_nothing_of_the_hosts(systemd: Systemd) {
     node.delete("a");
     node.apply();
     assert_eq!(all(), ["host 1M", "", ""]);
+}
+
+fn no_line_of_ours_ends_a_boot_in_emergency_mode(systemd: Systemd) {
+    let image = Image::new(systemd).with(|it| it.persistent_etc());
+    let mut node = image.kubelet().boot();
+    // This one's line is never tried, and the other's works only until the reboot.
+    let mut untried = line("x /var/x tmfps size=1m 0 0\n");
+    let account = json!({"path": "/etc/sysusers.d/a.conf", "content": "user a"});
+    untried["files"] = json!([untried["files"][0], account]);
+    node.put("untried", &untried);
+    node.write(
+        "/usr/sbin/mount.brief",
+        "#!/bin/sh\nrm /run/once && mount -t tmpfs brief \"$2\"\n",
+    );
+    node.sh("chmod +x /usr/sbin/mount.brief; touch /run/once");
+    node.put("later", &line("x /var/later brief defaults\n"));
+    node.put("good", &line("one /var/good tmpfs size=1m\n"));
+    node.put("rival", &line("two /var/good tmpfs size=1m\n"));
+    node.try_apply()
+        .expect("untried", "Failed", "line 1")
+        .expect("later", "Applied", "")
+        .expect("good", "Applied", "")
+        .expect("rival", "Failed", "another line for /var/good");
+
+    node.0.reboot();
+    assert_is_well(&node);
+    assert_eq!(node.state("kubelet.service"), "active");
+    node.assert_before("var-good.mount", "local-fs.target");
+    node.status().expect("later", "Failed", "var-later.mount");
+}
+
+fn a_filesystem_that_is_not_ours_or_is_busy_stays_and_that_is_said(systemd: Systemd) {
+    let node = Image::new(systemd).boot();
+    node.sh("mkdir /var/h; mount -t tmpfs -o size=1m hand /var/h");
+    for source in ["one", "two"] {
+        node.put("a", &line(&format!("{source} /var/h tmpfs size=2m\n")));
+        node.apply()
+            .expect("a", "Applied", "var-h.mount was mounted already");
+    }
+    node.put("a", &line("one /var/a tmpfs size=1m\n"));
+    node.apply();
+    assert_eq!(mounted(&node, "/var/h"), "hand 2M");
+    node.put(
+        "a",
+        &line("one /var/a tmpfs noauto\none /var/b tmpfs size=1m\n"),
+    );
+    node.apply();
+    assert_eq!(mounted(&node, "/var/a"), "");
+
+    node.sh("systemd-run -p Type=exec /bin/sh -c 'cd /var/b; touch in; exec sleep infinity'");
+    lab::wait_for("its user", || node.exists("/var/b/in"));
+    node.delete("a");
+    let output = node.try_apply().output;
+    assert!(
+        output.status == 1 && output.stderr.contains("/var/b is busy"),
+        "{output}"
+    );
+    node.apply();
+}
+
+fn a_new_source_is_mounted_between_the_stop_of_the_service_and_its_directories(systemd: Systemd) {
+    let node = Image::new(systemd).boot();
+    let directory = json!({"path": "/etc/tmpfiles.d/a.conf", "content": "d /var/u/logs"});
+    let service = format!("{DAEMON}StandardOutput=append:/var/u/logs/log\nExecStop=/bin/sleep 1\n");
+    for source in ["one", "two"] {
+        let mut spec = defines("app.service", &service);
+        spec["files"] = json!([
+            line(&format!("{source} /var/u tmpfs size=1m\n"))["files"][0],
+            directory
+        ]);
+        node.put("a", &spec);
+        node.apply();
+        assert_eq!(mounted(&node, "/var/u"), format!("{source} 1M"));
+        assert!(node.exists("/var/u/logs/log"));
+    }
+    let mut spec = defines("var-v.mount", "[Mount]\nWhat=v\nWhere=/var/v\nType=tmpfs\n");
+    spec["files"] = json!([{"path": "/etc/tmpfiles.d/b.conf", "content": "d /var/v/logs"}]);
+    node.put("b", &spec);
+    node.apply();
+    assert!(node.succeeds("mountpoint /var/v && ls /var/v/logs"));
+}
+
+fn a_mount_point_may_be_on_a_read_only_root_or_behind_a_link(systemd: Systemd) {
+    let node = Image::new(systemd).with(|it| it.read_only()).boot();
+    node.sh("mkdir /var/real; ln -s real /var/link");
+    let lines = line("one /srv/new/a tmpfs size=1m\ntwo /var/link/b tmpfs size=1m\n");
+    node.put_in("/run/bootunit/units.d", "a", &lines);
+    node.apply();
+    assert_eq!(
+        ["/srv/new/a", "/var/real/b"].map(|it| mounted(&node, it)),
+        ["one 1M", "two 1M"]
+    );
 }

@@ -56,7 +56,6 @@ fn an_edit_of_only_the_script_is_undone_by_the_next_run(systemd: Systemd) {
     node.sh(RUN);
     node.try_apply()
         .expect("job", "RolledBack", "work.service failed");
-    node.sh(RUN);
     node.try_apply()
         .expect("job", "RolledBack", "the last good revision is back");
     assert_eq!(node.log(), ["good", "bad", "good"]);
@@ -84,6 +83,12 @@ fn an_edit_of_a_running_services_file_restarts_it(systemd: Systemd) {
     node.put("app", &spec("/run/other", &reader("/etc/other")));
     node.apply();
     assert_eq!(node.log(), ["one", "two"]);
+
+    let mut configured = spec("/run/other", &reader("/etc/other"));
+    configured["files"] = json!([{"path": "/etc/other", "content": "three"}]);
+    node.put("app", &configured);
+    node.apply();
+    assert_eq!(node.log(), ["one", "two", "three"]);
 
     node.delete("app");
     node.apply();

@@ -66,8 +66,6 @@ pub fn with_writable<'a>(
             .iter()
             .any(|it| dir.starts_with(it))
     };
-    let is_read_only =
-        |dir: &Path| statvfs(dir).is_ok_and(|it| it.flags().contains(FsFlags::ST_RDONLY));
     let mut tops = BTreeSet::new();
     for dir in BTreeSet::from_iter(paths.into_iter().filter_map(nearest)) {
         // Nothing can cover the root, and the program says so if it has to write there.
@@ -91,6 +89,12 @@ pub fn with_writable<'a>(
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+}
+
+/// Whether `path`, or what exists of it, is on a mount that can't be written.
+pub fn is_read_only(path: &Path) -> bool {
+    let nearest = path.ancestors().find_map(|it| statvfs(it).ok());
+    nearest.is_some_and(|it| it.flags().contains(FsFlags::ST_RDONLY))
 }
 
 /// Takes every overlay off again.

@@ -30,6 +30,12 @@ pub struct PendingAction {
     /// A timer, a socket or a path starts it, so it needs no job, and its next run counts.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub triggered: bool,
+    /// It is such a trigger, and a file has changed that its service may read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub relays: bool,
+    /// It was mounted before its line was laid.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub found_up: bool,
     /// Its last run failed, and began before the new files were laid.
     #[serde(skip)]
     pub failed_before: bool,
@@ -74,6 +80,8 @@ impl PendingAction {
         self.follow |= other.follow;
         self.altered |= other.altered;
         self.triggered |= other.triggered;
+        self.relays |= other.relays;
+        self.found_up |= other.found_up;
         self.refresh(other.refresh.unwrap_or(OnChange::None));
         self.retry = false;
     }

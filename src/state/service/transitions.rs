@@ -114,6 +114,7 @@ impl Service {
         let Sample { unit, now, .. } = sample;
         let pending = self.pending.take().unwrap_or_default();
         let is_ours = self.started || self.interrupted;
+        self.found_up = (self.found_up || pending.found_up) && unit.is_active();
         if !pending.retry {
             self.failure = None;
             self.behind_kubelet = false;
