@@ -146,10 +146,10 @@ fn no_line_of_ours_ends_a_boot_in_emergency_mode(systemd: Systemd) {
     untried["files"] = json!([untried["files"][0], account]);
     node.put("untried", &untried);
     node.write(
-        "/usr/sbin/mount.brief",
+        "/sbin/mount.brief",
         "#!/bin/sh\nrm /run/once && mount -t tmpfs brief \"$2\"\n",
     );
-    node.sh("chmod +x /usr/sbin/mount.brief; touch /run/once");
+    node.sh("chmod +x /sbin/mount.brief; touch /run/once");
     node.put("later", &line("x /var/later brief defaults\n"));
     node.put("good", &line("one /var/good tmpfs size=1m\n"));
     node.put("rival", &line("two /var/good tmpfs size=1m\n"));
@@ -163,7 +163,8 @@ fn no_line_of_ours_ends_a_boot_in_emergency_mode(systemd: Systemd) {
     assert_is_well(&node);
     assert_eq!(node.state("kubelet.service"), "active");
     node.assert_before("var-good.mount", "local-fs.target");
-    node.status().expect("later", "Failed", "var-later.mount");
+    node.status()
+        .expect("later", "RolledBack", "var-later.mount");
 }
 
 fn a_filesystem_that_is_not_ours_or_is_busy_stays_and_that_is_said(systemd: Systemd) {
