@@ -36,7 +36,7 @@ pub use files::write;
 pub use host::binary;
 pub use pki::Certificate;
 pub use process::{Output, Process, Run, Signal};
-pub use programs::{containerd, helm, lua_language_server, program};
+pub use programs::{containerd, helm, lua_language_server, monitoring, program};
 pub use relay::Relay;
 pub use release::first_release;
 pub use sandbox::Sandbox;

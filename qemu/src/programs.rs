@@ -70,6 +70,12 @@ pub fn containerd() -> PathBuf {
     debian::unpacked("forky", "containerd").join("usr/bin/containerd")
 }
 
+/// The path of `promtool` or `prometheus-node-exporter`.
+pub fn monitoring(name: &str) -> PathBuf {
+    let root = debian::unpacked("bookworm", "prometheus prometheus-node-exporter");
+    root.join("usr/bin").join(name)
+}
+
 fn installed(name: &str) -> Option<PathBuf> {
     // A kubectl on its own may be of any version, so one counts only beside its server.
     let anchor = if name == "etcd" {

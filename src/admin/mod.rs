@@ -1,17 +1,20 @@
 //! What an operator does to the cluster, from a workstation.
 
 mod confinement;
+mod diff;
 mod install;
 mod jobs;
 mod manifests;
 mod node_config;
 mod retry;
+mod stand_ins;
 mod status;
 mod token;
 mod uninstall;
 mod units;
 mod wait;
 
+pub use diff::{AtOnce, Diff, OnNodes, UnitDiff, diff};
 pub use install::{install, install_token};
 pub use jobs::allow_job;
 pub use node_config::NodeConfig;

@@ -1,7 +1,7 @@
 //! `bootunit status --cluster`: each Unit in sum, and on each node.
 
 use super::{soon, units};
-use crate::fleet::{self, ANOTHER_BOOT, Desired, Member, Tally, UnitOnNode};
+use crate::fleet::{self, ANOTHER_BOOT, Desired, Member, STAGED, Tally, UnitOnNode};
 use crate::kube::Client;
 use crate::unit::Phase;
 use anyhow::{Result, ensure};
@@ -41,6 +41,8 @@ pub struct NodeOverview {
     /// It has booted since its report.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub rebooted: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub watch_stopped: bool,
     pub units: Vec<UnitOnNode>,
 }
 
@@ -92,7 +94,8 @@ fn summary(desired: &Desired, members: &[Member]) -> UnitOverview {
     let tally = Tally::of(desired, members);
     let causes = [&tally.failed, &tally.behind, &tally.disabled].into_iter();
     let causes = causes.filter(|it| !it.is_empty()).map(|it| it.to_string());
-    let causes = Vec::from_iter(desired.obstacle().into_iter().chain(causes));
+    let staged = desired.is_staged().then(|| STAGED.to_owned());
+    let causes = Vec::from_iter(desired.obstacle().into_iter().chain(causes).chain(staged));
     UnitOverview {
         name: desired.unit.name.clone(),
         good: tally.good,
@@ -130,6 +133,7 @@ fn overview(member: &Member, desired: &[Desired]) -> NodeOverview {
         version: status.map(|it| it.version.clone()).unwrap_or_default(),
         not_ready: member.is_not_ready(),
         rebooted: member.has_rebooted(),
+        watch_stopped: status.is_some_and(|it| it.watch_stopped),
         units,
     }
 }

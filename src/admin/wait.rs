@@ -1,7 +1,7 @@
 //! `bootunit wait`: until each Unit's current revision is good on every node that it selects.
 
 use super::{Progress, poll, some_of, soon, units};
-use crate::fleet::{self, Desired, Tally};
+use crate::fleet::{self, Desired, STAGED, Tally};
 use crate::kube::{self, Client};
 use anyhow::{Result, bail, ensure};
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,20 +18,20 @@ pub enum Awaited {
     Matching(String),
 }
 
-/// Returns what to tell the user.
-pub fn wait(client: &Client, awaited: &Awaited, timeout: Duration) -> Result<String> {
+/// Returns what to tell the user. If `staged`, only the nodes inside `rollout.only` count.
+pub fn wait(client: &Client, awaited: &Awaited, staged: bool, timeout: Duration) -> Result<String> {
     // By Unit, the last line of progress.
     let mut said: Option<BTreeMap<String, String>> = None;
     let mut refused_jobs = RefusedJobs::default();
     let mut refusals = kube::Refusals::default();
     let progress = poll(timeout, || {
-        let mut looked = look(client, awaited);
+        let mut looked = look(client, awaited, staged);
         // A node reports its failure before it records it, but the reports are read first.
         let lacks_cause = |(desired, tally): &(Desired, Tally)| {
             desired.obstacle().is_some() && tally.failed.is_empty()
         };
         if looked.as_ref().is_ok_and(|it| it.iter().any(lacks_cause)) {
-            looked = look(client, awaited);
+            looked = look(client, awaited, staged);
         }
         let error = looked.as_ref().err().and_then(|it| it.downcast_ref());
         let is_refused = error.is_some_and(kube::Error::is_refusal);
@@ -59,7 +59,11 @@ pub fn wait(client: &Client, awaited: &Awaited, timeout: Duration) -> Result<Str
         let failures = Vec::from_iter(failed.map(failure));
         ensure!(failures.is_empty(), failures.join("\n"));
         let lacks = |unit: &(Desired, Tally)| {
-            Some(format!("Unit {}: {}", unit.0.unit.name, lack(&unit.1)?))
+            Some(format!(
+                "Unit {}: {}",
+                unit.0.unit.name,
+                lack(unit, staged)?
+            ))
         };
         let open = Vec::from_iter(units.iter().filter_map(lacks));
         if open.is_empty() {
@@ -109,7 +113,7 @@ pub(super) fn is_transient(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(kube::Error::is_transient)
 }
 
-fn look(client: &Client, awaited: &Awaited) -> Result<Vec<(Desired, Tally)>> {
+fn look(client: &Client, awaited: &Awaited, staged: bool) -> Result<Vec<(Desired, Tally)>> {
     let members = fleet::members(client, soon())?;
     // Read last, so that an edit in between makes the reports old, and never a Unit.
     let units = match awaited {
@@ -126,8 +130,14 @@ fn look(client: &Client, awaited: &Awaited) -> Result<Vec<(Desired, Tally)>> {
         }
     };
     let units = Desired::resolve(client, units, soon())?.into_iter();
-    let count = |unit| {
-        let tally = Tally::of(&unit, &members);
+    let count = |unit: Desired| {
+        let mut tally = Tally::default();
+        for member in members
+            .iter()
+            .filter(|it| !staged || unit.is_staged_for(it.labels()))
+        {
+            tally.add(&unit, member);
+        }
         (unit, tally)
     };
     Ok(units.map(count).collect())
@@ -146,7 +156,7 @@ fn failure((desired, tally): &(Desired, Tally)) -> String {
 }
 
 /// Why it isn't done.
-fn lack(tally: &Tally) -> Option<String> {
+fn lack((desired, tally): &(Desired, Tally), staged: bool) -> Option<String> {
     let good = tally.good;
     let causes = [&tally.failed, &tally.behind].into_iter();
     let causes = Vec::from_iter(causes.filter(|it| !it.is_empty()).map(|it| it.to_string()));
@@ -155,7 +165,13 @@ fn lack(tally: &Tally) -> Option<String> {
         let causes = causes.join("; ");
         return Some(format!("good on {good} of {total} nodes; {causes}"));
     }
-    (good == 0).then(|| "it selects no node, or only nodes where it is disabled".to_owned())
+    let why = match (desired.is_staged(), staged) {
+        (true, false) => STAGED,
+        _ if good > 0 => return None,
+        (true, true) => "`rollout.only` matches none of its nodes",
+        (false, _) => "it selects no node, or only nodes where it is disabled",
+    };
+    Some(why.to_owned())
 }
 
 fn success((Desired { unit, .. }, Tally { good, disabled, .. }): &(Desired, Tally)) -> String {

@@ -43,8 +43,15 @@ pub fn capture(layout: &Layout, name: &str, paths: &[PathBuf]) -> Result<Capture
                 "another program is writing to it"
             );
             if found.shape.body == Body::Directory {
+                let before = open.len();
                 for inner in tree.outer(&place).read_dir()? {
                     open.push(path.join(inner?.file_name()));
+                }
+                // Its files bring it, and a checkout's mode says nothing of the node's.
+                let is_private =
+                    found.shape.meta.mode & 0o007 == 0 && path.components().count() > 2;
+                if layout.root.is_some() && open.len() > before && !is_private {
+                    return Ok(());
                 }
             }
             if found.content.is_some() && is_private(&place, &found, &tree) {
@@ -95,6 +102,7 @@ fn is_private(path: &Path, found: &Version, tree: &Tree) -> bool {
 fn entry(path: &str, found: &Version, layout: &Layout) -> Result<String> {
     let Shape { body, meta } = &found.shape;
     let mut fields = vec![format!("path: {}", quoted(path))];
+    let is_live = layout.root.is_none();
     if !matches!(body, Body::Symlink(_)) {
         fields.push(format!("mode: \"{:04o}\"", meta.mode));
     }
@@ -103,7 +111,7 @@ fn entry(path: &str, found: &Version, layout: &Layout) -> Result<String> {
         let name = names
             .next()
             .map_or(id.to_string(), |(name, _)| quoted(&name));
-        fields.extend((id != 0).then(|| format!("{field}: {name}")));
+        fields.extend((is_live && id != 0).then(|| format!("{field}: {name}")));
     }
     fields.push(match (body, found.bytes()) {
         (Body::Absent, _) => bail!("it does not exist"),

@@ -1,10 +1,11 @@
-//! `disable`, `enable` and `reset`.
+//! `disable`, `hold`, `enable` and `reset`.
 
 use super::apply::Runner;
 use super::required;
 use crate::config::Settings;
 use crate::host::files::overlay;
 use crate::plan::desired::Trigger;
+use crate::state::reason::Wait;
 use crate::store::node::{NodeStore, lock};
 use crate::unit::{Report, WATCHER};
 use anyhow::{Context, Result, ensure};
@@ -34,6 +35,28 @@ pub fn disable(settings: &Settings, name: &str) -> Result<Report> {
     }
 }
 
+/// Leaves a Unit as it is on this node, for the rest of this boot.
+pub fn hold(settings: &Settings, name: &str) -> Result<Report> {
+    let mut runner = Runner::start(settings, Trigger::Command);
+    let mut store = NodeStore::new(settings);
+    let locked = lock(settings, runner.budget.work)?;
+    let mut state = store.load(&runner.host, true)?;
+    let record = state.boot.units.get(name);
+    let record = record.with_context(|| {
+        format!("this node has no Unit {name}; `bootunit status` lists those that it has")
+    })?;
+    ensure!(
+        record.wait != Some(Wait::Disabled),
+        "{name} is disabled, so there is nothing to hold"
+    );
+    state.boot.held.insert(name.to_owned());
+    store.save_boot(&state.boot)?;
+    drop(locked);
+    let mut report = only(name, runner.settle()?.into_report());
+    report.source_error = None;
+    Ok(report)
+}
+
 /// Lets a Unit back on to this node, and applies that at once.
 pub fn enable(settings: &Settings, name: &str) -> Result<Report> {
     ensure!(
@@ -45,7 +68,7 @@ pub fn enable(settings: &Settings, name: &str) -> Result<Report> {
     let held = lock(settings, runner.budget.work)?;
     store.set_disabled(name, false, runner.budget.work)?;
     let mut state = store.load(&runner.host, true)?;
-    if state.forgive(name) {
+    if state.boot.held.remove(name) | state.forgive(name) {
         store.save_cache(&state.cache)?;
         store.save_boot(&state.boot)?;
     }
@@ -98,9 +121,11 @@ pub fn reset(settings: &Settings) -> Result<Report> {
     state.ledger = store.load_ledger();
     store.remove(&state)?;
     let [.., given] = layout.units_dirs();
-    if given.exists() {
-        std::fs::remove_dir_all(&given)
-            .with_context(|| format!("cannot remove {}", given.display()))?;
+    for dir in [given, layout.metrics_dir()]
+        .iter()
+        .filter(|it| it.exists())
+    {
+        std::fs::remove_dir_all(dir).with_context(|| format!("cannot remove {}", dir.display()))?;
     }
     for path in state.ledger.parked.keys() {
         log::warn!(

@@ -1,15 +1,16 @@
 //! Fetches the files that a pass has called for, each in a thread of its own and without the lock.
 
-use crate::config::Settings;
+use crate::config::{Layout, Settings};
 use crate::deadline::{Deadline, backoff};
+use crate::host::command_line::CommandLine;
 use crate::kube::web;
 use crate::store::downloads;
-use crate::unit::Download;
+use crate::unit::{Download, WATCHER};
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, TryRecvError, channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -19,6 +20,9 @@ const STRIDE: usize = 64 << 10;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+
+/// The watcher's unit, as it was when `watch` began.
+static AT_START: OnceLock<CommandLine> = OnceLock::new();
 
 /// Why each download has failed, by [`Download::id`].
 pub type Failures = BTreeMap<String, String>;
@@ -33,7 +37,8 @@ pub struct Downloader {
 }
 
 impl Downloader {
-    pub fn new(wake: Arc<dyn Fn() + Send + Sync>) -> Self {
+    pub fn new(wake: Arc<dyn Fn() + Send + Sync>, layout: &Layout) -> Self {
+        AT_START.get_or_init(|| CommandLine::of(layout, WATCHER));
         let (runs, failures) = Default::default();
         Self {
             runs,
@@ -104,13 +109,24 @@ pub fn fetch_all(wanted: &BTreeSet<Download>, settings: &Settings) -> Failures {
     wanted.iter().filter_map(failure).collect()
 }
 
+/// The watcher's environment as its unit's files give it now, since it can't restart itself for a
+/// drop-in that a Unit lays. A variable that they never had is this process's own.
+fn environment(layout: &Layout) -> impl Fn(&str) -> Option<String> {
+    let now = CommandLine::of(layout, WATCHER);
+    move |name| match now.variable(name) {
+        Some(value) => Some(value.to_owned()),
+        None if AT_START.get().is_some_and(|it| it.variable(name).is_some()) => None,
+        None => std::env::var(name).ok(),
+    }
+}
+
 fn fetch(download: &Download, settings: &Settings, signals: &Receiver<()>) -> Result<()> {
     if downloads::find(settings, &download.sha256).is_some() {
         return Ok(());
     }
     log::info!("downloading {download}");
     let patience = settings.deadline.saturating_mul(PATIENCE);
-    let body = web::get(&download.url, patience)?;
+    let body = web::get(&download.url, patience, environment(&settings.layout))?;
     let length = body.content_length();
     let paced = Paced {
         body: body.into_reader(),

@@ -9,7 +9,7 @@ use crate::host::{Host, facts};
 use crate::plan::desired::{Desired, Trigger};
 use crate::plan::observed::Observed;
 use crate::plan::planner::{Plan, plan};
-use crate::plan::preview::outlines;
+use crate::plan::preview::{Detail, outlines};
 use crate::plan::status::outcome;
 use crate::state::exchange::Outcome;
 use crate::state::health::timestamp;
@@ -23,7 +23,7 @@ use crate::state::verdict::Verdict;
 use crate::store::downloads;
 use crate::store::node::NodeStore;
 use crate::store::transaction::Transaction;
-use crate::unit::{Download, Report};
+use crate::unit::{Download, Report, titled};
 use anyhow::{Result, bail};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -168,10 +168,15 @@ impl<'a> Pass<'a> {
         let limits = self.desired.occasion.limits();
         let step = step(&mut self.state, events, limits, facts::now());
         for (unit, verdict) in &step.verdicts {
+            let record = self.state.boot.units.get_mut(unit);
+            let title = titled(unit, record.as_ref().map_or(0, |it| it.target.generation));
             match verdict {
-                Verdict::Rejected(cause) => log::warn!("Unit {unit}: {cause}; rolling back"),
-                Verdict::PutBack => log::info!("Unit {unit}: its edit is put back"),
-                _ => log::debug!("Unit {unit}: {verdict:?}"),
+                Verdict::Rejected(cause) => {
+                    record.into_iter().for_each(|it| it.rollbacks += 1);
+                    log::warn!("{title}: {cause}; rolling back");
+                }
+                Verdict::PutBack => log::info!("{title}: its edit is put back"),
+                _ => log::debug!("{title}: {verdict:?}"),
             }
             self.keep_logs(unit, verdict);
         }
@@ -213,15 +218,22 @@ impl<'a> Pass<'a> {
     /// Works out what each paused Unit's edit would do here. Nothing that kubelet waits for does.
     fn preview_paused(&mut self) {
         let occasion = self.desired.occasion;
-        let mut records = self.state.boot.units.values();
+        let records = self.state.boot.units.iter();
+        let paused = records.filter(|(_, it)| it.wait == Some(Wait::Paused));
+        let paused = Vec::from_iter(paused.map(|(name, _)| name.clone()));
         let mut outlined = BTreeMap::new();
-        if records.any(|it| it.wait == Some(Wait::Paused)) {
+        if !paused.is_empty() {
             if matches!(occasion.trigger, Trigger::Replay | Trigger::Gate) {
                 return;
             }
             self.desired.occasion.trigger = Trigger::DryRun;
             self.desired.previews_paused = true;
-            outlined = outlines(&self.observe_and_plan().0, &self.state);
+            outlined = outlines(
+                &self.observe_and_plan().0,
+                &self.state,
+                paused.iter(),
+                Detail::Paths,
+            );
             self.desired.occasion = occasion;
             self.desired.previews_paused = false;
         }
@@ -295,7 +307,7 @@ fn warn_of_new_revisions(plan: &Plan) {
             && let Ok(spec) = revision.spec.parse()
         {
             for warning in spec.warnings() {
-                log::warn!("Unit {name}: {warning}");
+                log::warn!("{}: {warning}", titled(name, unit.target.generation));
             }
         }
     }

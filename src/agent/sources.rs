@@ -135,6 +135,7 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
         desired.unreadable = sources.unreadable(&state.cache, &desired.units);
         desired.disabled = store.disabled(input.trigger != Trigger::DryRun);
         desired.disabled.extend(settings.disabled.iter().cloned());
+        desired.held = &state.boot.held - &desired.disabled;
         desired.turns.clone_from(&input.feedback.turns);
         let no_cluster = !settings.has_cluster() && state.cache.cluster.is_none();
         desired.complete = local.broken.is_empty() && (no_cluster || source == Origin::Api);

@@ -9,15 +9,18 @@ use crate::host::{Host, facts};
 use crate::state::boot::Boot;
 use crate::state::health::report;
 use crate::state::ledger::Ledger;
-use crate::state::time::Moment;
+use crate::state::time::{Moment, Span};
 use crate::store::node::{NodeStore, lock_warning};
-use crate::unit::{Phase, Report};
+use crate::unit::{Phase, Report, UnitName, WATCHER};
 use anyhow::Result;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// A pass that keeps the lock for longer than this is named.
 const USUAL_PASS: Duration = Duration::from_secs(1);
+
+/// What a service has logged in this time before it failed may be why.
+const BEFORE_A_FAILURE: Span = Span::seconds(30);
 
 pub struct Status {
     pub report: Report,
@@ -53,6 +56,11 @@ fn look(host: &mut Host, store: &mut NodeStore) -> Result<Status> {
         state.observe(systemd.news(&state.boot)?, facts::now());
         state.boot.excuse_kubelet(facts::now());
         journals = failed_journals(&state.boot, systemd);
+        if systemd.invocation(WATCHER).is_none() {
+            let warning =
+                format!("{WATCHER} is not running, so no edit, repair or retry happens by itself");
+            state.boot.summary.warnings.push(warning);
+        }
     }
     let mut report = report(&state.boot, &state.cache);
     note_drift(&mut report, &store.load_ledger(), &Tree::new(&host.layout));
@@ -92,19 +100,26 @@ fn note_drift(report: &mut Report, ledger: &Ledger, tree: &Tree) {
     }
 }
 
-fn failed_journals(boot: &Boot, systemd: &Systemd) -> Vec<(String, String)> {
-    let open = boot.units.values().filter(|record| !record.target.secret);
-    let followed = open.flat_map(|record| boot.followed(record));
-    let failed = followed.filter(|(_, service)| service.failure().is_some());
-    let names: BTreeSet<_> = failed.map(|(name, _)| name).collect();
-    let journal = |name| {
+/// Only the lines of each failure: none from before the files were laid, or from long before it.
+fn failed_journals(boot: &Boot, systemd: &mut Systemd) -> Vec<(String, String)> {
+    let mut failed = BTreeMap::new();
+    for record in boot.units.values().filter(|record| !record.target.secret) {
+        for (name, _) in boot
+            .followed(record)
+            .filter(|(_, it)| it.failure().is_some())
+        {
+            let laid_at = failed.entry(name).or_insert(Moment::START);
+            *laid_at = record.evidence.laid_at.max(*laid_at);
+        }
+    }
+    let journal = |(name, laid_at): (&UnitName, Moment)| {
+        let changed_at = systemd.changed_at(name).ok()?;
+        let since = laid_at.max(Moment::START + changed_at.since(Moment::START + BEFORE_A_FAILURE));
         // A loop of restarts pushes the service's own complaint out of its last lines.
-        let own = systemd
-            .own_lines(name, Moment::START)
-            .ok()
-            .filter(|it| !it.trim().is_empty());
-        let lines = own.or_else(|| systemd.last_lines(name, 8).ok())?;
+        let own = systemd.own_lines(name, since).ok();
+        let own = own.filter(|it| !it.trim().is_empty());
+        let lines = own.or_else(|| systemd.lines_about(name, since).ok())?;
         (!lines.trim().is_empty()).then(|| (name.to_string(), lines))
     };
-    names.into_iter().take(5).filter_map(journal).collect()
+    failed.into_iter().take(5).filter_map(journal).collect()
 }

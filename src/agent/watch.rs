@@ -7,6 +7,7 @@ use super::addresses::Addresses;
 use super::boots;
 use super::checks::Checker;
 use super::downloads::Downloader;
+use super::metrics::Metrics;
 use super::pass::{self, Done};
 use super::sources::Input;
 use crate::cluster::Informer;
@@ -21,7 +22,7 @@ use crate::state::signs::{Sign, Symptom, Vital};
 use crate::state::time::Moment;
 use crate::store::local::unit_files;
 use crate::store::node::{BOOT, lock};
-use crate::unit::{Report, UnitName};
+use crate::unit::{Report, UnitName, titled};
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::collections::BTreeMap;
@@ -40,6 +41,9 @@ const PAUSE_PER_PATH: Duration = Duration::from_millis(10);
 /// How long the network has to give an interface its address.
 const SETTLING: Duration = Duration::from_secs(10);
 
+/// How long a stop waits for the last report.
+const SIGN_OFF: Duration = Duration::from_secs(3);
+
 /// A service that keeps changing causes passes no more often than this.
 const BETWEEN_SIGNALS: Duration = Duration::from_millis(100);
 
@@ -51,6 +55,7 @@ struct Watcher {
     informer: Option<Informer>,
     checker: Checker,
     downloader: Downloader,
+    metrics: Metrics,
     /// The last pass left a count of boots that a clean shutdown clears.
     has_suspects: bool,
     /// The API server has been silent on a new connection, and has yet to answer again.
@@ -82,9 +87,10 @@ pub fn watch(settings: Settings) -> Result<()> {
     let alarm = handle_signals().context("cannot handle signals")?;
     let mut watcher = Watcher {
         host: Host::new(&settings.layout),
+        downloader: Downloader::new(waker(&alarm.0), &settings.layout),
         settings,
         checker: Checker::new(waker(&alarm.0)),
-        downloader: Downloader::new(waker(&alarm.0)),
+        metrics: Metrics::new(),
         has_suspects: true,
         was_lost: false,
         alarm,
@@ -107,6 +113,7 @@ pub fn watch(settings: Settings) -> Result<()> {
         });
         watcher.wait(Deadline::after(pause));
     }
+    watcher.sign_off();
     if watcher.has_suspects && watcher.host.systemd.is_some() {
         let noted = boots::note_end(&watcher.settings, &mut watcher.host);
         noted.unwrap_or_else(|error| log::warn!("{error:#}"));
@@ -157,7 +164,14 @@ impl Watcher {
         self.checker
             .run(done.state.due_checks(), &done.state, &self.settings);
         self.downloader.run(&done.downloads, &self.settings);
+        // That may have been a proxy's drop-in.
+        if done.has_written {
+            self.downloader.hurry();
+        }
         self.say(&done.outcome.report, &done.reading.notes);
+        self.metrics
+            .take_in(&done.outcome.report, boot, self.settings.has_cluster());
+        self.write_metrics();
         let pause = self.pause(&done);
         if done.reading.is_behind {
             log::info!("listing again: another pass has seen the cluster more recently");
@@ -182,6 +196,25 @@ impl Watcher {
         }
         self.addresses = done.reading.addresses;
         Ok(pause)
+    }
+
+    fn write_metrics(&mut self) {
+        let view = self.informer.as_ref().and_then(Informer::view);
+        let is_in_touch = matches!(view, Some(Ok(_)));
+        if let Err(error) = self.metrics.write(&self.settings.layout, is_in_touch) {
+            log::debug!("{error:#}");
+        }
+    }
+
+    /// Tells the cluster that no edit arrives here any more, unless the node is shutting down.
+    fn sign_off(&mut self) {
+        let deadline = Deadline::after(SIGN_OFF);
+        let progress = self.host.systemd(deadline).map(|it| it.boot_progress());
+        if progress.is_none_or(|it| it.is_ok_and(|it| !it.is_stopping))
+            && let Some(informer) = &self.informer
+        {
+            informer.sign_off(deadline);
+        }
     }
 
     /// Connects to systemd if that has to be done, and says whether its signals arrive.
@@ -248,7 +281,10 @@ impl Watcher {
     /// Returns when there is cause for a pass, at `next` at the latest.
     fn wait(&mut self, next: Deadline) {
         let (rested, was_subscribed) = (Deadline::after(BETWEEN_SIGNALS), self.is_subscribed());
-        while !self.is_woken(next.within(self.tick()), rested) {
+        while !self.is_woken(next.min(self.metrics.due).within(self.tick()), rested) {
+            if self.metrics.due.expired() {
+                self.write_metrics();
+            }
             if self.inputs.changed_and_settled() {
                 return self.read_inputs();
             }
@@ -300,7 +336,12 @@ impl Watcher {
             } else {
                 log::Level::Info
             };
-            let line = format!("Unit {}: {:?}: {}", unit.name, unit.phase, unit.message);
+            let line = format!(
+                "{}: {:?}: {}",
+                titled(&unit.name, unit.generation),
+                unit.phase,
+                unit.message
+            );
             say(level, &unit.name, line.trim_end_matches([':', ' ']));
         }
         if let Some(error) = &report.source_error {

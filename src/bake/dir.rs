@@ -10,7 +10,7 @@ use log::warn;
 
 use super::input::{self, cannot};
 use super::manifest::{BAKED, INSTALLED, Manifest};
-use super::{Arch, Binary, Entry, Tree};
+use super::{Arch, Binary, Entry, Tree, node_config};
 use crate::config::resolve_in;
 
 /// Fails unless `binary` runs where the tree's systemd does.
@@ -22,19 +22,28 @@ pub fn check_arch(root: &Path, binary: &Binary) -> Result<()> {
     Ok(())
 }
 
-pub fn bake(root: &Path, tree: &Tree) -> Result<()> {
+/// Returns the files of an earlier bake that go. With `keeps_config`, the node's config doesn't.
+pub fn bake(root: &Path, tree: &Tree, keeps_config: bool) -> Result<Vec<String>> {
     let list = locate(root, BAKED)?;
-    let manifest = Manifest::of(tree);
+    let mut manifest = Manifest::of(tree);
     let earlier = Manifest::read(&list)?;
+    for (path, checksum) in &earlier.0 {
+        if keeps_config && node_config::is_part(path) {
+            manifest.0.entry(path.clone()).or_insert(*checksum);
+        }
+    }
     let mut writes = Vec::new();
     for (path, entry) in &tree.entries {
         writes.push((locate(root, path)?, entry));
     }
     // The old list goes once nothing on it is left, and the new one comes before its files,
     // so the next bake finishes one that was interrupted.
-    remove_listed(root, &earlier.without(&manifest))?;
+    let dropped = earlier.without(&manifest);
+    remove_listed(root, &dropped)?;
     write(&list, &manifest.to_entry())?;
-    writes.iter().try_for_each(|(at, entry)| write(at, entry))
+    writes.iter().try_for_each(|(at, entry)| write(at, entry))?;
+    let is_gone = |path: &String| locate(root, path).is_ok_and(|it| it.symlink_metadata().is_err());
+    Ok(dropped.0.into_keys().filter(is_gone).collect())
 }
 
 /// All that was baked into `root`.

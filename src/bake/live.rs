@@ -114,5 +114,5 @@ pub fn unpack(from: &Path, root: &Path) -> Result<()> {
             }
         }
     }
-    dir::bake(root, &tree)
+    dir::bake(root, &tree, false).map(drop)
 }

@@ -89,7 +89,10 @@ pub fn bake(image: &Image, options: &Options) -> Result<String> {
     let written = match image {
         Image::Dir(root) => {
             dir::check_arch(root, &binary)?;
-            dir::bake(root, &tree)?;
+            let is_this_node = root.canonicalize().is_ok_and(|it| it == Path::new("/"));
+            for path in dir::bake(root, &tree, is_this_node && options.node_config.is_none())? {
+                warn!("removed /{path}, which an earlier bake wrote and this one lacks");
+            }
             root
         }
         Image::Initrd { input, output } => {

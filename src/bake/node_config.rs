@@ -48,6 +48,11 @@ pub fn add(tree: &mut Tree, dir: &Path) -> Result<Option<String>> {
     Ok(token.and_then(|token| token_life(dir, &token)))
 }
 
+/// Whether [`add`] may have written the image's file `path`.
+pub fn is_part(path: &str) -> bool {
+    path.starts_with("etc/bootunit/") || path.ends_with(services::STATE_DIR_DROP_IN)
+}
+
 /// Says when the token expires. If it has expired already, that is logged as a warning instead.
 fn token_life(dir: &Path, token: &[u8]) -> Option<String> {
     let token = BootstrapToken::parse(&yaml::decode(token).unwrap_or_default()).ok();

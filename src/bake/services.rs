@@ -83,12 +83,14 @@ pub fn is_for_systemd(path: &str) -> bool {
     path.starts_with("usr/lib/systemd/") || path.starts_with("etc/systemd/")
 }
 
+pub const STATE_DIR_DROP_IN: &str = "state-dir.conf";
+
 /// Orders the replay after whichever mount holds a state directory that the config names.
 pub fn await_state_dir(tree: &mut Tree, state_dir: &Path) {
     let mounts = mount_units(state_dir).join(" ");
     let text =
         format!("[Unit]\n# Any of these may hold the configured stateDir.\nAfter={mounts}\n");
-    tree.text(&format!("{SYSTEM}/{REPLAY}.d/state-dir.conf"), &text);
+    tree.text(&format!("{SYSTEM}/{REPLAY}.d/{STATE_DIR_DROP_IN}"), &text);
 }
 
 /// The mount unit of `path` and of each directory above it, as `systemd-escape` spells them.

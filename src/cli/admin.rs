@@ -4,10 +4,11 @@ use super::{Global, Usage, output};
 use crate::admin::{self, Awaited, NodeConfig};
 use crate::config::parse_duration;
 use crate::kube::Client;
+use crate::plan::desired::LocalUnit;
 use crate::store::local::Local;
 use crate::unit::{JobRef, check_object_name};
 use anyhow::{Result, bail, ensure};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::{path::PathBuf, time::Duration};
 
 #[derive(clap::Subcommand)]
@@ -54,9 +55,15 @@ pub enum Command {
         cluster: Cluster,
     },
     /// Wait until each Unit's current revision is good on every node that it selects
+    #[command(
+        after_help = "Example:\n  kubectl apply -f canary.yaml && bootunit wait --staged -f canary.yaml"
+    )]
     Wait {
         #[command(flatten)]
         units: Units,
+        /// Wait only for the nodes inside `rollout.only`
+        #[arg(long)]
+        staged: bool,
         /// How long to wait; 0 looks once
         #[arg(long, value_name = "TIME", default_value = "15m", value_parser = span)]
         timeout: Duration,
@@ -151,11 +158,12 @@ pub fn run(command: Command, mut global: Global) -> Result<bool> {
         Command::Retry { name, cluster } => admin::retry(&cluster.connect(&global)?, &name),
         Command::Wait {
             units,
+            staged,
             timeout,
             cluster,
         } => {
             let awaited = units.awaited()?;
-            admin::wait(&cluster.connect(&global)?, &awaited, timeout)
+            admin::wait(&cluster.connect(&global)?, &awaited, staged, timeout)
         }
         Command::Uninstall {
             timeout,
@@ -181,18 +189,25 @@ impl Units {
             return Ok(Awaited::Matching(self.selector.unwrap_or_default()));
         }
         let mut names = BTreeSet::from_iter(self.names);
-        for path in &self.filename {
-            let mut local = Local::default();
-            local.read_argument(path);
-            if let Some((_, error)) = local.broken.first() {
-                bail!(Usage::of(error));
-            }
-            let none = format!("{}: holds no Unit", path.display());
-            ensure!(!local.units.is_empty(), Usage::of(none));
-            names.extend(local.units.into_keys());
-        }
+        names.extend(read_units(&self.filename)?.into_keys());
         Ok(Awaited::Named(names))
     }
+}
+
+/// The Units in the arguments of `-f`, by name.
+pub fn read_units(paths: &[PathBuf]) -> Result<BTreeMap<String, LocalUnit>> {
+    let mut units = BTreeMap::new();
+    for path in paths {
+        let mut local = Local::default();
+        local.read_argument(path);
+        if let Some((_, error)) = local.broken.first() {
+            bail!(Usage::of(error));
+        }
+        let none = format!("{}: holds no Unit", path.display());
+        ensure!(!local.units.is_empty(), Usage::of(none));
+        units.extend(local.units);
+    }
+    Ok(units)
 }
 
 fn span(text: &str) -> Result<Duration> {

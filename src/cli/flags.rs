@@ -24,11 +24,11 @@ const REFUSED: &[&str] = &["root", "config", "token_file", "ca_file", "ca_cert_h
 
 fn takes(command: &str, flag: &str) -> bool {
     match command {
-        "install" | "allow-job" | "retry" | "wait" | "uninstall" => {
+        "install" | "allow-job" | "diff" | "retry" | "wait" | "uninstall" => {
             OF_A_WORKSTATION.contains(&flag)
         }
         "status" => OF_A_WORKSTATION.contains(&flag) || OF_THE_STATE.contains(&flag),
-        "reset" => OF_THE_STATE.contains(&flag),
+        "files" | "reset" => OF_THE_STATE.contains(&flag),
         "capture" => flag == "root",
         "check" | "completions" | "bake" => false,
         "doctor" => !["confirm_timeout", "require_sync"].contains(&flag),

@@ -3,6 +3,7 @@
 mod admin;
 mod bake;
 mod check;
+mod diff;
 #[cfg(target_os = "linux")]
 mod doctor;
 mod flags;
@@ -45,9 +46,14 @@ enum Command {
         #[command(flatten)]
         scope: overview::Scope,
     },
+    /// Show what Unit files would do to the nodes, in place of the cluster's Units
+    ///
+    /// It only reads. The exit status is 0 if nothing differs, 1 if something does, and 2 for an error.
+    #[command(after_help = "Example:\n  kubectl kustomize units | bootunit diff -f -")]
+    Diff(diff::Arguments),
     /// Validate Unit files, offline
     Check {
-        /// Files, directories, or - for standard input
+        /// Files, directories with all below them, or - for standard input
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
         /// Fail on a warning too
@@ -101,6 +107,7 @@ fn dispatch(global: Global, chosen: Command) -> Result<bool> {
         Command::Status { format, .. } => node::status(&global, format),
         #[cfg(not(target_os = "linux"))]
         Command::Status { .. } => Err(Usage::of("this is no node; use `status --cluster`").into()),
+        Command::Diff(arguments) => diff::run(arguments, &global),
         Command::Check { paths, strict } => check::run(&paths, strict),
         Command::Bake(bake) => bake::run(bake, &global),
         Command::Completions { shell } => {

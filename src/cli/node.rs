@@ -1,12 +1,12 @@
 //! The commands that run on a node.
 
 use super::{Format, Global, Usage, output};
-use crate::agent::{apply, capture, control, dry_run, minikube, required, status, watch};
+use crate::agent::{apply, capture, control, dry_run, files, minikube, required, status, watch};
 use crate::config::Settings;
 use crate::host::files::frozen;
 use crate::plan::desired::Trigger;
 use crate::store::local::Local;
-use crate::unit::{Origin, Report, check_object_name, parse_file};
+use crate::unit::{Origin, Report, check_object_name, parse_file, titled};
 use anyhow::{Result, bail};
 use nix::sys::stat::{Mode, umask};
 use std::path::{Path, PathBuf};
@@ -23,7 +23,25 @@ pub enum Command {
         #[arg(value_parser = unit_name)]
         name: String,
     },
-    /// Let a disabled or quarantined Unit back on to this node
+    /// Leave a Unit on this node as it is, so that a fix by hand stays
+    ///
+    /// It gets no edit, repair or restart until `enable` or a reboot. Hold it before you change its files.
+    #[command(
+        after_help = "Example:\n  bootunit hold sshd && vi /etc/ssh/sshd_config.d/10-bootunit.conf"
+    )]
+    Hold {
+        #[arg(value_parser = unit_name)]
+        name: String,
+    },
+    /// List the paths that bootunit has laid, and their Units
+    #[command(after_help = "Example:\n  bootunit files /etc/containerd")]
+    Files {
+        /// List only what is at or below this, and exit with 1 if there is nothing
+        path: Option<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Let a disabled, held or quarantined Unit back on to this node
     Enable {
         #[arg(value_parser = unit_name)]
         name: String,
@@ -91,6 +109,8 @@ pub fn run(command: Command, global: &Global) -> Result<bool> {
             settings => watch::watch(settings).map(|()| true),
         },
         Command::Disable { name } => conclude(&control::disable(&salvaged()?, &name)?),
+        Command::Hold { name } => conclude(&control::hold(&salvaged()?, &name)?),
+        Command::Files { path, format } => run_files(&salvaged()?, path.as_deref(), format),
         Command::Enable { name } => conclude(&control::enable(&settings()?, &name)?),
         Command::Capture { name, paths } => run_capture(global, &name, &paths).map(|()| true),
         Command::Reset => conclude(&control::reset(&settings()?)?),
@@ -138,6 +158,32 @@ fn run_capture(global: &Global, name: &str, paths: &[PathBuf]) -> Result<()> {
             .inspect(|warning| log::warn!("{warning}"));
     }
     output::print(&captured.yaml)
+}
+
+fn run_files(settings: &Settings, path: Option<&Path>, format: Format) -> Result<bool> {
+    let listing = files::list(settings, path)?;
+    format.print(&listing, |listing| {
+        let mut rows = vec![["PATH", "UNITS", "STRATEGY", "ORIGINAL"].map(str::to_owned)];
+        for file in &listing.files {
+            let original = if file.original_kept { "kept" } else { "none" };
+            let strategy = format!("{:?}", file.strategy);
+            rows.push([
+                file.path.clone(),
+                file.units.join(","),
+                strategy,
+                original.to_owned(),
+            ]);
+        }
+        if listing.files.is_empty() {
+            String::new()
+        } else {
+            output::table(&rows)
+        }
+    })?;
+    if let Some(path) = path.filter(|_| listing.files.is_empty()) {
+        bail!("no Unit has laid anything at or below {}", path.display());
+    }
+    Ok(true)
 }
 
 fn run_apply(settings: &Settings, flags: &Apply) -> Result<bool> {
@@ -203,7 +249,7 @@ fn complain(report: &Report) -> bool {
     }
     for unit in &report.units {
         if unit.phase.is_failure() && !report.errors.contains(&unit.message) {
-            log::error!("Unit {}: {}", unit.name, unit.message);
+            log::error!("{}: {}", titled(&unit.name, unit.generation), unit.message);
         }
     }
     !report.failed()

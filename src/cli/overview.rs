@@ -66,7 +66,7 @@ fn nodes(overview: &Overview, everything: bool) -> String {
         for unit in node
             .units
             .iter()
-            .filter(|it| everything || (is_current && !it.good))
+            .filter(|it| everything || (is_current && (!it.good || it.stopped)))
         {
             let phase = format!("{:?}", unit.phase);
             add([&node.node, &unit.name, &phase, &message(unit, node)]);
@@ -89,6 +89,10 @@ fn trouble(node: &NodeOverview) -> Option<&'static str> {
             reported: false, ..
         } => Some("no report; is bootunit-watch running there?"),
         NodeOverview { rebooted: true, .. } => Some(ANOTHER_BOOT),
+        NodeOverview {
+            watch_stopped: true,
+            ..
+        } => Some("bootunit-watch was stopped there, so no edit arrives"),
         _ => None,
     }
 }

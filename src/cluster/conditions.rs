@@ -1,6 +1,6 @@
 //! What a count of the nodes makes of a Unit's status, and when that is worth a write.
 
-use crate::fleet::{Desired, Tally};
+use crate::fleet::{Desired, STAGED, Tally};
 use crate::kube::meta::Condition;
 use crate::state::time::Span;
 use crate::unit::{Phase, UnitStatus, shortened};
@@ -63,6 +63,8 @@ impl Count {
             (Verdict::Stalled, stall)
         } else if !tally.behind.is_empty() {
             (Verdict::Reconciling, format!("{figure}; {}", tally.behind))
+        } else if desired.is_staged() {
+            (Verdict::Reconciling, format!("{figure}; {STAGED}"))
         } else if !tally.disabled.is_empty() {
             (Verdict::Ready, format!("{figure}; {}", tally.disabled))
         } else if total == 0 {
@@ -156,7 +158,11 @@ impl Published {
         let path = "/status/lastGoodSpec";
         let unit = &desired.unit;
         let is_proven = tally.proves_it() || desired.rollout.as_ref().is_some_and(|it| it.proven);
-        let may_copy = is_proven && unit.spec.parse().is_ok_and(|spec| !spec.paused);
+        let may_copy = is_proven
+            && unit
+                .spec
+                .parse()
+                .is_ok_and(|spec| !spec.paused && spec.only.is_none());
         let is_copied = self.has_last_good && unit.last_good.is_none();
         if !may_copy || is_copied {
             None
@@ -210,9 +216,10 @@ impl Published {
 
 /// Takes what a count has found into the Unit's rollout. Returns the step of a JSON patch, if that has changed.
 pub fn advance(desired: &mut Desired, tally: &Tally, overdue: Vec<String>) -> Option<Value> {
+    let is_staged = desired.is_staged();
     let rollout = desired.rollout.as_mut()?;
     let before = rollout.clone();
-    rollout.proven |= tally.proves_it();
+    rollout.proven |= tally.proves_it() && !is_staged;
     rollout.overdue = overdue;
     if rollout.proven {
         rollout.failures.clear();

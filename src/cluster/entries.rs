@@ -18,6 +18,8 @@ pub fn entry(unit: &UnitStatus, outcome: &Outcome) -> ReportEntry {
         phase: unit.phase,
         message: shortened(&unit.message),
         good: unit.good,
+        in_effect: unit.in_effect,
+        stopped: unit.stopped,
         waiting: has_failed && (unit.waiting || is_at(Progress::Waiting)),
         leaving: unit.leaving,
         probation: is_at(Progress::Probation) || (unit.good && is_at(Progress::Stuck)),

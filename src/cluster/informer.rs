@@ -4,15 +4,17 @@ use super::shared::{Shared, Wake};
 use super::{Feedback, Identity, NoView, Outcome};
 use super::{reflector::Reflector, round::Mode, store::View, stream::spawn, writer::Writer};
 use crate::config::Settings;
+use crate::deadline::Deadline;
 use crate::unit::Origin;
 use anyhow::{Context, Result};
 use std::sync::{Arc, mpsc::sync_channel};
+use std::time::Duration;
 
 /// The `deadline`s that a round of writes may take. After an edit a whole fleet's reports queue at
 /// the server, and one that is given up there is made again, on a new connection.
 const WRITE_PATIENCE: u32 = 6;
 
-/// `watch`'s connection to the cluster, kept up by threads of its own. No method blocks on the network.
+/// `watch`'s connection to the cluster, kept up by threads of its own. Only the last call waits for the network.
 pub struct Informer(Arc<Shared>);
 
 impl Informer {
@@ -57,6 +59,24 @@ impl Informer {
         if state.outcome != outcome {
             state.outcome = outcome;
             self.0.notify_writer(&mut state);
+        }
+    }
+
+    /// Has the report say that `watch` has stopped, and waits for that until `deadline`.
+    pub fn sign_off(&self, deadline: Deadline) {
+        let mut state = self.0.lock();
+        let can_write = state
+            .contact
+            .as_ref()
+            .is_some_and(|it| it.refusal.is_none());
+        let Some(outcome) = state.outcome.as_mut().filter(|_| can_write) else {
+            return;
+        };
+        Arc::make_mut(outcome).is_last = true;
+        self.0.notify_writer(&mut state);
+        drop(state);
+        while !deadline.expired() && !self.feedback().has_signed_off {
+            deadline.sleep(Duration::from_millis(10));
         }
     }
 

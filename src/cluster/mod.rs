@@ -18,6 +18,7 @@ mod job_progress;
 mod jobs;
 mod no_view;
 mod node_marks;
+mod node_secrets;
 pub mod objects;
 mod pace;
 mod reflector;

@@ -166,7 +166,7 @@ impl Reflector {
             if reviewing {
                 review = self.next_review();
                 self.reload();
-                view.forget_denials();
+                view.review();
             }
             // kubelet has its certificate by the time that it writes to the Node.
             if (reviewing || of_node) && view.client.is_outdated(&self.settings) {

@@ -1,7 +1,7 @@
 //! Keeps this node's `UnitReport` current, and writes only when it differs.
 
 use super::entries::{entry, removals};
-use super::{jobs::Jobs, pace::Timer, round::Round};
+use super::{jobs::Jobs, pace::Timer, round::Mode, round::Round};
 use crate::kube::report::{ReportEntry, ReportStatus, UnitReport};
 use crate::kube::{Result, label_value, meta, paths};
 use crate::unit::{Phase, UnitStatus, shortened};
@@ -40,9 +40,12 @@ struct Stored {
 }
 
 impl Stored {
-    /// An entry that is in the phase that it was in has been so since then.
-    fn keep_times_of(&mut self, earlier: Option<&Self>) {
+    /// An entry that is in the phase that it was in has been so since then, and only `watch` can
+    /// say that it is running again.
+    fn carry_on_from(&mut self, earlier: Option<&Self>, mode: Mode) {
         let earlier = earlier.filter(|it| it.status.boot_id == self.status.boot_id);
+        self.status.watch_stopped |=
+            mode == Mode::Once && earlier.is_some_and(|it| it.status.watch_stopped);
         let earlier = earlier.iter().flat_map(|it| &it.status.units);
         let earlier = BTreeMap::from_iter(earlier.map(|it| (&it.name, it)));
         for entry in &mut self.status.units {
@@ -77,7 +80,7 @@ impl Reporter {
             owner: self.owner.clone(),
             status: status(round, jobs),
         };
-        wanted.keep_times_of(self.stored.as_ref());
+        wanted.carry_on_from(self.stored.as_ref(), round.mode);
         let is_stale = self.stored.as_ref() != Some(&wanted);
         let is_due = is_stale && round.is_due(&self.timer);
         if is_due {
@@ -95,6 +98,7 @@ impl Reporter {
             }
         }
         round.feedback.error = self.error.clone();
+        round.feedback.has_signed_off = round.outcome.is_last && (!is_stale || is_due);
         !is_stale || is_due || self.error.is_some()
     }
 
@@ -118,7 +122,7 @@ impl Reporter {
                 status,
             });
         }
-        wanted.keep_times_of(self.stored.as_ref());
+        wanted.carry_on_from(self.stored.as_ref(), round.mode);
         if round.contact.node.is_none() {
             match &self.stored {
                 // It has gone with its Node.
@@ -188,6 +192,7 @@ fn status(round: &Round, jobs: &Jobs) -> ReportStatus {
         scope: format!("{:?}", identity.scope),
         boot_id: identity.boot_id.clone(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
+        watch_stopped: round.outcome.is_last,
         applied: count(|phase| phase == Phase::Applied),
         pending: count(|phase| phase == Phase::Pending),
         failed: count(Phase::is_failure),

@@ -1,6 +1,7 @@
 //! One node's view of the cluster, filled by lists and kept current by events.
 
 use super::Identity;
+use super::node_secrets::NodeSecrets;
 use super::objects::{self, RemoteStatus};
 use crate::deadline::Deadline;
 use crate::host::facts;
@@ -84,6 +85,7 @@ pub struct Store {
     /// Those, and the keys that other nodes' failures name. No other is kept, even in memory.
     wanted: BTreeSet<ValueRef>,
     values: BTreeMap<ValueRef, Bytes>,
+    node_secrets: NodeSecrets,
     listed: BTreeSet<Feed>,
     /// The feeds that we have no right to read, and so take as empty.
     denied: BTreeSet<Feed>,
@@ -113,6 +115,7 @@ impl Store {
             own: BTreeSet::new(),
             wanted: BTreeSet::new(),
             values: BTreeMap::new(),
+            node_secrets: NodeSecrets::default(),
             listed: BTreeSet::new(),
             denied: BTreeSet::new(),
             doubts_denials: false,
@@ -164,13 +167,21 @@ impl Store {
         let (identity, units) = (&self.identity, self.units.objects.values());
         let labels = self.labels.as_ref().unwrap_or(&identity.fallback_labels);
         let mut wanted = BTreeSet::new();
+        let mut secrets = BTreeSet::new();
         for unit in units.flat_map(|it| it.versions_with("KeyRef")) {
             if unit.selects(identity.scope, labels)
                 && let Ok(spec) = unit.spec.parse()
             {
                 wanted.extend(spec.node_refs(&identity.name, labels));
+                secrets.extend(
+                    spec.vars
+                        .iter()
+                        .flat_map(|it| it.secrets_of(&identity.name, labels)),
+                );
             }
         }
+        let certified = self.client.certified_as(&identity.name);
+        self.node_secrets.complete(secrets, certified, deadline)?;
         self.own.clone_from(&wanted);
         for unit in self.units.objects.values() {
             let selects = |unit: &Manifest| unit.selects(identity.scope, labels);
@@ -208,8 +219,9 @@ impl Store {
         !self.denied.is_empty()
     }
 
-    /// Makes the next [`Self::complete`] ask again for what was denied.
-    pub fn forget_denials(&mut self) {
+    /// Makes the next [`Self::complete`] ask again for what was denied, and for what no watch tells of.
+    pub fn review(&mut self) {
+        self.node_secrets.review();
         self.listed.retain(|feed| !self.denied.contains(feed));
         self.definition.take_if(|(uid, _)| uid.is_none());
     }
@@ -320,7 +332,7 @@ impl Store {
             labels: self.own_node().map(|node| node.metadata.labels.clone()),
             definition: self.definition.as_ref().and_then(|(uid, _)| uid.clone()),
             units: units.map(|unit| unit.staged(&all)).collect(),
-            values: own.map(by_id).collect(),
+            values: own.map(by_id).chain(self.node_secrets.entries()).collect(),
         });
         View {
             snapshot,

@@ -56,6 +56,10 @@ impl Writer {
         if let Some(refusal) = &contact.refusal {
             round.feedback.error = Some(refusal.clone());
         } else if outcome.report.node == contact.identity.name {
+            if outcome.is_last {
+                self.reporter.step(&mut round, &self.jobs);
+                return round;
+            }
             self.jobs.step(&mut round);
             // Whoever sees a halt is to find its cause in the report.
             if self.reporter.step(&mut round, &self.jobs) {

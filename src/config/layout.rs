@@ -60,6 +60,10 @@ impl Layout {
         self.inside(self.run.join("bootunit"))
     }
 
+    pub fn metrics_dir(&self) -> PathBuf {
+        self.run_dir().join("metrics")
+    }
+
     pub fn default_state_dir(&self) -> PathBuf {
         self.inside(self.state.join("bootunit"))
     }

@@ -5,6 +5,8 @@ use crate::kube::{Client, Kind, Result, ValueObjects};
 use crate::unit::{Available, Labels, Manifest, Rollout, Scope, Ticket, a_few};
 use std::time::SystemTime;
 
+pub const STAGED: &str = "it is not done until `rollout.only` is removed";
+
 pub struct Desired {
     pub unit: Manifest,
     /// Empty where the spec is invalid or a value is missing, as in a report.
@@ -62,6 +64,18 @@ impl Desired {
     /// Whether it only lacks a Secret or a ConfigMap, which may be about to be made.
     pub fn lacks_a_value(&self) -> bool {
         self.revision.is_empty() && self.denial.is_none() && self.unit.spec.parse().is_ok()
+    }
+
+    pub fn is_staged(&self) -> bool {
+        self.unit.spec.parse().is_ok_and(|spec| spec.only.is_some())
+    }
+
+    /// Whether `rollout.only` lets a node with these labels have it. One with no Node has none.
+    pub fn is_staged_for(&self, labels: Option<&Labels>) -> bool {
+        let spec = self.unit.spec.parse().unwrap_or_default();
+        spec.only
+            .as_ref()
+            .is_none_or(|only| labels.is_some_and(|it| only.matches(it)))
     }
 
     /// Why it goes no further, whatever the nodes report, and what to do about that.

@@ -4,7 +4,7 @@ use super::desired::Desired;
 use crate::deadline::Deadline;
 use crate::kube::report::{ReportEntry, UnitReport};
 use crate::kube::{Client, Node, Result, meta, paths};
-use crate::unit::{Change, Manifest, Phase, Scope};
+use crate::unit::{Change, Labels, Manifest, Phase, Scope};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -40,8 +40,14 @@ pub struct UnitOnNode {
     #[serde(skip)]
     pub probation: bool,
     /// When it came to this phase, in RFC 3339.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<String>,
+    /// The generation that is laid.
+    #[serde(rename = "inEffect", skip_serializing_if = "Option::is_none")]
+    pub in_effect: Option<i64>,
+    /// Its service or its mount has stopped.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
 }
 
 impl From<&ReportEntry> for UnitOnNode {
@@ -59,6 +65,8 @@ impl From<&ReportEntry> for UnitOnNode {
             leaving: entry.leaving,
             probation: entry.probation,
             since: entry.since.clone(),
+            in_effect: entry.in_effect,
+            stopped: entry.stopped,
         }
     }
 }
@@ -183,7 +191,12 @@ impl Member {
         report.map_or(&self.name, |report| &report.status.node)
     }
 
-    fn scope(&self) -> Scope {
+    /// Those of its Node.
+    pub fn labels(&self) -> Option<&Labels> {
+        self.node.as_ref().map(|node| &node.metadata.labels)
+    }
+
+    pub fn scope(&self) -> Scope {
         match &self.report {
             Some(report) if report.status.scope == "User" => Scope::User,
             _ => Scope::System,

@@ -6,6 +6,6 @@ mod desired;
 mod member;
 mod tally;
 
-pub use desired::Desired;
+pub use desired::{Desired, STAGED};
 pub use member::{ANOTHER_BOOT, Member, UnitOnNode, fold, members};
 pub use tally::{Tally, natural_order};

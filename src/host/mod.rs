@@ -5,7 +5,7 @@ pub mod addresses;
 mod cgroup_driver;
 pub mod check;
 pub mod command;
-mod command_line;
+pub mod command_line;
 mod configs;
 pub mod cri;
 pub mod facts;

@@ -85,6 +85,8 @@ impl Status {
     }
 }
 
+const VERIFIABLE: &str = "it takes RSA, Ed25519, and P-256 or P-384 with SHA-256 or SHA-384, but no P-521 and no ECDSA with SHA-512";
+
 /// The longest `Retry-After` that is honoured, in seconds.
 const LONGEST_PAUSE: u64 = 300;
 
@@ -218,6 +220,12 @@ impl Error {
 
     fn tls(server: &str, error: &rustls::Error) -> Self {
         use rustls::CertificateError::*;
+        if *error == rustls::Error::AlertReceived(rustls::AlertDescription::HandshakeFailure) {
+            let why = "it has no cipher or kind of key in common with bootunit";
+            return Self::untrusted(format!(
+                "TLS with {server} failed, since {why}; {VERIFIABLE}"
+            ));
+        }
         let rustls::Error::InvalidCertificate(error) = error else {
             return Self::untrusted(format!("TLS with {server} failed: {error}"));
         };
@@ -235,6 +243,13 @@ impl Error {
             ExpiredContext { time, not_after } => clock(time, "until", not_after, renew),
             NotValidForName | NotValidForNameContext { .. } => Self::untrusted(format!(
                 "{server} is not an address in the server's certificate: {error}"
+            )),
+            UnsupportedSignatureAlgorithmContext { .. }
+            | UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => Self::untrusted(format!(
+                "the certificate of {server} is signed in a way that bootunit can't verify; {VERIFIABLE}"
+            )),
+            Other(why) if why.to_string() == "CaUsedAsEndEntity" => Self::untrusted(format!(
+                "{server} shows a CA's own certificate, as a self-signed server does; give it one that a CA has issued"
             )),
             _ => Self::untrusted(format!(
                 "the certificate of {server} is not signed by the configured CA ({error}); \

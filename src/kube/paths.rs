@@ -18,6 +18,13 @@ pub fn jobs(namespace: &str) -> String {
     object("/apis/batch/v1/namespaces", namespace) + "/jobs"
 }
 
+pub fn secret(namespace: &str, name: &str) -> String {
+    object(
+        &(object("/api/v1/namespaces", namespace) + "/secrets"),
+        name,
+    )
+}
+
 pub fn values(kind: ValueKind) -> &'static str {
     match kind {
         ValueKind::Secret => "/api/v1/namespaces/bootunit-system/secrets",

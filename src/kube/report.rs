@@ -21,6 +21,9 @@ pub struct ReportStatus {
     pub boot_id: String,
     /// bootunit's own.
     pub version: String,
+    /// `watch` has been stopped, and not by a shutdown.
+    #[serde(rename = "watchStopped", skip_serializing_if = "std::ops::Not::not")]
+    pub watch_stopped: bool,
     pub applied: usize,
     pub pending: usize,
     /// Includes the Units that were rolled back.
@@ -50,6 +53,12 @@ pub struct ReportEntry {
     /// When the revision came to this phase in this boot, in RFC 3339.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<String>,
+    /// The generation that is laid.
+    #[serde(default, rename = "inEffect", skip_serializing_if = "Option::is_none")]
+    pub in_effect: Option<i64>,
+    /// Its service or its mount has stopped, with no failure.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
     /// The revision has yet to be tried here, so a failure is an earlier one's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub waiting: bool,

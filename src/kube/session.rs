@@ -27,7 +27,7 @@ pub(super) struct Server {
     pub url: String,
     /// The name that its certificate must have.
     pub tls_name: String,
-    proxy: Option<Proxy>,
+    pub(super) proxy: Option<Proxy>,
 }
 
 impl Server {

@@ -16,10 +16,14 @@ const MAX_REDIRECTS: usize = 10;
 /// The body of a successful reply. No step may be silent for longer than `patience`.
 ///
 /// It follows redirects itself, because the proxy and the server's name are chosen for each.
-pub fn get(url: &str, patience: Duration) -> Result<Body> {
+pub fn get(
+    url: &str,
+    patience: Duration,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<Body> {
     let mut uri: Uri = url.parse()?;
     for _ in 0..=MAX_REDIRECTS {
-        let reply = request(&uri, patience)?;
+        let reply = request(&uri, patience, proxy_for(&uri, &variable)?)?;
         let (status, location) = (reply.status(), reply.headers().get("location"));
         match location.filter(|_| status.is_redirection()) {
             Some(to) => {
@@ -32,10 +36,10 @@ pub fn get(url: &str, patience: Duration) -> Result<Body> {
     bail!("it redirects more than {MAX_REDIRECTS} times")
 }
 
-fn request(uri: &Uri, patience: Duration) -> Result<Response<Body>> {
+fn request(uri: &Uri, patience: Duration, proxy: Option<Proxy>) -> Result<Response<Body>> {
     let (host, patience) = (bare_host(uri).unwrap_or_default(), Some(patience));
     let config = Config::builder()
-        .proxy(proxy_for(uri, |name| std::env::var(name).ok())?)
+        .proxy(proxy)
         .http_status_as_error(false)
         .max_redirects(0)
         .timeout_resolve(patience)
@@ -74,7 +78,7 @@ pub(super) fn follow(from: &Uri, location: &str) -> Option<Uri> {
 }
 
 /// As curl chooses it. ureq's own choice ignores the scheme, and knows no CIDR in `NO_PROXY`.
-fn proxy_for(uri: &Uri, variable: impl Fn(&str) -> Option<String>) -> Result<Option<Proxy>> {
+pub(super) fn proxy_url(uri: &Uri, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
     let variable = |name: &str| {
         let spellings = [name.to_owned(), name.to_uppercase()].into_iter();
         spellings
@@ -92,9 +96,14 @@ fn proxy_for(uri: &Uri, variable: impl Fn(&str) -> Option<String>) -> Result<Opt
     let name = format!("{}_proxy", uri.scheme_str().unwrap_or_default());
     let exempt = variable("no_proxy").unwrap_or_default();
     let url = variable(&name).or_else(|| variable("all_proxy"));
-    let Some(url) = url.filter(|_| !exempt.split([',', ' ']).any(exempts)) else {
+    url.filter(|_| !exempt.split([',', ' ']).any(exempts))
+}
+
+fn proxy_for(uri: &Uri, variable: impl Fn(&str) -> Option<String>) -> Result<Option<Proxy>> {
+    let Some(url) = proxy_url(uri, variable) else {
         return Ok(None);
     };
+    let name = format!("{}_proxy", uri.scheme_str().unwrap_or_default());
     let proxy = Proxy::new(&url).ok();
     let proxy = proxy.filter(|proxy| proxy.protocol() == ProxyProtocol::Http);
     ensure!(

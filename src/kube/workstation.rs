@@ -1,8 +1,9 @@
 //! An operator's access to the cluster: the same one that kubectl would use.
 
-use std::{env, path::PathBuf};
+use std::{env, net::IpAddr, path::PathBuf};
 
 use super::{Authority, Client, Credential, Error, Files, Kubeconfig, Result, exec::Plugin};
+use super::{resolve::bare_host, web::proxy_url};
 use crate::config::Layer;
 
 /// Where Debian, Fedora, SUSE and macOS keep the public CAs, for a cluster that names none.
@@ -19,7 +20,12 @@ impl Client {
     pub fn for_workstation(flags: &Layer, context: Option<&str>) -> Result<Self> {
         let kubeconfig = Kubeconfig::load(Files::Workstation, &files(flags)?)?;
         let (cluster, user) = kubeconfig.select(context)?;
-        let server = cluster.server(flags.server.as_deref(), flags.proxy.as_deref())?;
+        let mut server = cluster.server(flags.server.as_deref(), flags.proxy.as_deref())?;
+        if server.proxy.is_none()
+            && let Some(proxy) = proxy_of_environment(&server.url)
+        {
+            server = cluster.server(flags.server.as_deref(), Some(&proxy))?;
+        }
         let Some(authority) = cluster.authority()?.or_else(system_authority) else {
             return Err(cluster.mistake("the cluster has no certificate-authority"));
         };
@@ -35,6 +41,19 @@ impl Client {
         }
         Self::new(server, authority, vec![credential])
     }
+}
+
+/// `HTTPS_PROXY`, as kubectl reads it: never for this machine itself, and with no `ALL_PROXY`.
+fn proxy_of_environment(server: &str) -> Option<String> {
+    let uri = server.parse().ok()?;
+    let host = bare_host(&uri)?;
+    let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    let variable = |name: &str| {
+        env::var(name)
+            .ok()
+            .filter(|_| !name.eq_ignore_ascii_case("all_proxy"))
+    };
+    proxy_url(&uri, variable).filter(|_| !is_local)
 }
 
 fn files(flags: &Layer) -> Result<Vec<PathBuf>> {

@@ -8,8 +8,8 @@ use crate::state::time::{Backoff, Moment, Span};
 use crate::state::unit::Target;
 use crate::state::verdict::Limits;
 use crate::unit::{
-    Bytes, File, Manifest, MaxParallel, NodeFacts, Revision, RevisionId, Scope, Snapshot, Spec,
-    Stage, Ticket, Uid,
+    Bytes, Manifest, MaxParallel, NodeFacts, Revision, RevisionId, Scope, Snapshot, Spec, Stage,
+    Ticket, Uid,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -73,6 +73,8 @@ pub struct Desired {
     /// The known Units whose source can't be read now.
     pub unreadable: BTreeMap<String, Outage>,
     pub disabled: BTreeSet<String>,
+    /// Those that `bootunit hold` leaves as they are.
+    pub held: BTreeSet<String>,
     /// By Unit, what the cluster says that this node has a turn for.
     pub turns: BTreeMap<String, Ticket>,
     /// The paused Units are planned as if they were not, and had their turns.
@@ -299,7 +301,7 @@ impl Sources<'_> {
             let may_have_had = is_booting && history.is_none() && manifest.last_good.is_some();
             if (is_known || may_have_had)
                 && !selected.contains_key(&manifest.name)
-                && let Some(mut unit) = deselected(manifest)
+                && let Some(mut unit) = deselected(manifest, self.node)
                 && (is_known || unit.paused || unit.stage.halt().is_some())
             {
                 unit.provenance.definition.clone_from(&cluster.definition);
@@ -361,7 +363,7 @@ fn provenance(manifest: &Manifest) -> Provenance {
     }
 }
 
-fn deselected(manifest: &Manifest) -> Option<Selected> {
+fn deselected(manifest: &Manifest, node: NodeFacts) -> Option<Selected> {
     let nothing = manifest.nothing().ok()?;
     let spec = manifest.spec.parse().unwrap_or_default();
     Some(Selected {
@@ -371,11 +373,12 @@ fn deselected(manifest: &Manifest) -> Option<Selected> {
             generation: manifest.generation,
             desired: Some(nothing.id.clone()),
             deselected: true,
+            outside: !spec.paused && spec.is_paused_for(node.labels),
             ..Target::default()
         },
         revision: Ok(nothing),
         last_good: LastGood::Unknown,
-        paused: spec.paused,
+        paused: spec.is_paused_for(node.labels),
         spec: None,
         max_parallel: spec.max_parallel,
         stage: manifest.stage_of_removal(),
@@ -388,7 +391,7 @@ fn from_file(local: &LocalUnit, node: NodeFacts) -> Selected {
     let mut unit = selected(&local.manifest, &BTreeMap::new(), node);
     unit.provenance.file = Some(local.file.clone());
     let spec = local.manifest.spec.parse();
-    if spec.is_ok_and(|spec| spec.fleet_refs().next().is_some()) {
+    if spec.is_ok_and(|spec| spec.fleet_refs().next().is_some() || spec.has_node_secrets()) {
         let cause = "only a Unit in the cluster can refer to a Secret or a ConfigMap";
         unit.revision = Err(cause.to_owned());
         unit.target.desired = None;
@@ -404,7 +407,10 @@ fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>, node: NodeFac
     let spec = manifest.spec.parse().ok();
     let required = spec.as_ref().map(|spec| spec.required);
     let has = |test: fn(&Spec) -> bool| spec.as_deref().is_some_and(test);
-    let has_other_name = has(|spec| spec.vars.is_some() || spec.files.iter().any(File::is_secret));
+    let paused = spec
+        .as_ref()
+        .is_some_and(|it| it.is_paused_for(node.labels));
+    let has_other_name = has(|spec| spec.vars.is_some() || spec.has_secrets());
     let fleet = has_other_name.then(|| manifest.published_revision(values));
     Selected {
         provenance: provenance(manifest),
@@ -412,13 +418,14 @@ fn selected(manifest: &Manifest, values: &BTreeMap<String, Bytes>, node: NodeFac
             desired: revision.as_ref().ok().map(|it| it.id.clone()),
             fleet: fleet.and_then(Result::ok).map(RevisionId),
             required: required.unwrap_or_else(|| manifest.required()),
-            secret: has(|spec| spec.files.iter().any(File::is_secret)),
+            secret: has(Spec::has_secrets),
+            outside: paused && !has(|spec| spec.paused),
             report_logs: has(|spec| spec.report_logs),
             ..Target::default()
         },
         revision: revision.map_err(|error| format!("{error:#}")),
         last_good: LastGood::Unknown,
-        paused: has(|spec| spec.paused),
+        paused,
         max_parallel: spec.as_ref().and_then(|spec| spec.max_parallel),
         stage: manifest.stage.clone(),
         ticket: None,

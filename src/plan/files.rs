@@ -12,6 +12,7 @@ use super::original::{self, Adopted, Copied};
 use super::select::{Choice, Choices};
 use crate::state::ledger::{Body, Entry, Version};
 use crate::state::node::NodeState;
+use crate::state::reason::Wait;
 use crate::unit::RevisionId;
 use crate::unit::{Strategy, UnitName};
 use anyhow::{Result, anyhow, bail};
@@ -29,6 +30,8 @@ pub struct FilePlan {
     pub troubles: Vec<(Vec<String>, String)>,
     /// By Unit, a path that is left as it is because another program is writing to it.
     pub open: BTreeMap<String, PathBuf>,
+    /// The Units that have to wait since they share a file with one that is held, each with that.
+    held_up: BTreeMap<String, String>,
     /// Originals that can't come back.
     pub losses: Vec<String>,
     /// The Units that wait for a mount unit, which is their own or has files of theirs below it.
@@ -63,7 +66,12 @@ pub fn plan_files(choices: &mut Choices, context: Context) -> FilePlan {
         }
         let clears_way = plan.actions.iter().any(|action| action.clears_way);
         let is_whole = deferred.is_empty() || clears_way;
-        if put_off(&plan.open, choices, state) {
+        for (unit, held) in &plan.held_up {
+            choices
+                .of(unit, state)
+                .hold_by_hand(Wait::SharedHold(held.clone()));
+        }
+        if !plan.held_up.is_empty() || put_off(&plan.open, choices, state) {
             continue;
         }
         if failures.is_empty() && is_whole {
@@ -128,7 +136,9 @@ impl<'a> Planner<'a> {
         }
         for path in BTreeSet::from_iter(self.claims.files.keys().chain(ledger.files.keys())) {
             let (claims, mut entry) = (self.claims.files.get(path), ledger.files.get(path));
-            if let Some(mount) = self.awaited_mount(path, &mounts) {
+            if entry.is_some_and(|entry| self.is_held(path, entry)) {
+                continue;
+            } else if let Some(mount) = self.awaited_mount(path, &mounts) {
                 for claim in self.claims.at(path) {
                     self.plan.awaiting.insert(claim.unit.clone(), mount.clone());
                 }
@@ -176,6 +186,25 @@ impl<'a> Planner<'a> {
                 self.plan.troubles.push((entry.owners.clone(), trouble));
             }
         }
+    }
+
+    /// Whether one of the file's Units is held. If so, the others that are changing wait.
+    fn is_held(&mut self, path: &Path, entry: &Entry) -> bool {
+        let Some(held) = entry.owners.iter().find(|it| self.choices.is_held(it)) else {
+            return false;
+        };
+        let claimants = self.claims.at(path).iter().map(|claim| &claim.unit);
+        for unit in claimants.chain(&entry.owners) {
+            if self
+                .choices
+                .units
+                .get(unit)
+                .is_some_and(Choice::is_changing)
+            {
+                self.plan.held_up.insert(unit.clone(), held.clone());
+            }
+        }
+        true
     }
 
     /// The mount unit above `path` that some Unit wants, and that isn't active yet.

@@ -13,6 +13,7 @@ mod downloads;
 pub mod early;
 mod file;
 mod files;
+pub mod forecast;
 pub mod kernel;
 pub mod links;
 pub mod merge;

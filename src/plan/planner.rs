@@ -61,7 +61,11 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
     };
     let vital_paths = VitalPaths::of(desired, state);
     let mut choices = select(desired, &vital_paths, context);
-    let removals = hold_back(&mut choices, desired, &vital_paths, context);
+    let mut removals = hold_back(&mut choices, desired, &vital_paths, context);
+    for name in &desired.held {
+        removals.remove(name);
+        choices.of(name, state).hold_by_hand(Wait::Held);
+    }
     let (mut files, mut pending) = plan_changes(&mut choices, context);
     order(&mut files.actions, &choices, state);
     let mut plan = Plan::default();

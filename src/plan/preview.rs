@@ -1,10 +1,9 @@
-//! Puts a plan into words, for `--dry-run` and for a paused Unit.
+//! Puts a plan into words, for `--dry-run`, for `diff` and for a paused Unit.
 
 use super::action::{Action, Work};
 use super::planner::Plan;
 use crate::state::ledger::{Body, Ledger, Shape, Version};
 use crate::state::node::NodeState;
-use crate::state::reason::Wait;
 use crate::state::service::PendingAction;
 use crate::unit::{Change, OnChange};
 use std::collections::{BTreeMap, BTreeSet};
@@ -39,10 +38,21 @@ pub fn changes(plan: &Plan, ledger: &Ledger) -> Vec<Change> {
     changes
 }
 
-/// The same for each paused Unit by itself, with no file's content, and without what is pending in any case.
-pub fn outlines(plan: &Plan, state: &NodeState) -> BTreeMap<String, Vec<Change>> {
-    let paused = (state.boot.units.iter()).filter(|(_, it)| it.wait == Some(Wait::Paused));
-    let mut outlines = BTreeMap::from_iter(paused.map(|(name, _)| (name.clone(), Vec::new())));
+/// How much an outline says of a file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Paths,
+    Diffs,
+}
+
+/// The same for each of `units` by itself, and without what is pending in any case.
+pub fn outlines<'a>(
+    plan: &Plan,
+    state: &NodeState,
+    units: impl Iterator<Item = &'a String>,
+    detail: Detail,
+) -> BTreeMap<String, Vec<Change>> {
+    let mut outlines = BTreeMap::from_iter(units.map(|name| (name.clone(), Vec::new())));
     let mut add = |units: &mut dyn Iterator<Item = &String>, change: Change| {
         for unit in units {
             if let Some(outline) = outlines
@@ -56,10 +66,11 @@ pub fn outlines(plan: &Plan, state: &NodeState) -> BTreeMap<String, Vec<Change>>
     let mut writes = Vec::from_iter(plan.files.iter().filter(|action| action.writes()));
     writes.sort_by_key(|action| action.path.to_string_lossy());
     for action in &writes {
-        add(
-            &mut action.units(),
-            change(file_verb(action), action.path.display()),
-        );
+        let change = match detail {
+            Detail::Paths => change(file_verb(action), action.path.display()),
+            Detail::Diffs => describe(action, &state.ledger),
+        };
+        add(&mut action.units(), change);
     }
     for (module, owners) in &plan.kernel.modules {
         add(&mut owners.iter(), change("load", module));

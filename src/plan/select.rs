@@ -131,6 +131,18 @@ impl Choice {
         self.assigned.wait = Some(wait);
     }
 
+    /// The same for what only an operator can end. It takes no turn, and keeps one that it has,
+    /// since ending that would hand a bad edit on to the next node.
+    pub fn hold_by_hand(&mut self, wait: Wait) {
+        self.hold(wait);
+        self.yields_to = None;
+        self.assigned.download = None;
+        self.assigned.turn.take_if(|turn| turn.is_deletion);
+        if let Some(turn) = &mut self.assigned.turn {
+            turn.progress = Progress::Stuck;
+        }
+    }
+
     /// Drops the revision that was taken, until another program has closed `path`. With no other
     /// to take, the Unit is left as it is, unless it `is_half_laid`.
     pub fn await_close(&mut self, path: &Path, is_half_laid: bool) {
@@ -203,6 +215,12 @@ impl Choices {
     pub fn is_frozen(&self, owner: &str) -> bool {
         let choice = self.units.get(owner);
         choice.map_or(!self.complete, Choice::is_frozen)
+    }
+
+    pub fn is_held(&self, name: &str) -> bool {
+        self.units
+            .get(name)
+            .is_some_and(|it| it.assigned.wait == Some(Wait::Held))
     }
 
     pub fn taken(&self) -> impl Iterator<Item = (&String, &Candidate)> {

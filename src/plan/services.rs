@@ -68,10 +68,15 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         owned.extend(record.role.unit.as_ref().map(|unit| &unit.name));
         owned.extend(&record.role.mounts);
     }
+    let held = intent
+        .units
+        .values()
+        .filter(|it| it.wait == Some(Wait::Held));
+    let held = BTreeSet::from_iter(held.flat_map(|unit| &unit.follows));
     let is_stopping = |unit: &Assignment| matches!(unit.wait, Some(Wait::Stopping(_)));
     let any_stopping = intent.units.values().any(is_stopping);
     for (name, service) in &boot.services {
-        if intent.pending.contains_key(name) {
+        if intent.pending.contains_key(name) || held.contains(name) {
             continue;
         }
         let released = !followed.contains(name) && service.is_at_rest() && !any_stopping;

@@ -181,6 +181,7 @@ pub fn outcome(state: &NodeState, last: Intent) -> Outcome {
         is_unsteady: boot.is_unsteady(),
         labelled: boot.units.keys().filter(has_label).cloned().collect(),
         repairs: repairs(state),
+        is_last: false,
         retries: state
             .cache
             .cluster
@@ -204,8 +205,8 @@ fn turn(name: &str, unit: Assignment, state: &NodeState) -> Option<TurnRequest> 
     let health = health(&state.boot, record);
     let progress = match &record.wait {
         _ if turn.progress == Progress::Waiting => Progress::Waiting,
-        Some(Wait::Disabled) if is_settled => return None,
-        Some(Wait::Disabled) => Progress::Stuck,
+        Some(Wait::Disabled | Wait::Held | Wait::SharedHold(_)) if is_settled => return None,
+        Some(Wait::Disabled | Wait::Held | Wait::SharedHold(_)) => Progress::Stuck,
         // These are tried again, and say nothing of the revision.
         Some(_) if unit.is_outranked || unit.download.is_some() => Progress::Stuck,
         Some(wait) if wait.phase().is_failure() => Progress::Failed,

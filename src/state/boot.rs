@@ -27,6 +27,9 @@ pub struct Boot {
     pub summary: Summary,
     pub units: BTreeMap<String, UnitRecord>,
     pub services: BTreeMap<UnitName, Service>,
+    /// The Units that `bootunit hold` leaves as they are.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub held: BTreeSet<String>,
     /// A unit file has changed, and systemd hasn't been told yet.
     pub reload: bool,
     /// Units with a first file, of which systemd has to be told only if it knows their names.
@@ -124,6 +127,7 @@ impl Boot {
         if earlier.is_some_and(|earlier| earlier != userspace) {
             // Every service has ended, so each Unit is to be started again.
             self.services.clear();
+            self.held.clear();
             self.signs = Signs::default();
             self.experiment = Experiment::default();
             self.waited = false;

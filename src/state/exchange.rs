@@ -62,6 +62,8 @@ pub struct Outcome {
     pub repairs: BTreeMap<String, (Moment, PathBuf)>,
     /// By a Unit's uid, the last `bootunit retry` that the pass has seen.
     pub retries: BTreeMap<String, String>,
+    /// `watch` is being stopped, and not by a shutdown.
+    pub is_last: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -106,6 +108,8 @@ pub enum Progress {
 /// The cluster's answers to an [`Outcome`]. A Unit that isn't listed has no answer yet.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Feedback {
+    /// The report says that `watch` has stopped.
+    pub has_signed_off: bool,
     /// By Unit name, with the request that the state answers.
     pub jobs: BTreeMap<String, (JobRequest, JobState)>,
     /// By Unit name, what this node has a turn for.

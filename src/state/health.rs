@@ -7,7 +7,7 @@ use super::service::{self, Service};
 use super::signs::{Sign, Vital};
 use super::trial::{Base, Guard};
 use super::unit::UnitRecord;
-use crate::unit::{JobState, Phase, Report, UnitName, UnitStatus};
+use crate::unit::{JobState, Phase, Report, UnitName, UnitStatus, titled};
 use std::time::{Duration, UNIX_EPOCH};
 
 const VALIDATING: &str = "its files are being validated";
@@ -133,6 +133,9 @@ fn waiting(boot: &Boot, record: &UnitRecord, wait: &Wait) -> (Phase, String) {
         _ if phase == Phase::RolledBack => {
             (phase, format!("{wait}; the last good revision is back"))
         }
+        _ if *wait == Wait::Paused && record.target.outside => {
+            (phase, "this node is outside `rollout.only`".to_owned())
+        }
         _ => (phase, wait.to_string()),
     }
 }
@@ -216,7 +219,10 @@ pub fn report(boot: &Boot, cache: &Cache) -> Report {
     };
     for (name, record) in boot.units.iter().filter(|(_, it)| !is_gone(it)) {
         for note in &record.notes {
-            summary.warnings.push(format!("Unit {name}: {note}"));
+            summary.warnings.push(format!(
+                "{}: {note}",
+                titled(name, record.target.generation)
+            ));
         }
         let (phase, message) = phase(boot, record);
         let history = cache.units.get(name).filter(|_| phase.is_failure());
@@ -237,6 +243,10 @@ pub fn report(boot: &Boot, cache: &Cache) -> Report {
             leaving: record.target.deselected,
             quarantined: record.wait.as_ref().is_some_and(Wait::is_quarantine),
             serves: serves(boot, record),
+            in_effect: (record.in_effect()).and_then(|it| cache.units.get(name)?.generation_of(it)),
+            stopped: boot
+                .followed(record)
+                .any(|(name, it)| record.role.stands_for(name) && it.has_stopped()),
         });
     }
     Report {

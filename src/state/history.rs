@@ -33,6 +33,9 @@ pub struct History {
     booted: Option<Revision>,
     /// The revision that was desired last.
     desired: Option<RevisionId>,
+    /// The last generation that gave each revision which the node still has.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    generations: Vec<(RevisionId, i64)>,
     /// Its place among the edits of all Units on this node.
     serial: u64,
     /// The last value of the annotation that `bootunit retry` sets.
@@ -68,6 +71,11 @@ impl History {
         &self.change
     }
 
+    pub fn generation_of(&self, revision: &RevisionId) -> Option<i64> {
+        let mut known = self.generations.iter();
+        known.find_map(|(id, generation)| (id == revision).then_some(*generation))
+    }
+
     /// Moves the change along one of its arrows.
     pub(super) fn advance(&mut self, arrow: impl FnOnce(Change) -> Change) {
         self.change = arrow(std::mem::take(&mut self.change));
@@ -81,6 +89,11 @@ impl History {
             if self.desired.as_ref() != Some(desired) {
                 self.note_edit(desired, serial);
             }
+            let mut generations = std::mem::take(&mut self.generations);
+            generations.retain(|(id, _)| id != desired && self.revisions().any(|it| it.id == *id));
+            generations
+                .extend((target.generation > 0).then(|| (desired.clone(), target.generation)));
+            self.generations = generations;
         }
         self.file.clone_from(&provenance.file);
         self.created.clone_from(&provenance.created);

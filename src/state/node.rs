@@ -291,7 +291,8 @@ impl NodeState {
     pub fn open_changes(&self) -> impl Iterator<Item = OpenChange<'_>> {
         self.cache.units.iter().filter_map(|(unit, history)| {
             let attempt = history.change().open()?;
-            let record = self.boot.units.get(unit)?;
+            // What a hand does to a held Unit says nothing of its revision.
+            let record = self.boot.units.get(unit).filter(|it| !it.is_held())?;
             (record.in_effect() == Some(&attempt.revision.id)).then_some(OpenChange {
                 unit,
                 record,
@@ -349,6 +350,12 @@ impl NodeState {
         });
         for path in &results.repaired {
             boot.count_repair(path, now);
+            for owner in self.ledger.files.get(path).iter().flat_map(|it| &it.owners) {
+                boot.units
+                    .get_mut(owner)
+                    .into_iter()
+                    .for_each(|it| it.repairs += 1);
+            }
         }
         boot.modules.extend(results.modules_loaded);
         for (key, set) in results.sysctls {

@@ -48,6 +48,10 @@ pub enum Wait {
     /// It is gone, and for this reason a file can't be taken back.
     Removing(String),
     Disabled,
+    /// `bootunit hold` leaves it as it is.
+    Held,
+    /// It shares a file with this Unit, which is held.
+    SharedHold(String),
     Suspended(Trouble),
     Rejected(Cause),
 }
@@ -96,9 +100,12 @@ impl Wait {
         matches!(self, Self::Mount(_) | Self::Account(_) | Self::NoAccount(_))
     }
 
-    /// Whether the fleet keeps the desired revision from being tried here.
+    /// Whether the fleet or an operator keeps the desired revision from being tried here.
     pub fn is_for_the_fleet(&self) -> bool {
-        matches!(self, Self::Turn | Self::Halted(_) | Self::Paused)
+        matches!(
+            self,
+            Self::Turn | Self::Halted(_) | Self::Paused | Self::Held | Self::SharedHold(_)
+        )
     }
 
     pub fn is_quarantine(&self) -> bool {
@@ -116,6 +123,13 @@ impl fmt::Display for Wait {
             Self::Download(place) => write!(f, "waits for the download of {place}"),
             Self::Turn => f.write_str("waits for its turn"),
             Self::Halted(halt) => halt.fmt(f),
+            Self::Held => {
+                f.write_str("it is held on this node, until `bootunit enable` or a reboot")
+            }
+            Self::SharedHold(other) => write!(
+                f,
+                "it shares a file with {other}, which is held on this node"
+            ),
             Self::Paused => f.write_str("the Unit is paused"),
             Self::Mount(name) => write!(f, "it waits for {name}"),
             Self::Account(file) => {

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ops::Not;
 
+const HAS_STOPPED: &str = "has stopped";
+
 /// Only [`Service::on`] changes one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -273,6 +275,12 @@ impl Service {
     /// Whether it has yet to start with the new files.
     pub fn is_awaited(&self) -> bool {
         matches!(self.state, State::Awaited { .. })
+    }
+
+    /// Whether it was up, and has ended with no failure and no job of ours.
+    pub fn has_stopped(&self) -> bool {
+        self.is_cut_short()
+            || matches!(&self.state, State::Done(note) if note.ends_with(HAS_STOPPED))
     }
 
     pub fn is_cut_short(&self) -> bool {

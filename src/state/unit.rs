@@ -46,6 +46,9 @@ pub struct UnitRecord {
     /// The file that it waits for another program to close, whatever else it waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_file: Option<PathBuf>,
+    /// How often an edit was rejected in this boot, and how often a file was laid again.
+    pub rollbacks: u32,
+    pub repairs: u32,
 }
 
 /// The object that a Unit's record speaks of.
@@ -65,6 +68,9 @@ pub struct Target {
     /// It no longer selects this node, so the desired revision has nothing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub deselected: bool,
+    /// `rollout.only` leaves this node out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outside: bool,
     /// Its units' journals may quote a Secret.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub secret: bool,
@@ -115,6 +121,10 @@ impl UnitRecord {
     /// The revision that is in effect, unless bootunit has begun to take it down.
     pub fn in_effect(&self) -> Option<&RevisionId> {
         self.revision.as_ref().filter(|_| !self.is_leaving())
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.wait == Some(Wait::Held)
     }
 
     pub fn is_leaving(&self) -> bool {

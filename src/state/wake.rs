@@ -6,6 +6,7 @@ use super::signs::Sign;
 use super::time::{Moment, SECOND, Span};
 use super::verdict::Limits;
 use super::{blame, checks, judge};
+use std::collections::BTreeSet;
 
 /// How often to look at what no signal tells of.
 const LOOK: Span = Span::seconds(2);
@@ -26,7 +27,13 @@ pub(super) fn next(state: &NodeState, limits: Limits, now: Moment) -> Option<Mom
     times.extend(boot.experiment.moved_at.map(|at| at + SECOND));
     // What is past waits for an event, and no longer for the time.
     times.retain(|at| *at > now);
-    times.extend(boot.services.values().filter_map(|it| look_at(it, now)));
+    let held = boot.units.values().filter(|it| it.is_held());
+    let held = BTreeSet::from_iter(held.flat_map(|it| &it.follows));
+    let services = boot
+        .services
+        .iter()
+        .filter(|(name, it)| !held.contains(name) || it.job().is_some());
+    times.extend(services.filter_map(|(_, it)| look_at(it, now)));
     times.extend(boot.removals.values().map(|removal| removal.until));
     if let Some(at) = state.earliest_lasting() {
         times.push(if at > now { at } else { now + LOOK });

@@ -2,7 +2,7 @@
 
 use super::scalars::{self, Scalar};
 use super::unit_file::is_unit_file;
-use super::vars::{TOO_BIG, Values, expand_with, mentions};
+use super::vars::{TOO_BIG, Values, Vars, expand_with, mentions};
 use super::yaml::quoted;
 use super::{MAX_FILE_BYTES, Strategy};
 use anyhow::{Context, Result, bail, ensure};
@@ -11,13 +11,23 @@ use serde_json::Value;
 use std::borrow::Cow;
 use std::path::Path;
 
-/// Makes a spec that has `vars` into the one that a node with these values applies.
-pub fn expand_spec(spec: &mut Value, values: &Values) -> Result<()> {
+/// Makes a spec that has `vars` into the one that a node with these values applies. Returns
+/// the paths of the files that have a Secret's value in them.
+pub fn expand_spec(spec: &mut Value, values: &Values, vars: &Vars) -> Result<Vec<String>> {
     let mut expansion = Expansion { values, length: 0 };
+    let mut secret = Vec::new();
+    let mut note = |path: &str, text: &Value| {
+        secret.extend(
+            text.as_str()
+                .and_then(|it| vars.secret_in(it))
+                .map(|_| path.to_owned()),
+        );
+    };
     if let Some(Value::String(text)) = spec.pointer_mut("/unit/definition") {
         *text = expansion.unit_file(text).context("spec.unit.definition")?;
     }
     for (path, text) in members(spec, "/unit/config") {
+        note(path, text);
         expansion.content(path, Strategy::Replace, text)?;
     }
     let files = spec.get_mut("files").and_then(Value::as_array_mut);
@@ -25,6 +35,7 @@ pub fn expand_spec(spec: &mut Value, values: &Values) -> Result<()> {
         let path = file["path"].as_str().unwrap_or_default().to_owned();
         let strategy = Strategy::deserialize(&file["strategy"]).unwrap_or_default();
         if let Some(text) = file.get_mut("content") {
+            note(&path, text);
             expansion.content(&path, strategy, text)?;
         }
         for place in ["/secretKeyRef/key", "/configMapKeyRef/key"] {
@@ -41,7 +52,7 @@ pub fn expand_spec(spec: &mut Value, values: &Values) -> Result<()> {
         }
     }
     spec.as_object_mut().map(|spec| spec.shift_remove("vars"));
-    Ok(())
+    Ok(secret)
 }
 
 fn members<'a>(
@@ -182,7 +193,11 @@ mod tests {
 
     fn expanded(path: &str, strategy: Strategy, content: &str, value: &str) -> Result<String> {
         let mut spec = json!({"files": [{"path": path, "strategy": strategy, "content": content}]});
-        expand_spec(&mut spec, &[("V".to_owned(), value.to_owned())].into())?;
+        expand_spec(
+            &mut spec,
+            &[("V".to_owned(), value.to_owned())].into(),
+            &Vars::default(),
+        )?;
         Ok(spec["files"][0]["content"].as_str().unwrap().to_owned())
     }
 

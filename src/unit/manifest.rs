@@ -1,6 +1,7 @@
 //! A Unit as its source gave it, and as a revision that can be applied.
 
 use super::expansion::expand_spec;
+use super::node_secret;
 use super::pool::{self, Text};
 use super::rollout::{Rollout, Stage, is_default};
 use super::{
@@ -10,7 +11,7 @@ use super::{
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// The annotation to which `bootunit retry` gives a new value.
@@ -33,14 +34,49 @@ impl RawSpec {
         Ok(Self(Text::new(json)))
     }
 
-    /// Without `paused`, which is no part of a revision.
+    /// Without `paused` and `rollout.only`, which are no part of a revision.
     pub(super) fn unpaused(&self) -> Result<Self> {
-        if self.field::<Value>("paused").is_none() {
+        let is_staged =
+            |rollout: Value| rollout.get("only").is_some() || rollout == serde_json::json!({});
+        if self.field::<Value>("paused").is_none() && !self.field("rollout").is_some_and(is_staged)
+        {
             return Ok(self.clone());
         }
         let mut fields: serde_json::Map<_, _> = serde_json::from_str(self.json())?;
         fields.shift_remove("paused");
+        if let Some(Value::Object(rollout)) = fields.get_mut("rollout") {
+            rollout.shift_remove("only");
+            if rollout.is_empty() {
+                fields.shift_remove("rollout");
+            }
+        }
         Self::of(&fields.into())
+    }
+
+    /// The fields in which the two differ. A `null` counts as absent, since the server drops it.
+    pub fn differing_fields(&self, other: &Self) -> Vec<String> {
+        fn drop_nulls(value: &mut Value) {
+            match value {
+                Value::Object(fields) => {
+                    fields.retain(|_, it| !it.is_null());
+                    fields.values_mut().for_each(drop_nulls);
+                }
+                Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+                _ => {}
+            }
+        }
+        if self == other {
+            return Vec::new();
+        }
+        let [ours, theirs] = [self, other].map(|spec| {
+            let mut spec = serde_json::from_str(spec.json()).unwrap_or_default();
+            drop_nulls(&mut spec);
+            spec
+        });
+        let names = [&ours, &theirs].into_iter().filter_map(Value::as_object);
+        let names = BTreeSet::from_iter(names.flat_map(|it| it.keys()));
+        let differing = names.into_iter().filter(|it| ours[it] != theirs[it]);
+        differing.cloned().collect()
     }
 
     pub fn json(&self) -> &str {
@@ -146,6 +182,15 @@ impl Manifest {
         })
     }
 
+    /// The Unit as a node takes it that no pause and no halt holds back.
+    pub fn released(&self) -> Self {
+        Self {
+            spec: self.spec.unpaused().unwrap_or_else(|_| self.spec.clone()),
+            last_good: None,
+            ..self.clone()
+        }
+    }
+
     /// Those of the Unit and its last good version that have `word` in them, found without parsing.
     pub fn versions_with(&self, word: &str) -> impl Iterator<Item = Self> {
         let has_it = |unit: &Self| unit.spec.json().contains(word);
@@ -181,12 +226,18 @@ impl Manifest {
         let json = self.spec.json();
         // The server spells each of these in six bytes.
         let size = json.len() + 5 * json.matches(['<', '>', '&']).count() + self.name.len();
-        let (kib, files) = (size >> 10, self.spec.field::<Vec<IgnoredAny>>("files"));
+        let kib = size >> 10;
+        let files = self
+            .spec
+            .field::<Vec<IgnoredAny>>("files")
+            .map(|it| it.len());
+        let unit = self.spec.field::<Value>("unit");
+        let configs = unit.and_then(|it| Some(it["config"].as_object()?.len()));
         if size > OBJECT {
             Some(format!(
                 "at {kib} KiB it is too big for the API server, which takes 1.5 MiB; give the large files by `url`"
             ))
-        } else if files.is_some_and(|files| files.len() > MAX_FILES) {
+        } else if files.max(configs) > Some(MAX_FILES) {
             Some(format!(
                 "it is too big for the API server, which takes {MAX_FILES} files in a Unit"
             ))
@@ -205,14 +256,22 @@ impl Manifest {
     pub fn resolve(&self, available: &Available, node: NodeFacts) -> Result<Revision> {
         let (template, mut spec) = (self.spec.parse()?, self.spec.unpaused()?);
         let mut fleet = None;
+        let mut contents = Available::new();
         if let Some(vars) = &template.vars {
             fleet = Some(self.fleet_revision(available)?);
             let mut expanded = serde_json::from_str(spec.json())?;
-            expand_spec(&mut expanded, &vars.values(node, available)?)?;
+            let secret = expand_spec(&mut expanded, &vars.values(node, available)?, vars)?;
+            if !secret.is_empty() {
+                contents = node_secret::set_apart(&mut expanded, &secret);
+            }
             spec = RawSpec::of(&expanded)?;
         }
         let parsed = spec.parse().context("with this node's variables")?;
-        let values = look_up(parsed.value_refs().cloned(), available)?;
+        let wanted = parsed
+            .value_refs()
+            .filter(|it| !contents.contains_key(&it.id()));
+        let mut values = look_up(wanted.cloned(), available)?;
+        values.append(&mut contents);
         let id = RevisionId(hash(&spec, &values, fleet.iter().map(String::as_bytes)));
         Ok(Revision { id, spec, values })
     }

@@ -1,6 +1,6 @@
 //! Finds the Units in a file, as people save them.
 
-use super::{API_VERSION, MAX_FILE_BYTES, Manifest, check_limits, yaml};
+use super::{API_VERSION, MAX_FILE_BYTES, Manifest, check_limits, lines, yaml};
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
@@ -9,7 +9,7 @@ const MAX_MESSAGES: usize = 20;
 
 #[derive(Debug, Default)]
 pub struct Parsed {
-    /// Each with the line at which its document begins. Their specs aren't validated yet.
+    /// Each with the line at which its document begins, or that of the mistake in its spec.
     pub units: Vec<(usize, Manifest)>,
     /// Mistakes that may hide a Unit, each starting with its line.
     pub errors: Vec<String>,
@@ -42,10 +42,21 @@ pub fn parse_file(bytes: &[u8]) -> Result<Parsed> {
             break;
         }
     }
+    parsed.point_at_mistakes(&text);
     Ok(parsed)
 }
 
 impl Parsed {
+    fn point_at_mistakes(&mut self, text: &str) {
+        let units = self.units.iter_mut();
+        let mistaken = units.filter_map(|(line, unit)| Some((line, unit.spec.parse().err()?)));
+        for (line, error) in mistaken.take(MAX_MESSAGES) {
+            let before = text.split_inclusive('\n').take(line.saturating_sub(1));
+            let document = text.get(before.map(str::len).sum()..).unwrap_or_default();
+            *line += lines::of_field(document, &format!("{error:#}")).unwrap_or_default();
+        }
+    }
+
     fn take(&mut self, mut document: Value, line: usize, field: &str) -> Result<()> {
         if matches!(document["kind"].as_str(), Some("List" | "UnitList"))
             && let Some(items) = document.get_mut("items").filter(|items| items.is_array())

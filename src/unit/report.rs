@@ -69,6 +69,12 @@ pub struct UnitStatus {
     /// Whether that revision is in effect and has proved good.
     #[serde(default)]
     pub good: bool,
+    /// The generation that is laid, if that is known.
+    #[serde(default, rename = "inEffect", skip_serializing_if = "Option::is_none")]
+    pub in_effect: Option<i64>,
+    /// Its service or its mount has stopped, with no failure.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
     /// The last output of that revision, if it has failed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub logs: String,
@@ -93,7 +99,7 @@ pub struct UnitStatus {
     pub serves: Option<bool>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Change {
     pub action: String,
     /// A path, a systemd unit, a module or a sysctl.
@@ -135,4 +141,12 @@ pub fn shortened(message: &str) -> String {
     let start: String = message.chars().take(1024).collect();
     let ellipsis = if start == message { "" } else { "..." };
     start + ellipsis
+}
+
+/// How a log line names a Unit. A local one has no generation.
+pub fn titled(name: &str, generation: i64) -> String {
+    match generation {
+        0 => format!("Unit {name}"),
+        _ => format!("Unit {name}, generation {generation}"),
+    }
 }

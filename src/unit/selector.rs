@@ -53,6 +53,11 @@ impl Selector {
             && self.match_expressions.iter().flatten().all(holds)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.match_labels.iter().all(Labels::is_empty)
+            && self.match_expressions.iter().all(Vec::is_empty)
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         for (key, value) in self.match_labels.iter().flatten() {
             check_label_key(key)?;

@@ -29,6 +29,19 @@ pub fn of(spec: &Spec) -> Vec<String> {
     replaced.extend(spec.sysctl.values().map(|it| it.value.as_str()));
     let keys = spec.vars.iter().flat_map(|vars| vars.config_maps());
     replaced.extend(keys.map(|(_, value)| value.key.as_str()));
+    for (_, secret) in spec.vars.iter().flat_map(|vars| vars.secrets()) {
+        replaced.extend([&secret.name, &secret.key].map(String::as_str));
+    }
+    for (name, lack) in spec
+        .vars
+        .iter()
+        .filter(|_| spec.required)
+        .flat_map(|it| it.after_kubelet())
+    {
+        slips.push(format!(
+            "no new node can join: `required` holds kubelet for $({name}), and until kubelet has run there is no {lack}"
+        ));
+    }
 
     let used = BTreeSet::from_iter(replaced.into_iter().flat_map(mentions));
     for name in used.iter().filter(|name| !declared.contains_key(**name)) {

@@ -27,6 +27,8 @@ pub struct Spec {
     pub required: bool,
     /// `rollout.maxParallel`.
     pub max_parallel: Option<MaxParallel>,
+    /// `rollout.only`.
+    pub only: Option<Selector>,
     pub scope: Scope,
     pub validate: Option<Command>,
     /// `startupProbe`.
@@ -124,11 +126,12 @@ struct WrittenJob {
     _field_path: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-#[serde(expecting = "maxParallel")]
+#[serde(expecting = "maxParallel or only")]
 struct Rollout {
-    max_parallel: MaxParallel,
+    max_parallel: Option<MaxParallel>,
+    only: Option<Selector>,
 }
 
 impl Spec {
@@ -146,6 +149,7 @@ impl Spec {
             check_source(&file, &stand_ins).with_context(|| format!("spec.files[{index}]"))?;
             files.push(file);
         }
+        let rollout = written.rollout.unwrap_or_default();
         let spec = Self {
             vars: written.vars,
             unit,
@@ -159,7 +163,8 @@ impl Spec {
             job: parse_job(written.job.unwrap_or_default()).context("spec.job")?,
             selector: written.node_label_selector.unwrap_or_default(),
             required: written.required.unwrap_or_default(),
-            max_parallel: written.rollout.map(|rollout| rollout.max_parallel),
+            max_parallel: rollout.max_parallel,
+            only: rollout.only,
             scope,
             validate: written.validate,
             probe: written.startup_probe,
@@ -247,6 +252,20 @@ impl Spec {
         warnings::unstarted(&self.files, own, &self.restart)
     }
 
+    /// Whether a node with these labels keeps the revision that it has.
+    pub fn is_paused_for(&self, labels: &Labels) -> bool {
+        self.paused || self.only.as_ref().is_some_and(|it| !it.matches(labels))
+    }
+
+    /// Whether some file has a Secret's value in it.
+    pub fn has_secrets(&self) -> bool {
+        self.files.iter().any(File::is_secret) || self.has_node_secrets()
+    }
+
+    pub fn has_node_secrets(&self) -> bool {
+        self.vars.iter().any(|vars| vars.secrets().next().is_some())
+    }
+
     /// Whether a change of its files restarts or reloads kubelet or a runtime.
     pub fn is_vital(&self) -> bool {
         let own = self.unit.iter().map(|unit| &unit.name);
@@ -290,7 +309,41 @@ impl Spec {
                 bail!("spec.files: {} is given twice", path.display());
             }
         }
+        self.check_secret_variables()?;
+        let mut only = self.only.iter();
+        only.try_for_each(Selector::validate)
+            .context("spec.rollout.only")?;
         self.selector.validate().context("spec.nodeLabelSelector")
+    }
+
+    /// systemd shows a unit's definition to every user, and messages show sysctls and keys.
+    fn check_secret_variables(&self) -> Result<()> {
+        let Some(vars) = &self.vars else {
+            return Ok(());
+        };
+        let own = self
+            .unit
+            .as_ref()
+            .filter(|it| it.defined)
+            .map(|it| it.name.as_str());
+        let files = self
+            .files
+            .iter()
+            .filter(|file| own.is_some_and(|it| file.path.ends_with(it)));
+        let definitions = files.filter_map(|file| str::from_utf8(file.as_unit_file()?.1).ok());
+        let sysctls = self.sysctl.values().map(|it| it.value.as_str());
+        let keys = self
+            .value_refs()
+            .chain(vars.config_maps().map(|(_, it)| it));
+        let mut texts = definitions
+            .chain(sysctls)
+            .chain(keys.map(|it| it.key.as_str()));
+        if let Some(name) = texts.find_map(|text| vars.secret_in(text)) {
+            bail!(
+                "spec.vars.{name}: it is from a Secret, so only `content` and `unit.config` can use it"
+            );
+        }
+        Ok(())
     }
 }
 

@@ -49,6 +49,14 @@ impl MaxParallel {
 }
 
 impl Turns {
+    /// The names of the services whose restarts take turns by default.
+    pub fn vital_services() -> impl Iterator<Item = String> {
+        KUBELETS
+            .iter()
+            .chain(&RUNTIMES)
+            .map(|stem| format!("{stem}.service"))
+    }
+
     /// `None` for a change that all nodes take at once.
     pub fn of(max_parallel: Option<MaxParallel>, is_vital: bool) -> Option<Self> {
         let takes_turns = match max_parallel {

@@ -3,7 +3,7 @@
 use super::address::check_place;
 use super::selector::check_label_key;
 use super::value::KeyRef;
-use super::{Bytes, Labels, MAX_FILE_BYTES, ValueKind, ValueRef};
+use super::{Bytes, Labels, MAX_FILE_BYTES, NodeSecret, ValueKind, ValueRef};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
@@ -33,16 +33,18 @@ struct Var {
 enum Origin {
     Label(String),
     ConfigMap(ValueRef),
+    Secret(NodeSecret),
     /// An interface's name, or a CIDR.
     AddressOf(String),
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-#[serde(expecting = "one of label, configMapKeyRef and addressOf")]
+#[serde(expecting = "one of label, configMapKeyRef, secretKeyRef and addressOf")]
 struct Written {
     label: Option<String>,
     config_map_key_ref: Option<KeyRef>,
+    secret_key_ref: Option<NodeSecret>,
     address_of: Option<String>,
     default: Option<Value>,
 }
@@ -63,11 +65,19 @@ impl TryFrom<Written> for Var {
     type Error = anyhow::Error;
 
     fn try_from(var: Written) -> Result<Self> {
-        let origin = match (var.label, var.config_map_key_ref, var.address_of) {
-            (Some(key), None, None) => check_label_key(&key).map(|()| Origin::Label(key))?,
-            (None, Some(key), None) => Origin::ConfigMap(key.of(ValueKind::ConfigMap)),
-            (None, None, Some(place)) => check_place(&place).map(|()| Origin::AddressOf(place))?,
-            _ => bail!("give exactly one of label, configMapKeyRef and addressOf"),
+        let origin = match (
+            var.label,
+            var.config_map_key_ref,
+            var.secret_key_ref,
+            var.address_of,
+        ) {
+            (Some(key), None, None, None) => check_label_key(&key).map(|()| Origin::Label(key))?,
+            (None, Some(key), None, None) => Origin::ConfigMap(key.of(ValueKind::ConfigMap)),
+            (None, None, Some(secret), None) => Origin::Secret(secret),
+            (None, None, None, Some(place)) => {
+                check_place(&place).map(|()| Origin::AddressOf(place))?
+            }
+            _ => bail!("give exactly one of label, configMapKeyRef, secretKeyRef and addressOf"),
         };
         let default = match var.default {
             None => None,
@@ -100,6 +110,24 @@ impl TryFrom<BTreeMap<String, Var>> for Vars {
                 bail!("{name}: {error}");
             }
         }
+        for (name, secret) in vars.secrets() {
+            let is_label = |used| {
+                vars.0
+                    .get(used)
+                    .is_some_and(|it| matches!(it.origin, Origin::Label(_)))
+            };
+            if let Some(other) = secret
+                .variables()
+                .find(|it| *it != NODE_NAME && !is_label(*it))
+            {
+                bail!(
+                    "{name}: its Secret can be named by $({NODE_NAME}) and by labels, and not by $({other})"
+                );
+            }
+            if let Err(error) = secret.expanded(&vars.stand_ins()).check() {
+                bail!("{name}: {error:#}");
+            }
+        }
         Ok(vars)
     }
 }
@@ -113,6 +141,47 @@ impl Vars {
     pub fn config_maps(&self) -> impl Iterator<Item = (&String, &ValueRef)> {
         self.0.iter().filter_map(|(name, var)| match &var.origin {
             Origin::ConfigMap(key) => Some((name, key)),
+            _ => None,
+        })
+    }
+
+    /// The variables that come from a node's own Secret.
+    pub fn secrets(&self) -> impl Iterator<Item = (&String, &NodeSecret)> {
+        self.0.iter().filter_map(|(name, var)| match &var.origin {
+            Origin::Secret(secret) => Some((name, secret)),
+            _ => None,
+        })
+    }
+
+    /// Those Secrets, as they are named on one node.
+    pub fn secrets_of(
+        &self,
+        name: &str,
+        labels: &Labels,
+    ) -> impl Iterator<Item = NodeSecret> + use<'_> {
+        let known = self.of_node(name, labels);
+        self.secrets()
+            .map(move |(_, secret)| secret.expanded(&known))
+    }
+
+    /// The first variable from a Secret that `text` uses.
+    pub fn secret_in<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let is_secret = |var: &Var| matches!(var.origin, Origin::Secret(_));
+        mentions(text).find(|name| self.0.get(*name).is_some_and(is_secret))
+    }
+
+    /// The variables that a node can't have before kubelet has run, each with what it lacks then.
+    pub fn after_kubelet(&self) -> impl Iterator<Item = (&String, &'static str)> {
+        const KNOWN_EARLY: [&str; 3] = [
+            "kubernetes.io/hostname",
+            "kubernetes.io/os",
+            "kubernetes.io/arch",
+        ];
+        self.0.iter().filter_map(|(name, var)| match &var.origin {
+            Origin::Label(key) if var.default.is_none() && !KNOWN_EARLY.contains(&key.as_str()) => {
+                Some((name, "label; give it a `default`"))
+            }
+            Origin::Secret(_) => Some((name, "certificate with which to read the Secret")),
             _ => None,
         })
     }
@@ -153,7 +222,7 @@ impl Vars {
         let mut values = self.of_node(node.name, node.labels);
         let mut length = 0;
         let mut vars = Vec::from_iter(&self.0);
-        vars.sort_by_key(|(_, var)| matches!(var.origin, Origin::ConfigMap(_)));
+        vars.sort_by_key(|(_, var)| matches!(var.origin, Origin::ConfigMap(_) | Origin::Secret(_)));
         for (name, Var { origin, default }) in vars {
             let (found, lack) = match origin {
                 Origin::Label(key) => (
@@ -164,6 +233,13 @@ impl Vars {
                     node.addresses.get(place).cloned(),
                     format!("this node has no address at {place}"),
                 ),
+                Origin::Secret(secret) => {
+                    let secret = secret.expanded(&values);
+                    let text = secret
+                        .value(available)
+                        .with_context(|| format!("$({name})"))?;
+                    (text, format!("{secret} is missing"))
+                }
                 Origin::ConfigMap(key) => {
                     let key = key.expanded(&values);
                     let text = available

@@ -11,5 +11,6 @@ mod rights;
 mod status;
 mod support;
 mod tokens;
+mod transport;
 mod uninstall;
 mod wait;

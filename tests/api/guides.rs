@@ -126,15 +126,16 @@ fn gitops_installs_renames_secrets_and_lets_a_pipeline_look() {
     assert!(!reader.sh(managers).ok().contains("manager: bootunit"));
 
     let config = reader.dir.join("node");
-    let node = Team {
+    let team = Team {
         plane,
         name: "git",
         config,
-    }
-    .node(1);
+    };
+    let node = team.node(1);
     let _watch = node.watch();
     reader.next().ok();
     assert_eq!(node.read("/etc/login/password").unwrap(), "hunter2\n");
+    an_edit_goes_to_the_canary_and_then_to_the_rest(&mut reader, &node);
     a_bad_secret_alone_fails_helms_upgrade(&mut reader, &node);
     helm_waits_for_the_copy_of_a_job(&mut reader, &node);
 
@@ -157,6 +158,30 @@ fn gitops_installs_renames_secrets_and_lets_a_pipeline_look() {
     let data = &plane.get(&["-n", "argocd", "configmap", "argocd-cm"])["data"];
     let check = &data["resource.customizations.health.core.systemd.warmmetal.tech_Unit"];
     assert_eq!(*check, include_str!("../../deploy/argocd/health.lua"));
+}
+
+fn an_edit_goes_to_the_canary_and_then_to_the_rest(reader: &mut Reader, canary: &Node) {
+    let other = canary.team.node(2);
+    let watch = other.watch();
+    reader.sh("kubectl label node git-1 ring=canary").ok();
+    reader.next().ok();
+    assert_mentions(
+        &reader.next().ok(),
+        &["create /etc/motd on 1 node", "is held back from git-2"],
+    );
+    reader.next().ok();
+    assert_eq!([canary.motd(), other.motd()], ["Managed by bootunit\n", ""]);
+    assert_mentions(
+        &reader.next().ok(),
+        &[
+            "gains git-2",
+            "create /etc/motd on 1 node",
+            "good on 2 nodes",
+        ],
+    );
+    assert_eq!(other.motd(), canary.motd());
+    drop(watch);
+    reader.sh("kubectl delete node/git-2 unitreport/git-2").ok();
 }
 
 fn a_bad_secret_alone_fails_helms_upgrade(reader: &mut Reader, node: &Node) {
@@ -244,14 +269,13 @@ fn kubelet_is_changed_in_steps_and_a_failure_is_found() {
     let alarm = "kubectl wait --for=condition=BootUnitsReady=false --timeout=2m node/n1
                  kubectl wait --for=condition=Stalled --timeout=2m units --all";
     reader.sh(alarm).ok();
-    reader.open("alerting");
-    for _ in 0..2 {
-        let status = reader.next();
-        assert_eq!(status.status, 1, "{status}");
-        assert_mentions(&status.stdout, &["n1    kubelet-max-pods  Failed", CONFIG]);
-    }
+    // `tests/examples` runs the rest of that page, on a node with systemd.
+    let blocks = lab::project::blocks("docs/guides/alerting.md", "## Alert", "sh");
+    let status = reader.sh(&blocks[0]);
+    assert_eq!(status.status, 1, "{status}");
+    assert_mentions(&status.stdout, &["n1    kubelet-max-pods  Failed", CONFIG]);
     assert_mentions(
-        &reader.next().ok(),
+        &reader.sh(&blocks[1]).ok(),
         &["Warning", "n1: ", "Unit kubelet-max-pods: "],
     );
 }

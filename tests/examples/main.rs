@@ -18,6 +18,7 @@ mod kubelet;
 mod metadata;
 mod mock;
 mod node;
+mod operator;
 mod provisioning;
 mod retry;
 mod rootless;

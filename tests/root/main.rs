@@ -11,6 +11,7 @@ mod flags;
 mod links;
 mod moved;
 mod open_files;
+mod operator;
 mod originals;
 mod paused;
 mod root;

@@ -56,6 +56,7 @@ mod false_alarms;
 mod fstab;
 mod gate;
 mod guards;
+mod hold;
 mod host_services;
 mod interruptions;
 mod kinds;

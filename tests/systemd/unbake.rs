@@ -7,6 +7,7 @@ use serde_json::json;
 on_each_systemd![
     the_units_go_too_and_the_restart_of_kubelet_does_not_bring_them_back,
     the_program_stays_until_everything_is_taken_back,
+    an_upgrade_in_place_keeps_the_config_and_another_tree_names_what_goes,
 ];
 
 const REMOVE: &str = "bootunit bake --remove --dir /";
@@ -50,4 +51,26 @@ fn the_program_stays_until_everything_is_taken_back(systemd: Systemd) {
     node.sh(REMOVE);
     assert_eq!(node.read("/etc/app.conf"), "theirs");
     assert!(!node.exists("/usr/bin/bootunit"));
+}
+
+fn an_upgrade_in_place_keeps_the_config_and_another_tree_names_what_goes(systemd: Systemd) {
+    let node = Image::watched(systemd).boot();
+    node.write("/run/node/config.yaml", "tokenFile: token\n");
+    node.write("/run/node/token", "abcdef.0123456789abcdef\n");
+    for (dir, is_kept) in [("/", true), ("/run/tree/", false)] {
+        node.sh(&format!(
+            "mkdir -p {dir}; bootunit bake --dir {dir} --node-config /run/node"
+        ));
+        let again = node.run(&format!("bootunit bake --dir {dir}"));
+        assert_eq!(
+            node.exists(&format!("{dir}etc/bootunit/token")),
+            is_kept,
+            "{again}"
+        );
+        assert_eq!(
+            again.stderr.contains("removed /etc/bootunit/token"),
+            !is_kept,
+            "{again}"
+        );
+    }
 }

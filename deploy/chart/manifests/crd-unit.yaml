@@ -52,8 +52,9 @@ spec:
             - rule: >-
                 !has(self.status) || !has(self.status.lastGoodSpec)
                 || (has(oldSelf.status) && has(oldSelf.status.lastGoodSpec) && self.status.lastGoodSpec == oldSelf.status.lastGoodSpec)
-                || (!(has(self.spec.paused) && self.spec.paused) && self.status.lastGoodSpec == dyn(self.spec))
-              message: status.lastGoodSpec may be set only to the current spec, and not while that is paused
+                || (!(has(self.spec.paused) && self.spec.paused) && !(has(self.spec.rollout) && has(self.spec.rollout.only))
+                && self.status.lastGoodSpec == dyn(self.spec))
+              message: status.lastGoodSpec may be set only to the current spec, and not while that is paused or has rollout.only
           properties:
             apiVersion: {type: string}
             kind: {type: string}
@@ -347,8 +348,8 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
-                      - rule: "[has(self.label), has(self.configMapKeyRef), has(self.addressOf)].exists_one(given, given)"
-                        message: needs exactly one of label, configMapKeyRef and addressOf
+                      - rule: "[has(self.label), has(self.configMapKeyRef), has(self.secretKeyRef), has(self.addressOf)].exists_one(given, given)"
+                        message: needs exactly one of label, configMapKeyRef, secretKeyRef and addressOf
                     properties:
                       label:
                         type: string
@@ -362,6 +363,15 @@ spec:
                         properties:
                           name: {type: string, pattern: '^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$', description: "The ConfigMap's name."}
                           key: {type: string, pattern: '^([\w.-]|[$][(]\w+[)])+$', description: "The key, such as $(NODE_NAME)."}
+                      secretKeyRef:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        required: [name, key]
+                        description: A value in a Secret that the node gets by name, with kubelet's certificate.
+                        properties:
+                          namespace: {type: string, pattern: '^[a-z0-9]([a-z0-9-]*[a-z0-9])?$', description: "The default is bootunit-system, which every node can read."}
+                          name: {type: string, pattern: '^([a-z0-9.-]|[$][(]\w+[)])+$', description: "The Secret's name, such as host-$(NODE_NAME)."}
+                          key: {type: string, pattern: '^([\w.-]|[$][(]\w+[)])+$', description: "The key."}
                       addressOf:
                         type: string
                         pattern: '^([^\s/]{1,15}|[0-9A-Fa-f:.]+/[0-9]+)$'
@@ -416,7 +426,6 @@ spec:
                 rollout:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
-                  required: [maxParallel]
                   description: >-
                     Staggers a change across the running nodes. Without it, a change that restarts kubelet
                     or a runtime goes to one node and then to a tenth at a time, and any other to all at once.
@@ -430,6 +439,45 @@ spec:
                       x-kubernetes-validations:
                         - rule: 'type(self) == int ? self >= 1 && self <= 2147483647 : self.matches("^([1-9][0-9]?|100)%$")'
                           message: must be at least 1, or a percentage from "1%" to "100%"
+                    only:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        A label selector. The nodes outside it act as if the Unit were paused. It is no part
+                        of the revision, and the Unit is not Ready until it is removed.
+                      properties:
+                        matchLabels:
+                          type: object
+                          maxProperties: 1024
+                          additionalProperties: {type: string, pattern: '^([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?$'}
+                          x-kubernetes-validations:
+                            - rule: self.all(key, key.matches(r'^([a-z0-9.-]+/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$'))
+                              message: each key must be a valid label key
+                          description: Labels that the Node must have, with these values.
+                        matchExpressions:
+                          type: array
+                          maxItems: 1024
+                          description: Conditions on the Node's labels, all of which must hold.
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            required: [key, operator]
+                            x-kubernetes-validations:
+                              - rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
+                                message: In and NotIn need values; Exists and DoesNotExist take none
+                            properties:
+                              key:
+                                type: string
+                                pattern: '^([a-z0-9.-]+/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$'
+                                description: The label's key.
+                              operator:
+                                type: string
+                                enum: [In, NotIn, Exists, DoesNotExist]
+                                description: How the label is tested. NotIn also matches a Node without the label.
+                              values:
+                                type: array
+                                items: {type: string, pattern: '^([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?$'}
+                                description: The values for In and NotIn.
                 validate:
                   type: array
                   minItems: 1
@@ -588,7 +636,7 @@ spec:
                       type: object
                       description: The edit that all but the failures are about.
                       properties:
-                        spec: {type: string, description: "A hash of the spec, without paused."}
+                        spec: {type: string, description: "A hash of the spec, without paused and rollout.only."}
                         revision: {type: string, description: "The revision, which an edit of a Secret changes too."}
                         retry: {type: string, description: "The annotation bootunit.dev/retry at the time."}
                     passed: {type: boolean, description: "The first node has ended its probation with it."}
@@ -603,7 +651,7 @@ spec:
                         type: object
                         properties:
                           node: {type: string, description: "The name of the node's report."}
-                          spec: {type: string, description: "A hash of the spec, without paused."}
+                          spec: {type: string, description: "A hash of the spec, without paused and rollout.only."}
                           retry: {type: string, description: "The annotation bootunit.dev/retry at the time."}
                           keys: {type: array, items: {type: string}, description: "The keys of Secrets and ConfigMaps that the node used."}
                           values: {type: string, description: "A hash of their values, keyed with the Secrets' uids."}
@@ -663,6 +711,7 @@ spec:
                         properties:
                           label: {type: string}
                           configMapKeyRef: {type: object, properties: {name: {type: string}, key: {type: string}}}
+                          secretKeyRef: {type: object, properties: {namespace: {type: string}, name: {type: string}, key: {type: string}}}
                           addressOf: {type: string}
                           default: {x-kubernetes-int-or-string: true}
                     nodeLabelSelector:
@@ -675,7 +724,19 @@ spec:
                             type: object
                             properties: {key: {type: string}, operator: {type: string}, values: {type: array, items: {type: string}}}
                     required: {type: boolean}
-                    rollout: {type: object, properties: {maxParallel: {x-kubernetes-int-or-string: true}}}
+                    rollout:
+                      type: object
+                      properties:
+                        maxParallel: {x-kubernetes-int-or-string: true}
+                        only:
+                          type: object
+                          properties:
+                            matchLabels: {type: object, additionalProperties: {type: string}}
+                            matchExpressions:
+                              type: array
+                              items:
+                                type: object
+                                properties: {key: {type: string}, operator: {type: string}, values: {type: array, items: {type: string}}}
                     validate: {type: array, items: {type: string}}
                     startupProbe:
                       type: object

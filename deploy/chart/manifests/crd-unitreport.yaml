@@ -49,6 +49,7 @@ spec:
                 scope: {type: string, description: "System, or User for a rootless instance."}
                 bootId: {type: string, description: "The boot that this report is about."}
                 version: {type: string, description: "The version of bootunit on the node."}
+                watchStopped: {type: boolean, description: "bootunit-watch was stopped, and not by a shutdown."}
                 applied: {type: integer, description: "How many Units are Applied."}
                 pending: {type: integer, description: "How many Units are Pending."}
                 failed: {type: integer, description: "How many Units are Failed or RolledBack."}
@@ -70,6 +71,8 @@ spec:
                         type: boolean
                         description: Whether the revision has proved itself, so that the node would roll back to it.
                       since: {type: string, description: "When the revision came to this phase in this boot."}
+                      inEffect: {type: integer, format: int64, description: "The generation that is laid."}
+                      stopped: {type: boolean, description: "The Unit's service or mount has stopped, with no failure."}
                       waiting: {type: boolean, description: "The revision has yet to be tried here, so the failure is an earlier one's."}
                       jobRefused: {type: boolean, description: "The Unit's Job was missing or not allowed when the node last tried it."}
                       valuesDenied: {type: boolean, description: "The node may not read the Unit's Secrets or ConfigMaps."}

@@ -20,6 +20,7 @@ spec:
     - {name: spec, expression: dyn(object.spec)}
     - {name: files, expression: "variables.spec.?files.orValue([])"}
     - {name: selector, expression: "variables.spec.?nodeLabelSelector.orValue({})"}
+    - {name: only, expression: "variables.spec.?rollout.?only.orValue({})"}
     - {name: probe, expression: "variables.spec.?startupProbe.orValue({})"}
     - {name: vars, expression: "variables.spec.?vars.orValue({}).map(name, variables.spec.vars[name])"}
     # Each entry: a place in the spec, the objects there, and their known fields.
@@ -40,7 +41,9 @@ spec:
         [dyn("spec.files[].configMapKeyRef"), dyn(variables.files.map(f, f.?configMapKeyRef.orValue({}))),
         dyn(["name", "key"])],
         [dyn("spec.vars[]"), dyn(variables.vars),
-        dyn(["label", "configMapKeyRef", "addressOf", "default"])],
+        dyn(["label", "configMapKeyRef", "secretKeyRef", "addressOf", "default"])],
+        [dyn("spec.vars[].secretKeyRef"), dyn(variables.vars.map(v, v.?secretKeyRef.orValue({}))),
+        dyn(["namespace", "name", "key"])],
         [dyn("spec.vars[].configMapKeyRef"), dyn(variables.vars.map(v, v.?configMapKeyRef.orValue({}))),
         dyn(["name", "key"])],
         [dyn("spec.nodeLabelSelector"), dyn([variables.selector]),
@@ -48,7 +51,11 @@ spec:
         [dyn("spec.nodeLabelSelector.matchExpressions[]"), dyn(variables.selector.?matchExpressions.orValue([])),
         dyn(["key", "operator", "values"])],
         [dyn("spec.rollout"), dyn([variables.spec.?rollout.orValue({})]),
-        dyn(["maxParallel"])],
+        dyn(["maxParallel", "only"])],
+        [dyn("spec.rollout.only"), dyn([variables.only]),
+        dyn(["matchLabels", "matchExpressions"])],
+        [dyn("spec.rollout.only.matchExpressions[]"), dyn(variables.only.?matchExpressions.orValue([])),
+        dyn(["key", "operator", "values"])],
         [dyn("spec.startupProbe"), dyn([variables.probe]),
         dyn(["exec", "httpGet", "tcpSocket", "initialDelaySeconds", "periodSeconds", "timeoutSeconds", "successThreshold", "failureThreshold"])],
         [dyn("spec.startupProbe.exec"), dyn([variables.probe.?exec.orValue({})]),

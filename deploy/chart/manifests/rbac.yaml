@@ -108,7 +108,7 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch]
 ---
-# bootunit's two commands also need this for a Unit that refers to a value, since its revision hashes that.
+# bootunit's commands also need this for a Unit that refers to a value, since its revision hashes that.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

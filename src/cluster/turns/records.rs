@@ -20,8 +20,7 @@ impl Fresh {
 
     /// Whether a node may begin on the change that `ticket` is for.
     pub fn admits(&self, ticket: &Ticket) -> bool {
-        let is_paused = self.unit.spec.parse().is_ok_and(|spec| spec.paused);
-        self.is_of(ticket) && !is_paused && self.rollout().stage().halt().is_none()
+        self.is_of(ticket) && !self.is_paused && self.rollout().stage().halt().is_none()
     }
 }
 

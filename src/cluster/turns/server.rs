@@ -17,6 +17,8 @@ pub struct Fresh {
     pub values: Available,
     /// The ids of the last of those.
     pub own_keys: Vec<String>,
+    /// For this node.
+    pub is_paused: bool,
     /// Whether the last count has found this generation good anywhere.
     pub is_good_somewhere: bool,
 }
@@ -52,6 +54,7 @@ impl Server for Round<'_> {
         Ok(Some(Fresh {
             is_good_somewhere: count
                 .is_some_and(|it| it.generation == unit.generation && it.good > 0),
+            is_paused: spec.is_paused_for(labels),
             version: remote.version,
             unit,
             values,

@@ -67,13 +67,14 @@ impl Systemd {
         Ok(self.messages(&unit, SHOWN_LINES, since)?.concat())
     }
 
-    /// The same, with systemd's lines about it.
-    pub fn last_lines(&self, name: &UnitName, lines: u32) -> Result<String> {
-        let unit = match self.scope {
-            Scope::System => format!("--unit={name}"),
-            Scope::User => format!("--user-unit={name}"),
+    /// The same of systemd's lines about it.
+    pub fn lines_about(&self, name: &UnitName, since: Moment) -> Result<String> {
+        let field = match self.scope {
+            Scope::System => "UNIT",
+            Scope::User => "USER_UNIT",
         };
-        self.journalctl(&["--boot", "--output=cat", &format!("--lines={lines}"), &unit])
+        let unit = format!("{field}={name}");
+        Ok(self.messages(&unit, SHOWN_LINES, since)?.concat())
     }
 
     /// How these jobs ended, as far as the journal says. It is for jobs that no process saw end,

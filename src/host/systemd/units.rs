@@ -114,6 +114,14 @@ impl Systemd {
         Ok(names.flat_map(UnitName::try_from).collect())
     }
 
+    /// When the unit last went from one state to another.
+    pub fn changed_at(&mut self, name: &UnitName) -> Result<Moment> {
+        let at = self.properties(name.as_str(), &["StateChangeTimestampMonotonic"])?;
+        Ok(Moment(
+            at.first().and_then(Value::as_u64).unwrap_or_default(),
+        ))
+    }
+
     pub fn is_enabled(&mut self, name: &UnitName) -> Result<bool> {
         let state = self.properties(name.as_str(), &["UnitFileState"])?;
         Ok(state.iter().any(|state| text(state).starts_with("enabled")))

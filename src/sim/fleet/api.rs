@@ -150,6 +150,7 @@ impl Server for Connection<'_> {
                 version: object["metadata"]["resourceVersion"].to_string(),
                 values: Available::new(),
                 own_keys: Vec::new(),
+                is_paused: unit.spec.parse().is_ok_and(|spec| spec.paused),
                 unit,
             }
         }))

@@ -1,6 +1,6 @@
 //! How each event changes what is known of a systemd unit.
 
-use super::{Crash, Event, Failure, Job, Restart, Service, State};
+use super::{Crash, Event, Failure, HAS_STOPPED, Job, Restart, Service, State};
 use crate::state::systemd::{Activity, EndedBy, JobResult, Refusal, UnitProperties, Verb};
 use crate::state::time::{Backoff, Moment, Span};
 use crate::unit::{DEFAULT_MIN_READY, OnChange, UnitName};
@@ -399,7 +399,7 @@ impl Service {
                     is_cut_short,
                 }
             }
-            (None, State::Up { .. }) => State::Done(format!("{name} has stopped")),
+            (None, State::Up { .. }) => State::Done(format!("{name} {HAS_STOPPED}")),
             _ => State::Idle,
         };
     }
