@@ -2,12 +2,10 @@
 //!
 //! `BOOTUNIT_FUZZ_RUNS` and `BOOTUNIT_SEED` make a longer run, or another one.
 
-use crate::{
-    config::{self, Layer, Layout},
-    plan::merge,
-    store::envelope,
-    unit::{Bytes, Spec, Strategy, parse_file, parse_json_object, yaml},
-};
+use crate::config::{self, Layer, Layout};
+use crate::plan::files::merge;
+use crate::store::envelope;
+use crate::unit::{Bytes, Spec, Strategy, parse_file, parse_json_object, yaml};
 use proptest::{
     collection::vec,
     prelude::{any, prop_oneof},
@@ -130,14 +128,12 @@ fn sealed(bytes: &[u8]) {
             bytes
         );
     }
-    let (whole, mut payload) = (
-        [
-            envelope::header_for(envelope::FORMAT, bytes).as_bytes(),
-            bytes,
-        ]
-        .concat(),
-        Vec::new(),
-    );
+    let whole = [
+        envelope::header_for(envelope::FORMAT, bytes).as_bytes(),
+        bytes,
+    ]
+    .concat();
+    let mut payload = Vec::new();
     envelope::unseal(&mut &*whole, &mut payload).unwrap();
     assert_eq!(payload, bytes);
 }

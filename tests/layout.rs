@@ -1,4 +1,4 @@
-//! No files in `src/` import each other in a circle.
+//! No files in `src/` or in `qemu/src/` import each other in a circle.
 //!
 //! A file imports each file that defines an item which it names, whatever re-exports lie between.
 //! Declaring a module or re-exporting an item is no import, and neither is test code.
@@ -147,11 +147,13 @@ impl Crate {
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let mut files = Crate::default();
-    files.add_dir(&src, &src);
-    let circles = Vec::from_iter(files.circles());
-    assert!(circles.is_empty(), "\n{}", circles.join("\n"));
+    for dir in ["src", "qemu/src"] {
+        let src = Path::new(env!("CARGO_MANIFEST_DIR")).join(dir);
+        let mut files = Crate::default();
+        files.add_dir(&src, &src);
+        let circles = Vec::from_iter(files.circles());
+        assert!(circles.is_empty(), "in {dir}:\n{}", circles.join("\n"));
+    }
 }
 
 #[test]

@@ -4,14 +4,14 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::{env, io::Write};
 
-use crate::{files, host};
+use crate::{files, privilege};
 
 /// `BOOTUNIT_LAB_CACHE`, or `/var/cache/bootunit-lab`.
 pub(crate) fn root() -> PathBuf {
     let dir = match env::var_os("BOOTUNIT_LAB_CACHE") {
         Some(dir) => PathBuf::from(dir),
         None => {
-            host::need_root();
+            privilege::need_root();
             PathBuf::from("/var/cache/bootunit-lab")
         }
     };

@@ -145,9 +145,10 @@ impl ControlPlane {
         self.servers().port = port;
         self.write_kubeconfig();
         let is_oldest = self.servers().is_oldest;
-        let mut command = self.command(match is_oldest {
-            true => crate::programs::oldest_api_server(),
-            false => program("kube-apiserver"),
+        let mut command = self.command(if is_oldest {
+            crate::programs::oldest_api_server()
+        } else {
+            program("kube-apiserver")
         });
         command.args(api_flags(&self.dir().to_string_lossy(), port));
         command.args(&self.servers().flags);

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use crate::host::KEYRING;
 use crate::{Run, cache, host};
-
-pub(crate) const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// A root with the essential packages and `packages`. It is shared: never write to it.
 pub(crate) fn root(suite: &str, packages: &[&str]) -> PathBuf {

@@ -4,7 +4,10 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use crate::privilege::need_root;
 use crate::{Run, cache, files};
+
+pub(crate) const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// A program, and the Debian package that has it. An absolute path stands for a data file.
 pub type Tool = (&'static str, &'static str);
@@ -20,7 +23,7 @@ pub const API: &[Tool] = &[("openssl", "openssl"), ("curl", "curl")];
 /// What building a root filesystem needs.
 pub const DEBIAN: &[Tool] = &[
     ("mmdebstrap", "mmdebstrap"),
-    (crate::debian::KEYRING, "debian-archive-keyring"),
+    (KEYRING, "debian-archive-keyring"),
 ];
 /// What a container needs.
 pub const CONTAINER: &[Tool] = &[("systemd-nspawn", "systemd-container")];
@@ -62,14 +65,6 @@ pub fn binary() -> PathBuf {
         let path = path.display();
         panic!("no bootunit at {path} ({e}): run `cargo build`, or set BOOTUNIT_BIN")
     })
-}
-
-/// Panics unless this is root.
-pub fn need_root() {
-    assert!(
-        nix::unistd::geteuid().is_root(),
-        "the lab needs root, for namespaces, cgroups and mounts: use `sudo -E env \"PATH=$PATH\" ...`"
-    );
 }
 
 /// Installs those of `tools` that are missing, or panics naming them.

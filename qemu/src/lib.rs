@@ -15,6 +15,7 @@ mod home;
 pub mod host;
 mod kubectl;
 mod pki;
+mod privilege;
 mod process;
 mod programs;
 pub mod project;

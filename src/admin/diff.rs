@@ -4,7 +4,7 @@ use super::stand_ins::StandIns;
 use super::{soon, units};
 use crate::fleet::{self, Desired, Member, natural_order};
 use crate::kube::Client;
-use crate::plan::forecast::{Forecast, entangled, forecast};
+use crate::plan::report::forecast::{Forecast, entangled, forecast};
 use crate::unit::{Change, Labels, Manifest, NodeFacts, Scope, Snapshot, Spec, Turns};
 use anyhow::Result;
 use serde::Serialize;
@@ -205,7 +205,8 @@ impl Pair {
             let spec = spec(unit);
             unit.is_some() && spec.scope == member.scope() && spec.selector.matches(labels)
         };
-        let (had, has) = (selects(before.as_ref()), selects(Some(given)));
+        let had = selects(before.as_ref());
+        let has = selects(Some(given));
         let is_held_back = spec(Some(given)).is_paused_for(labels);
         diff.selected += usize::from(has);
         let list = match (had, has) {
@@ -314,9 +315,12 @@ fn add(
         return;
     };
     let is_edited = pairs.get(unit).is_some_and(|it| it.given.is_some());
-    let is_cause = |name: &str| match is_edited {
-        true => name == unit,
-        false => message.split([' ', ',']).any(|word| word == name),
+    let is_cause = |name: &str| {
+        if is_edited {
+            name == unit
+        } else {
+            message.split([' ', ',']).any(|word| word == name)
+        }
     };
     for (_, sum) in sums.iter_mut().filter(|(name, _)| is_cause(name)) {
         let failure = Failure {

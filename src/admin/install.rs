@@ -86,9 +86,12 @@ fn check_cluster(client: &Client) -> Result<()> {
         other => other.context("cannot install")?,
     };
     let terminating = format!("the namespace {NAMESPACE} is still being deleted");
-    await_server(|| match manifests::is_terminating(client)? {
-        true => Ok(Progress::Waiting(terminating.clone())),
-        false => Ok(Progress::Done(())),
+    await_server(|| {
+        if manifests::is_terminating(client)? {
+            Ok(Progress::Waiting(terminating.clone()))
+        } else {
+            Ok(Progress::Done(()))
+        }
     })
 }
 

@@ -34,7 +34,8 @@ pub fn all() -> Result<Vec<Value>> {
 pub fn path(object: &Value) -> Result<String> {
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
     let need = |pointer| text(pointer).with_context(|| format!("a manifest has no {pointer}"));
-    let (version, kind) = (need("/apiVersion")?, need("/kind")?);
+    let version = need("/apiVersion")?;
+    let kind = need("/kind")?;
     let collection = collection(version, kind, text("/metadata/namespace"));
     Ok(paths::object(&collection, need("/metadata/name")?))
 }

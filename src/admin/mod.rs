@@ -58,7 +58,8 @@ fn refusal(client: &Client, collection: &str, object: &Value) -> Option<String> 
 
 /// Looks until it is done or `limit` has passed, and returns the last finding.
 fn poll<T>(limit: Duration, mut look: impl FnMut() -> Result<Progress<T>>) -> Result<Progress<T>> {
-    let (began, deadline) = (Instant::now(), Deadline::after(limit));
+    let began = Instant::now();
+    let deadline = Deadline::after(limit);
     loop {
         let start = Instant::now();
         let progress = look()?;

@@ -75,7 +75,8 @@ pub fn status(client: &Client, unit: Option<&str>, node: Option<&str>) -> Result
             "there is no Unit {unit}"
         );
     }
-    let (mut summaries, mut unselected) = (Vec::new(), Vec::new());
+    let mut summaries = Vec::new();
+    let mut unselected = Vec::new();
     for unit in &units {
         let is_unselected = members.iter().all(|member| member.state(unit).is_none());
         if !is_unselected || node.is_none() {
@@ -114,10 +115,12 @@ fn overview(member: &Member, desired: &[Desired]) -> NodeOverview {
     // What only the node knows of: its local Units, and those that it has yet to take back.
     for entry in member.entries() {
         if units.iter().all(|unit| unit.name != entry.name) {
-            let (is_local, mut unit) = (entry.uid.is_empty(), UnitOnNode::from(entry));
+            let is_local = entry.uid.is_empty();
+            let mut unit = UnitOnNode::from(entry);
             if member.has_rebooted() {
-                (unit.phase, unit.good, unit.message) =
-                    (Phase::Pending, false, ANOTHER_BOOT.into());
+                unit.phase = Phase::Pending;
+                unit.good = false;
+                unit.message = ANOTHER_BOOT.into();
             }
             let note = if is_local { "local" } else { "to be removed" };
             unit.message = format!("({note}) {}", unit.message).trim_end().to_owned();

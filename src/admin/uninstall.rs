@@ -16,7 +16,8 @@ const SWEEP: Duration = Duration::from_secs(20);
 
 /// A line for each Unit, which says what deleting it does to the nodes' services.
 pub fn consequences(client: &Client) -> Result<String> {
-    let (reports, mut text) = (list::<UnitReport>(client, paths::REPORTS)?, String::new());
+    let reports = list::<UnitReport>(client, paths::REPORTS)?;
+    let mut text = String::new();
     for unit in list::<Value>(client, paths::UNITS)? {
         let unit = Manifest::from_object(unit)?;
         let has_it = |it: &&UnitReport| it.status.units.iter().any(|entry| entry.uid == unit.uid);

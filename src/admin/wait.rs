@@ -175,7 +175,8 @@ fn lack((desired, tally): &(Desired, Tally), staged: bool) -> Option<String> {
 }
 
 fn success((Desired { unit, .. }, Tally { good, disabled, .. }): &(Desired, Tally)) -> String {
-    let (name, generation) = (&unit.name, unit.generation);
+    let name = &unit.name;
+    let generation = unit.generation;
     if !disabled.is_empty() {
         log::warn!("Unit {name} was not waited for on {disabled}");
     }

@@ -1,7 +1,7 @@
 //! Looks up the addresses that the Units' `vars` name.
 
 use crate::host::addresses;
-use crate::plan::desired::Trigger;
+use crate::plan::revisions::desired::Trigger;
 use crate::unit::{Manifest, address_of};
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -10,7 +10,7 @@ use crate::cluster::{Cause, NoView, Session};
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::host::{Host, facts, runtime};
-use crate::plan::desired::{Overdue, Trigger};
+use crate::plan::revisions::desired::{Overdue, Trigger};
 use crate::state::trial::Check;
 use crate::store::envelope;
 use crate::store::local::Local;
@@ -74,7 +74,7 @@ pub fn apply(
     store(settings, &mut given, runner.budget.work)?;
     runner.input.extra = Some(&given);
     let mut session = if offline { None } else { runner.pull()? };
-    let mut done = runner.settle()?;
+    let mut done = runner.run_to_end()?;
     for note in &done.reading.notes {
         log::info!("{note}");
     }
@@ -83,9 +83,10 @@ pub fn apply(
     while trigger == Trigger::Command && !done.downloads.is_subset(&tried) {
         runner.download(&(&done.downloads - &tried));
         tried.extend(done.downloads);
-        done = runner.settle()?;
+        done = runner.run_to_end()?;
     }
-    let (pull, work) = (runner.budget.pull, runner.budget.work);
+    let pull = runner.budget.pull;
+    let work = runner.budget.work;
     // Reports and Jobs are left to `watch` at boot, so that they never delay kubelet.
     for _ in (0..MAX_EXCHANGES).filter(|_| trigger == Trigger::Command) {
         if done.reading.is_behind && !pull.expired() {
@@ -99,7 +100,7 @@ pub fn apply(
             }
             runner.input.feedback = feedback;
         }
-        done = runner.settle()?;
+        done = runner.run_to_end()?;
     }
     if let Some(session) = session.filter(|_| trigger == Trigger::Command) {
         session.finish(&done.outcome, work.within(work.remaining().mul_f64(0.8)));
@@ -134,7 +135,9 @@ impl<'a> Runner<'a> {
 
     /// Gives `input` the cluster's view, or the reason why there is none.
     pub fn pull(&mut self) -> Result<Option<Session>> {
-        let (settings, budget, input) = (self.settings, &self.budget, &mut self.input);
+        let settings = self.settings;
+        let budget = &self.budget;
+        let input = &mut self.input;
         if !settings.has_cluster() {
             return Ok(None);
         }
@@ -180,7 +183,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Runs passes until their jobs and checks have ended, or have had their time.
-    pub fn settle(&mut self) -> Result<Done> {
+    pub fn run_to_end(&mut self) -> Result<Done> {
         let mut done = self.await_jobs()?;
         // The passes that kubelet waits for leave the checks to `watch`.
         while self.input.trigger == Trigger::Command {
@@ -203,7 +206,8 @@ impl<'a> Runner<'a> {
     }
 
     fn await_jobs(&mut self) -> Result<Done> {
-        let (trigger, deadline) = (self.input.trigger, self.budget.wait);
+        let trigger = self.input.trigger;
+        let deadline = self.budget.wait;
         let mut done = self.pass()?;
         while !done.state.attempts.postponed.is_empty() && !deadline.expired() {
             done = self.pass()?;

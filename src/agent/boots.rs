@@ -3,7 +3,7 @@
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::host::{Host, facts};
-use crate::plan::desired::Trigger;
+use crate::plan::revisions::desired::Trigger;
 use crate::state::boot::Boot;
 use crate::state::cache::Cache;
 use crate::state::quarantine::follow_boot;

@@ -23,8 +23,10 @@ pub struct Captured {
 
 /// A directory comes with all that is in it. A link is taken as a link.
 pub fn capture(layout: &Layout, name: &str, paths: &[PathBuf]) -> Result<Captured> {
-    let (tree, mut entries) = (Tree::new(layout), BTreeMap::new());
-    let (mut private, mut open) = (Vec::new(), Vec::new());
+    let tree = Tree::new(layout);
+    let mut entries = BTreeMap::new();
+    let mut private = Vec::new();
+    let mut open = Vec::new();
     for path in paths {
         open.push(match layout.root {
             Some(_) => Path::new("/").join(path),

@@ -161,7 +161,8 @@ impl Run {
     }
 
     fn probe(&self, probe: &Probe) -> Verdict {
-        let (mut next, mut failures) = (Deadline::after(probe.initial_delay), 0);
+        let mut next = Deadline::after(probe.initial_delay);
+        let mut failures = 0;
         loop {
             self.sleep(next)?;
             next = Deadline::after(probe.period);

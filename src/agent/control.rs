@@ -4,7 +4,7 @@ use super::apply::Runner;
 use super::required;
 use crate::config::Settings;
 use crate::host::files::overlay;
-use crate::plan::desired::Trigger;
+use crate::plan::revisions::desired::Trigger;
 use crate::state::reason::Wait;
 use crate::store::node::{NodeStore, lock};
 use crate::unit::{Report, WATCHER};
@@ -20,7 +20,7 @@ pub fn disable(settings: &Settings, name: &str) -> Result<Report> {
         return Ok(Report::default());
     }
     let passed = lock(settings, patience).map(drop);
-    match passed.and_then(|()| runner.settle()) {
+    match passed.and_then(|()| runner.run_to_end()) {
         Ok(done) => {
             let mut report = only(name, done.into_report());
             report.source_error = None;
@@ -52,7 +52,7 @@ pub fn hold(settings: &Settings, name: &str) -> Result<Report> {
     state.boot.held.insert(name.to_owned());
     store.save_boot(&state.boot)?;
     drop(locked);
-    let mut report = only(name, runner.settle()?.into_report());
+    let mut report = only(name, runner.run_to_end()?.into_report());
     report.source_error = None;
     Ok(report)
 }
@@ -78,7 +78,7 @@ pub fn enable(settings: &Settings, name: &str) -> Result<Report> {
     }
     // The cache may still have the revision that the Unit was disabled for.
     runner.pull()?;
-    let mut report = only(name, runner.settle()?.into_report());
+    let mut report = only(name, runner.run_to_end()?.into_report());
     if let Some(error) = &mut report.source_error {
         *error += &format!("; {name} is as it was last seen");
     }
@@ -106,7 +106,8 @@ fn only(name: &str, mut report: Report) -> Report {
 /// Takes back everything that bootunit did, and forgets it. What can't be restored stays on record.
 pub fn reset(settings: &Settings) -> Result<Report> {
     let mut runner = Runner::start(settings, Trigger::Reset);
-    let (layout, deadline) = (&settings.layout, runner.budget.work);
+    let layout = &settings.layout;
+    let deadline = runner.budget.work;
     if let Some(systemd) = runner.host.systemd(deadline)
         && systemd.invocation(WATCHER).is_some()
     {
@@ -114,7 +115,7 @@ pub fn reset(settings: &Settings) -> Result<Report> {
         let job = systemd.request("StopUnit", WATCHER)?;
         systemd.listen(deadline, |heard| heard.results.contains_key(&job));
     }
-    let mut report = runner.settle()?.into_report();
+    let mut report = runner.run_to_end()?.into_report();
     let _lock = lock(settings, deadline)?;
     let mut store = NodeStore::new(settings);
     let mut state = store.load(&runner.host, true)?;

@@ -56,8 +56,10 @@ impl Downloader {
                 continue;
             }
             let (sender, signals) = channel();
-            let (theirs, settings) = (download.clone(), settings.clone());
-            let (failures, wake) = (self.failures.clone(), self.wake.clone());
+            let theirs = download.clone();
+            let settings = settings.clone();
+            let failures = self.failures.clone();
+            let wake = self.wake.clone();
             let keep_trying = move || {
                 for tries in 1.. {
                     let Err(error) = fetch(&theirs, &settings, &signals) else {

@@ -3,8 +3,8 @@
 use super::apply::Runner;
 use super::pass::Pass;
 use crate::config::Settings;
-use crate::plan::desired::Trigger;
-use crate::plan::preview::changes;
+use crate::plan::report::preview::changes;
+use crate::plan::revisions::desired::Trigger;
 use crate::state::health::report;
 use crate::state::node::{Effect, Results};
 use crate::state::reason::Wait;

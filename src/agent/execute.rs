@@ -3,14 +3,14 @@
 use super::sources::Input;
 use crate::config::Layout;
 use crate::deadline::Deadline;
-use crate::host::command::setback;
+use crate::host::command::work_error;
 use crate::host::systemd::Systemd;
 use crate::host::{Host, facts, kernel, programs};
-use crate::plan::action::Work;
-use crate::plan::desired::Trigger;
-use crate::plan::kernel::SysctlWrite;
+use crate::plan::files::action::Work;
 use crate::plan::planner::Plan;
-use crate::plan::services::ServicePlan;
+use crate::plan::revisions::desired::Trigger;
+use crate::plan::system::kernel::SysctlWrite;
+use crate::plan::systemd::services::ServicePlan;
 use crate::state::node::{NodeState, Results};
 use crate::state::service::Event;
 use crate::state::systemd::Verb;
@@ -72,11 +72,12 @@ pub fn execute(
             store.save_boot(&intended(state))?;
         }
         // Trouble with systemd ends no pass: what is pending stays on record for the next.
-        let told = match plan.reload {
-            true => systemd.reload().map(|()| results.reloaded = true),
-            false => tell_systemd(&plan.services, systemd, &mut results),
+        let told = if plan.reload {
+            systemd.reload().map(|()| results.reloaded = true)
+        } else {
+            tell_systemd(&plan.services, systemd, &mut results)
         };
-        results.systemd_error = told.err().as_ref().map(setback);
+        results.systemd_error = told.err().as_ref().map(work_error);
     }
     Ok(results)
 }
@@ -104,20 +105,25 @@ fn run_programs(plan: &Plan, layout: &Layout, deadline: Deadline, results: &mut 
             Ok(()) => results.runs.push((unit.clone(), run.id())),
             Err(error) => {
                 failed.insert(unit);
-                results.kernel_errors.push((unit.clone(), setback(&error)));
+                results
+                    .kernel_errors
+                    .push((unit.clone(), work_error(&error)));
             }
         }
     }
 }
 
 fn blame(owners: &[String], error: &anyhow::Error, results: &mut Results) {
-    let errors = owners.iter().map(|owner| (owner.clone(), setback(error)));
+    let errors = owners
+        .iter()
+        .map(|owner| (owner.clone(), work_error(error)));
     results.kernel_errors.extend(errors);
 }
 
 fn write_sysctl(write: &SysctlWrite, results: &mut Results) {
     let SysctlWrite { key, value, .. } = write;
-    let (what, written) = (SysctlKey::describe(key), kernel::write_sysctl(key, value));
+    let what = SysctlKey::describe(key);
+    let written = kernel::write_sysctl(key, value);
     let is_gone = || write.may_vanish && kernel::matches(key).is_empty();
     if write.owners.is_empty() {
         match written {

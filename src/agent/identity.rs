@@ -14,7 +14,8 @@ pub fn is_foreign(cache: &Cache, settings: &Settings) -> bool {
 
 /// Notes a certified name in the cache.
 pub fn identify(settings: &Settings, NodeState { cache, boot, .. }: &mut NodeState) -> Identity {
-    let (layout, foreign) = (&settings.layout, is_foreign(cache, settings));
+    let layout = &settings.layout;
+    let foreign = is_foreign(cache, settings);
     if settings.node_name.is_none() && settings.has_cluster() {
         let remembered = cache.certified_name.take().filter(|_| !foreign);
         cache.certified_name = certified_node_name(settings).or(remembered);

@@ -1,15 +1,15 @@
 //! Looks up what the planner needs to know. It decides nothing, and changes nothing on the node.
 
 use crate::host::accounts::{GROUPS, USERS, id};
-use crate::host::command::setback;
+use crate::host::command::work_error;
 use crate::host::files::tree::Tree;
 use crate::host::files::{large, overlay};
 use crate::host::systemd::{Systemd, list_unit_dirs};
 use crate::host::{Host, facts, kernel};
-use crate::plan::desired::Desired;
-use crate::plan::moved;
+use crate::plan::files::moved;
 use crate::plan::observed::{Lost, Observed, System};
 use crate::plan::planner::Plan;
+use crate::plan::revisions::desired::Desired;
 use crate::state::ledger::Content;
 use crate::state::node::{NodeState, Results};
 use crate::state::service::Event;
@@ -28,8 +28,10 @@ pub fn begin(
     desired: &Desired,
     state: &mut NodeState,
 ) -> Observed {
-    let (tree, root) = (Tree::new(&host.layout), Path::new("/"));
-    let (own_paths, outer_root) = (store.settings.own_paths(), tree.outer(root));
+    let tree = Tree::new(&host.layout);
+    let root = Path::new("/");
+    let own_paths = store.settings.own_paths();
+    let outer_root = tree.outer(root);
     let own_paths = own_paths.iter().flat_map(|it| it.strip_prefix(&outer_root));
     let mut observed = Observed {
         new_file: tree.owner,
@@ -56,7 +58,7 @@ pub fn begin(
                 }
                 state.observe(news, facts::now());
             }
-            Err(error) => state.boot.summary.systemd_error = Some(setback(&error)),
+            Err(error) => state.boot.summary.systemd_error = Some(work_error(&error)),
         }
     }
     // The planner would ask for these in any case, so they are asked for ahead of it.
@@ -113,7 +115,8 @@ pub fn answer(
     store: &NodeStore,
     state: &mut NodeState,
 ) -> bool {
-    let (layout, tree) = (&host.layout, Tree::new(&host.layout));
+    let layout = &host.layout;
+    let tree = Tree::new(&host.layout);
     let entries = &state.ledger.files;
     let lost = |error| Lost {
         message: format!("{error:#}"),
@@ -144,7 +147,7 @@ pub fn answer(
         let error = &mut state.boot.summary.systemd_error;
         let may_ask = !any && error.is_none();
         any |= ask_systemd(system, may_ask.then_some(systemd)).unwrap_or_else(|cause| {
-            *error = Some(setback(&cause));
+            *error = Some(work_error(&cause));
             true
         });
     }
@@ -153,7 +156,8 @@ pub fn answer(
 
 /// Without `systemd`, the questions are dropped.
 fn ask_systemd(system: &mut System, systemd: Option<&mut Systemd>) -> Result<bool> {
-    let (units, queue) = (system.units.take_questions(), system.queue.take_questions());
+    let units = system.units.take_questions();
+    let queue = system.queue.take_questions();
     let templates = system.instances.take_questions();
     let enabled = system.enabled.take_questions();
     let opposed = system.opposed.take_questions();

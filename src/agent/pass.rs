@@ -6,11 +6,11 @@ use super::{boots, observe, required, vitals};
 use crate::config::Settings;
 use crate::host::files::frozen::is_in_memory;
 use crate::host::{Host, facts};
-use crate::plan::desired::{Desired, Trigger};
 use crate::plan::observed::Observed;
 use crate::plan::planner::{Plan, plan};
-use crate::plan::preview::{Detail, outlines};
-use crate::plan::status::outcome;
+use crate::plan::report::preview::{Detail, outlines};
+use crate::plan::report::status::outcome;
+use crate::plan::revisions::desired::{Desired, Trigger};
 use crate::state::exchange::Outcome;
 use crate::state::health::timestamp;
 use crate::state::history::History;
@@ -109,7 +109,7 @@ impl<'a> Pass<'a> {
         let mut state = store.load(host, writable)?;
         state.enter_boot(facts::now());
         let (mut desired, reading) = sources::read(input, &store, &mut state);
-        desired.occasion.booting |= boots::is_ahead_of_gate(input.trigger, host, &state.boot);
+        desired.pass.booting |= boots::is_ahead_of_gate(input.trigger, host, &state.boot);
         if writable {
             required::hold_for_new(settings, &desired, &state.boot)?;
         }
@@ -120,7 +120,7 @@ impl<'a> Pass<'a> {
         let observed = observe::begin(host, &store, &desired, &mut state);
         desired.tell(&mut state);
         let system = observed.system.as_ref();
-        let is_boot = desired.occasion.is_boot();
+        let is_boot = desired.pass.is_boot();
         let events = Events {
             checks: &input.checks,
             vitals: system.and_then(|system| vitals::look(host, system, input, &mut state)),
@@ -156,7 +156,7 @@ impl<'a> Pass<'a> {
 
     /// Saved before a new revision runs, in case the node doesn't survive that.
     fn begin_changes(&mut self, plan: &Plan, now: Moment) {
-        let at_boot = self.desired.occasion.is_boot();
+        let at_boot = self.desired.pass.is_boot();
         if self.state.begin_changes(&plan.intent, at_boot, now) {
             // The pass saves it again at its end, and then reports an error.
             let _ = self.store.save_cache(&self.state.cache);
@@ -165,7 +165,7 @@ impl<'a> Pass<'a> {
 
     /// Says whether that calls for another plan.
     fn step(&mut self, events: Option<Events>) -> bool {
-        let limits = self.desired.occasion.limits();
+        let limits = self.desired.pass.limits();
         let step = step(&mut self.state, events, limits, facts::now());
         for (unit, verdict) in &step.verdicts {
             let record = self.state.boot.units.get_mut(unit);
@@ -217,16 +217,16 @@ impl<'a> Pass<'a> {
 
     /// Works out what each paused Unit's edit would do here. Nothing that kubelet waits for does.
     fn preview_paused(&mut self) {
-        let occasion = self.desired.occasion;
+        let pass = self.desired.pass;
         let records = self.state.boot.units.iter();
         let paused = records.filter(|(_, it)| it.wait == Some(Wait::Paused));
         let paused = Vec::from_iter(paused.map(|(name, _)| name.clone()));
         let mut outlined = BTreeMap::new();
         if !paused.is_empty() {
-            if matches!(occasion.trigger, Trigger::Replay | Trigger::Gate) {
+            if matches!(pass.trigger, Trigger::Replay | Trigger::Gate) {
                 return;
             }
-            self.desired.occasion.trigger = Trigger::DryRun;
+            self.desired.pass.trigger = Trigger::DryRun;
             self.desired.previews_paused = true;
             outlined = outlines(
                 &self.observe_and_plan().0,
@@ -234,7 +234,7 @@ impl<'a> Pass<'a> {
                 paused.iter(),
                 Detail::Paths,
             );
-            self.desired.occasion = occasion;
+            self.desired.pass = pass;
             self.desired.previews_paused = false;
         }
         for (name, record) in &mut self.state.boot.units {

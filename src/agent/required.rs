@@ -6,7 +6,7 @@
 use crate::config::{Settings, regular_file};
 use crate::deadline::Deadline;
 use crate::host::facts;
-use crate::plan::desired::Desired;
+use crate::plan::revisions::desired::Desired;
 use crate::state::boot::Boot;
 use crate::state::health::missing_required;
 use crate::store::envelope;

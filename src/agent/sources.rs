@@ -6,7 +6,7 @@ use super::identity::{identify, is_foreign};
 use crate::cluster::{NoView, View};
 use crate::deadline::Deadline;
 use crate::host::facts;
-use crate::plan::desired::{Desired, Occasion, Overdue, Sources, Trigger};
+use crate::plan::revisions::desired::{Desired, Overdue, PassInfo, Sources, Trigger};
 use crate::state::boot::Summary;
 use crate::state::exchange::{Feedback, Identity};
 use crate::state::node::NodeState;
@@ -65,7 +65,8 @@ impl Input<'_> {
 
 /// Begins the pass's summary too, and caches the view.
 pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired, Reading) {
-    let (settings, is_reset) = (store.settings, input.trigger == Trigger::Reset);
+    let settings = store.settings;
+    let is_reset = input.trigger == Trigger::Reset;
     let local = if is_reset {
         Local::default()
     } else {
@@ -95,7 +96,7 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
     reading.has_set |= source != Origin::Local;
 
     let mut desired = Desired {
-        occasion: Occasion {
+        pass: PassInfo {
             trigger: input.trigger,
             overdue: input.overdue,
             booting: input.booting,
@@ -181,14 +182,16 @@ fn take_view(input: &Input, store: &NodeStore, state: &mut NodeState, reading: &
 
 /// Notes when the cache was last current. Returns the time, if that is now.
 pub fn note_sync(store: &NodeStore, NodeState { boot, cache, .. }: &mut NodeState) -> Option<u64> {
-    let (now, summary) = (facts::wall_clock(), &mut boot.summary);
+    let now = facts::wall_clock();
+    let summary = &mut boot.summary;
     if summary.source != Origin::Api {
         summary.synced_at = summary.synced_at.or(cache.synced_at);
         return None;
     }
     let older_than = |at: Option<u64>, age| at.is_none_or(|at| now.abs_diff(at) >= age);
     if store.has_changed(cache) || older_than(cache.synced_at, SYNC_NOTED_ON_DISK) {
-        (cache.synced_at, summary.synced_at) = (Some(now), Some(now));
+        cache.synced_at = Some(now);
+        summary.synced_at = Some(now);
     } else if older_than(summary.synced_at, SYNC_NOTED_IN_RUN) {
         summary.synced_at = Some(now);
     }

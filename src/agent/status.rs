@@ -45,7 +45,8 @@ pub fn status(settings: &Settings) -> Result<Status> {
 }
 
 fn look(host: &mut Host, store: &mut NodeStore) -> Result<Status> {
-    let (settings, mut state) = (store.settings, store.load(host, false)?);
+    let settings = store.settings;
+    let mut state = store.load(host, false)?;
     if state.boot.summary.node.is_empty() {
         state.boot.summary.node = identify(settings, &mut state).name;
         let warning = "no pass has run in this boot";

@@ -1,7 +1,7 @@
 //! Looks at the four vital signs. It decides nothing.
 
 use super::sources::Input;
-use crate::host::command::setback;
+use crate::host::command::work_error;
 use crate::host::{Host, facts, kubelet, runtime};
 use crate::plan::observed::System;
 use crate::state::ledger::{Body, Entry};
@@ -34,7 +34,7 @@ pub fn look(
     let news = match systemd.news_of_watched(&watched) {
         Ok(news) => news,
         Err(error) => {
-            state.boot.summary.systemd_error = Some(setback(&error));
+            state.boot.summary.systemd_error = Some(work_error(&error));
             return None;
         }
     };

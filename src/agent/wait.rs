@@ -2,7 +2,7 @@
 
 use crate::host::facts;
 use crate::host::systemd::Systemd;
-use crate::plan::desired::Trigger;
+use crate::plan::revisions::desired::Trigger;
 use crate::state::boot::Boot;
 use crate::state::service::State;
 use crate::state::time::Span;
@@ -44,11 +44,13 @@ pub fn for_jobs(
     jobs: &BTreeSet<(UnitName, Option<u32>)>,
     trigger: Trigger,
 ) -> Result<bool> {
-    let (own, began) = (facts::own_service(), Instant::now());
+    let own = facts::own_service();
+    let began = Instant::now();
     let mut starts: BTreeSet<_> = jobs.iter().filter_map(|(_, id)| *id).collect();
     let stops = jobs.iter().filter(|(_, id)| id.is_none());
     let mut stops: BTreeSet<_> = stops.map(|(name, _)| name.as_str()).collect();
-    let (mut progress, mut traced) = (began, None);
+    let mut progress = began;
+    let mut traced = None;
     let mut open = starts.clone();
     loop {
         // Signals tell of each job that ends. Only the queue tells of one that can't begin.

@@ -17,7 +17,7 @@ use crate::host::command::wait_for_input;
 use crate::host::files::stamp::Stamp;
 use crate::host::files::tree::Tree;
 use crate::host::{Host, facts};
-use crate::plan::desired::Trigger;
+use crate::plan::revisions::desired::Trigger;
 use crate::state::signs::{Sign, Symptom, Vital};
 use crate::state::time::Moment;
 use crate::store::local::unit_files;
@@ -187,7 +187,8 @@ impl Watcher {
         }
         // A new informer lists anew, on a new connection.
         if (self.informer.is_none() || done.reading.is_behind) && self.settings.has_cluster() {
-            let (identity, wake) = (done.reading.identity.clone(), waker(&self.alarm.0));
+            let identity = done.reading.identity.clone();
+            let wake = waker(&self.alarm.0);
             self.informer = Some(Informer::start(self.settings.clone(), identity, wake)?);
         }
         if let Some(informer) = &self.informer {
@@ -280,7 +281,8 @@ impl Watcher {
 
     /// Returns when there is cause for a pass, at `next` at the latest.
     fn wait(&mut self, next: Deadline) {
-        let (rested, was_subscribed) = (Deadline::after(BETWEEN_SIGNALS), self.is_subscribed());
+        let rested = Deadline::after(BETWEEN_SIGNALS);
+        let was_subscribed = self.is_subscribed();
         while !self.is_woken(next.min(self.metrics.due).within(self.tick()), rested) {
             if self.metrics.due.expired() {
                 self.write_metrics();

@@ -39,7 +39,8 @@ impl Binary {
     /// Fails unless this runs where `what`, a program for `arch`, does.
     pub fn must_match(&self, arch: Arch, what: &str) -> Result<()> {
         if arch != self.arch {
-            let (path, own) = (self.path.display(), self.arch);
+            let path = self.path.display();
+            let own = self.arch;
             let advice = how_to_get(&arch.to_string());
             bail!("{path} is for {own}, but {what} is for {arch}.\n{advice}");
         }

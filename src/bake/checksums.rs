@@ -25,7 +25,8 @@ pub fn is_list(path: &str) -> bool {
 fn digests(path: &Path) -> io::Result<Vec<String>> {
     let mut md5 = Md5::new();
     let mut others = [&SHA1_FOR_LEGACY_USE_ONLY, &SHA256, &SHA384, &SHA512].map(Hasher::new);
-    let (mut file, mut chunk) = (File::open(path)?, Vec::new());
+    let mut file = File::open(path)?;
+    let mut chunk = Vec::new();
     while (&mut file).take(1 << 20).read_to_end(&mut chunk)? > 0 {
         md5.update(&chunk);
         others.iter_mut().for_each(|hasher| hasher.update(&chunk));

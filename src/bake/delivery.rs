@@ -10,14 +10,14 @@ use anyhow::{Context, Result};
 
 use super::manifest::{BAKED, INSTALLED, Manifest};
 use super::services::{SYSTEM, TAKE_OVER};
-use super::{Binary, Entry, PROGRAM, Tree, dir, input};
+use super::{Binary, Entry, ImageTree, PROGRAM, dir, input};
 use crate::unit::{Bytes, digest};
 
 const UNIT: &str =
     include_str!("../../initramfs/minikube-files/usr/lib/systemd/system/bootunit-minikube.service");
 
 /// Adds the program, and the service that installs it.
-pub fn add(tree: &mut Tree, binary: &Binary) {
+pub fn add(tree: &mut ImageTree, binary: &Binary) {
     let hash = digest(&[&binary.bytes]);
     let path = format!("usr/lib/bootunit/bootunit-{hash:.16}");
     tree.file(&path, 0o755, binary.bytes.clone());

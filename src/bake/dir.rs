@@ -10,7 +10,7 @@ use log::warn;
 
 use super::input::{self, cannot};
 use super::manifest::{BAKED, INSTALLED, Manifest};
-use super::{Arch, Binary, Entry, Tree, node_config};
+use super::{Arch, Binary, Entry, ImageTree, node_config};
 use crate::config::resolve_in;
 
 /// Fails unless `binary` runs where the tree's systemd does.
@@ -23,7 +23,7 @@ pub fn check_arch(root: &Path, binary: &Binary) -> Result<()> {
 }
 
 /// Returns the files of an earlier bake that go. With `keeps_config`, the node's config doesn't.
-pub fn bake(root: &Path, tree: &Tree, keeps_config: bool) -> Result<Vec<String>> {
+pub fn bake(root: &Path, tree: &ImageTree, keeps_config: bool) -> Result<Vec<String>> {
     let list = locate(root, BAKED)?;
     let mut manifest = Manifest::of(tree);
     let earlier = Manifest::read(&list)?;
@@ -89,7 +89,8 @@ pub fn locate(root: &Path, path: &str) -> Result<PathBuf> {
     let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
     let parent = resolve(root, Path::new(parent))?;
     let located = parent.join(name);
-    let (shown, mut above) = (located.display(), parent.ancestors());
+    let shown = located.display();
+    let mut above = parent.ancestors();
     if let Some(obstacle) = above.find(|above| above.exists() && !above.is_dir()) {
         let obstacle = obstacle.display();
         bail!("cannot write {shown}: {obstacle} is not a directory");

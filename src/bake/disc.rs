@@ -74,7 +74,8 @@ impl<'a> Disc<'a> {
             [only] => return Ok(vec![self.open_initrd(only)?]),
             _ => {}
         }
-        let (mut live, mut passed_over) = (Vec::new(), Vec::new());
+        let mut live = Vec::new();
+        let mut passed_over = Vec::new();
         for path in &found {
             match self.open_initrd(path) {
                 Ok(initrd) if initrd.found.boot != Boot::Itself => live.push(initrd),
@@ -83,7 +84,8 @@ impl<'a> Disc<'a> {
             }
         }
         if live.is_empty() {
-            let (found, reasons) = (found.join(", "), passed_over.join("\n"));
+            let found = found.join(", ");
+            let reasons = passed_over.join("\n");
             bail!("it has several initrds ({found}); pick one with --iso-initrd\n{reasons}");
         }
         passed_over.iter().for_each(|why| info!("not baked: {why}"));

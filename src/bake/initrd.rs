@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use cpio::newc::{self, Builder, ModeFileType, Reader};
 
 use super::listing::{CPIO, Listing, decompressor};
-use super::{Entry, Tree, input::cannot, live::Boot};
+use super::{Entry, ImageTree, input::cannot, live::Boot};
 use crate::config::regular_file;
 
 /// Our archive starts on a block, which makes it quick to find.
@@ -24,7 +24,7 @@ const MARK: u32 = 0xB007_0417;
 const MTIME: u32 = 1;
 
 /// Writes `input` with `tree` added to the new file `output`.
-pub fn bake(input: &Path, output: &Path, tree: &Tree) -> Result<()> {
+pub fn bake(input: &Path, output: &Path, tree: &ImageTree) -> Result<()> {
     let mut source = regular_file::open(input).with_context(|| cannot("read", input))?;
     let shown = input.display();
     let found = inspect(&source, None).with_context(|| format!("cannot bake into {shown}"))?;
@@ -80,7 +80,7 @@ fn check(file: &File) -> Result<()> {
 }
 
 /// Adds `tree` to the end of `file`, which is the `found` initrd or a copy of it.
-pub fn append(mut file: &File, found: &Inspected, tree: &Tree) -> io::Result<()> {
+pub fn append(mut file: &File, found: &Inspected, tree: &ImageTree) -> io::Result<()> {
     let tree = found.boot.addition(tree);
     if let Some(Range { start, end }) = found.earlier {
         if end == file.metadata()?.len() {

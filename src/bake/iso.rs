@@ -8,13 +8,13 @@ use anyhow::{Context, Result, bail, ensure};
 use super::checksums::{self, Change};
 use super::disc::{Disc, Initrd};
 use super::xorriso::{Iso, SECTOR};
-use super::{Binary, Output, Tree, initrd, input};
+use super::{Binary, ImageTree, Output, initrd, input};
 
 pub fn bake(
     input: &Path,
     initrd: Option<&str>,
     output: &Output,
-    tree: &Tree,
+    tree: &ImageTree,
     binary: &Binary,
 ) -> Result<()> {
     let head = input::head(input, 32 * SECTOR as u64)?;
@@ -23,15 +23,17 @@ pub fn bake(
         let iso = Iso::open(input)?;
         let disc = Disc::open(&iso, &File::open(input)?, output);
         let has_lists = disc.paths().any(checksums::is_list);
-        let (mut replacements, mut changes) = (Vec::new(), Vec::new());
+        let mut replacements = Vec::new();
+        let mut changes = Vec::new();
         for Initrd { path, copy, found } in disc.choose_initrds(initrd)? {
             disc.check_kernel(path, binary)?;
             let file = File::options().read(true).write(true).open(&copy)?;
             let failed = || format!("cannot add to {path}");
             let append = || initrd::append(&file, &found, tree).with_context(failed);
-            match has_lists {
-                true => changes.push(Change::of(path, &copy, append)?),
-                false => append()?,
+            if has_lists {
+                changes.push(Change::of(path, &copy, append)?)
+            } else {
+                append()?
             }
             replacements.push((path, copy));
         }

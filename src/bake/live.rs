@@ -8,7 +8,7 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 use anyhow::{Context, Result, bail};
 
 use super::listing::{LAST_STEPS, Listing};
-use super::{PROGRAM, Tree, dir, input};
+use super::{ImageTree, PROGRAM, dir, input};
 
 const STAGING_DIR: &str = "bootunit-live";
 
@@ -74,7 +74,7 @@ impl Boot {
     }
 
     /// What to add to such an initrd, so that the root gets `tree`.
-    pub fn addition(&self, tree: &Tree) -> Tree {
+    pub fn addition(&self, tree: &ImageTree) -> ImageTree {
         let unpack =
             |root: &str| format!("/{STAGING_DIR}/{PROGRAM} unpack /{STAGING_DIR} \"${root}\"\n");
         let (hook, text) = match self {
@@ -98,7 +98,7 @@ impl Boot {
 
 /// Bakes the files in the directory `from` into `root`.
 pub fn unpack(from: &Path, root: &Path) -> Result<()> {
-    let mut tree = Tree::default();
+    let mut tree = ImageTree::default();
     let mut open = vec![from.to_owned()];
     while let Some(path) = open.pop() {
         let name = path.strip_prefix(from)?.to_string_lossy();

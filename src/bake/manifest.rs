@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use anyhow::Result;
 
-use super::{Entry, Tree, input};
+use super::{Entry, ImageTree, input};
 
 /// Where a tree has the list of its last bake.
 pub const BAKED: &str = "usr/lib/bootunit/baked";
@@ -17,7 +17,7 @@ pub const INSTALLED: &str = "usr/lib/bootunit/installed";
 pub struct Manifest(pub BTreeMap<String, u32>);
 
 impl Manifest {
-    pub fn of(tree: &Tree) -> Self {
+    pub fn of(tree: &ImageTree) -> Self {
         let mut manifest = Self::default();
         for (path, entry) in &tree.entries {
             manifest.add(path, entry.bytes());

@@ -29,7 +29,7 @@ use arch::Arch;
 use binary::{Binary, PROGRAM};
 use output::Output;
 use services::Start;
-use tree::{Entry, Tree};
+use tree::{Entry, ImageTree};
 
 pub use delivery::take_over;
 pub use live::unpack;
@@ -73,7 +73,7 @@ pub fn bake(image: &Image, options: &Options) -> Result<String> {
         Image::Dir(_) if options.minikube => Start::ByDropIns,
         _ => Start::ByLinks,
     };
-    let mut tree = Tree::default();
+    let mut tree = ImageTree::default();
     services::add(&mut tree, start, &options.before, options.minikube)?;
     let token_life = match &options.node_config {
         Some(dir) => node_config::add(&mut tree, dir)?,

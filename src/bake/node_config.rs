@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use log::{info, warn};
 
-use super::{Tree, input, services};
+use super::{ImageTree, input, services};
 use crate::config::{self, Receipt};
 use crate::kube::{BootstrapToken, items};
 use crate::unit::yaml;
@@ -16,7 +16,7 @@ const ON_NODE: &str = "/etc/bootunit";
 const TOKEN: Option<&str> = Some("a token");
 
 /// Adds the config in `dir`, as `install --out` wrote it. If that has a token, says when it ends.
-pub fn add(tree: &mut Tree, dir: &Path) -> Result<Option<String>> {
+pub fn add(tree: &mut ImageTree, dir: &Path) -> Result<Option<String>> {
     let file = dir.join("config.yaml");
     ensure!(
         file.is_file(),
@@ -72,7 +72,7 @@ fn token_life(dir: &Path, token: &[u8]) -> Option<String> {
 }
 
 struct Files<'a> {
-    tree: &'a mut Tree,
+    tree: &'a mut ImageTree,
     dir: &'a Path,
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use super::Tree;
+use super::ImageTree;
 use crate::unit::{GATE_DROP_IN, OWN_SERVICES, UnitName};
 
 /// Pairs each path in the image with the text of that file below a directory of the checkout.
@@ -44,7 +44,7 @@ pub enum Start {
     ByDropIns,
 }
 
-pub fn add(tree: &mut Tree, start: Start, before: &[String], minikube: bool) -> Result<()> {
+pub fn add(tree: &mut ImageTree, start: Start, before: &[String], minikube: bool) -> Result<()> {
     let extra = if minikube { MINIKUBE } else { &[] };
     for (path, text) in UNITS.iter().chain(extra) {
         tree.text(path, text);
@@ -86,7 +86,7 @@ pub fn is_for_systemd(path: &str) -> bool {
 pub const STATE_DIR_DROP_IN: &str = "state-dir.conf";
 
 /// Orders the replay after whichever mount holds a state directory that the config names.
-pub fn await_state_dir(tree: &mut Tree, state_dir: &Path) {
+pub fn await_state_dir(tree: &mut ImageTree, state_dir: &Path) {
     let mounts = mount_units(state_dir).join(" ");
     let text =
         format!("[Unit]\n# Any of these may hold the configured stateDir.\nAfter={mounts}\n");

@@ -12,13 +12,13 @@ pub enum Entry {
 
 /// Entries by their path below the image's root, with no leading slash.
 #[derive(Clone, Default)]
-pub struct Tree {
+pub struct ImageTree {
     pub entries: BTreeMap<String, Entry>,
     /// What each file that holds a credential is called in a warning: "a token".
     pub credentials: BTreeMap<String, String>,
 }
 
-impl Tree {
+impl ImageTree {
     pub fn file(&mut self, path: &str, mode: u32, bytes: impl Into<Bytes>) {
         let bytes = bytes.into();
         let entry = Entry::File { mode, bytes };

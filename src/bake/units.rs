@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use log::{info, warn};
 
-use super::{Tree, input};
+use super::{ImageTree, input};
 use crate::store::local::unit_files;
 use crate::unit::{
-    MAX_FILE_BYTES, Scope, check_limits, digest, is_unit_file_name, parse_file, slips,
+    MAX_FILE_BYTES, Scope, check_limits, digest, is_unit_file_name, lints, parse_file,
 };
 
 const UNITS_DIR: &str = "usr/lib/bootunit/units.d";
 
 /// Adds the Unit files that `paths` name, each a file or a directory of them.
-pub fn add(tree: &mut Tree, paths: &[PathBuf]) -> Result<()> {
+pub fn add(tree: &mut ImageTree, paths: &[PathBuf]) -> Result<()> {
     // A file may be named twice, by itself and by its directory.
     let mut contents = BTreeSet::new();
     let mut file_names = BTreeSet::new();
@@ -23,9 +23,10 @@ pub fn add(tree: &mut Tree, paths: &[PathBuf]) -> Result<()> {
     let mut total = 0;
     for path in paths {
         let mut holds_a_unit = false;
-        let files = match path.is_dir() {
-            true => unit_files(path).with_context(|| path.display().to_string())?,
-            false => vec![path.clone()],
+        let files = if path.is_dir() {
+            unit_files(path).with_context(|| path.display().to_string())?
+        } else {
+            vec![path.clone()]
         };
         for file in files {
             let bytes = input::head(&file, MAX_FILE_BYTES + 1)?;
@@ -37,7 +38,8 @@ pub fn add(tree: &mut Tree, paths: &[PathBuf]) -> Result<()> {
             }
             for name in names {
                 if let Some(other) = origins.insert(name.clone(), file.clone()) {
-                    let (other, file) = (other.display(), file.display());
+                    let other = other.display();
+                    let file = file.display();
                     bail!("Unit {name} is in {other} and again in {file}; keep one");
                 }
             }
@@ -54,7 +56,8 @@ pub fn add(tree: &mut Tree, paths: &[PathBuf]) -> Result<()> {
 
 /// The names of the file's Units, all of which are valid.
 fn check(file: &Path, bytes: &[u8]) -> Result<Vec<String>> {
-    let (file, parsed) = (file.display(), parse_file(bytes)?);
+    let file = file.display();
+    let parsed = parse_file(bytes)?;
     ensure!(parsed.errors.is_empty(), parsed.errors.join("\n"));
     for note in &parsed.notes {
         info!("{file}: {note}");
@@ -67,7 +70,7 @@ fn check(file: &Path, bytes: &[u8]) -> Result<Vec<String>> {
         let name = unit.name;
         let spec = unit.spec.parse();
         let spec = spec.with_context(|| format!("line {line}: Unit {name}"))?;
-        for warning in spec.warnings().chain(slips::of(&spec)) {
+        for warning in spec.warnings().chain(lints::of(&spec)) {
             warn!("Unit {name}: {warning}");
         }
         if spec.scope == Scope::User {

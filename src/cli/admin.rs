@@ -4,7 +4,7 @@ use super::{Global, Usage, output};
 use crate::admin::{self, Awaited, NodeConfig};
 use crate::config::parse_duration;
 use crate::kube::Client;
-use crate::plan::desired::LocalUnit;
+use crate::plan::revisions::desired::LocalUnit;
 use crate::store::local::Local;
 use crate::unit::{JobRef, check_object_name};
 use anyhow::{Result, bail, ensure};
@@ -173,9 +173,10 @@ pub fn run(command: Command, mut global: Global) -> Result<bool> {
         } => {
             let client = cluster.connect(&global)?;
             output::print(&admin::consequences(&client)?)?;
-            match dry_run {
-                true => Ok("nothing was changed\n".to_owned()),
-                false => admin::uninstall(&client, timeout, force),
+            if dry_run {
+                Ok("nothing was changed\n".to_owned())
+            } else {
+                admin::uninstall(&client, timeout, force)
             }
         }
     }?;
@@ -225,7 +226,8 @@ fn job(text: &str) -> Result<JobRef> {
     if check_object_name(namespace).is_err() || check_object_name(name).is_err() {
         bail!("expected NAMESPACE/NAME, such as default/binfmt-register");
     }
-    let (namespace, name) = (namespace.into(), name.into());
+    let namespace = namespace.into();
+    let name = name.into();
     Ok(JobRef { namespace, name })
 }
 

@@ -1,9 +1,9 @@
 //! `bootunit check`: validates Unit files, with no node and no cluster.
 
 use super::output;
-use crate::plan::forecast::{entangled, forecast};
+use crate::plan::report::forecast::{entangled, forecast};
 use crate::store::local::Local;
-use crate::unit::{Labels, Manifest, NodeFacts, Scope, Snapshot, Spec, slips};
+use crate::unit::{Labels, Manifest, NodeFacts, Scope, Snapshot, Spec, lints};
 use anyhow::Result;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -73,7 +73,7 @@ impl Findings {
         for (name, unit) in &local.units {
             match unit.manifest.spec.parse() {
                 Ok(spec) => {
-                    let found = spec.warnings().chain(slips::of(&spec));
+                    let found = spec.warnings().chain(lints::of(&spec));
                     let found = found.chain(unit.manifest.size_warning());
                     self.warn(found.map(|warning| format!("Unit {name}: {warning}")));
                     passed.push((name, spec));
@@ -133,7 +133,8 @@ fn clashes(mut units: Vec<Manifest>) -> Vec<String> {
 
 #[cfg(target_os = "linux")]
 fn ask_systemd(units: &[(&String, Arc<Spec>)]) -> Vec<String> {
-    let (mut places, mut files) = (Vec::new(), Vec::new());
+    let mut places = Vec::new();
+    let mut files = Vec::new();
     for (name, spec) in units {
         for file in &spec.files {
             if let Some(unit_file) = file.as_unit_file() {

@@ -38,13 +38,15 @@ impl Global {
 
     /// The node's settings. A workstation's commands read only the flags.
     pub fn node_settings(&self) -> Result<Settings, Usage> {
-        let (config, flags) = (self.config.as_deref(), self.settings.clone());
+        let config = self.config.as_deref();
+        let flags = self.settings.clone();
         Settings::load(self.layout()?, config, flags).map_err(Usage)
     }
 
     /// For the commands that a mistake in the config must not stop. See [`Settings::salvage`].
     pub fn salvaged_settings(&self) -> Result<Settings, Usage> {
-        let (config, flags) = (self.config.as_deref(), self.settings.clone());
+        let config = self.config.as_deref();
+        let flags = self.settings.clone();
         Settings::salvage(self.layout()?, config, flags).map_err(Usage)
     }
 }

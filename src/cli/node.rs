@@ -4,7 +4,7 @@ use super::{Format, Global, Usage, output};
 use crate::agent::{apply, capture, control, dry_run, files, minikube, required, status, watch};
 use crate::config::Settings;
 use crate::host::files::frozen;
-use crate::plan::desired::Trigger;
+use crate::plan::revisions::desired::Trigger;
 use crate::store::local::Local;
 use crate::unit::{Origin, Report, check_object_name, parse_file, titled};
 use anyhow::{Result, bail};
@@ -262,7 +262,8 @@ fn text(report: &Report) -> String {
         (Origin::Cache, None) => "from the cache".to_owned(),
         (Origin::Local, _) => "local only".to_owned(),
     };
-    let (node, count) = (&report.node, report.units.len());
+    let node = &report.node;
+    let count = report.units.len();
     let plural = if count == 1 { "" } else { "s" };
     let mut text = format!("node {node}: {count} Unit{plural}, {source}\n") + &units_text(report);
     for unit in &report.units {

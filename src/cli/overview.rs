@@ -25,7 +25,8 @@ pub struct Scope {
 }
 
 pub fn run(global: &Global, scope: Scope, format: Format) -> Result<bool> {
-    let (unit, node) = (scope.unit.as_deref(), scope.node.as_deref());
+    let unit = scope.unit.as_deref();
+    let node = scope.node.as_deref();
     let overview = admin::status(&scope.context.connect(global)?, unit, node)?;
     let everything = scope.all || unit.is_some() || node.is_some();
     format.print(&overview, |it| {
@@ -108,7 +109,8 @@ fn message(unit: &UnitOnNode, node: &NodeOverview) -> String {
 
 /// What the paused edits would do, and each different output of a failed revision.
 fn details(overview: &Overview) -> String {
-    let (mut paused, mut logs) = (BTreeMap::new(), BTreeMap::new());
+    let mut paused = BTreeMap::new();
+    let mut logs = BTreeMap::new();
     for node in &overview.nodes {
         for unit in &node.units {
             for Change { action, target, .. } in &unit.changes {

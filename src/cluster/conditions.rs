@@ -57,7 +57,8 @@ pub struct Published {
 
 impl Count {
     pub fn of(desired: &Desired, tally: &Tally) -> Self {
-        let (good, total) = (tally.good, tally.total());
+        let good = tally.good;
+        let total = tally.total();
         let figure = format!("good on {good} of {total} nodes");
         let (verdict, message) = if let Some(stall) = tally.stall(desired) {
             (Verdict::Stalled, stall)
@@ -183,7 +184,8 @@ impl Published {
             _ => "Progressing",
         };
         let conditions = VERDICTS.map(|verdict| {
-            let (kind, holds) = (format!("{verdict:?}"), found.verdict == Some(verdict));
+            let kind = format!("{verdict:?}");
+            let holds = found.verdict == Some(verdict);
             let has_message = holds || verdict == Verdict::Ready;
             let message = if has_message { &found.message } else { "" };
             let mut condition = json!(Condition::new(
@@ -253,7 +255,8 @@ mod tests {
     /// Gives each count and how long it lasts to a counter, and returns what that writes.
     fn writes(counts: impl IntoIterator<Item = (Count, Span)>) -> Vec<Count> {
         let mut published = Published::read(&json!({"observedGeneration": -1})).unwrap();
-        let (mut written, mut counter) = (Vec::new(), Counter::default());
+        let mut written = Vec::new();
+        let mut counter = Counter::default();
         let mut quiet = Span::ZERO;
         counter.nodes = 100;
         for (found, lasted) in counts {

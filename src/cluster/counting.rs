@@ -143,9 +143,9 @@ impl Counting {
     fn contest(&mut self, round: &mut Round) -> Result<()> {
         let statuses = &round.contact.statuses;
         let election = &mut self.election;
-        let doubts = election.doubts(statuses, &round.outcome.report, &self.refuted);
+        let stale = election.stale_statuses(statuses, &round.outcome.report, &self.refuted);
         let agent = round.identity.reporter();
-        let candidacy = election.contest(&agent, &doubts, self.tick, now(), fastrand::f64());
+        let candidacy = election.contest(&agent, &stale, self.tick, now(), fastrand::f64());
         round.come_back_at(election.next_contest());
         let Some(candidacy) = candidacy else {
             return Ok(());
@@ -155,7 +155,7 @@ impl Counting {
         match round.write_status(&candidacy.unit, version, patch) {
             Ok(false) => {}
             Err(error) if error.kind != Kind::Invalid => return Err(error),
-            _ => election.settle(doubts),
+            _ => election.record_claim(stale),
         }
         Ok(())
     }

@@ -13,15 +13,15 @@ pub struct Election {
     /// A Unit whose status seems stale, what that says, and when to take over if it still does.
     takeover: Option<(String, Count, Moment)>,
     /// What this node has taken over for. It doesn't do so twice, so two can't take turns.
-    settled: Doubts,
+    claimed: StaleStatuses,
 }
 
 /// By Unit.
-pub type Doubts = BTreeMap<String, Doubt>;
+pub type StaleStatuses = BTreeMap<String, StaleStatus>;
 
 /// A status that seems stale, and the edit that it is held against.
 #[derive(Clone, Default, PartialEq)]
-pub struct Doubt {
+pub struct StaleStatus {
     count: Count,
     uid: String,
     generation: i64,
@@ -56,20 +56,20 @@ impl Election {
     }
 
     /// The claim that `agent` is to make now, if any. It doesn't count before that, since all nodes
-    /// may have one doubt at once. `dice` is from 0 to 1.
+    /// may find one status stale at once. `dice` is from 0 to 1.
     pub fn contest(
         &mut self,
         agent: &str,
-        doubts: &Doubts,
+        stale: &StaleStatuses,
         tick: Span,
         now: Moment,
         dice: f64,
     ) -> Option<Candidacy> {
-        let open = doubts.iter();
-        let mut open = open.filter(|(name, doubt)| self.settled.get(*name) != Some(doubt));
+        let open = stale.iter();
+        let mut open = open.filter(|(name, status)| self.claimed.get(*name) != Some(status));
         let lasting = self.takeover.take().filter(|(name, count, _)| {
             let mut open = open.clone();
-            open.any(|(its, doubt)| its == name && doubt.count == *count)
+            open.any(|(its, status)| its == name && status.count == *count)
         });
         let grace = match self.counter {
             // A counter that is alive may need two ticks to notice.
@@ -94,8 +94,8 @@ impl Election {
     }
 
     /// The claim for these has been written.
-    pub fn settle(&mut self, doubts: Doubts) {
-        self.settled = doubts;
+    pub fn record_claim(&mut self, stale: StaleStatuses) {
+        self.claimed = stale;
     }
 
     pub fn next_contest(&self) -> Option<Moment> {
@@ -103,30 +103,30 @@ impl Election {
     }
 
     /// `refuted` has, by Unit, the versions that a count of this node's has found wrong.
-    pub fn doubts(
+    pub fn stale_statuses(
         &self,
         statuses: &BTreeMap<String, RemoteStatus>,
         report: &Report,
         refuted: &BTreeMap<String, String>,
-    ) -> Doubts {
+    ) -> StaleStatuses {
         let ours = report.units.iter().filter(|it| !it.leaving);
         let ours = BTreeMap::from_iter(ours.map(|it| ((&it.uid, it.generation), it)));
-        let doubts = statuses.iter().filter_map(|(name, remote)| {
+        let stale = statuses.iter().filter_map(|(name, remote)| {
             let count = &remote.published.as_ref()?.count;
             let here = ours.get(&(&remote.uid, remote.generation));
             let is_stale = self.counter.is_none()
                 || count.generation != remote.generation
                 || here.is_some_and(|here| count.is_contradicted_by(here))
                 || refuted.get(name) == Some(&remote.version);
-            let doubt = is_stale.then(|| Doubt {
+            let status = is_stale.then(|| StaleStatus {
                 count: count.clone(),
                 uid: remote.uid.clone(),
                 generation: remote.generation,
                 revision: here.map(|here| here.revision.clone()),
             });
-            Some((name.clone(), doubt?))
+            Some((name.clone(), status?))
         });
-        doubts.collect()
+        stale.collect()
     }
 }
 
@@ -144,17 +144,17 @@ mod tests {
         }
     }
 
-    fn doubt(good: usize) -> Doubts {
-        let mut doubt = Doubt::default();
-        doubt.count.good = good;
-        [("a".to_owned(), doubt)].into()
+    fn status(good: usize) -> StaleStatuses {
+        let mut status = StaleStatus::default();
+        status.count.good = good;
+        [("a".to_owned(), status)].into()
     }
 
-    /// The seconds at which `n2` claims, with these doubts in each second.
-    fn claims(election: &mut Election, doubts: impl Fn(u32) -> Doubts) -> Vec<u32> {
+    /// The seconds at which `n2` claims, with these stale statuses in each second.
+    fn claims(election: &mut Election, stale: impl Fn(u32) -> StaleStatuses) -> Vec<u32> {
         let claims = |second: &u32| {
             let now = Moment::START + Span::seconds(*second);
-            let claim = election.contest("n2", &doubts(*second), TICK, now, 0.5);
+            let claim = election.contest("n2", &stale(*second), TICK, now, 0.5);
             claim.is_some()
         };
         (0..60).filter(claims).collect()
@@ -177,11 +177,11 @@ mod tests {
 
     #[test]
     fn a_node_takes_over_only_for_a_status_that_stays_stale() {
-        let lasts: fn(u32) -> Doubts = |_| doubt(0);
-        let moves: fn(u32) -> Doubts = |second| doubt(second as usize / 30);
-        let ends: fn(u32) -> Doubts =
-            |second| doubt(0).into_iter().filter(|_| second < 30).collect();
-        for (has_counter, doubts, expected) in [
+        let lasts: fn(u32) -> StaleStatuses = |_| status(0);
+        let moves: fn(u32) -> StaleStatuses = |second| status(second as usize / 30);
+        let ends: fn(u32) -> StaleStatuses =
+            |second| status(0).into_iter().filter(|_| second < 30).collect();
+        for (has_counter, stale, expected) in [
             (false, ends, &[1, 11, 21][..]),
             (true, lasts, &[38, 48, 58]),
             (true, moves, &[]),
@@ -189,15 +189,15 @@ mod tests {
         ] {
             let mut election = Election::default();
             election.follow(has_counter.then_some(&counter(1, "n1")).into_iter());
-            assert_eq!(claims(&mut election, doubts), expected);
+            assert_eq!(claims(&mut election, stale), expected);
         }
     }
 
     #[test]
-    fn no_node_takes_over_twice_for_one_doubt() {
+    fn no_node_takes_over_twice_for_one_status() {
         let mut election = Election::default();
-        election.settle(doubt(0));
-        assert_eq!(claims(&mut election, |_| doubt(0)), [0; 0]);
-        assert!(!claims(&mut election, |_| doubt(1)).is_empty());
+        election.record_claim(status(0));
+        assert_eq!(claims(&mut election, |_| status(0)), [0; 0]);
+        assert!(!claims(&mut election, |_| status(1)).is_empty());
     }
 }

@@ -18,7 +18,7 @@ const REPAIRED: &str = "Repaired";
 
 #[derive(Default)]
 pub struct Events {
-    /// By a Unit's uid and a reason, the last occasion that has been dealt with.
+    /// By a Unit's uid and a reason, the last pass that has been dealt with.
     told: BTreeMap<(String, &'static str), String>,
     sent: VecDeque<Instant>,
     timer: Timer,
@@ -30,7 +30,8 @@ type Notice = (&'static str, String, String);
 impl Events {
     /// With `are_old`, the failures were reported before this process began.
     pub fn step(&mut self, round: &mut Round, are_old: bool) {
-        let (outcome, statuses) = (round.outcome, &round.contact.statuses);
+        let outcome = round.outcome;
+        let statuses = &round.contact.statuses;
         let is_known = |uid: &String| statuses.values().any(|it| it.uid == *uid);
         self.told.retain(|(uid, _), _| is_known(uid));
         for unit in outcome.report.units.iter().filter(|it| !it.uid.is_empty()) {
@@ -55,16 +56,17 @@ impl Events {
     }
 
     fn record(&mut self, round: &mut Round, unit: &UnitStatus, notice: Notice) {
-        let (reason, occasion, message) = notice;
+        let (reason, pass, message) = notice;
         let key = (unit.uid.clone(), reason);
-        if self.told.get(&key) == Some(&occasion) || !round.is_due(&self.timer) {
+        if self.told.get(&key) == Some(&pass) || !round.is_due(&self.timer) {
             return;
         }
         self.sent.retain(|at| at.elapsed() < WINDOW);
         if self.sent.len() < MOST {
-            let (node, boot) = (round.identity.reporter(), &round.identity.boot_id);
+            let node = round.identity.reporter();
+            let boot = &round.identity.boot_id;
             // With this name, a `watch` that has restarted doesn't say it a second time.
-            let name = short_hash(&format!("{node} {boot} {key:?} {occasion}"));
+            let name = short_hash(&format!("{node} {boot} {key:?} {pass}"));
             let event = json!({
                 "metadata": {"name": format!("bootunit.{name}")},
                 "involvedObject": {"apiVersion": API_VERSION, "kind": "Unit", "name": unit.name, "uid": unit.uid},
@@ -82,7 +84,7 @@ impl Events {
             self.timer = Timer::default();
             self.sent.push_back(Instant::now());
         }
-        self.told.insert(key, occasion);
+        self.told.insert(key, pass);
     }
 }
 
@@ -104,7 +106,7 @@ fn failure(unit: &UnitStatus) -> Option<Notice> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::desired::Trigger;
+    use crate::plan::revisions::desired::Trigger;
     use crate::plan::testing::{World, service};
     use crate::state::health::report;
 

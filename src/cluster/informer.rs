@@ -40,7 +40,9 @@ impl Informer {
         }
         if state.identity.name != identity.name {
             state.snapshot.take_if(|snapshot| snapshot.is_ok());
-            (state.contact, state.outcome, state.feedback) = (None, None, Feedback::default());
+            state.contact = None;
+            state.outcome = None;
+            state.feedback = Feedback::default();
         }
         state.identity = identity.clone();
         self.0.notify_reflector();

@@ -10,8 +10,10 @@ pub const ATTEMPT: &str = "bootunit.dev/attempt";
 
 /// Names one Unit's Job on one node in one boot, across its attempts.
 pub fn run_id(identity: &Identity, unit: &str, request: &JobRequest) -> String {
-    let (uid, job) = (&request.unit_uid, &request.job);
-    let (node, boot) = (&identity.name, &identity.boot_id);
+    let uid = &request.unit_uid;
+    let job = &request.job;
+    let node = &identity.name;
+    let boot = &identity.boot_id;
     let parts = [unit, uid, node, boot, &job.namespace, &job.name];
     short_hash(&(parts.join("\n") + identity.container_start.as_deref().unwrap_or_default()))
 }
@@ -35,7 +37,8 @@ pub fn copy(
     request: &JobRequest,
     attempt: u32,
 ) -> Value {
-    let (node, run) = (&identity.name, run_id(identity, unit, request));
+    let node = &identity.name;
+    let run = run_id(identity, unit, request);
     let owner =
         json!({"apiVersion": API_VERSION, "kind": "Unit", "name": unit, "uid": request.unit_uid});
     let mut spec = without_identity(source["spec"].clone());

@@ -231,7 +231,9 @@ impl Run {
 
     /// Makes a copy, unless the Job is not for this node.
     fn start(&mut self, round: &Round, attempt: u32) -> Result<Option<JobCopy>> {
-        let (client, deadline, jobs) = (round.client, round.deadline, self.collection());
+        let client = round.client;
+        let deadline = round.deadline;
+        let jobs = self.collection();
         let source: Value = client.get(&paths::object(&jobs, &self.request.job.name), deadline)?;
         let labels = &round.contact.node_labels().cloned();
         if let Some(state) = self.rule_out(&source, labels.as_ref()) {

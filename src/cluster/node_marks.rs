@@ -49,7 +49,8 @@ impl NodeMarks {
         if !round.is_due(&self.timer) {
             return;
         }
-        let (path, mut result) = (paths::object(paths::NODES, &node.metadata.name), Ok(()));
+        let path = paths::object(paths::NODES, &node.metadata.name);
+        let mut result = Ok(());
         if !labels.is_empty() {
             let patch = json!({"metadata": {"labels": labels}});
             result = client.strategic_patch(&path, &patch, round.deadline);

@@ -60,7 +60,8 @@ struct Fields {
 
 pub fn unit(text: &str) -> Result<(Manifest, RemoteStatus)> {
     let wire: WireUnit = parse(text, "Unit")?;
-    let (metadata, status) = (wire.metadata, wire.status);
+    let metadata = wire.metadata;
+    let status = wire.status;
     // A spec that is nested too deeply must fail its own Unit, not the list.
     let spec = wire.spec.map_or("null", RawValue::get);
     let mut object = json!({"metadata": {

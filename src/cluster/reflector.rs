@@ -83,10 +83,11 @@ impl Reflector {
         self.reload();
         let identity = self.shared.lock().identity.clone();
         let client = Client::for_node(&self.settings, Deadline::after(self.settings.deadline))?;
-        let (mut view, mut streams) = (Store::new(client, identity), BTreeMap::new());
-        view.doubts_denials = !self.refusals.have_lasted();
+        let mut view = Store::new(client, identity);
+        let mut streams = BTreeMap::new();
+        view.retries_denials = !self.refusals.have_lasted();
         self.complete(&mut view, &mut streams)?;
-        view.doubts_denials = false;
+        view.retries_denials = false;
         self.shared.lock().recheck = true;
         self.shared.publish(&view, true);
         Ok((view, streams))

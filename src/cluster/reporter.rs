@@ -148,7 +148,8 @@ impl Reporter {
             );
             let path = paths::object(paths::REPORTS, &name);
             let IgnoredAny = round.client.apply(&path, &report, round.deadline)?;
-            (self.stored, self.has_written) = (Some(wanted), true);
+            self.stored = Some(wanted);
+            self.has_written = true;
         }
         Ok(())
     }

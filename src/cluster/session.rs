@@ -63,7 +63,8 @@ impl Session {
             store.remember(cached);
         }
         store.complete(by)?;
-        let (contact, writer) = (store.contact(), Writer::new(settings, Mode::Once));
+        let contact = store.contact();
+        let writer = Writer::new(settings, Mode::Once);
         Ok((Self { contact, writer }, store.view()))
     }
 

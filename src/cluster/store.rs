@@ -90,7 +90,7 @@ pub struct Store {
     /// The feeds that we have no right to read, and so take as empty.
     denied: BTreeSet<Feed>,
     /// Whether any 403 fails [`Self::complete`], because the server may still be starting.
-    pub doubts_denials: bool,
+    pub retries_denials: bool,
     /// The Node's last labels, which outlast it.
     labels: Option<Labels>,
 }
@@ -118,7 +118,7 @@ impl Store {
             node_secrets: NodeSecrets::default(),
             listed: BTreeSet::new(),
             denied: BTreeSet::new(),
-            doubts_denials: false,
+            retries_denials: false,
             labels: None,
         }
     }
@@ -164,7 +164,8 @@ impl Store {
             self.labels = Some(node.metadata.labels.clone());
         }
 
-        let (identity, units) = (&self.identity, self.units.objects.values());
+        let identity = &self.identity;
+        let units = self.units.objects.values();
         let labels = self.labels.as_ref().unwrap_or(&identity.fallback_labels);
         let mut wanted = BTreeSet::new();
         let mut secrets = BTreeSet::new();
@@ -237,7 +238,7 @@ impl Store {
                     "`bootunit install` grants a node its rights, and makes a token that has them";
                 let error = error.with_fix(fix);
                 // Without the other feeds, the Units that need neither labels nor values still apply.
-                if feed == Feed::Units || self.doubts_denials {
+                if feed == Feed::Units || self.retries_denials {
                     return Err(error);
                 }
                 if self.denied.insert(feed) {
@@ -252,7 +253,8 @@ impl Store {
     }
 
     fn fetch(&mut self, feed: Feed, deadline: Deadline) -> Result<String> {
-        let (client, path) = (&self.client, feed.path(&self.identity.name));
+        let client = &self.client;
+        let path = feed.path(&self.identity.name);
         Ok(match feed {
             Feed::Units => {
                 let add = |units: &mut Units, text: &str| units.put(text).map(drop);
@@ -290,7 +292,8 @@ impl Store {
 
     /// Takes in one event. Returns whether the view may have changed.
     pub fn update(&mut self, feed: Feed, event: Event) -> Result<bool> {
-        let (text, deleted) = (&event.object, event.deleted);
+        let text = &event.object;
+        let deleted = event.deleted;
         match feed {
             Feed::Units if deleted => Ok(self.units.remove(&meta::metadata(text)?.name).is_some()),
             Feed::Units => self.units.put(text),

@@ -44,8 +44,10 @@ impl Stream {
         outbox: SyncSender<Message>,
     ) -> Result<Self> {
         let path = feed.path(&view.identity.name);
-        let (client, alive) = (view.client.detached(), Arc::new(feed));
-        let (own, from) = (client.clone(), Arc::downgrade(&alive));
+        let client = view.client.detached();
+        let alive = Arc::new(feed);
+        let own = client.clone();
+        let from = Arc::downgrade(&alive);
         spawn("watch", move || {
             let tell = |news| drop(outbox.send(Message::From(from.clone(), news)));
             let Err(error) = follow(&own, &path, version, &tell);

@@ -21,9 +21,10 @@ pub struct Layout {
 impl Layout {
     pub fn new(root: Option<&Path>, user: bool) -> Result<Self> {
         let root = root.map(open_root).transpose()?;
-        let (scope, [config, run, state, data]) = match user {
-            true => (Scope::User, xdg_dirs()?),
-            false => (Scope::System, SYSTEM_DIRS.map(PathBuf::from)),
+        let (scope, [config, run, state, data]) = if user {
+            (Scope::User, xdg_dirs()?)
+        } else {
+            (Scope::System, SYSTEM_DIRS.map(PathBuf::from))
         };
         Ok(Self {
             root,
@@ -116,7 +117,8 @@ impl Layout {
 }
 
 fn open_root(dir: &Path) -> Result<PathBuf> {
-    let (root, shown) = (dir.canonicalize(), dir.display());
+    let root = dir.canonicalize();
+    let shown = dir.display();
     let root = root.with_context(|| format!("--root: cannot use {shown}"))?;
     ensure!(root.is_dir(), "--root: {shown} is not a directory");
     Ok(root)

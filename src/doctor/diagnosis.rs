@@ -49,7 +49,8 @@ impl Diagnosis {
     }
 
     pub fn warn(&mut self, check: &'static str, message: impl ToString, fix: impl ToString) {
-        let (message, fix) = (message.to_string(), fix.to_string());
+        let message = message.to_string();
+        let fix = fix.to_string();
         self.add(check, Verdict::Warning, message, fix);
     }
 

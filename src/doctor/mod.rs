@@ -49,9 +49,10 @@ fn check_config(diagnosis: &mut Diagnosis, settings: &Settings) {
         let message = "no server and no kubeconfig is set, so there are only local Units";
         diagnosis.ok("config", message);
     } else {
-        let lack = match settings.config_file.exists() {
-            true => format!("{file} sets no server and no kubeconfig"),
-            false => format!("no config: {file} is missing"),
+        let lack = if settings.config_file.exists() {
+            format!("{file} sets no server and no kubeconfig")
+        } else {
+            format!("no config: {file} is missing")
         };
         diagnosis.fail("config", lack + ", and there are no local Units", make_one);
     }

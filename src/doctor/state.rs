@@ -16,9 +16,10 @@ pub fn check(diagnosis: &mut Diagnosis, settings: &Settings) {
     // The first pass makes the directory, on the filesystem of its nearest parent.
     let nearest = dir.ancestors().find(|above| above.exists());
     let nearest = nearest.unwrap_or(Path::new("/"));
-    let usable = match nearest.is_dir() {
-        true => access(nearest, AccessFlags::W_OK).and_then(|()| statfs(nearest)),
-        false => Err(nix::Error::ENOTDIR),
+    let usable = if nearest.is_dir() {
+        access(nearest, AccessFlags::W_OK).and_then(|()| statfs(nearest))
+    } else {
+        Err(nix::Error::ENOTDIR)
     };
     let filesystem = match usable {
         Ok(filesystem) => filesystem,

@@ -103,7 +103,8 @@ pub fn fold<T>(
     };
     let take = |(sum, seen): &mut (Option<T>, BTreeSet<String>), text: &str| {
         // One that can't be read, perhaps from a later version, counts as missing.
-        let (name, report) = (meta::metadata(text)?.name, serde_json::from_str(text).ok());
+        let name = meta::metadata(text)?.name;
+        let report = serde_json::from_str(text).ok();
         seen.insert(name.clone());
         add(sum.get_or_insert_with(&empty), member(name, report));
         Ok(())

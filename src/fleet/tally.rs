@@ -123,14 +123,16 @@ impl fmt::Display for Causes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut causes = Vec::from_iter(&self.0);
         causes.sort_by_key(|(_, (count, _))| Reverse(*count));
-        let (mut joint, mut left) = ("", self.count());
+        let mut joint = "";
+        let mut left = self.count();
         for (cause, (count, named)) in causes.into_iter().take(SHOWN) {
             write!(f, "{joint}{}", named.join(", "))?;
             if *count > named.len() {
                 write!(f, " and {} more", count - named.len())?;
             }
             write!(f, ": {cause}")?;
-            (joint, left) = ("; ", left - count);
+            joint = "; ";
+            left = left - count;
         }
         if left > 0 {
             write!(f, "; and {left} more, for other causes")?;

@@ -1,7 +1,7 @@
 //! Runs a program, and never for longer than a deadline.
 
 use crate::deadline::Deadline;
-use crate::state::unit::Setback;
+use crate::state::unit::WorkError;
 use anyhow::{Context, Result, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::fs::File;
@@ -16,8 +16,8 @@ use std::time::Duration;
 #[error("{0}")]
 pub struct Unfinished(pub String);
 
-pub fn setback(error: &anyhow::Error) -> Setback {
-    Setback {
+pub fn work_error(error: &anyhow::Error) -> WorkError {
+    WorkError {
         message: format!("{error:#}"),
         unfinished: error.is::<Unfinished>(),
     }
@@ -82,9 +82,10 @@ pub fn run(command: &mut Command, what: &str, deadline: Deadline) -> Result<Outp
             let _ = std::thread::Builder::new().spawn(move || child.wait());
             bail!(late());
         }
-        match is_open {
-            true => read_ready(&mut streams, deadline),
-            false => deadline.sleep(Duration::from_millis(1)),
+        if is_open {
+            read_ready(&mut streams, deadline)
+        } else {
+            deadline.sleep(Duration::from_millis(1))
         }
     };
     let [stdout, stderr] = streams.map(|(_, bytes)| String::from_utf8_lossy(&bytes).into_owned());

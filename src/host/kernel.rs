@@ -46,7 +46,8 @@ pub fn matches(pattern: &str) -> Vec<String> {
 }
 
 pub fn write_sysctl(key: &str, value: &str) -> Result<()> {
-    let (path, what) = (Path::new(SYSCTLS).join(key), SysctlKey::describe(key));
+    let path = Path::new(SYSCTLS).join(key);
+    let what = SysctlKey::describe(key);
     if !path.is_file() {
         bail!("{what} does not exist; is its module in kernelModules?");
     }

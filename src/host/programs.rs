@@ -4,7 +4,7 @@ use super::command::{self, Unfinished};
 use super::files::overlay;
 use crate::config::Layout;
 use crate::deadline::Deadline;
-use crate::plan::early::Run;
+use crate::plan::system::early::Run;
 use crate::unit::early::{self, Program};
 use anyhow::{Context, Result, anyhow};
 use std::ffi::OsStr;

@@ -230,7 +230,8 @@ impl Error {
             return Self::untrusted(format!("TLS with {server} failed: {error}"));
         };
         let clock = |now: &UnixTime, validity: &str, limit: &UnixTime, or: &str| {
-            let (now, limit) = (date(now), date(limit));
+            let now = date(now);
+            let limit = date(limit);
             let message = format!(
                 "this machine's clock says {now}, and the certificate of {server} is valid {validity} \
                  {limit}; set the clock{or}"
@@ -260,7 +261,8 @@ impl Error {
 
     /// Explains an error reply. `who` names the credential that was sent.
     pub(super) fn status(status: Status, retry_after: Option<u64>, path: &str, who: &str) -> Self {
-        let (code, message) = (status.code, status.message);
+        let code = status.code;
+        let message = status.message;
         let path = path.split('?').next().unwrap_or(path);
         let asked = retry_after.or(status.details.retry_after_seconds);
         let pause = Duration::from_secs(asked.unwrap_or(1).clamp(1, LONGEST_PAUSE));

@@ -139,7 +139,8 @@ impl<'de> Visitor<'de> for &mut Page<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ListMeta, A::Error> {
-        let (mut meta, mut items) = (None, None);
+        let mut meta = None;
+        let mut items = None;
         while let Some(key) = map.next_key::<String>()? {
             match key.as_str() {
                 "metadata" => meta = Some(map.next_value()?),

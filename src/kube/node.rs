@@ -120,7 +120,8 @@ fn credentials(settings: &Settings, inherited: &Result<Inherited>) -> Result<Vec
     };
     found.extend(kubelet_certificates(settings));
     found.extend(settings.token_file.as_deref().map(token));
-    let (mut usable, mut faults) = (Vec::new(), Vec::new());
+    let mut usable = Vec::new();
+    let mut faults = Vec::new();
     for credential in found {
         match credential {
             Ok(credential) => usable.push(credential),

@@ -38,7 +38,8 @@ impl Authority {
         let mut kept = self.0.clone();
         kept.retain(|ca| pin(ca).is_some_and(matches));
         if kept.is_empty() {
-            let (wanted, found) = (pins.join(", "), self.pins().join(", "));
+            let wanted = pins.join(", ");
+            let found = self.pins().join(", ");
             return Err(Error::untrusted(format!(
                 "the CA certificate does not match the pin: caCertHash is {wanted}, and the CA's hash is {found}; \
                  check that the server is the right cluster's"

@@ -58,7 +58,8 @@ impl Client {
         };
         let nearly_over = Deadline::after(Duration::from_secs(seconds - 1));
         let body = self.open(&call, deadline)?;
-        let (server, mut body) = (self.server(), BufReader::new(body));
+        let server = self.server();
+        let mut body = BufReader::new(body);
         loop {
             let mut line = Vec::new();
             let read = body
@@ -83,7 +84,8 @@ impl Client {
             *since = meta::metadata(object.get())?.resource_version;
             // A bookmark holds only a newer version.
             if r#type != "BOOKMARK" {
-                let (object, deleted) = (object.get().to_owned(), r#type == "DELETED");
+                let object = object.get().to_owned();
+                let deleted = r#type == "DELETED";
                 tell(Event { object, deleted });
             }
         }

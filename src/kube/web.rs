@@ -24,7 +24,8 @@ pub fn get(
     let mut uri: Uri = url.parse()?;
     for _ in 0..=MAX_REDIRECTS {
         let reply = request(&uri, patience, proxy_for(&uri, &variable)?)?;
-        let (status, location) = (reply.status(), reply.headers().get("location"));
+        let status = reply.status();
+        let location = reply.headers().get("location");
         match location.filter(|_| status.is_redirection()) {
             Some(to) => {
                 uri = follow(&uri, to.to_str()?).context("it redirects to no web address")?
@@ -37,7 +38,8 @@ pub fn get(
 }
 
 fn request(uri: &Uri, patience: Duration, proxy: Option<Proxy>) -> Result<Response<Body>> {
-    let (host, patience) = (bare_host(uri).unwrap_or_default(), Some(patience));
+    let host = bare_host(uri).unwrap_or_default();
+    let patience = Some(patience);
     let config = Config::builder()
         .proxy(proxy)
         .http_status_as_error(false)
@@ -61,7 +63,8 @@ fn request(uri: &Uri, patience: Duration, proxy: Option<Proxy>) -> Result<Respon
 }
 
 pub(super) fn follow(from: &Uri, location: &str) -> Option<Uri> {
-    let (scheme, authority) = (from.scheme_str()?, from.authority()?);
+    let scheme = from.scheme_str()?;
+    let authority = from.authority()?;
     let (dir, _) = from.path().rsplit_once('/')?;
     let has_scheme = location.split(['/', '?']).next()?.ends_with(':');
     let to: Uri = match location {

@@ -4,8 +4,8 @@
 //! the state of its unit. So the planner asks for what it lacks, the observer looks that up, and
 //! the pass plans again. A plan that lacked something is thrown away.
 
-use super::desired::Occasion;
-use super::queue::Queue;
+use super::revisions::desired::PassInfo;
+use super::systemd::queue::Queue;
 use crate::state::ledger::{Content, Extent, Meta, Version, Xattrs};
 use crate::state::node::NodeState;
 use crate::state::systemd::UnitProperties;
@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 /// What every part of a plan is made from.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
-    pub occasion: Occasion,
+    pub pass: PassInfo,
     pub state: &'a NodeState,
     pub observed: &'a Observed,
     pub now: Moment,

@@ -1,24 +1,24 @@
 //! Puts the parts of a plan together.
 
-use super::action::Action;
-use super::conflicts::Claims;
-use super::dependencies::Dependencies;
-use super::desired::{Desired, Trigger};
-use super::early::Run;
-use super::files::{FilePlan, plan_files};
-use super::kernel::{KernelPlan, plan_kernel};
-use super::mounts::is_fstab;
+use super::files::action::Action;
+use super::files::conflicts::Claims;
+use super::files::paths::{FilePlan, plan_files};
 use super::observed::{Context, Observed, System};
-use super::overdue::free_kubelet;
-use super::pending::{Pending, plan_pending};
-use super::programs::plan_runs;
-use super::reload::{needs_reload, note_unread};
-use super::removal::hold_back;
-use super::select::{Choices, select};
-use super::services::{ServicePlan, plan_services};
-use super::status::assign;
-use super::triggers;
-use super::turns::VitalPaths;
+use super::report::status::assign;
+use super::revisions::desired::{Desired, Trigger};
+use super::revisions::removal::hold_back;
+use super::revisions::select::{Choices, select};
+use super::revisions::turns::VitalPaths;
+use super::system::early::Run;
+use super::system::kernel::{KernelPlan, plan_kernel};
+use super::system::mounts::is_fstab;
+use super::system::programs::plan_runs;
+use super::systemd::dependencies::Dependencies;
+use super::systemd::overdue::free_kubelet;
+use super::systemd::pending::{Pending, plan_pending};
+use super::systemd::reload::{needs_reload, note_unread};
+use super::systemd::services::{ServicePlan, plan_services};
+use super::systemd::triggers;
 use crate::state::node::{Intent, NodeState};
 use crate::state::reason::Wait;
 use crate::state::service;
@@ -52,9 +52,9 @@ impl Plan {
 }
 
 pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Moment) -> Plan {
-    let occasion = desired.occasion;
+    let pass = desired.pass;
     let context = Context {
-        occasion,
+        pass,
         state,
         observed,
         now,
@@ -69,12 +69,14 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
     let (mut files, mut pending) = plan_changes(&mut choices, context);
     order(&mut files.actions, &choices, state);
     let mut plan = Plan::default();
-    let (intent, system) = (&mut plan.intent, observed.system.as_ref());
+    let intent = &mut plan.intent;
+    let system = observed.system.as_ref();
     if let Some(system) = system {
         (plan.kernel, intent.sysctls) = plan_kernel(&choices, &files.claims, state, system);
-        (intent.reload, intent.new_units) = (state.boot.reload, state.boot.new_units.clone());
+        intent.reload = state.boot.reload;
+        intent.new_units = state.boot.new_units.clone();
         plan.runs = plan_runs(&choices, &files, state);
-        plan.is_at_boot = occasion.is_boot();
+        plan.is_at_boot = pass.is_boot();
         note_unread(intent, &files.actions, &choices, system);
     }
     assign(intent, choices, &files, context);
@@ -83,9 +85,10 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
         unit.follows = pending.follows.remove(name).unwrap_or_default();
         unit.withheld = pending.withheld.remove(name);
     }
-    (plan.files, intent.pending) = (files.actions, pending.actions);
+    plan.files = files.actions;
+    intent.pending = pending.actions;
     let Some(system) = system else { return plan };
-    if occasion.trigger == Trigger::DryRun {
+    if pass.trigger == Trigger::DryRun {
         plan.reload = needs_reload(&plan.intent, system).unwrap_or(true);
     } else if plan.is_empty() && state.boot.summary.systemd_error.is_none() {
         let intent = &mut plan.intent;
@@ -120,7 +123,8 @@ fn plan_jobs(
 /// Plans the files and what they ask of systemd. A Unit whose change stops a systemd unit keeps
 /// its files until that has stopped, since its `ExecStop=` may need them.
 fn plan_changes(choices: &mut Choices, context: Context) -> (FilePlan, Pending) {
-    let (state, mut stops) = (context.state, Vec::new());
+    let state = context.state;
+    let mut stops = Vec::new();
     loop {
         let files = plan_files(choices, context);
         let Some(system) = &context.observed.system else {
@@ -129,7 +133,7 @@ fn plan_changes(choices: &mut Choices, context: Context) -> (FilePlan, Pending) 
         let mut pending = plan_pending(choices, &files, system, context);
         let mut holds = std::mem::take(&mut pending.stops);
         holds.retain(|(name, cause)| {
-            context.occasion.trigger != Trigger::DryRun
+            context.pass.trigger != Trigger::DryRun
                 && !choices.is_frozen(cause)
                 && is_yet_to_stop(name, state, system)
                 && !retries_a_write(cause, &files, state)

@@ -3,14 +3,12 @@
 //! Its service `NAME.service` reads `/etc/NAME.conf`, and fails to start if that says `bad`
 //! before any `#`.
 
-use super::{
-    action::{Action, Work},
-    desired::{Desired, Occasion, Sources, Trigger},
-    observed::{Backup, Observed, System, Unreadable},
-    planner::{Plan, plan},
-    queue::Queue,
-    services::JobOrder,
-};
+use super::files::action::{Action, Work};
+use super::observed::{Backup, Observed, System, Unreadable};
+use super::planner::{Plan, plan};
+use super::revisions::desired::{Desired, PassInfo, Sources, Trigger};
+use super::systemd::queue::Queue;
+use super::systemd::services::JobOrder;
 use crate::{
     state::{
         health::report,
@@ -21,7 +19,7 @@ use crate::{
         step::{Events, step},
         systemd::{Activity, BootProgress, JobResult, UnitProperties, Verb},
         time::{Moment, SECOND, Span},
-        unit::Setback,
+        unit::WorkError,
         verdict::Limits,
     },
     unit::{API_VERSION, Labels, NodeFacts, Origin, Scope, Snapshot, Ticket, UnitName, parse_file},
@@ -104,14 +102,16 @@ impl World {
     }
 
     pub fn write(&mut self, path: &str, content: &str, mode: u32) -> &mut Self {
-        let (body, meta) = (Body::of(content.as_bytes()), Meta { mode, ..ROOT_FILE });
+        let body = Body::of(content.as_bytes());
+        let meta = Meta { mode, ..ROOT_FILE };
         let file = (Shape { body, meta }, Some(Content::Held(content.into())));
         self.disk.insert(path.into(), file);
         self
     }
 
     pub fn link(&mut self, path: &str, target: &str, uid: u32) -> &mut Self {
-        let (body, meta) = (Body::Symlink(target.into()), Meta { uid, ..ROOT_FILE });
+        let body = Body::Symlink(target.into());
+        let meta = Meta { uid, ..ROOT_FILE };
         self.disk.insert(path.into(), (Shape { body, meta }, None));
         self
     }
@@ -171,7 +171,7 @@ impl World {
         let desired = self.begin(trigger);
         for _ in 0..40 {
             let plan = self.plan(&desired);
-            let at_boot = desired.occasion.is_boot();
+            let at_boot = desired.pass.is_boot();
             self.state.begin_changes(&plan.intent, at_boot, self.now);
             let results = self.execute(&plan);
             self.state.update(&plan.intent, results, self.now);
@@ -212,7 +212,7 @@ impl World {
                 services: Vec::from_iter(has_kubelet.then_some((kubelet, Sign::Kubelet, news))),
                 ..Vitals::default()
             }),
-            boot: (!desired.occasion.is_boot()).then_some(BootProgress {
+            boot: (!desired.pass.is_boot()).then_some(BootProgress {
                 finished_at: Some(Moment::START),
                 is_stopping: false,
             }),
@@ -251,13 +251,13 @@ impl World {
             unreadable: sources.unreadable(&self.state.cache, &units),
             deselected,
             units,
-            occasion: Occasion {
+            pass: PassInfo {
                 trigger,
                 booting: self.is_booting,
                 began: self.now,
                 patience: LIMITS.deadline,
                 confirm_timeout: LIMITS.confirm_timeout,
-                ..Occasion::default()
+                ..PassInfo::default()
             },
             disabled: self.disabled.clone(),
             turns,
@@ -325,7 +325,8 @@ impl World {
             Vec::from_iter(names.filter(|name| name.template().as_ref() == Some(template)))
         };
         let matches = |key: &String| {
-            let (pattern, keys) = (glob::Pattern::new(key).unwrap(), self.sysctls.keys());
+            let pattern = glob::Pattern::new(key).unwrap();
+            let keys = self.sysctls.keys();
             Vec::from_iter(keys.filter(|key| pattern.matches(key)).cloned())
         };
         let download = |sha256: &String| {
@@ -409,7 +410,8 @@ impl World {
     }
 
     fn lay(&mut self, all: &[Action], results: &mut Results) {
-        let (clearing, mut left) = (all.iter().any(|it| it.clears_way), FilesLeft::default());
+        let clearing = all.iter().any(|it| it.clears_way);
+        let mut left = FilesLeft::default();
         let actions = Vec::from_iter(all.iter().filter(|it| it.clears_way == clearing));
         let mut failed = BTreeSet::new();
         for action in &actions {
@@ -433,7 +435,7 @@ impl World {
             }
         }
         for action in actions.iter().filter(|_| left.failed.is_empty()) {
-            action.settle(&mut self.state.ledger);
+            action.mark_settled(&mut self.state.ledger);
             left.cleared
                 .extend(action.changes().then(|| action.path.clone()));
             let is_repair = matches!(action.work, Work::Lay { repair: true, .. });
@@ -473,7 +475,8 @@ impl World {
     }
 
     fn keep(&mut self, content: Content) -> String {
-        let (name, xattrs) = (format!("{:?}", content.body()), None);
+        let name = format!("{:?}", content.body());
+        let xattrs = None;
         self.backups
             .insert(name.clone(), Backup { content, xattrs });
         name
@@ -481,13 +484,17 @@ impl World {
 
     fn set_sysctls(&mut self, plan: &Plan, results: &mut Results) {
         for write in &plan.kernel.sysctls {
-            let (key, value) = (&write.key, write.value.clone());
+            let key = &write.key;
+            let value = write.value.clone();
             let Some(present) = self.sysctls.get_mut(key) else {
-                let setback = Setback {
+                let work_error = WorkError {
                     message: format!("no sysctl {key}"),
                     unfinished: false,
                 };
-                let errors = write.owners.iter().map(|it| (it.clone(), setback.clone()));
+                let errors = write
+                    .owners
+                    .iter()
+                    .map(|it| (it.clone(), work_error.clone()));
                 results.kernel_errors.extend(errors);
                 continue;
             };

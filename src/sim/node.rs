@@ -5,7 +5,7 @@ use super::history::Root;
 use super::pass::{Cut, Machine, View};
 use super::processes::{Apply, Progress, Watch};
 use super::programs::{Harm, KUBELET};
-use crate::plan::desired::Trigger;
+use crate::plan::revisions::desired::Trigger;
 use crate::plan::testing::World;
 use crate::state::systemd::{BootProgress, Verb};
 use crate::state::time::{Moment, SECOND, Span};
@@ -19,7 +19,7 @@ const UNTIL_NOT_READY: Span = Span::seconds(40);
 /// `RestartSec=` of `watch`.
 const RESTART_PAUSE: Span = Span::seconds(2);
 
-pub struct Node {
+pub struct SimNode {
     pub machine: Machine,
     root: Root,
     /// What the API server has.
@@ -49,7 +49,7 @@ pub enum Turn {
     Idle,
 }
 
-impl Node {
+impl SimNode {
     pub fn new(root: Root) -> Self {
         let mut node = Self {
             machine: Machine::default(),

@@ -4,10 +4,10 @@
 
 use super::programs::{KUBELET, KUBELET_CONFIG, RUNTIME};
 use super::systemd::Systemd;
-use crate::plan::desired::{Desired, Overdue, Trigger};
 use crate::plan::observed::Observed;
 use crate::plan::planner::{Plan, plan};
-use crate::plan::services::{JobOrder, ServicePlan};
+use crate::plan::revisions::desired::{Desired, Overdue, Trigger};
+use crate::plan::systemd::services::{JobOrder, ServicePlan};
 use crate::plan::testing::{LIMITS, World, name};
 use crate::state::boot::{Boot, Summary};
 use crate::state::cache::Cache;
@@ -20,7 +20,7 @@ use crate::state::step::{Events, step};
 use crate::state::systemd::{Activity, BootProgress, EndedBy, JobResult, UnitProperties, Verb};
 use crate::state::time::{Moment, Span};
 use crate::state::trial::CheckResults;
-use crate::state::unit::Setback;
+use crate::state::unit::WorkError;
 use crate::state::verdict::Step;
 use crate::unit::{GATE, Origin, Snapshot, UnitName};
 use std::collections::BTreeSet;
@@ -94,7 +94,7 @@ impl Machine {
         let desired = self.read_sources(input);
         let mut observed = self.observe(input);
         desired.tell(&mut self.world.state);
-        let is_boot = desired.occasion.is_boot();
+        let is_boot = desired.pass.is_boot();
         let has_suspects = !self.world.state.cache.suspects.is_empty();
         let events = Events {
             checks: &input.checks,
@@ -169,8 +169,8 @@ impl Machine {
         let is_ahead_of_gate = is_watch && !boot.waited && self.systemd.has_job(GATE);
         let cluster = cache.cluster.clone().unwrap_or_default();
         let mut desired = self.world.desired(&cluster, input.trigger);
-        desired.occasion.overdue = input.overdue;
-        desired.occasion.booting = input.booting || is_ahead_of_gate;
+        desired.pass.overdue = input.overdue;
+        desired.pass.booting = input.booting || is_ahead_of_gate;
         desired.complete = input.view.is_some();
         desired
     }
@@ -178,7 +178,7 @@ impl Machine {
     fn observe(&mut self, input: &Input) -> Observed {
         let mut observed = self.observe_disk();
         if self.progress.is_stopping {
-            self.world.state.boot.summary.systemd_error = Some(Setback {
+            self.world.state.boot.summary.systemd_error = Some(WorkError {
                 message: "systemd is shutting down".to_owned(),
                 unfinished: true,
             });
@@ -356,7 +356,7 @@ impl Machine {
             self.acted(|| format!("{} = {:?}", action.path.display(), text()))?;
         }
         for action in &plan.files {
-            action.settle(&mut self.world.state.ledger);
+            action.mark_settled(&mut self.world.state.ledger);
         }
         self.save_ledger()
     }

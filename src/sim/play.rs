@@ -2,7 +2,7 @@
 
 use super::catalog::Role;
 use super::history::{Event, Root, random};
-use super::node::{Node, Turn};
+use super::node::{SimNode, Turn};
 use super::programs::{Harm, KUBELET, KUBELET_CONFIG, MILLISECOND, SSHD};
 use super::promises::{MIN_READY, Witness};
 use super::search::{Outcome, hunt};
@@ -25,7 +25,7 @@ const MOST_STEPS: usize = 4000;
 const MOST_MINUTES: u32 = 6 * 60;
 
 pub struct Play {
-    pub node: Node,
+    pub node: SimNode,
     witness: Witness,
     /// The events, the passes, and the jumps of the clock.
     pub steps: usize,
@@ -43,7 +43,7 @@ pub struct Play {
 impl Play {
     pub fn new(root: Root) -> Self {
         Self {
-            node: Node::new(root),
+            node: SimNode::new(root),
             witness: Witness::default(),
             steps: 0,
             touched: BTreeSet::new(),

@@ -4,7 +4,7 @@ use super::catalog::REPLAY;
 use super::checks::Checker;
 use super::pass::{Cut, Input, Machine, View};
 use super::programs::MILLISECOND;
-use crate::plan::desired::{Overdue, Trigger};
+use crate::plan::revisions::desired::{Overdue, Trigger};
 use crate::plan::testing::LIMITS;
 use crate::state::time::{Moment, SECOND, Span};
 use crate::unit::{GATE, UnitName};

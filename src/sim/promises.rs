@@ -4,7 +4,7 @@
 //! bootunit's report is read only to be held against that.
 
 use super::catalog::{APP, EARLY, Role, install, stamp};
-use super::node::Node;
+use super::node::SimNode;
 use super::programs::{Harm, KUBELET, RUNTIME, SSHD};
 use crate::plan::testing::{LIMITS, World};
 use crate::state::health::report;
@@ -53,7 +53,7 @@ pub struct Edit {
 }
 
 impl Edit {
-    fn is_laid(&self, node: &Node) -> bool {
+    fn is_laid(&self, node: &SimNode) -> bool {
         let text = node.machine.world.read(self.role.path());
         text.is_some_and(|text| text.contains(&self.stamp))
     }
@@ -63,7 +63,7 @@ impl Edit {
     }
 
     /// Whether its service has stayed up with it and done its work, in any boot.
-    fn has_run(&self, node: &Node) -> bool {
+    fn has_run(&self, node: &SimNode) -> bool {
         let systemd = &node.machine.systemd;
         let Some(service) = self.role.service() else {
             return true;
@@ -74,7 +74,7 @@ impl Edit {
 }
 
 /// Whether a stray kill has left the service down.
-fn is_killed(service: &str, node: &Node) -> bool {
+fn is_killed(service: &str, node: &SimNode) -> bool {
     let systemd = &node.machine.systemd;
     let last = systemd.ended.iter().rfind(|run| run.unit == service);
     systemd.run(service).is_none() && last.is_some_and(|run| run.has_crashed && run.is_sound())
@@ -141,7 +141,7 @@ impl Witness {
     }
 
     /// For each moment. `was_in_touch` is of the moment before.
-    pub fn watch(&mut self, node: &Node, was_in_touch: bool) -> Result<()> {
+    pub fn watch(&mut self, node: &SimNode, was_in_touch: bool) -> Result<()> {
         let kubelet = node.machine.systemd.running(KUBELET);
         self.has_lasted |= kubelet.is_some_and(|run| run.uptime(node.now()) > MIN_READY + SECOND);
         for edit in &mut self.edits {
@@ -167,7 +167,7 @@ impl Witness {
         self.watch_kubelet(node)
     }
 
-    fn watch_kubelet(&mut self, node: &Node) -> Result<()> {
+    fn watch_kubelet(&mut self, node: &SimNode) -> Result<()> {
         let systemd = &node.machine.systemd;
         let is_held = systemd.has_job(KUBELET) && !systemd.has_job(RUNTIME);
         self.held_since = is_held.then(|| self.held_since.unwrap_or(node.now()));
@@ -194,14 +194,14 @@ impl Witness {
         Ok(())
     }
 
-    fn is_wanted(&self, number: usize, node: &Node) -> bool {
+    fn is_wanted(&self, number: usize, node: &SimNode) -> bool {
         let role = self.edits[number].role;
         self.desired.get(&role) == Some(&number)
             && !node.machine.world.disabled.contains(role.name())
     }
 
     /// For the end of each pass.
-    pub fn read_report(&mut self, node: &Node) -> Result<()> {
+    pub fn read_report(&mut self, node: &SimNode) -> Result<()> {
         let saved = &node.machine.saved;
         for unit in report(&saved.boot, &saved.cache).units {
             let Some(edit) = self.edits.get(unit.generation as usize) else {
@@ -225,7 +225,7 @@ impl Witness {
         Ok(())
     }
 
-    fn check_success(&self, edit: &Edit, node: &Node) -> Result<()> {
+    fn check_success(&self, edit: &Edit, node: &SimNode) -> Result<()> {
         // A stopped kubelet holds up only the Units that restart it.
         let need_not_run = edit.role == Role::Tail && self.has_stopped_kubelet;
         let shows_at_once = match edit.harm {
@@ -241,7 +241,7 @@ impl Witness {
     }
 
     /// For a node that is at rest, in touch and Ready.
-    pub fn note_rest(&mut self, node: &Node) {
+    pub fn note_rest(&mut self, node: &SimNode) {
         for number in Vec::from_iter(self.desired.values().copied()) {
             let is_wanted = self.is_wanted(number, node);
             let edit = &mut self.edits[number];
@@ -253,7 +253,7 @@ impl Witness {
     }
 
     /// The Units whose harm the design leaves to the operator.
-    pub fn left_to_the_operator(&self, node: &Node) -> Vec<Role> {
+    pub fn left_to_the_operator(&self, node: &SimNode) -> Vec<Role> {
         let excused = self
             .edits
             .iter()
@@ -265,7 +265,7 @@ impl Witness {
     }
 
     /// For a node on which the faults have stopped, and nothing more will happen.
-    pub fn check_outcome(&self, node: &Node) -> Result<()> {
+    pub fn check_outcome(&self, node: &SimNode) -> Result<()> {
         let machine = &node.machine;
         for edit in &self.edits {
             // Only a boot can show that one.
@@ -320,7 +320,7 @@ impl Witness {
     }
 
     /// For such a node once its Units are deleted.
-    pub fn check_removal(&self, node: &Node) -> Result<()> {
+    pub fn check_removal(&self, node: &SimNode) -> Result<()> {
         let mut image = World::default();
         install(&mut image);
         let machine = &node.machine;

@@ -1,7 +1,7 @@
 //! A model of systemd: services, their jobs, and the order of those. [`super::drift`] keeps it true.
 
 use super::programs::{Course, Harm, RUNTIME, configuration, definition};
-use crate::plan::queue::{self, Queue};
+use crate::plan::systemd::queue::{self, Queue};
 use crate::plan::testing::World;
 use crate::state::systemd::{Activity, JobResult, Refusal, UnitProperties, Verb};
 use crate::state::time::{Moment, Span};

@@ -5,7 +5,7 @@ use super::experiment::Experiment;
 use super::service::{Service, State};
 use super::signs::{Sign, Signs};
 use super::time::{Backoff, Moment, Span};
-use super::unit::{Setback, UnitRecord};
+use super::unit::{UnitRecord, WorkError};
 use crate::unit::{Origin, RevisionId, UnitName};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -84,7 +84,7 @@ pub struct Summary {
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
     /// Why systemd could not be asked or told.
-    pub systemd_error: Option<Setback>,
+    pub systemd_error: Option<WorkError>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -200,7 +200,8 @@ impl Boot {
 
     /// Whether the last pass left work that only another one can do.
     pub fn is_behind(&self) -> bool {
-        let (mut services, mut units) = (self.services.values(), self.units.values());
+        let mut services = self.services.values();
+        let mut units = self.units.values();
         self.summary.systemd_error.is_some()
             || services.any(|service| service.pending().is_some())
             || units.any(|record| record.kernel_error.is_some())
@@ -277,7 +278,8 @@ mod tests {
 
     #[test]
     fn a_file_is_repaired_three_times_in_ten_minutes() {
-        let (mut boot, path) = (Boot::default(), Path::new("/etc/x"));
+        let mut boot = Boot::default();
+        let path = Path::new("/etc/x");
         for minute in 0..3 {
             assert!(boot.may_repair(path, Moment::START + minute * 60 * SECOND));
             boot.count_repair(path, Moment::START + minute * 60 * SECOND);

@@ -52,8 +52,8 @@ pub fn services_health(boot: &Boot, record: &UnitRecord) -> Health {
 
 fn health_of(boot: &Boot, record: &UnitRecord, services: Vec<(&UnitName, &Service)>) -> Health {
     match record.kernel_error.clone() {
-        Some(setback) if setback.unfinished => return Health::Pending(setback.message),
-        Some(setback) => return Health::Failed(setback.message),
+        Some(work_error) if work_error.unfinished => return Health::Pending(work_error.message),
+        Some(work_error) => return Health::Failed(work_error.message),
         None => {}
     }
     // A failure from before the files changed says nothing of them.
@@ -150,7 +150,8 @@ fn phase_but_for_writers(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
         (Health::Pending(message), _) => (Phase::Pending, message),
         (_, Some((_, Some(JobState::Running(message))))) => (Phase::Pending, message.clone()),
         (_, Some((job, None))) => {
-            let (namespace, name) = (&job.namespace, &job.name);
+            let namespace = &job.namespace;
+            let name = &job.name;
             let message = format!("Job {namespace}/{name} waits for the API server");
             (Phase::Pending, message)
         }
@@ -207,8 +208,8 @@ fn serves(boot: &Boot, record: &UnitRecord) -> Option<bool> {
 pub fn report(boot: &Boot, cache: &Cache) -> Report {
     let mut summary = boot.summary.clone();
     match summary.systemd_error {
-        Some(setback) if setback.unfinished => summary.warnings.push(setback.message),
-        Some(setback) => summary.errors.push(setback.message),
+        Some(work_error) if work_error.unfinished => summary.warnings.push(work_error.message),
+        Some(work_error) => summary.errors.push(work_error.message),
         None => {}
     }
     let mut units = Vec::new();

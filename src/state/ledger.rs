@@ -292,7 +292,8 @@ impl Ledger {
                     ..earlier.clone()
                 };
             } else if earlier.has_laid(&entry.original.body) {
-                (entry.original, entry.copy) = (earlier.original.clone(), earlier.copy.take());
+                entry.original = earlier.original.clone();
+                entry.copy = earlier.copy.take();
             }
         }
         self.files.append(&mut later.files);

@@ -11,7 +11,7 @@ use super::service::{self, PendingAction, Service, State as ServiceState};
 use super::signs::Sign;
 use super::time::{Backoff, Moment, Span};
 use super::trial::{Base, Evidence, Guard, Withheld};
-use super::unit::{Role, Setback, Target, UnitRecord};
+use super::unit::{Role, Target, UnitRecord, WorkError};
 use crate::unit::{DEFAULT_MIN_READY, Download, Revision, RevisionId, UnitName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -43,11 +43,11 @@ pub struct Attempts {
     /// How often another program wrote each file between the plan and the rename.
     pub overtaken: BTreeMap<PathBuf, u32>,
     /// By Unit and revision.
-    kernel_errors: BTreeMap<(String, RevisionId), Setback>,
+    kernel_errors: BTreeMap<(String, RevisionId), WorkError>,
 }
 
 impl Attempts {
-    pub fn kernel_error(&self, unit: &str, revision: &RevisionId) -> Option<&Setback> {
+    pub fn kernel_error(&self, unit: &str, revision: &RevisionId) -> Option<&WorkError> {
         self.kernel_errors.get(&(unit.into(), revision.clone()))
     }
 }
@@ -98,7 +98,7 @@ pub struct Assignment {
     pub download: Option<Download>,
     /// The file that it waits for another program to close.
     pub open_file: Option<PathBuf>,
-    pub kernel_error: Option<Setback>,
+    pub kernel_error: Option<WorkError>,
     pub notes: Vec<String>,
     pub stale_modules: BTreeSet<String>,
     /// What a fresh revision has to pass.
@@ -132,11 +132,11 @@ pub struct Results {
     pub sysctls: Vec<(String, Option<Written>)>,
     /// The ids of the programs' runs that have worked, each with its Unit.
     pub runs: Vec<(String, String)>,
-    pub kernel_errors: Vec<(String, Setback)>,
+    pub kernel_errors: Vec<(String, WorkError)>,
     pub reloaded: bool,
     pub services: Vec<(UnitName, service::Event)>,
     pub forgotten: Vec<UnitName>,
-    pub systemd_error: Option<Setback>,
+    pub systemd_error: Option<WorkError>,
     pub errors: Vec<String>,
 }
 
@@ -367,9 +367,9 @@ impl NodeState {
         for (name, id) in results.runs {
             boot.units.entry(name).or_default().runs.insert(id);
         }
-        for (name, setback) in results.kernel_errors {
+        for (name, work_error) in results.kernel_errors {
             if let Some(revision) = boot.units.get(&name).and_then(|it| it.revision.clone()) {
-                attempts.kernel_errors.insert((name, revision), setback);
+                attempts.kernel_errors.insert((name, revision), work_error);
             }
         }
         if results.reloaded {

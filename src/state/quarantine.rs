@@ -98,7 +98,7 @@ pub fn follow_boot(state: &mut NodeState, progress: BootProgress, step: &mut Ste
 
 #[cfg(test)]
 mod tests {
-    use crate::plan::desired::Trigger;
+    use crate::plan::revisions::desired::Trigger;
     use crate::plan::testing::*;
 
     /// Boots until one lasts, which none does while `/etc/NAME.conf` says `fatal`. Returns how many died.

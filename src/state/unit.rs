@@ -25,7 +25,7 @@ pub struct UnitRecord {
     pub withheld: Option<Withheld>,
     /// Why a module, a sysctl or an early-boot file of that revision is not in effect.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub kernel_error: Option<Setback>,
+    pub kernel_error: Option<WorkError>,
     /// The early-boot files that the node's programs have read, by the ids of those runs.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub runs: BTreeSet<String>,
@@ -98,7 +98,7 @@ pub struct Role {
 
 /// Why some work is not done.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Setback {
+pub struct WorkError {
     pub message: String,
     /// It has not failed: its result is not known, or the deadline came first.
     pub unfinished: bool,

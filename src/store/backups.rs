@@ -147,7 +147,8 @@ fn kept_aside(state_dir: &StateDir, suffix: &str) -> Vec<(PathBuf, PathBuf)> {
 
 fn open(path: &Path) -> Result<(Label, Content)> {
     envelope::verify(path).with_context(|| format!("its copy {}", path.display()))?;
-    let (mut file, mut line) = (envelope::open(path)?, Vec::new());
+    let mut file = envelope::open(path)?;
+    let mut line = Vec::new();
     let offset = (file.skip_until(b'\n')? + file.read_until(b'\n', &mut line)?) as u64;
     let label: Label = serde_json::from_slice(&line).context("its copy has no label")?;
     let length = path.metadata()?.len().saturating_sub(offset);

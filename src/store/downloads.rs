@@ -53,7 +53,8 @@ pub fn keep(settings: &Settings, sha256: &str, body: impl Read, length: Option<u
     // The lock tells `tidy` that it is still being written.
     file.lock()?;
     check_room(file, length.unwrap_or(0)).with_context(unwritable)?;
-    let (mut hasher, mut total) = (Hasher::default(), 0);
+    let mut hasher = Hasher::default();
+    let mut total = 0;
     large::pump(body, |piece| {
         total += piece.len() as u64;
         ensure!(total <= MAX_DOWNLOAD_BYTES, TOO_LARGE);
@@ -100,7 +101,8 @@ pub fn tidy(settings: &Settings, state_dir: &StateDir, needed: impl Fn() -> BTre
     }
     let needed = needed();
     for entry in entries {
-        let (name, path) = (entry.file_name(), entry.path());
+        let name = entry.file_name();
+        let path = entry.path();
         let goes = match name.to_string_lossy().split_once('-') {
             _ if !entry.file_type().is_ok_and(|it| it.is_file()) => false,
             Some(("unfinished", _)) => File::open(&path).is_ok_and(|it| it.try_lock().is_ok()),

@@ -1,7 +1,7 @@
 //! Reads Units from files and directories.
 
 use crate::config::Layout;
-use crate::plan::desired::{Broken, LocalUnit};
+use crate::plan::revisions::desired::{Broken, LocalUnit};
 use crate::unit::{Bytes, MAX_FILE_BYTES, check_limits, is_unit_file_name, parse_file};
 use anyhow::{Context, Result, ensure};
 use std::collections::{BTreeMap, BTreeSet};

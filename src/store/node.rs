@@ -72,7 +72,8 @@ impl<'a> NodeStore<'a> {
     pub fn new(settings: &'a Settings) -> Self {
         let run = settings.layout.run_dir();
         let probe = Rc::new(Probe::new(&settings.layout));
-        let (dir, fallback) = (settings.state_dir.clone(), run.join("spare"));
+        let dir = settings.state_dir.clone();
+        let fallback = run.join("spare");
         let disk = Rc::new(StateDir::new(dir, Some(fallback), probe.clone()));
         let run = Rc::new(StateDir::new(run, None, probe.clone()));
         Self {
@@ -111,7 +112,8 @@ impl<'a> NodeStore<'a> {
     }
 
     pub fn load_ledger(&mut self) -> Ledger {
-        let (lasting, volatile) = (self.ledger.disk.load(), self.ledger.run.load());
+        let lasting = self.ledger.disk.load();
+        let volatile = self.ledger.run.load();
         reconcile(lasting, volatile, &self.writer())
     }
 

@@ -11,7 +11,7 @@ use crate::host::files::labels::Labels;
 use crate::host::files::large::{self, Changed};
 use crate::host::files::tree::split;
 use crate::host::files::write::{Overtaken, Writer};
-use crate::plan::action::{Action, Work};
+use crate::plan::files::action::{Action, Work};
 use crate::state::boot::Boot;
 use crate::state::ledger::{Body, Content, Entry, Ledger, Lifetime, Version};
 use crate::state::node::FilesLeft;
@@ -90,7 +90,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
         }
         let is_whole = actions.len() == all.len();
         if self.left.is_sound() && (is_whole || clearing) {
-            self.settle(&actions);
+            self.record_written(&actions);
             self.prune();
             self.store.ledger.save(self.ledger, true)?;
         }
@@ -136,9 +136,10 @@ impl<'a, 'b> Transaction<'a, 'b> {
                 self.note(action, writer.sync_staged(&action.path));
             }
         }
-        match self.left.is_sound() {
-            true => self.store.save_boot(boot),
-            false => Ok(()),
+        if self.left.is_sound() {
+            self.store.save_boot(boot)
+        } else {
+            Ok(())
         }
     }
 
@@ -149,7 +150,8 @@ impl<'a, 'b> Transaction<'a, 'b> {
         span: Duration,
         work: impl Fn(&mut Self, &Action) -> Result<()>,
     ) {
-        let (end, mut done) = (Deadline::after(span), 0);
+        let end = Deadline::after(span);
+        let mut done = 0;
         for of_one_unit in actions.chunk_by(|a, b| a.units().next() == b.units().next()) {
             if done > 0 && end.expired() {
                 break;
@@ -179,7 +181,8 @@ impl<'a, 'b> Transaction<'a, 'b> {
             if let Some(Changed(file)) = error.downcast_ref() {
                 downloads::discard(self.store.settings, &self.store.disk, file);
             }
-            let (path, revisions) = (action.path.clone(), action.revisions.clone());
+            let path = action.path.clone();
+            let revisions = action.revisions.clone();
             let failure = (path, revisions, format!("{error:#}"));
             self.left.failed.push(failure);
         }
@@ -192,7 +195,8 @@ impl<'a, 'b> Transaction<'a, 'b> {
 
     /// Enters an action in the ledger before its file is touched, and keeps what it would lose.
     fn prepare(&mut self, action: &Action, writer: &Writer) -> Result<()> {
-        let (path, store) = (&action.path, &mut self.store.ledger);
+        let path = &action.path;
+        let store = &mut self.store.ledger;
         let earlier = self.ledger.files.get_mut(path);
         if let Some(earlier) = &earlier
             && action.displaces()
@@ -258,7 +262,8 @@ impl<'a, 'b> Transaction<'a, 'b> {
         if !action.writes() {
             return Ok(());
         }
-        let (path, settings) = (&action.path, self.store.settings);
+        let path = &action.path;
+        let settings = self.store.settings;
         if let (Work::Lay { step, .. }, Some(entry)) = (&action.work, self.ledger.files.get(path)) {
             // One copy that the disk had no room for says nothing of the others.
             let is_at_risk = settings.layout.root.is_none()
@@ -316,7 +321,9 @@ impl<'a, 'b> Transaction<'a, 'b> {
 
     /// Renames the files into place. A Unit's files after one that fails stay as they are.
     fn commit(&mut self, actions: &[&Action]) {
-        let (writer, mut failed, mut written) = (self.store.writer(), BTreeSet::new(), Vec::new());
+        let writer = self.store.writer();
+        let mut failed = BTreeSet::new();
+        let mut written = Vec::new();
         for action in actions.iter().filter(|action| action.writes()) {
             match (!action.is_only_for(&failed))
                 .then(|| writer.commit(&action.path, &action.found, action.target()))
@@ -355,13 +362,13 @@ impl<'a, 'b> Transaction<'a, 'b> {
         }
     }
 
-    fn settle(&mut self, actions: &[&Action]) {
+    fn record_written(&mut self, actions: &[&Action]) {
         let level = match actions.len() {
             ..=MOST_LOGGED => log::Level::Info,
             _ => log::Level::Debug,
         };
         for action in actions {
-            action.settle(self.ledger);
+            action.mark_settled(self.ledger);
             if !action.changes() {
                 continue;
             }

@@ -1,8 +1,9 @@
 //! Puts a node's values into a spec, so that each stays text wherever it lands.
 
+use super::placeholders::{Values, expand_with, mentions};
 use super::scalars::{self, Scalar};
 use super::unit_file::is_unit_file;
-use super::vars::{TOO_BIG, Values, Vars, expand_with, mentions};
+use super::vars::{TOO_BIG, Vars};
 use super::yaml::quoted;
 use super::{MAX_FILE_BYTES, Strategy};
 use anyhow::{Context, Result, bail, ensure};
@@ -124,7 +125,8 @@ impl<'a> Expansion<'a> {
     }
 
     fn merge(&mut self, strategy: Strategy, text: &str) -> Result<String> {
-        let (mut expanded, mut done) = (String::new(), 0);
+        let mut expanded = String::new();
+        let mut done = 0;
         // Where each scalar has gone, with its first variable.
         let mut placed = Vec::new();
         for Scalar { range, string } in scalars::find(strategy, text)? {
@@ -228,7 +230,8 @@ mod tests {
         ] {
             for value in values {
                 let text = expanded("/x", strategy, content, value).unwrap();
-                let (a, z) = (format!("<{value}>"), "\"$(V)");
+                let a = format!("<{value}>");
+                let z = "\"$(V)";
                 if strategy == MergeToml {
                     let table = parse_toml(text.as_bytes()).unwrap();
                     let found = (table.len(), table["a"].as_str(), table["z"].as_str());
@@ -282,7 +285,8 @@ mod tests {
 
     #[test]
     fn systemd_reads_a_value_as_it_is() {
-        let (unit, drop_in) = ("/etc/systemd/system/a.service", "/run/systemd/system/a.d");
+        let unit = "/etc/systemd/system/a.service";
+        let drop_in = "/run/systemd/system/a.d";
         for (path, content, value, want) in [
             (unit, "A=%n $(V)", "p%C3%A9", Some("A=%n p%%C3%%A9")),
             (unit, "A=$(V) \nB=$(V)n", "5%", Some("A=5% \nB=5%%n")),

@@ -16,8 +16,10 @@ pub fn values(text: &str) -> Result<Option<Vec<Value>>> {
 
 /// What the values in `text` would cost in memory, and how many keys it has.
 fn measure(text: &str) -> (usize, usize) {
-    let (mut cost, mut keys) = (text_cost(text), 0);
-    let (mut quoted, mut escaped) = (false, false);
+    let mut cost = text_cost(text);
+    let mut keys = 0;
+    let mut quoted = false;
+    let mut escaped = false;
     for byte in text.bytes() {
         match byte {
             _ if cost > BUDGET => break,

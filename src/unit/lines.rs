@@ -14,7 +14,8 @@ enum Open {
 /// `message` begins, as in `spec.files[2]: mode: ...`.
 pub fn of_field(text: &str, message: &str) -> Option<usize> {
     let message = format!(".{}", message.replace(": ", "."));
-    let (mut path, mut open) = (String::new(), Vec::new());
+    let mut path = String::new();
+    let mut open = Vec::new();
     let mut best = None;
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         let line = span.start.line().saturating_sub(1);

@@ -24,7 +24,8 @@ impl Revision {
 
     /// The longest come first, so that no part of one is left.
     fn secret_parts(&self) -> Vec<String> {
-        let (spec, mut parts) = (self.spec.parse(), Vec::new());
+        let spec = self.spec.parse();
+        let mut parts = Vec::new();
         let refs = spec.iter().flat_map(|spec| spec.value_refs());
         let secrets = refs.filter(|value| value.kind == ValueKind::Secret);
         for value in secrets.filter_map(|secret| self.values.get(&secret.id())) {

@@ -254,7 +254,8 @@ impl Manifest {
 
     /// Validates the spec, fills in `node`'s variables, and looks up the values that it refers to.
     pub fn resolve(&self, available: &Available, node: NodeFacts) -> Result<Revision> {
-        let (template, mut spec) = (self.spec.parse()?, self.spec.unpaused()?);
+        let template = self.spec.parse()?;
+        let mut spec = self.spec.unpaused()?;
         let mut fleet = None;
         let mut contents = Available::new();
         if let Some(vars) = &template.vars {
@@ -288,7 +289,8 @@ impl Manifest {
 
     /// The revision that all nodes share. Without `vars`, it is each node's own too.
     pub fn fleet_revision(&self, available: &Available) -> Result<String> {
-        let (spec, mut objects) = (self.spec.parse()?, Vec::new());
+        let spec = self.spec.parse()?;
+        let mut objects = Vec::new();
         for (key, is_optional) in spec.shared_refs() {
             let found = available.get(&key.with_key(ValueRef::HASH).id());
             let ValueRef { kind, name, .. } = key;

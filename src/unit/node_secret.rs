@@ -1,6 +1,6 @@
 //! A variable whose value is in a Secret that only one node may read.
 
-use super::vars::{Values, expand, mentions};
+use super::placeholders::{Values, expand, mentions};
 use super::{Bytes, NAMESPACE, ValueKind, ValueRef, check_object_name};
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;

@@ -64,7 +64,8 @@ impl Selector {
             check_value(value)?;
         }
         for rule in self.match_expressions.iter().flatten() {
-            let (key, operator) = (&rule.key, rule.operator);
+            let key = &rule.key;
+            let operator = rule.operator;
             check_label_key(key)?;
             let values = rule.values.as_deref().unwrap_or_default();
             values.iter().try_for_each(|value| check_value(value))?;

@@ -1,8 +1,9 @@
 //! A Unit's `spec`, parsed into types that can't be wrong.
 
 use super::name::is_module_name;
+use super::placeholders::{Values, mentions};
 use super::turns::{MaxParallel, is_vital};
-use super::vars::{Values, Vars, mentions};
+use super::vars::Vars;
 use super::{Command, Download, Labels, Probe};
 use super::{File, HostPath, Selector, Settings, Source, Strategy, UnitName, ValueKind, ValueRef};
 use super::{OWN_SERVICES, check_object_name, is_unit_directory, sysctl, warnings, yaml};

@@ -57,9 +57,10 @@ impl SysctlKey {
 
     /// How a message names the setting at `path`.
     pub fn describe(path: &str) -> String {
-        match path.starts_with('/') {
-            true => path.to_owned(),
-            false => format!("the sysctl {path}"),
+        if path.starts_with('/') {
+            path.to_owned()
+        } else {
+            format!("the sysctl {path}")
         }
     }
 }
@@ -90,7 +91,8 @@ fn add(
             Value::Number(number) => number.to_string(),
             other => bail!("{key}: {other} is neither a string nor a number"),
         };
-        let (optional, name) = (key.starts_with('-'), key.strip_prefix('-').unwrap_or(&key));
+        let optional = key.starts_with('-');
+        let name = key.strip_prefix('-').unwrap_or(&key);
         let earlier = settings.insert(parse_key(name)?, Setting { value, optional });
         ensure!(earlier.is_none(), "{key} is given twice");
     }

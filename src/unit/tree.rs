@@ -32,13 +32,13 @@ pub enum Scalars {
 
 /// A value with what it would cost to copy, and how deep it goes.
 #[derive(Clone)]
-struct Node {
+struct Measured {
     value: Value,
     cost: usize,
     height: usize,
 }
 
-impl Node {
+impl Measured {
     fn new(value: Value, cost: usize) -> Self {
         Self {
             height: usize::from(value.is_array() || value.is_object()),
@@ -50,7 +50,7 @@ impl Node {
 
 /// A sequence or mapping that is still being read.
 struct Open {
-    node: Node,
+    node: Measured,
     anchor: usize,
     key: Option<String>,
     /// The values of `<<`, which fill in the keys that the mapping itself leaves out.
@@ -63,17 +63,17 @@ impl Open {
     }
 }
 
-pub struct Tree<'a> {
+pub struct TreeBuilder<'a> {
     scalars: Scalars,
     open: Vec<Open>,
-    anchors: BTreeMap<usize, Node>,
+    anchors: BTreeMap<usize, Measured>,
     spent: usize,
     /// What anchors and aliases have cost in the whole file.
     copied: &'a mut usize,
     pub documents: Vec<Value>,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> TreeBuilder<'a> {
     pub fn new(text: &str, scalars: Scalars, copied: &'a mut usize) -> Self {
         Self {
             scalars,
@@ -95,7 +95,7 @@ impl<'a> Tree<'a> {
                     }
                     text => Value::String(text),
                 };
-                self.add(Node::new(value, SCALAR_COST + text.len()), anchor)
+                self.add(Measured::new(value, SCALAR_COST + text.len()), anchor)
             }
             Event::SequenceStart(_, Some(tag)) | Event::MappingStart(_, Some(tag))
                 if self.scalars == Scalars::Spelled && !tag.is_yaml_core_schema() =>
@@ -110,7 +110,7 @@ impl<'a> Tree<'a> {
                 let cost = SCALAR_COST + text.len();
                 let value = if literal { None } else { plain_scalar(&text) };
                 let value = value.unwrap_or_else(|| Value::String(text.into_owned()));
-                self.add(Node::new(value, cost), anchor)
+                self.add(Measured::new(value, cost), anchor)
             }
             Event::Alias(anchor) => {
                 // An anchor was paid for when it was kept, so this one copy is within the budget.
@@ -153,7 +153,7 @@ impl<'a> Tree<'a> {
     fn begin(&mut self, value: Value, anchor: usize) -> Result<()> {
         self.check_depth(1)?;
         self.open.push(Open {
-            node: Node::new(value, COLLECTION_COST),
+            node: Measured::new(value, COLLECTION_COST),
             anchor,
             key: None,
             merged: Vec::new(),
@@ -174,7 +174,7 @@ impl<'a> Tree<'a> {
         self.add(open.node, open.anchor)
     }
 
-    fn add(&mut self, node: Node, anchor: usize) -> Result<()> {
+    fn add(&mut self, node: Measured, anchor: usize) -> Result<()> {
         self.check_depth(node.height)?;
         if anchor != 0 {
             self.spend_on_copy(node.cost)?;

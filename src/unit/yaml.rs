@@ -2,7 +2,7 @@
 
 use super::json;
 pub use super::tree::{Scalars, quoted};
-use super::tree::{TOO_BIG, Tree};
+use super::tree::{TOO_BIG, TreeBuilder};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use saphyr_parser::{Event, Parser, ScalarStyle};
 use serde::de::DeserializeOwned;
@@ -97,7 +97,9 @@ pub fn documents(text: &str, scalars: Scalars) -> impl Iterator<Item = (usize, R
 
 /// The length up to the next `---`, which at the start of a line always ends a document.
 fn chunk_length(text: &str) -> usize {
-    let (mut length, mut directive, mut content) = (0, false, false);
+    let mut length = 0;
+    let mut directive = false;
+    let mut content = false;
     for whole in text.split_inclusive('\n') {
         let line = whole.trim_start_matches(BOM);
         // A directive belongs to the document after it.
@@ -136,11 +138,13 @@ fn parse_chunk(
     {
         return Ok(values);
     }
-    parse_yaml(text, line, Tree::new(text, scalars, copied))
+    parse_yaml(text, line, TreeBuilder::new(text, scalars, copied))
 }
 
-fn parse_yaml(text: &str, first_line: usize, mut tree: Tree) -> Result<Vec<Value>> {
-    let (read_to, queued, cut) = (Cell::new(0), Cell::new(0), Cell::new(false));
+fn parse_yaml(text: &str, first_line: usize, mut tree: TreeBuilder) -> Result<Vec<Value>> {
+    let read_to = Cell::new(0);
+    let queued = Cell::new(0);
+    let cut = Cell::new(false);
     let mut line_begins = true;
     let is_kept = move |c: &char| !(std::mem::replace(&mut line_begins, *c == '\n') && *c == BOM);
     let chars = text.chars().filter(is_kept).take_while(|c| {
@@ -160,7 +164,8 @@ fn parse_yaml(text: &str, first_line: usize, mut tree: Tree) -> Result<Vec<Value
         ensure!(!cut.get(), "line {first_line}: {TOO_BIG}");
         let place = |line: usize| format!("line {}", (first_line + line).saturating_sub(1));
         let (mut event, span) = next.map_err(|error| {
-            let (line, complaint) = (error.marker().line(), error.info());
+            let line = error.marker().line();
+            let complaint = error.info();
             let (line, cause) = invisible_cause(text, line, complaint).unwrap_or((line, complaint));
             anyhow!("{}: {cause}", place(line))
         })?;

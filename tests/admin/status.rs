@@ -57,9 +57,10 @@ n4    -     -        no report; is bootunit-watch running there?";
     let output = admin(plane, &["status", "--cluster", "-o", "json"]);
     says(&output, 1, &["JSON"]);
     let nodes = &output.json()["nodes"];
+    let since = nodes[0]["units"][0]["since"].as_str().unwrap();
     assert_eq!(
         nodes[0]["units"],
-        json!([{"name": "a", "phase": "Applied", "message": "", "good": true}])
+        json!([{"name": "a", "phase": "Applied", "message": "", "good": true, "since": since, "inEffect": 1}])
     );
     assert_eq!(nodes[0]["version"], env!("CARGO_PKG_VERSION"));
     assert_eq!(

@@ -75,9 +75,10 @@ fn finish(team: &Team, copy: &str, well: bool) {
 /// Ends the Job at the API's `path`.
 pub fn finish_at(team: &Team, path: &str, well: bool) {
     let time = "2030-01-01T00:00:00Z";
-    let (kinds, reason) = match well {
-        true => (["SuccessCriteriaMet", "Complete"], "CompletionsReached"),
-        false => (["FailureTarget", "Failed"], "BackoffLimitExceeded"),
+    let (kinds, reason) = if well {
+        (["SuccessCriteriaMet", "Complete"], "CompletionsReached")
+    } else {
+        (["FailureTarget", "Failed"], "BackoffLimitExceeded")
     };
     let conditions = kinds.map(|kind| json!({"type": kind, "status": "True", "reason": reason}));
     let status = json!({"startTime": time, "completionTime": well.then_some(time), "conditions": conditions});

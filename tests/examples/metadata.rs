@@ -77,9 +77,10 @@ fn kubelet_is_held_until_the_service_answers_with_a_name() {
     let ready = Arc::new(AtomicBool::new(false));
     let is_ready = Arc::clone(&ready);
     let service = Mock::start(&network, move |request| {
-        match is_ready.load(Ordering::SeqCst) {
-            true => answer(request),
-            false => Some("<html>Please sign in</html>".into()),
+        if is_ready.load(Ordering::SeqCst) {
+            answer(request)
+        } else {
+            Some("<html>Please sign in</html>".into())
         }
     });
     let node = node_with(&network, &unit_for(&service), OPTED_IN).start();

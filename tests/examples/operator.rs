@@ -191,7 +191,9 @@ fn an_alert_leads_to_the_node_the_unit_the_file_and_the_services_own_words() {
     assert!(said.contains("/etc/mirror.conf  mirror  Replace"), "{said}");
     node.sh("rm /run/busy");
     node.run(&hold);
-    wait_for("its recovery", || node.status("mirror")["phase"] == "Pending");
+    wait_for("its recovery", || {
+        node.status("mirror")["phase"] == "Pending"
+    });
     node.sh("bootunit apply; grep 5001 /etc/mirror.conf; systemctl is-active mirror");
     node.sh(&enable);
     assert_eq!(node.read("/etc/mirror.conf"), "port=5000\n");

@@ -214,9 +214,10 @@ fn watch_retries_a_download_and_goes_on_with_other_units_while_one_hangs() {
     let is_up = Arc::new(AtomicBool::new(false));
     let flag = is_up.clone();
     let flaky = Web::start(Web::listener(), move |_, stream| {
-        match flag.load(Ordering::SeqCst) {
-            true => Web::send(stream, "200 OK", &large("v1")),
-            false => Web::send(stream, "503 Busy", b""),
+        if flag.load(Ordering::SeqCst) {
+            Web::send(stream, "200 OK", &large("v1"))
+        } else {
+            Web::send(stream, "503 Busy", b"")
         }
     });
     let (root, web) = (Root::new(), web());

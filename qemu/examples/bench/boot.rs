@@ -1,91 +1,97 @@
-//! What bootunit's own units add to a boot under QEMU, by the guest's own clock.
+//! What bootunit adds to the way from `basic.target` to kubelet, in a container.
 
-use lab::{ControlPlane, Image, Shell, Vm};
+use lab::api::UNITS;
+use lab::{Container, Shell, Systemd};
+use serde_json::{Value, json};
 
 use crate::sheet::{Goal, Sheet, paired, times};
-use crate::workload::{EDITED, EDITED_PATH, edited_content, edited_unit};
+use crate::workload::{Cluster, Service, holds, unit};
 
-/// The units that kubelet is ordered after. The last is skipped while nothing is required.
-const UNITS: [&str; 3] = ["bootunit-replay", "bootunit", "bootunit-required"];
+const COUNT: usize = 10;
 
-/// A trivial unit: all that this unit does is remove one file, and it runs beside the gate.
-const TRIFLE: &str = "systemd-user-sessions";
-
-/// Seconds, one entry a boot.
-#[derive(Default)]
-struct Boots {
-    units: [Vec<f64>; 3],
-    sum: Vec<f64>,
-    trifle: Vec<f64>,
-    until_kubelet: Vec<f64>,
-}
+const KUBELET: &str = "[Service]\nExecStart=/bin/sleep infinity\n";
 
 pub fn run(sheet: &mut Sheet) {
-    let rounds = sheet.pick(3, 1);
-    let plane = ControlPlane::start();
-    let config = plane.install_for_guest();
-    let image = Image::node().stand_in_kubelet();
-    let mut node = Vm::new(image.bake(&["--node-config", &config]), &plane);
-
-    let mut boots = Boots::default();
-    for round in 0..rounds {
-        if round > 0 {
-            node.power_off();
+    let cluster = Cluster::new(0);
+    let units = Service::first(COUNT).map(|service| files_alone(&service));
+    cluster.plane.enter(|| cluster.api.create(UNITS, units));
+    let mut nodes = [baked(&cluster), copying()];
+    let mut seconds = [Vec::new(), Vec::new()];
+    // No first boot counts, so bootunit both replays its cache and asks the server.
+    for round in 0..sheet.pick(11, 1) {
+        for at in [round % 2, 1 - round % 2] {
+            nodes[at].reboot();
+            seconds[at].push(until_kubelet(&nodes[at]));
         }
-        node.power_on();
-        boots.read(&node);
-        assert_eq!(node.source(), "api");
     }
-    boots.judge(sheet, "no Units");
-
-    // The replayed file shows that the passes ran. A service would add its own time to theirs.
-    plane.apply(&edited_unit(0).to_string());
-    node.wait_for_phase(EDITED, "Applied");
-    // By this bootunit knows that its own kubelet runs the API server, as on minikube.
-    node.write("/var/lib/minikube/certs/apiserver.crt", "");
-    plane.stop();
-    let mut boots = Boots::default();
-    for _ in 0..rounds {
-        node.reboot();
-        boots.read(&node);
-        assert_eq!(node.source(), "cache");
-        assert_eq!(node.read(EDITED_PATH), edited_content(0));
-    }
-    boots.judge(sheet, "one node, API server down");
+    let [ours, theirs] = &seconds;
+    sheet.note(&format!(
+        "bootunit {}; two oneshots {}",
+        times(ours),
+        times(theirs)
+    ));
+    let what = "from basic.target to kubelet, with ten Units";
+    sheet.judge(
+        what,
+        paired(ours, theirs),
+        "times two oneshots",
+        Goal::AtMost(1.25),
+    );
 }
 
-impl Boots {
-    fn read(&mut self, node: &Vm) {
-        node.assert_before("bootunit-replay.service", "bootunit.service");
-        let (_, kubelet) = node.assert_before("bootunit.service", "kubelet.service");
-        let spans = UNITS.map(|unit| activation(node, unit));
-        for (samples, span) in self.units.iter_mut().zip(spans) {
-            samples.push(span);
-        }
-        self.trifle.push(activation(node, TRIFLE));
-        self.sum.push(spans.iter().sum());
-        self.until_kubelet.push(kubelet.as_secs_f64());
-    }
-
-    fn judge(&self, sheet: &mut Sheet, case: &str) {
-        for (unit, samples) in UNITS.iter().zip(&self.units) {
-            sheet.note(&format!("{case}: {unit}.service {}", times(samples)));
-        }
-        let (trifle, boot) = (times(&self.trifle), times(&self.until_kubelet));
-        sheet.note(&format!("{case}: {TRIFLE}.service {trifle}"));
-        sheet.note(&format!("{case}: from the kernel to kubelet {boot}"));
-        let ratio = paired(&self.sum, &self.trifle) / 2.0;
-        sheet.judge(case, ratio, "times two trivial units", Goal::AtMost(1.25));
-    }
+/// The service's files with nothing started, since a start would add its own time.
+fn files_alone(service: &Service) -> Value {
+    let files = service
+        .files()
+        .map(|(path, content)| json!({"path": path, "content": content}));
+    unit(&service.name(), &json!({"files": files}))
 }
 
-/// The time that `systemd-analyze blame` gives a unit.
-fn activation(node: &Vm, unit: &str) -> f64 {
-    let [began, became_active, ended] =
-        ["InactiveExit", "ActiveEnter", "InactiveEnter"].map(|event| {
-            let micros = node.property(unit, &format!("{event}TimestampMonotonic"));
-            micros.parse::<f64>().expect("systemd gives a number") / 1e6
-        });
-    // A oneshot that doesn't remain is never active.
-    became_active.max(ended) - began
+fn with_kubelet() -> lab::ContainerBuilder {
+    let wanted = "[Unit]\nWants=kubelet.service\n";
+    Container::builder(Systemd::V252)
+        .file("/usr/lib/systemd/system/kubelet.service", KUBELET)
+        .file(
+            "/usr/lib/systemd/system/multi-user.target.d/kubelet.conf",
+            wanted,
+        )
+}
+
+fn baked(cluster: &Cluster) -> Container {
+    with_kubelet()
+        .network(&cluster.plane)
+        .bake(&["--node-config", &cluster.config.to_string_lossy()])
+        .boot()
+}
+
+/// One oneshot stands for the replay, and one for the gate.
+fn copying() -> Container {
+    let copy = "[Service]\nType=oneshot\nExecStart=/bin/cp -r /var/bench/tree/etc /\n";
+    let after = |name: &str| format!("[Unit]\nWants={name}.service\nAfter={name}.service\n");
+    let mut builder = with_kubelet()
+        .file("/usr/lib/systemd/system/first.service", copy)
+        .file(
+            "/usr/lib/systemd/system/second.service",
+            after("first") + copy,
+        )
+        .file(
+            "/usr/lib/systemd/system/kubelet.service.d/copy.conf",
+            after("second"),
+        );
+    for (path, content) in Service::first(COUNT).flat_map(|service| service.files()) {
+        builder = builder.file(&format!("/var/bench/tree{path}"), content);
+    }
+    builder.boot()
+}
+
+/// In seconds, by systemd's clock. It checks the work too.
+fn until_kubelet(node: &Container) -> f64 {
+    for (path, content) in Service::first(COUNT).flat_map(|service| service.files()) {
+        assert!(holds(&node.path("/"), &path, &content), "{path} is missing");
+    }
+    let time = |unit, event| {
+        let micros = node.property(unit, &format!("{event}TimestampMonotonic"));
+        micros.parse::<f64>().expect("systemd gives a number") / 1e6
+    };
+    time("kubelet.service", "InactiveExit") - time("basic.target", "ActiveEnter")
 }

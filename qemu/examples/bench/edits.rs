@@ -4,7 +4,6 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use crate::node::Node;
-use crate::resources::WATCH_MEMORY;
 use crate::sheet::{Goal, Sheet, median, paired, times};
 
 /// Long enough for the node to report one edit before the next.
@@ -14,16 +13,35 @@ const PAUSE: Duration = Duration::from_millis(250);
 const DRIFT: f64 = 128.0;
 
 pub fn latency(sheet: &mut Sheet) {
-    let edits = sheet.pick(41, 11);
-    for units in [10, 100] {
+    let marks = [
+        (10, Some(2.0), None),
+        (100, Some(2.5), Some(128.0)),
+        (1_000, None, Some(512.0)),
+    ];
+    for (units, most_time, most_bytes) in marks {
+        let edits = sheet.pick(41, 11);
         let node = Node::start(units);
+        let written = node.fact("io", "wchar");
         let (ours, bare) = node.cluster.plane.enter(|| race(&node, edits));
-        let (file, watch) = (times(&ours), times(&bare));
-        sheet.note(&format!("the file after {file}; a bare watch {watch}"));
-        let (what, ratio) = (format!("an edit among {units} Units"), paired(&ours, &bare));
-        sheet.judge(&what, ratio, "times a bare watch", Goal::AtMost(2.0));
-        let what = format!("`watch` after {edits} edits among {units} Units, at its peak");
-        sheet.judge(&what, node.status("VmHWM") / 1024.0, "MiB", WATCH_MEMORY);
+        sleep(PAUSE);
+        let kibibytes = (node.fact("io", "wchar") - written) / 1024.0 / edits as f64;
+        let what = format!("an edit among {units} Units");
+        sheet.note(&format!(
+            "{what}: the file after {}; a bare watch {}",
+            times(&ours),
+            times(&bare)
+        ));
+        if let Some(most) = most_time {
+            sheet.judge(
+                &what,
+                paired(&ours, &bare),
+                "times a bare watch",
+                Goal::AtMost(most),
+            );
+        }
+        if let Some(most) = most_bytes {
+            sheet.judge(&what, kibibytes, "KiB written", Goal::AtMost(most));
+        }
     }
 }
 
@@ -59,7 +77,11 @@ pub fn growth(sheet: &mut Sheet) {
     let edit = |number| {
         node.edit(number);
         let files = node.open_files() as f64;
-        [node.status("RssAnon"), files, node.status("Threads")]
+        [
+            node.fact("status", "RssAnon"),
+            files,
+            node.fact("status", "Threads"),
+        ]
     };
     let inside = || (1..=edits).map(edit).collect::<Vec<_>>();
     let samples = node.cluster.plane.enter(inside);

@@ -1,6 +1,7 @@
 //! `qemu/bench`: measures bootunit beside its peers, and holds each figure against its goal.
 
 mod boot;
+mod commands;
 mod edits;
 mod fleet;
 mod node;
@@ -14,13 +15,13 @@ mod workload;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use lab::{Arch, host};
+use lab::host;
 
 use sheet::Sheet;
 
 type Part = (&'static str, fn(&mut Sheet));
 
-const PARTS: [Part; 9] = [
+const PARTS: [Part; 10] = [
     ("size", resources::size),
     ("services", services::run),
     ("boot", boot::run),
@@ -29,6 +30,7 @@ const PARTS: [Part; 9] = [
     ("rest", resources::rest),
     ("growth", edits::growth),
     ("scale", scale::run),
+    ("commands", commands::run),
     ("fleet", fleet::run),
 ];
 
@@ -48,10 +50,7 @@ fn main() -> ExitCode {
     host::need_root();
     host::cgroup_root();
     host::need(&[host::SANDBOX, host::API, host::DEBIAN, host::CONTAINER].concat());
-    host::need(&[(resources::TIME, "time")]);
-    if wanted("boot") {
-        host::need(&Arch::X86_64.tools());
-    }
+    host::need(&[(resources::TIME, "time"), ("cpio", "cpio")]);
     if check {
         return ExitCode::SUCCESS;
     }

@@ -76,9 +76,9 @@ impl Node {
         panic!("edit {number} did not reach the node in a minute");
     }
 
-    /// A number in `watch`'s `/proc/PID/status`. It is gone if `watch` has been restarted.
-    pub fn status(&self, key: &str) -> f64 {
-        let path = self.container.path(&format!("/proc/{}/status", self.pid));
+    /// A number in `watch`'s `/proc/PID/FILE`. It is gone if `watch` has been restarted.
+    pub fn fact(&self, file: &str, key: &str) -> f64 {
+        let path = self.container.path(&format!("/proc/{}/{file}", self.pid));
         let text = fs::read_to_string(path).expect("`watch` is still running");
         let line = text.lines().find_map(|line| line.strip_prefix(key));
         let number = line.and_then(|line| line.split_whitespace().nth(1)?.parse().ok());

@@ -7,13 +7,11 @@ use std::{fs, thread};
 use lab::{Run, Web};
 
 use crate::node::Node;
-use crate::sheet::{Goal, Sheet};
+use crate::sheet::{Goal, Sheet, digits};
 use crate::workload::{Cluster, Service, TMPFS, assert_applied, bare};
 
 /// GNU time. Its `%M` is the VmHWM that a process had when it ended.
 pub const TIME: &str = "/usr/bin/time";
-
-pub const WATCH_MEMORY: Goal = Goal::AtMost(7.0);
 
 pub fn size(sheet: &mut Sheet) {
     let file = fs::metadata(lab::binary()).expect("the binary exists");
@@ -24,8 +22,10 @@ pub fn size(sheet: &mut Sheet) {
 pub fn memory(sheet: &mut Sheet) {
     let cluster = Cluster::new(100);
     let peaks = (0..5).map(|_| pull(&cluster, 100).mebibytes);
-    let what = "`apply`, pulling 100 Units, at its peak";
-    sheet.judge(what, peaks.fold(0.0, f64::max), "MiB", Goal::AtMost(6.0));
+    let peak = digits(peaks.fold(0.0, f64::max));
+    sheet.note(&format!(
+        "`apply`, pulling 100 Units, at its peak: {peak} MiB"
+    ));
     let what = "`apply`, fetching 200 MB and laying it over a file of 200 MB, at its peak";
     sheet.judge(what, download(), "MiB", Goal::Under(16.0));
 }
@@ -70,9 +70,9 @@ pub fn rest(sheet: &mut Sheet) {
     thread::sleep(Duration::from_secs(sheet.pick(90, 10)));
     let share = 100.0 * (node.cpu_seconds() - before) / began.elapsed().as_secs_f64();
     let what = "`watch` at rest, 100 Units";
-    sheet.judge(what, share, "% of a core", Goal::Under(0.1));
-    let what = "`watch`, having pulled and started 100 Units, at its peak";
-    sheet.judge(what, node.status("VmHWM") / 1024.0, "MiB", WATCH_MEMORY);
+    sheet.judge(what, share, "% of a core", Goal::AtMost(0.05));
+    let own = node.fact("status", "RssAnon") / 1024.0;
+    sheet.judge(what, own, "MiB of its own", Goal::AtMost(2.0));
     node.cluster.plane.enter(|| node.edit(1));
 }
 

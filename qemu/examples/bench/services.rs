@@ -89,7 +89,7 @@ impl Contestant {
 }
 
 pub fn run(sheet: &mut Sheet) {
-    for (count, goal) in [(10, 1.1), (100, 0.85)] {
+    for (count, goal) in [(10, 1.05), (100, 0.85)] {
         let all = race(count, sheet.pick(7, 1));
         for one in &all {
             sheet.note(&format!(
@@ -124,7 +124,7 @@ pub fn run(sheet: &mut Sheet) {
             what,
             paired(ours, script),
             "times the script",
-            Goal::Under(1.0),
+            Goal::AtMost(0.45),
         );
         sheet.judge(
             what,

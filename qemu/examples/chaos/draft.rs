@@ -338,9 +338,10 @@ impl Draft {
     }
 
     fn service(&self, unit: usize) -> Value {
-        let (kind, life) = match self.is_oneshot {
-            true => ("Type=oneshot\nRemainAfterExit=yes\n", "once"),
-            false => ("", "stay"),
+        let (kind, life) = if self.is_oneshot {
+            ("Type=oneshot\nRemainAfterExit=yes\n", "once")
+        } else {
+            ("", "stay")
         };
         let (stamp, config) = (self.text(unit, Service), Config.path(unit));
         let definition = format!(

@@ -1,13 +1,11 @@
 //! What goes into a guest's root, before bootunit is baked in.
 
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
-use super::base;
-use super::{Arch, Iso};
+use super::Arch;
 use crate::script::sh;
-use crate::{Run, Sandbox, debian, files, host};
+use crate::{Sandbox, debian, files, host};
 
 /// Units of Debian's that would only slow a boot down, or need a writable root.
 const MASKED: &str = "getty.target ldconfig.service systemd-sysusers.service \
@@ -22,7 +20,7 @@ pub struct Image {
     /// Whether a guest needs the disk with containerd and Kubernetes.
     pub(super) runtime: bool,
     pub(super) sandbox: Sandbox,
-    packages: &'static str,
+    pub(super) packages: &'static str,
 }
 
 impl Image {
@@ -94,72 +92,6 @@ impl Image {
         let link = format!("etc/systemd/system/multi-user.target.wants/{unit}");
         self.link(&link, &format!("/usr/lib/systemd/system/{unit}"));
         self
-    }
-
-    /// Makes an ISO whose initrd is the root, and runs `bootunit bake --iso` with `args` on it.
-    pub fn bake(self, args: &[&str]) -> Iso {
-        let kernel = base::kernel(self.arch);
-        let stock = self.stock(&base::root_of(
-            "bookworm",
-            self.arch,
-            self.packages,
-            &kernel,
-        ));
-        self.bake_iso(&stock, args)
-    }
-
-    /// Makes an ISO whose initrd is the cached `root`, with this image's files over it.
-    pub(super) fn stock(&self, root: &Path) -> PathBuf {
-        let boot = self.disc().join("boot");
-        sh(
-            &boot,
-            r#"cp "$1" initrd"#,
-            &[&base::initrd(self.arch, root)],
-        );
-        base::append_archive(self.arch, &self.tree(), &boot.join("initrd"));
-        self.master("stock.iso")
-    }
-
-    pub(super) fn bake_iso(self, stock: &Path, args: &[&str]) -> Iso {
-        let baked = self.sandbox.dir().join("baked.iso");
-        let mut bake = Command::new(host::binary());
-        bake.args(["bake", "--iso"])
-            .arg(stock)
-            .arg("--out")
-            .arg(&baked);
-        bake.args(args).run().ok();
-        Iso {
-            path: baked,
-            image: self,
-        }
-    }
-
-    /// Runs `bootunit bake --dir` with `args` on the root, and puts that on an ISO as erofs.
-    pub fn bake_read_only(self, args: &[&str]) -> Iso {
-        let (dir, base) = (self.sandbox.dir(), base::root(self.arch));
-        let root = dir.join("root");
-        sh(&root, r#"cp -a "$1/." "$2/." ."#, &[&base, &self.tree()]);
-        let mut bake = Command::new(host::binary());
-        bake.args(["bake", "--dir"])
-            .arg(&root)
-            .args(args)
-            .run()
-            .ok();
-        sh(
-            &self.disc().join("boot"),
-            r#"mkfs.erofs --all-root ../root.erofs "$1""#,
-            &[&root],
-        );
-
-        let initrd = dir.join("initrd");
-        let script = r#"mkdir -p usr/bin lib; cp "$1/usr/bin/busybox" usr/bin
-            cp -a "$1/usr/lib/modules" lib; cp "$2/init" ."#;
-        sh(&initrd, script, &[&base, &files::layer("read-only")]);
-        base::append_archive(self.arch, &initrd, &self.disc().join("boot/initrd"));
-        Iso {
-            path: self.master("read-only.iso"),
-            image: self,
-        }
     }
 
     /// Adds one of the trees in `qemu/guest`.

@@ -1,12 +1,13 @@
 //! ISOs with the boot loaders and paths of minikube's: isolinux on x86_64, UEFI GRUB on aarch64.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::arch::{ISOLINUX, LDLINUX};
 use super::base;
 use super::{Arch, Image};
-use crate::files;
 use crate::script::sh;
+use crate::{Run, files, host};
 
 /// A bootable ISO, deleted when this is dropped.
 pub struct Iso {
@@ -30,6 +31,72 @@ impl Iso {
 }
 
 impl Image {
+    /// Makes an ISO whose initrd is the root, and runs `bootunit bake --iso` with `args` on it.
+    pub fn bake(self, args: &[&str]) -> Iso {
+        let kernel = base::kernel(self.arch);
+        let stock = self.stock(&base::root_of(
+            "bookworm",
+            self.arch,
+            self.packages,
+            &kernel,
+        ));
+        self.bake_iso(&stock, args)
+    }
+
+    /// Makes an ISO whose initrd is the cached `root`, with this image's files over it.
+    pub(super) fn stock(&self, root: &Path) -> PathBuf {
+        let boot = self.disc().join("boot");
+        sh(
+            &boot,
+            r#"cp "$1" initrd"#,
+            &[&base::initrd(self.arch, root)],
+        );
+        base::append_archive(self.arch, &self.tree(), &boot.join("initrd"));
+        self.master("stock.iso")
+    }
+
+    pub(super) fn bake_iso(self, stock: &Path, args: &[&str]) -> Iso {
+        let baked = self.sandbox.dir().join("baked.iso");
+        let mut bake = Command::new(host::binary());
+        bake.args(["bake", "--iso"])
+            .arg(stock)
+            .arg("--out")
+            .arg(&baked);
+        bake.args(args).run().ok();
+        Iso {
+            path: baked,
+            image: self,
+        }
+    }
+
+    /// Runs `bootunit bake --dir` with `args` on the root, and puts that on an ISO as erofs.
+    pub fn bake_read_only(self, args: &[&str]) -> Iso {
+        let (dir, base) = (self.sandbox.dir(), base::root(self.arch));
+        let root = dir.join("root");
+        sh(&root, r#"cp -a "$1/." "$2/." ."#, &[&base, &self.tree()]);
+        let mut bake = Command::new(host::binary());
+        bake.args(["bake", "--dir"])
+            .arg(&root)
+            .args(args)
+            .run()
+            .ok();
+        sh(
+            &self.disc().join("boot"),
+            r#"mkfs.erofs --all-root ../root.erofs "$1""#,
+            &[&root],
+        );
+
+        let initrd = dir.join("initrd");
+        let script = r#"mkdir -p usr/bin lib; cp "$1/usr/bin/busybox" usr/bin
+            cp -a "$1/usr/lib/modules" lib; cp "$2/init" ."#;
+        sh(&initrd, script, &[&base, &files::layer("read-only")]);
+        base::append_archive(self.arch, &initrd, &self.disc().join("boot/initrd"));
+        Iso {
+            path: self.master("read-only.iso"),
+            image: self,
+        }
+    }
+
     /// Adds a kernel and a boot loader to the disc, and writes it out as `name`.
     pub(super) fn master(&self, name: &str) -> PathBuf {
         let (disc, iso) = (self.disc(), self.sandbox.dir().join(name));

@@ -76,7 +76,9 @@ fn is_stuck(dir: &Path, lock: std::fs::File) -> std::io::Result<bool> {
     command.arg("probe").arg(dir).stdin(lock);
     command.stdout(Stdio::piped()).stderr(Stdio::null());
     let mut child = command.spawn()?;
-    let (pipe, stat, mut asleep) = (child.stdout.take(), format!("/proc/{}/stat", child.id()), 0);
+    let pipe = child.stdout.take();
+    let stat = format!("/proc/{}/stat", child.id());
+    let mut asleep = 0;
     // Its output ends when it does.
     while let Some(pipe) = &pipe
         && !wait_for_input(&[pipe.as_fd()], Deadline::after(BETWEEN_LOOKS))

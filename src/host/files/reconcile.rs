@@ -2,7 +2,7 @@
 
 use super::tree::{Tree, split};
 use super::write::Writer;
-use crate::plan::links::{Links, Resolver};
+use crate::plan::files::links::{Links, Resolver};
 use crate::plan::observed::Observed;
 use crate::state::ledger::{Ledger, Lifetime};
 use std::path::{Path, PathBuf};

@@ -32,7 +32,8 @@ impl Stamp {
     /// Like [`Self::changed`], but waits up to a second for the changes to end: an editor empties
     /// a file before it fills it, and an empty file has no Units.
     pub fn changed_and_settled(&mut self) -> bool {
-        let (changed, patience) = (self.changed(), Deadline::after(Duration::from_secs(1)));
+        let changed = self.changed();
+        let patience = Deadline::after(Duration::from_secs(1));
         while changed && !patience.expired() {
             patience.sleep(Duration::from_millis(100));
             if !self.changed() {

@@ -67,9 +67,10 @@ impl<'a> Writer<'a> {
             Some(_) => path.starts_with("/run"),
             None => is_read_only(&fd)? || IN_MEMORY.contains(&fstatfs(&*fd)?.filesystem_type()),
         };
-        let lifetime = match volatile {
-            true => Lifetime::Boot,
-            false => Lifetime::Disk,
+        let lifetime = if volatile {
+            Lifetime::Boot
+        } else {
+            Lifetime::Disk
         };
         let missing = dir.ancestors().take_while(|above| *above != reached);
         Ok((lifetime, missing.collect()))
@@ -144,13 +145,15 @@ impl<'a> Writer<'a> {
             return Ok(());
         }
         let (dir, name) = split(path);
-        let (dir, staged) = (self.open(dir)?, staged_name(name));
+        let dir = self.open(dir)?;
+        let staged = staged_name(name);
         let _ = unlinkat(&*dir, &*staged, UnlinkatFlags::NoRemoveDir);
         match &target.shape.body {
             Body::Symlink(to) => {
                 os(symlinkat(OsStr::from_bytes(to), &*dir, &*staged))?;
                 self.labels.give(path, &dir, &staged)?;
-                let (uid, gid) = (Some(uid.into()), Some(gid.into()));
+                let uid = Some(uid.into());
+                let gid = Some(gid.into());
                 let flags = AtFlags::AT_SYMLINK_NOFOLLOW;
                 self.owned(fchownat(&*dir, &*staged, uid, gid, flags))
             }

@@ -23,7 +23,8 @@ pub fn complaints(files: &[(&str, &[u8])]) -> Result<Vec<(usize, String)>> {
     if files.is_empty() {
         return Ok(Vec::new());
     }
-    let (dir, mut analyze) = (tempfile::tempdir()?, Command::new("systemd-analyze"));
+    let dir = tempfile::tempdir()?;
+    let mut analyze = Command::new("systemd-analyze");
     analyze.args(["verify", "--man=no"]).current_dir(dir.path());
     analyze
         .env("SYSTEMD_LOG_TARGET", "console")

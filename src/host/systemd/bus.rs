@@ -71,7 +71,8 @@ impl Bus {
         deadline: Deadline,
         mut hear: impl FnMut(Message),
     ) -> io::Result<Vec<Reply>> {
-        let (first, mut bytes) = (self.serial + 1, Vec::new());
+        let first = self.serial + 1;
+        let mut bytes = Vec::new();
         for call in calls {
             let mut header = Vec::new();
             self.serial += 1;

@@ -131,9 +131,10 @@ impl Systemd {
 
     fn connect(&self) -> io::Result<Bus> {
         // systemd 247 lets anyone connect, and then hangs up as if it were being re-executed.
-        let private = match self.scope == Scope::System && !nix::unistd::geteuid().is_root() {
-            true => Err(ErrorKind::PermissionDenied.into()),
-            false => Bus::connect(&self.socket(), self.deadline),
+        let private = if self.scope == Scope::System && !nix::unistd::geteuid().is_root() {
+            Err(ErrorKind::PermissionDenied.into())
+        } else {
+            Bus::connect(&self.socket(), self.deadline)
         };
         match private {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {

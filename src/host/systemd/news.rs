@@ -36,7 +36,8 @@ impl Systemd {
             self.describe(&Vec::from_iter(open.iter().map(|(name, _)| name.as_str())))?;
         self.find_crashes(&open, &mut units)?;
 
-        let (mut results, mut unseen) = (BTreeMap::new(), BTreeMap::new());
+        let mut results = BTreeMap::new();
+        let mut unseen = BTreeMap::new();
         for ((name, service), unit) in open.iter().zip(&units) {
             if let Some(job) = service.job().filter(|job| job.has_ended(unit)) {
                 let heard = job.id.and_then(|id| self.signals.results.get(&id).cloned());

@@ -34,7 +34,7 @@ pub struct Api {
 pub struct Connection<'a> {
     pub api: &'a RefCell<Api>,
     /// One in three writes is made and not answered, and another is overtaken by someone else's.
-    pub bad_luck: Option<RefCell<Rng>>,
+    pub faults: Option<RefCell<Rng>>,
 }
 
 fn manifest(object: &Value) -> Manifest {
@@ -126,13 +126,13 @@ impl Api {
 }
 
 impl Connection<'_> {
-    fn is_unlucky(&self) -> bool {
-        let dice = self.bad_luck.as_ref();
+    fn loses_reply(&self) -> bool {
+        let dice = self.faults.as_ref();
         dice.is_some_and(|dice| dice.borrow_mut().u8(..3) == 0)
     }
 
     fn reply<T>(&self, answer: T) -> Result<T> {
-        if self.is_unlucky() {
+        if self.loses_reply() {
             return Err(Error::new(Kind::Silent, "the reply is lost"));
         }
         Ok(answer)
@@ -161,7 +161,7 @@ impl Server for Connection<'_> {
         let is_same = self
             .unit(name)?
             .is_some_and(|it| it.version == fresh.version);
-        if !is_same || self.is_unlucky() {
+        if !is_same || self.loses_reply() {
             return Ok(false);
         }
         let mut api = self.api.borrow_mut();

@@ -7,8 +7,8 @@ use crate::cluster::turns::lease::Holder;
 use crate::cluster::turns::situation::{Situation, Size, mended};
 use crate::cluster::turns::taker::Taker;
 use crate::kube::report::UnitReport;
-use crate::plan::desired::Trigger;
-use crate::plan::status::outcome;
+use crate::plan::report::status::outcome;
+use crate::plan::revisions::desired::Trigger;
 use crate::plan::testing::{LIMITS, World, name};
 use crate::state::exchange::Outcome;
 use crate::state::step::step;
@@ -30,7 +30,7 @@ pub enum Link {
     Down,
 }
 
-pub struct Node {
+pub struct FleetNode {
     pub name: String,
     pub number: usize,
     pub world: World,
@@ -49,7 +49,7 @@ pub struct Node {
     has_to_write: bool,
 }
 
-impl Node {
+impl FleetNode {
     pub fn new(number: usize) -> Self {
         let mut world = World::default();
         world.host(KUBELET).waits_for_turns = true;
@@ -152,8 +152,8 @@ impl Node {
         let writes = is_due && self.link != Link::Down && self.seen.is_some();
         if writes {
             self.report(&mut api.borrow_mut());
-            let bad_luck = loses_replies.then(|| dice.fork().into());
-            self.take_turns(&Connection { api, bad_luck }, now, dice);
+            let faults = loses_replies.then(|| dice.fork().into());
+            self.take_turns(&Connection { api, faults }, now, dice);
         }
         passes || writes
     }

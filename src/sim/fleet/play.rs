@@ -2,7 +2,7 @@
 
 use super::api::Api;
 use super::history::{Event, Harm, Limit, Role, random};
-use super::node::{Link, Node};
+use super::node::{FleetNode, Link};
 use super::promises::Witness;
 use crate::sim::search::{Outcome, hunt};
 use crate::state::time::{Moment, SECOND};
@@ -19,7 +19,7 @@ const MOST_SECONDS: u32 = 3600;
 
 struct Play {
     api: RefCell<Api>,
-    nodes: Vec<Node>,
+    nodes: Vec<FleetNode>,
     witness: Witness,
     now: Moment,
     dice: Rng,
@@ -106,12 +106,12 @@ impl Play {
             }
             Event::DisableOnHolder(role) => self.each(holder, |node| node.disable(Some(role))),
             Event::Join => {
-                self.nodes.push(Node::new(self.witness.nodes as usize));
+                self.nodes.push(FleetNode::new(self.witness.nodes as usize));
                 self.witness.nodes += 1;
                 self.reboot(self.witness.nodes as usize - 1)?;
             }
             Event::Reboot(number) => self.reboot(number)?,
-            Event::Restart(number) => self.each(Some(number), Node::restart_watch),
+            Event::Restart(number) => self.each(Some(number), FleetNode::restart_watch),
             Event::DeleteNode(number) => self.delete_node(Some(number)),
             Event::DeleteHolder => self.delete_node(holder),
             Event::Lag(number) => self.each(Some(number), |node| node.link = Link::Lagging),
@@ -134,7 +134,7 @@ impl Play {
         Ok(())
     }
 
-    fn each(&mut self, number: Option<usize>, act: impl Fn(&mut Node)) {
+    fn each(&mut self, number: Option<usize>, act: impl Fn(&mut FleetNode)) {
         let nodes = self.nodes.iter_mut();
         nodes
             .filter(|node| Some(node.number) == number)
@@ -246,7 +246,7 @@ impl Play {
                 api.count(self.now);
                 return Ok(());
             }
-            if api.version == self.counted && self.nodes.iter().all(Node::is_at_rest) {
+            if api.version == self.counted && self.nodes.iter().all(FleetNode::is_at_rest) {
                 return Ok(());
             }
         }

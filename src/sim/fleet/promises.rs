@@ -2,7 +2,7 @@
 
 use super::api::Api;
 use super::history::{Harm, Limit, Role};
-use super::node::Node;
+use super::node::FleetNode;
 use crate::cluster::conditions::Verdict;
 use crate::state::time::{Moment, Span};
 use anyhow::{Result, ensure};
@@ -94,7 +94,7 @@ impl Witness {
     }
 
     /// For each moment of a node. One that `boots` restarts nothing.
-    pub fn watch(&mut self, node: &Node, boots: bool, now: Moment) -> Result<()> {
+    pub fn watch(&mut self, node: &FleetNode, boots: bool, now: Moment) -> Result<()> {
         for role in Role::ALL {
             let found = node.world.read(role.path()).and_then(number_in);
             let before = match found {
@@ -123,7 +123,13 @@ impl Witness {
         Ok(())
     }
 
-    fn note_arrival(&mut self, node: &Node, number: usize, boots: bool, now: Moment) -> Result<()> {
+    fn note_arrival(
+        &mut self,
+        node: &FleetNode,
+        number: usize,
+        boots: bool,
+        now: Moment,
+    ) -> Result<()> {
         let name = &node.name;
         let edit = &mut self.edits[number];
         let is_late = edit.halted_at.is_some_and(|at| now > at + LAST_ENTRY);
@@ -148,7 +154,7 @@ impl Witness {
         self.note_restart(node, now)
     }
 
-    fn note_restart(&mut self, node: &Node, now: Moment) -> Result<()> {
+    fn note_restart(&mut self, node: &FleetNode, now: Moment) -> Result<()> {
         self.restarts.retain(|_, (at, _)| now < *at + DISTURBANCE);
         self.restarts
             .insert(node.number, (now, node.is_control_plane()));
@@ -164,7 +170,7 @@ impl Witness {
     }
 
     /// For the end of each count.
-    pub fn check_conditions(&self, api: &Api, nodes: &[Node]) -> Result<()> {
+    pub fn check_conditions(&self, api: &Api, nodes: &[FleetNode]) -> Result<()> {
         for (role, number) in &self.desired {
             let count = api.published(role.name()).unwrap().count;
             let spec = api.desired(role.name()).unwrap().unit.spec.parse()?;
@@ -195,7 +201,7 @@ impl Witness {
     }
 
     /// For a cluster in which the faults have stopped, and each Unit is harmless.
-    pub fn check_outcome(&self, api: &Api, nodes: &[Node]) -> Result<()> {
+    pub fn check_outcome(&self, api: &Api, nodes: &[FleetNode]) -> Result<()> {
         for role in Role::ALL {
             let name = role.name();
             let spec = api.desired(name).map(|it| it.unit.spec.parse().unwrap());

@@ -32,10 +32,8 @@ fn seen(activity: Activity, run: u32) -> Event {
 
 /// Each event comes with its second. Returns the name of the last state, and the failure or readiness.
 fn tell(story: impl IntoIterator<Item = (u64, Event)>) -> String {
-    let (name, mut service) = (
-        "a.service".to_owned().try_into().unwrap(),
-        Service::default(),
-    );
+    let name = "a.service".to_owned().try_into().unwrap();
+    let mut service = Service::default();
     for (second, event) in story {
         service.on(&name, event, Moment::START + second * SECOND);
     }
@@ -140,10 +138,8 @@ fn other_events_leave_it_as_the_table_says() {
             Some(Refusal::Other("no".to_owned())),
         )
     };
-    let (start, stop) = (
-        || asked(Verb::Start, Inactive, None),
-        || asked(Verb::Stop, Running, None),
-    );
+    let start = || asked(Verb::Start, Inactive, None);
+    let stop = || asked(Verb::Stop, Running, None);
     let refresh = Event::Planned(Some(PendingAction {
         refresh: Some(OnChange::Restart),
         ..PendingAction::default()
