@@ -1,6 +1,6 @@
 apiVersion: v2
 name: bootunit
 description: The CRDs, RBAC and admission policies for nodes that run bootunit. It starts no Pod.
-version: 0.3.0
-appVersion: 0.3.0
+version: 0.4.0
+appVersion: 0.4.0
 kubeVersion: ">=1.30.0-0"

@@ -5,7 +5,7 @@
 ################################################################################
 
 # The static release binary, so that Buildroot's own Rust may be of any age.
-BOOTUNIT_VERSION = 0.3.0
+BOOTUNIT_VERSION = 0.4.0
 BOOTUNIT_SOURCE = bootunit-$(BOOTUNIT_VERSION)-linux-$(call qstrip,$(BR2_ARCH)).tar.gz
 BOOTUNIT_SITE = $(call qstrip,$(BR2_PACKAGE_BOOTUNIT_SITE))
 
