@@ -37,3 +37,21 @@ pub fn try_read_lease(file: &std::fs::File) -> nix::Result<()> {
     fcntl(libc::F_SETLEASE, libc::F_RDLCK)?;
     fcntl(libc::F_SETLEASE, libc::F_UNLCK).map(drop)
 }
+
+/// Has all threads share one heap, so that [`release_free_memory`] reaches all of it.
+pub fn share_one_heap() {
+    // SAFETY: it takes two integers, and only sets a limit.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}
+
+/// Gives the heap's free pages back to the kernel. glibc would keep all that a pass has needed.
+pub fn release_free_memory() {
+    // SAFETY: it takes an integer, and touches no memory that is in use.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

@@ -45,6 +45,8 @@ tests:
     input_series:
       - {series: 'bootunit_last_contact_timestamp_seconds{instance="n1"}', values: 0+60x20}
       - {series: 'bootunit_last_contact_timestamp_seconds{instance="n2"}', values: 0 60x19}
+      - {series: 'up{instance="n1"}', values: 1x20}
+      - {series: 'up{instance="n2"}', values: 1x20}
     alert_rule_test:
       - {eval_time: 10m, alertname: BootunitLostContact}
       - eval_time: 13m
@@ -53,4 +55,19 @@ tests:
           - exp_labels: {instance: n2, severity: warning}
             exp_annotations:
               summary: No edit reaches n2.
+              description: bootunit-watch is stopped there, or can't reach the API server. Run `bootunit doctor` on it.
+  - name: so it is once the metric has gone, unless the node has gone too
+    interval: 1m
+    input_series:
+      - {series: 'bootunit_last_contact_timestamp_seconds{instance="n1"}', values: 0 60 stale}
+      - {series: 'bootunit_last_contact_timestamp_seconds{instance="n2"}', values: 0 60 stale}
+      - {series: 'up{instance="n1"}', values: 1x20}
+      - {series: 'up{instance="n2"}', values: 1 1 stale}
+    alert_rule_test:
+      - eval_time: 13m
+        alertname: BootunitLostContact
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: warning}
+            exp_annotations:
+              summary: No edit reaches n1.
               description: bootunit-watch is stopped there, or can't reach the API server. Run `bootunit doctor` on it.

@@ -18,8 +18,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has undone an edit of Unit {{ $labels.unit }}."
           description: "`bootunit status --cluster --unit {{ $labels.unit }}` has the cause."
+      # The file is gone in a boot in which bootunit-watch never starts, so this looks back a day.
       - alert: BootunitLostContact
-        expr: time() - bootunit_last_contact_timestamp_seconds > 300
+        expr: >-
+          time() - max_over_time(bootunit_last_contact_timestamp_seconds[1d]) > 300
+          and on (instance) up == 1
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -1,13 +1,17 @@
 //! `bootunit diff`: what some Units would do to the nodes, in place of the cluster's. It only reads.
 
+use super::given_values::GivenValues;
 use super::stand_ins::StandIns;
 use super::{soon, units};
 use crate::fleet::{self, Desired, Member, natural_order};
-use crate::kube::Client;
+use crate::kube::{Client, ValueObjects};
 use crate::plan::report::forecast::{Forecast, entangled, forecast};
-use crate::unit::{Change, Labels, Manifest, NodeFacts, Scope, Snapshot, Spec, Turns};
+use crate::unit::{
+    Change, Labels, Manifest, NodeFacts, Phase, Scope, Snapshot, Spec, Turns, ValueRef,
+};
 use anyhow::Result;
 use serde::Serialize;
+use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -25,13 +29,16 @@ pub struct Diff {
 pub struct UnitDiff {
     pub name: String,
     pub is_new: bool,
-    /// Those of its spec that differ.
+    /// Those of its spec that differ, and the Secrets and ConfigMaps that do. It has none if it
+    /// only gets a path that another Unit gives up.
     pub fields: Vec<String>,
     pub selected: usize,
     pub gained: Vec<String>,
     pub lost: Vec<String>,
-    /// The nodes that `paused` or `rollout.only` keeps it from.
+    /// The nodes that `paused` or `rollout.only` keeps it from, and those where it is held or disabled.
     pub held_back: Vec<String>,
+    /// The nodes whose revision the cluster no longer has, so that nothing can be foretold.
+    pub diverged: Vec<String>,
     /// `None` where all nodes take it at once.
     pub at_once: Option<AtOnce>,
     pub changes: Vec<OnNodes<Change>>,
@@ -61,9 +68,12 @@ pub struct Failure {
 }
 
 /// One Unit, as the cluster and as the files have it.
+#[derive(Default)]
 struct Pair {
     stored: Option<Desired>,
     given: Option<Manifest>,
+    /// What differs.
+    fields: Vec<String>,
 }
 
 /// What the nodes come to, for one Unit.
@@ -75,27 +85,19 @@ struct Sum {
     turns: Option<Turns>,
 }
 
-/// The specs of `given` have to be valid.
-pub fn diff(client: &Client, given: Vec<Manifest>) -> Result<Diff> {
-    let pairs = pair_up(client, given)?;
-    let mut sums = BTreeMap::new();
-    for (name, pair) in &pairs {
-        sums.extend(pair.heading().map(|diff| {
-            (
-                name,
-                Sum {
-                    diff,
-                    ..Sum::default()
-                },
-            )
-        }));
-    }
+/// The specs of `given` have to be valid. `values` are the Secrets and ConfigMaps that come with them.
+pub fn diff(client: &Client, given: Vec<Manifest>, values: Vec<Value>) -> Result<Diff> {
+    let values = GivenValues::compare(client, values)?;
+    let pairs = pair_up(client, given, &values.changed)?;
+    let headings = pairs.iter().filter(|(_, pair)| pair.given.is_some());
+    let mut sums =
+        BTreeMap::from_iter(headings.map(|(name, pair)| (name.clone(), Sum::of(name, pair))));
     if sums.is_empty() {
         return Ok(Diff { units: Vec::new() });
     }
     let mut members = fleet::members(client, soon())?;
-    members.sort_by(|a, b| natural_order(&a.name, &b.name));
-    let mut stand_ins = StandIns::new(client);
+    members.sort_unstable_by(|a, b| natural_order(&a.name, &b.name));
+    let mut stand_ins = [ValueObjects::new(), values.objects].map(|it| StandIns::new(client, it));
     let mut known = BTreeMap::new();
     for member in &members {
         let Some(labels) = member.labels() else {
@@ -119,9 +121,10 @@ pub fn diff(client: &Client, given: Vec<Manifest>) -> Result<Diff> {
             add(&mut sums, &pairs, unit, forecast, &member.name);
         }
     }
+    let [before, after] = &stand_ins;
     let units = sums.into_iter().map(|(name, sum)| {
-        let given = pairs.get(name).and_then(|it| it.given.as_ref());
-        sum.finish(stand_ins.unknown_of(&spec(given)))
+        let given = pairs.get(&name).and_then(|it| it.given.as_ref());
+        sum.finish(&after.unknown_of(&spec(given)) | &before.unread_of(&spec(given)))
     });
     Ok(Diff {
         units: units.collect(),
@@ -133,60 +136,51 @@ fn spec(unit: Option<&Manifest>) -> Arc<Spec> {
 }
 
 /// The given Units that differ from the cluster's, and the others that they have to do with.
-fn pair_up(client: &Client, given: Vec<Manifest>) -> Result<BTreeMap<String, Pair>> {
+fn pair_up(
+    client: &Client,
+    given: Vec<Manifest>,
+    changed: &BTreeSet<ValueRef>,
+) -> Result<BTreeMap<String, Pair>> {
     let stored = units::with_last_good(client)?.into_iter();
     let mut stored = BTreeMap::from_iter(stored.map(|it| (it.name.clone(), it)));
+    let mut next = stored.clone();
+    next.extend(given.into_iter().map(|it| (it.name.clone(), it)));
     let mut edits = BTreeMap::new();
-    for mut unit in given {
-        let earlier = stored.get(&unit.name);
+    for (name, mut unit) in next {
+        let earlier = stored.get(&name);
         unit.created = earlier.map_or(NOT_YET.to_owned(), |it| it.created.clone());
-        if earlier.is_none_or(|it| !it.spec.differing_fields(&unit.spec).is_empty()) {
-            edits.insert(unit.name.clone(), unit);
+        let mut fields = earlier.map_or(Vec::new(), |it| it.spec.differing_fields(&unit.spec));
+        let objects = BTreeSet::from_iter(spec(Some(&unit)).fleet_refs().map(|it| it.with_key("")));
+        fields.extend(
+            objects
+                .intersection(changed)
+                .map(|it| format!("{:?} {}", it.kind, it.name)),
+        );
+        if earlier.is_none() || !fields.is_empty() {
+            let pair = Pair {
+                stored: None,
+                given: Some(unit),
+                fields,
+            };
+            edits.insert(name, pair);
         }
     }
-    let all = stored.values().chain(edits.values());
+    let all = stored
+        .values()
+        .chain(edits.values().flat_map(|it| &it.given));
     let specs = Vec::from_iter(all.map(|it| (it.name.as_str(), spec(Some(it)))));
     let specs = Vec::from_iter(specs.iter().map(|(name, spec)| (*name, &**spec)));
     let others = entangled(&specs, |name| edits.contains_key(name));
     stored.retain(|name, _| others.contains(name) || edits.contains_key(name));
-    let mut pairs = BTreeMap::new();
+    let mut pairs = edits;
     for desired in Desired::resolve(client, stored.into_values(), soon())? {
-        let name = desired.unit.name.clone();
-        let given = edits.remove(&name);
-        pairs.insert(
-            name,
-            Pair {
-                stored: Some(desired),
-                given,
-            },
-        );
-    }
-    for (name, unit) in edits {
-        pairs.insert(
-            name,
-            Pair {
-                stored: None,
-                given: Some(unit),
-            },
-        );
+        let pair = pairs.entry(desired.unit.name.clone()).or_default();
+        pair.stored = Some(desired);
     }
     Ok(pairs)
 }
 
 impl Pair {
-    fn heading(&self) -> Option<UnitDiff> {
-        let given = self.given.as_ref()?;
-        let stored = self.stored.as_ref().map(|it| &it.unit.spec);
-        Some(UnitDiff {
-            name: given.name.clone(),
-            is_new: stored.is_none(),
-            fields: stored
-                .map(|it| it.differing_fields(&given.spec))
-                .unwrap_or_default(),
-            ..UnitDiff::default()
-        })
-    }
-
     /// The Unit as that node has it, and as it would. It notes in `diff` how the node is selected.
     fn on(
         &self,
@@ -194,10 +188,11 @@ impl Pair {
         labels: &Labels,
         diff: Option<&mut UnitDiff>,
     ) -> [Option<Manifest>; 2] {
-        let before = self
-            .stored
-            .as_ref()
-            .and_then(|it| laid_on(it, member, labels));
+        let stored = self.stored.as_ref();
+        let entry = stored.and_then(|it| member.entry(it));
+        let is_disabled = entry.is_some_and(|it| it.phase == Phase::Disabled);
+        let before = stored.and_then(|it| laid_on(it, member, labels));
+        let before = before.filter(|_| !is_disabled);
         let Some((given, diff)) = self.given.as_ref().zip(diff) else {
             return [before.clone(), before];
         };
@@ -207,8 +202,14 @@ impl Pair {
         };
         let had = selects(before.as_ref());
         let has = selects(Some(given));
-        let is_held_back = spec(Some(given)).is_paused_for(labels);
+        let is_held_back = spec(Some(given)).is_paused_for(labels)
+            || is_disabled
+            || entry.is_some_and(|it| it.held);
         diff.selected += usize::from(has);
+        if entry.is_some_and(|it| it.diverged) && !is_held_back {
+            diff.diverged.push(member.name.clone());
+            return [Some(given.clone()), Some(given.clone())];
+        }
         let list = match (had, has) {
             (false, false) => return [None, None],
             _ if is_held_back => &mut diff.held_back,
@@ -264,26 +265,24 @@ fn forecast_on(
     member: &Member,
     labels: &Labels,
     sides: [Vec<Manifest>; 2],
-    stand_ins: &mut StandIns,
+    stand_ins: &mut [StandIns; 2],
 ) -> Result<BTreeMap<String, Forecast>> {
     let name = member.host();
-    let mut snapshot = Snapshot {
-        node: name.to_owned(),
-        ..Snapshot::default()
-    };
+    let mut snapshots = [Snapshot::default(), Snapshot::default()];
     let mut addresses = BTreeMap::new();
-    for unit in sides.iter().flatten() {
-        stand_ins.add(
-            &spec(Some(unit)),
-            (name, labels),
-            &mut snapshot.values,
-            &mut addresses,
-        )?;
+    for ((snapshot, units), stand_ins) in snapshots.iter_mut().zip(sides).zip(stand_ins) {
+        snapshot.node = name.to_owned();
+        for unit in &units {
+            stand_ins.add(
+                &spec(Some(unit)),
+                (name, labels),
+                &mut snapshot.values,
+                &mut addresses,
+            )?;
+        }
+        snapshot.units = units.iter().map(Manifest::released).collect();
     }
-    let [before, after] = sides.map(|units| Snapshot {
-        units: units.iter().map(Manifest::released).collect(),
-        ..snapshot.clone()
-    });
+    let [before, after] = snapshots;
     let node = NodeFacts {
         name,
         labels,
@@ -294,12 +293,16 @@ fn forecast_on(
 
 /// What happens to a Unit that isn't edited goes under the edited ones that it has to do with.
 fn add(
-    sums: &mut BTreeMap<&String, Sum>,
+    sums: &mut BTreeMap<String, Sum>,
     pairs: &BTreeMap<String, Pair>,
     unit: &String,
     forecast: &Forecast,
     node: &str,
 ) {
+    if let Some(pair) = pairs.get(unit).filter(|_| forecast.is_freed) {
+        sums.entry(unit.clone())
+            .or_insert_with(|| Sum::of(unit, pair));
+    }
     if let Some(sum) = sums.get_mut(unit) {
         sum.turns = sum
             .turns
@@ -335,6 +338,19 @@ fn add(
 }
 
 impl Sum {
+    fn of(name: &str, pair: &Pair) -> Self {
+        let diff = UnitDiff {
+            name: name.to_owned(),
+            is_new: pair.stored.is_none(),
+            fields: pair.fields.clone(),
+            ..UnitDiff::default()
+        };
+        Self {
+            diff,
+            ..Self::default()
+        }
+    }
+
     fn finish(self, unknown: BTreeSet<String>) -> UnitDiff {
         let nodes = u32::try_from(self.diff.selected + self.diff.lost.len()).unwrap_or(u32::MAX);
         let changes = self

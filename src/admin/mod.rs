@@ -2,6 +2,7 @@
 
 mod confinement;
 mod diff;
+mod given_values;
 mod install;
 mod jobs;
 mod manifests;

@@ -3,7 +3,8 @@
 
 use super::soon;
 use crate::kube::{Client, Kind, ValueObjects};
-use crate::unit::{Available, Labels, Source, Spec, Strategy, ValueRef};
+use crate::unit::early::Kind as Early;
+use crate::unit::{Available, File, Labels, Source, Spec, Strategy, ValueKind, ValueRef, digest};
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,10 +18,11 @@ pub struct StandIns<'a> {
 }
 
 impl<'a> StandIns<'a> {
-    pub fn new(client: &'a Client) -> Self {
+    /// `objects` stand in the place of the cluster's.
+    pub fn new(client: &'a Client, objects: ValueObjects) -> Self {
         Self {
             client,
-            objects: ValueObjects::new(),
+            objects,
             denied: BTreeSet::new(),
             missing: BTreeSet::new(),
         }
@@ -44,6 +46,14 @@ impl<'a> StandIns<'a> {
                     found => values.extend(found?),
                 }
             }
+            // Its mounts would be named in the forecast.
+            if key.kind == ValueKind::Secret
+                && ![ValueRef::HASH, ValueRef::UID].contains(&key.key.as_str())
+                && readers(&key, spec).any(|it| Early::of(&it.path) == Some(Early::Fstab))
+                && let Some(value) = values.get_mut(&key.id())
+            {
+                *value = format!("# {}\n", digest(&[value])).as_str().into();
+            }
             // A Secret that is missing may be about to be made, with the Unit.
             let is_of_a_file = spec.value_refs().any(|it| it.with_key("") == object);
             if !values.contains_key(&key.id()) && (is_of_a_file || self.denied.contains(&object)) {
@@ -57,7 +67,7 @@ impl<'a> StandIns<'a> {
             return Ok(());
         };
         for place in vars.places() {
-            addresses.insert(place.clone(), format!("<address of {place}>"));
+            addresses.insert(place.clone(), format!("<address-of-{place}>"));
         }
         for secret in vars.secrets_of(name, labels) {
             // It is never shown, and as a number it fits anywhere in a merge.
@@ -67,6 +77,18 @@ impl<'a> StandIns<'a> {
             values.insert(secret.id(), digits.to_string().as_str().into());
         }
         Ok(())
+    }
+
+    /// The objects of `spec` that this user may not read, in words.
+    pub fn unread_of(&self, spec: &Spec) -> BTreeSet<String> {
+        let objects = spec.fleet_refs().map(|it| it.with_key(""));
+        let words = |ValueRef { kind, name, .. }| {
+            format!("{kind:?} {name} was not read; that takes the role bootunit-value-viewer")
+        };
+        objects
+            .filter(|it| self.denied.contains(it))
+            .map(words)
+            .collect()
     }
 
     /// What the forecast for `spec` had to do without.
@@ -82,6 +104,13 @@ impl<'a> StandIns<'a> {
                 "only a node knows the rest of {path}, which may have our part already"
             ));
         }
+        if spec
+            .files
+            .iter()
+            .any(|it| it.is_secret() && Early::of(&it.path) == Some(Early::Fstab))
+        {
+            unknown.insert("the mounts in a Secret are left out".to_owned());
+        }
         if let Some(vars) = &spec.vars {
             let addresses = vars
                 .places()
@@ -91,13 +120,8 @@ impl<'a> StandIns<'a> {
                 .map(|(_, it)| format!("only a node can read {it}"));
             unknown.extend(addresses.chain(secrets));
         }
+        unknown.extend(self.unread_of(spec));
         for object in spec.fleet_refs().map(|it| it.with_key("")) {
-            if self.denied.contains(&object) {
-                let ValueRef { kind, name, .. } = &object;
-                unknown.insert(format!(
-                    "{kind:?} {name} was not read; that takes the role bootunit-value-viewer"
-                ));
-            }
             let missing = self.missing.iter().filter(|it| it.with_key("") == object);
             unknown.extend(
                 missing
@@ -109,13 +133,17 @@ impl<'a> StandIns<'a> {
     }
 }
 
-/// They have to be valid in a file that is merged from this value.
+fn readers<'a>(key: &'a ValueRef, spec: &'a Spec) -> impl Iterator<Item = &'a File> {
+    let object = key.with_key("");
+    let files = spec.files.iter();
+    files.filter(move |it| matches!(&it.source, Source::Value(its) if its.with_key("") == object && (its.key == key.key || its.has_variables())))
+}
+
+/// They have to be valid in a file that is merged or read from this value.
 fn words_for(key: &ValueRef, spec: &Spec) -> String {
-    let mut files = spec.files.iter();
-    let file = files.find(
-        |it| matches!(&it.source, Source::Value(its) if its.with_key("") == key.with_key("")),
-    );
+    let file = readers(key, spec).next();
     match file.map(|it| it.strategy) {
+        _ if file.is_some_and(|it| Early::of(&it.path).is_some()) => format!("# <{key}>\n"),
         Some(Strategy::MergeToml) => format!("\"<{key}>\" = \"?\"\n"),
         Some(Strategy::MergeJson | Strategy::MergeYaml) => format!("{{\"<{key}>\": \"?\"}}\n"),
         _ => format!("<{key}>\n"),

@@ -127,7 +127,7 @@ fn overview(member: &Member, desired: &[Desired]) -> NodeOverview {
             units.push(unit);
         }
     }
-    units.sort_by(|a, b| a.name.cmp(&b.name));
+    units.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     let status = member.report.as_ref().map(|report| &report.status);
     NodeOverview {
         node: member.name.clone(),

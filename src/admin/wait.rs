@@ -168,7 +168,9 @@ fn lack((desired, tally): &(Desired, Tally), staged: bool) -> Option<String> {
     let why = match (desired.is_staged(), staged) {
         (true, false) => STAGED,
         _ if good > 0 => return None,
-        (true, true) => "`rollout.only` matches none of its nodes",
+        (true, true) => {
+            "`rollout.only` matches no node that it selects, or only nodes where it is disabled"
+        }
         (false, _) => "it selects no node, or only nodes where it is disabled",
     };
     Some(why.to_owned())

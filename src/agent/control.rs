@@ -51,6 +51,11 @@ pub fn hold(settings: &Settings, name: &str) -> Result<Report> {
     );
     state.boot.held.insert(name.to_owned());
     store.save_boot(&state.boot)?;
+    let mut ledger = store.load_ledger();
+    for entry in ledger.files.values_mut() {
+        entry.was_held |= entry.owners.iter().any(|owner| owner == name);
+    }
+    store.ledger.save(&ledger, true)?;
     drop(locked);
     let mut report = only(name, runner.run_to_end()?.into_report());
     report.source_error = None;
@@ -68,7 +73,8 @@ pub fn enable(settings: &Settings, name: &str) -> Result<Report> {
     let held = lock(settings, runner.budget.work)?;
     store.set_disabled(name, false, runner.budget.work)?;
     let mut state = store.load(&runner.host, true)?;
-    if state.boot.held.remove(name) | state.forgive(name) {
+    // The end of a hold is no reason to try a bad edit again.
+    if state.boot.held.remove(name) || state.forgive(name) {
         store.save_cache(&state.cache)?;
         store.save_boot(&state.boot)?;
     }

@@ -187,7 +187,7 @@ impl<'a> Pass<'a> {
     /// Reads the output of a revision that has just failed, before a restart buries it.
     fn keep_logs(&mut self, name: &str, verdict: &Verdict) {
         let NodeState { boot, cache, .. } = &mut self.state;
-        let Some((record, history)) = boot.units.get(name).zip(cache.units.get_mut(name)) else {
+        let Some(record) = boot.units.get(name) else {
             return;
         };
         let is_wanted = match verdict {
@@ -212,7 +212,7 @@ impl<'a> Pass<'a> {
                 None
             }
         });
-        history.keep_logs(&String::from_iter(output.take(3)));
+        cache.keep_logs(name, &String::from_iter(output.take(3)));
     }
 
     /// Works out what each paused Unit's edit would do here. Nothing that kubelet waits for does.

@@ -73,6 +73,7 @@ struct Watcher {
 }
 
 pub fn watch(settings: Settings) -> Result<()> {
+    crate::sys::share_one_heap();
     let hangup = Arc::new(AtomicBool::new(false));
     let stop = Arc::new(AtomicBool::new(false));
     let handle_signals = || -> io::Result<_> {
@@ -170,7 +171,7 @@ impl Watcher {
         }
         self.say(&done.outcome.report, &done.reading.notes);
         self.metrics
-            .take_in(&done.outcome.report, boot, self.settings.has_cluster());
+            .take_in(&done.outcome.report, boot, self.settings.names_cluster());
         self.write_metrics();
         let pause = self.pause(&done);
         if done.reading.is_behind {
@@ -283,7 +284,12 @@ impl Watcher {
     fn wait(&mut self, next: Deadline) {
         let rested = Deadline::after(BETWEEN_SIGNALS);
         let was_subscribed = self.is_subscribed();
+        let mut has_released = false;
         while !self.is_woken(next.min(self.metrics.due).within(self.tick()), rested) {
+            if !has_released || self.metrics.due.expired() {
+                crate::sys::release_free_memory();
+                has_released = true;
+            }
             if self.metrics.due.expired() {
                 self.write_metrics();
             }

@@ -4,11 +4,10 @@ use super::{Global, Usage, output};
 use crate::admin::{self, Awaited, NodeConfig};
 use crate::config::parse_duration;
 use crate::kube::Client;
-use crate::plan::revisions::desired::LocalUnit;
 use crate::store::local::Local;
 use crate::unit::{JobRef, check_object_name};
 use anyhow::{Result, bail, ensure};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::{path::PathBuf, time::Duration};
 
 #[derive(clap::Subcommand)]
@@ -190,25 +189,29 @@ impl Units {
             return Ok(Awaited::Matching(self.selector.unwrap_or_default()));
         }
         let mut names = BTreeSet::from_iter(self.names);
-        names.extend(read_units(&self.filename)?.into_keys());
+        names.extend(read_units(&self.filename, false)?.units.into_keys());
         Ok(Awaited::Named(names))
     }
 }
 
 /// The Units in the arguments of `-f`, by name.
-pub fn read_units(paths: &[PathBuf]) -> Result<BTreeMap<String, LocalUnit>> {
-    let mut units = BTreeMap::new();
+/// With `wants_values`, a path may hold only Secrets and ConfigMaps.
+pub fn read_units(paths: &[PathBuf], wants_values: bool) -> Result<Local> {
+    let mut all = Local::default();
     for path in paths {
         let mut local = Local::default();
         local.read_argument(path);
         if let Some((_, error)) = local.broken.first() {
             bail!(Usage::of(error));
         }
+        let has_values = wants_values && !local.values.is_empty();
         let none = format!("{}: holds no Unit", path.display());
-        ensure!(!local.units.is_empty(), Usage::of(none));
-        units.extend(local.units);
+        ensure!(!local.units.is_empty() || has_values, Usage::of(none));
+        all.units.extend(local.units);
+        all.values.extend(local.values);
+        all.notes.extend(local.notes);
     }
-    Ok(units)
+    Ok(all)
 }
 
 fn span(text: &str) -> Result<Duration> {

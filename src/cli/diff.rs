@@ -25,12 +25,17 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, global: &Global) -> Result<bool> {
     let compare = || {
         let mut given = Vec::new();
-        for (name, unit) in read_units(&arguments.filename)? {
+        let local = read_units(&arguments.filename, true)?;
+        // The other notes name objects that are compared below, or are no concern of the nodes.
+        for note in local.notes.iter().filter(|it| it.contains(" overrides ")) {
+            log::warn!("{note}");
+        }
+        for (name, unit) in local.units {
             let spec = unit.manifest.spec.parse();
             spec.with_context(|| format!("{}: Unit {name}", unit.place()))?;
             given.push(unit.manifest);
         }
-        let diff = admin::diff(&arguments.cluster.connect(global)?, given)?;
+        let diff = admin::diff(&arguments.cluster.connect(global)?, given, local.values)?;
         arguments.format.print(&diff, text)?;
         Ok(diff.units.is_empty())
     };
@@ -48,15 +53,20 @@ fn nodes(count: usize) -> String {
 fn of_unit(unit: &UnitDiff) -> String {
     let mut text = if unit.is_new {
         format!("Unit {} is new\n", unit.name)
+    } else if unit.fields.is_empty() {
+        format!("Unit {} no longer fails\n", unit.name)
     } else {
         format!("Unit {} differs in {}\n", unit.name, unit.fields.join(", "))
     };
     let mut say = |line: String| text += &output::indented(&line);
-    say(format!("selects {}", nodes(unit.selected)));
+    if unit.is_new || !unit.fields.is_empty() {
+        say(format!("selects {}", nodes(unit.selected)));
+    }
     for (verb, names) in [
         ("gains", &unit.gained),
         ("loses", &unit.lost),
         ("is held back from", &unit.held_back),
+        ("may change anything that it has on", &unit.diverged),
     ] {
         if !names.is_empty() {
             say(format!("{verb} {}", a_few(names)));
@@ -74,7 +84,10 @@ fn of_unit(unit: &UnitDiff) -> String {
         }
     }
     say(match unit.at_once {
-        _ if unit.changes.is_empty() => "changes no file or service on a node".to_owned(),
+        _ if unit.changes.is_empty() && unit.diverged.is_empty() => {
+            "changes no file or service on a node".to_owned()
+        }
+        _ if unit.changes.is_empty() => "changes no file or service on another node".to_owned(),
         None => "reaches all of them at once".to_owned(),
         Some(AtOnce { first, then }) if first == then => {
             format!("reaches {} at a time", nodes(first as usize))

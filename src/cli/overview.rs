@@ -41,7 +41,7 @@ fn units(overview: &Overview) -> String {
     if units.is_empty() {
         return String::new();
     }
-    units.sort_by(|a, b| natural_order(&a.name, &b.name));
+    units.sort_unstable_by(|a, b| natural_order(&a.name, &b.name));
     let mut rows = vec![["UNIT", "GOOD", "CAUSES"].map(str::to_owned)];
     for unit in units {
         let figure = format!("{}/{}", unit.good, unit.selected);
@@ -52,7 +52,7 @@ fn units(overview: &Overview) -> String {
 
 fn nodes(overview: &Overview, everything: bool) -> String {
     let mut nodes = Vec::from_iter(&overview.nodes);
-    nodes.sort_by(|a, b| natural_order(&a.node, &b.node));
+    nodes.sort_unstable_by(|a, b| natural_order(&a.node, &b.node));
     let mut rows = vec![["NODE", "UNIT", "PHASE", "MESSAGE"].map(str::to_owned)];
     for node in &nodes {
         let mut add = |cells: [&str; 4]| rows.push(cells.map(str::to_owned));

@@ -20,6 +20,8 @@ pub fn entry(unit: &UnitStatus, outcome: &Outcome) -> ReportEntry {
         good: unit.good,
         in_effect: unit.in_effect,
         stopped: unit.stopped,
+        held: unit.held,
+        diverged: unit.diverged,
         waiting: has_failed && (unit.waiting || is_at(Progress::Waiting)),
         leaving: unit.leaving,
         probation: is_at(Progress::Probation) || (unit.good && is_at(Progress::Stuck)),

@@ -83,7 +83,7 @@ pub struct Member {
 /// Every member, by name.
 pub fn members(client: &Client, by: Deadline) -> Result<Vec<Member>> {
     let mut members = fold(client, by, Vec::new, Vec::push)?;
-    members.sort_by(|a, b| a.name.cmp(&b.name));
+    members.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(members)
 }
 
@@ -170,7 +170,8 @@ impl Member {
         })
     }
 
-    fn entry(&self, desired: &Desired) -> Option<&ReportEntry> {
+    /// What it last reported of the Unit, whatever revision that was of.
+    pub fn entry(&self, desired: &Desired) -> Option<&ReportEntry> {
         let entries = self.entries();
         let place = entries.binary_search_by(|it| it.uid.cmp(&desired.unit.uid));
         entries.get(place.ok()?)

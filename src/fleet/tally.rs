@@ -104,7 +104,7 @@ impl Causes {
         let (count, named) = self.0.entry(cause).or_default();
         *count += 1;
         named.push(node.to_owned());
-        named.sort_by(|a, b| natural_order(a, b));
+        named.sort_unstable_by(|a, b| natural_order(a, b));
         named.truncate(SHOWN);
     }
 
@@ -132,7 +132,7 @@ impl fmt::Display for Causes {
             }
             write!(f, ": {cause}")?;
             joint = "; ";
-            left = left - count;
+            left -= count;
         }
         if left > 0 {
             write!(f, "; and {left} more, for other causes")?;
@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn numbers_in_names_sort_by_their_value() {
         let mut names = ["n10", "node", "n2.user-10", "n", "n2", "m11", "n2.user-9"];
-        names.sort_by(|a, b| natural_order(a, b));
+        names.sort_unstable_by(|a, b| natural_order(a, b));
         let sorted = ["m11", "n", "n2", "n2.user-9", "n2.user-10", "n10", "node"];
         assert_eq!(names, sorted);
     }

@@ -48,6 +48,7 @@ fn apply(run: &Run, at_boot: bool, run_dir: &Path, deadline: Deadline) -> Result
         output.checked(program).map(drop)
     };
     match run.program {
+        Program::Modules => call("systemd-modules-load", &[file]),
         Program::Sysctl => call("systemd-sysctl", &[file]),
         Program::Sysusers => overlay::with_writable(run_dir, [Path::new("/etc")], || {
             call("systemd-sysusers", &[file])

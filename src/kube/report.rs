@@ -59,6 +59,12 @@ pub struct ReportEntry {
     /// Its service or its mount has stopped, with no failure.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stopped: bool,
+    /// `bootunit hold` keeps it as it is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+    /// A pause or a halt keeps it at another revision than the cluster's last good one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub diverged: bool,
     /// The revision has yet to be tried here, so a failure is an earlier one's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub waiting: bool,

@@ -64,7 +64,12 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
     let mut removals = hold_back(&mut choices, desired, &vital_paths, context);
     for name in &desired.held {
         removals.remove(name);
-        choices.of(name, state).hold_by_hand(Wait::Held);
+        let choice = choices.of(name, state);
+        let rejection = match &choice.assigned.wait {
+            Some(Wait::Rejected(cause)) => Some(cause.clone()),
+            _ => None,
+        };
+        choice.hold_by_hand(Wait::Held(rejection));
     }
     let (mut files, mut pending) = plan_changes(&mut choices, context);
     order(&mut files.actions, &choices, state);

@@ -4,7 +4,7 @@ use super::change::Change;
 use super::history::History;
 use super::signs::Held;
 use super::suspects::Suspects;
-use crate::unit::{Labels, Revision, Snapshot};
+use crate::unit::{Labels, Revision, Snapshot, excerpt};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -49,6 +49,18 @@ impl Cache {
         let cluster = self.cluster.as_ref();
         cluster.is_some_and(|cluster| !cluster.values.is_empty())
             || self.units.values().any(History::holds_values)
+    }
+
+    /// Keeps the last of what a Unit's current revision has printed. That may quote any Secret
+    /// that the node has, such as the one with which the service ran until now.
+    pub fn keep_logs(&mut self, unit: &str, output: &str) {
+        if self.current(unit).is_none() || output.trim().is_empty() {
+            return;
+        }
+        let logs = excerpt(output, self.units.values().flat_map(History::revisions));
+        if let Some(history) = self.units.get_mut(unit) {
+            history.set_logs(logs);
+        }
     }
 
     pub(super) fn advance(&mut self, unit: &str, arrow: impl FnOnce(Change) -> Change) {

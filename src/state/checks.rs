@@ -72,9 +72,7 @@ pub(super) fn hear_guards(state: &mut NodeState, results: &CheckResults) {
             Some(CheckResult::Passed) => drop(record.evidence.guards.remove(guard)),
             Some(CheckResult::Failed(failure)) if !is_early => {
                 record.evidence.guard_failure = Some(failure.message.clone());
-                if let Some(history) = state.cache.units.get_mut(unit) {
-                    history.keep_logs(&failure.output);
-                }
+                state.cache.keep_logs(unit, &failure.output);
             }
             _ => {}
         }

@@ -130,7 +130,7 @@ fn waiting(boot: &Boot, record: &UnitRecord, wait: &Wait) -> (Phase, String) {
             phase,
             format!("{wait}; the Unit stays, though it no longer selects this node"),
         ),
-        _ if phase == Phase::RolledBack => {
+        _ if phase == Phase::RolledBack && !record.is_held() => {
             (phase, format!("{wait}; the last good revision is back"))
         }
         _ if *wait == Wait::Paused && record.target.outside => {
@@ -245,6 +245,8 @@ pub fn report(boot: &Boot, cache: &Cache) -> Report {
             quarantined: record.wait.as_ref().is_some_and(Wait::is_quarantine),
             serves: serves(boot, record),
             in_effect: (record.in_effect()).and_then(|it| cache.units.get(name)?.generation_of(it)),
+            held: record.is_held(),
+            diverged: record.has_diverged(),
             stopped: boot
                 .followed(record)
                 .any(|(name, it)| record.role.stands_for(name) && it.has_stopped()),

@@ -247,11 +247,8 @@ impl History {
         self.current.as_ref().is_some_and(|it| it.id == *revision)
     }
 
-    /// Keeps the last of what the current revision has printed.
-    pub fn keep_logs(&mut self, output: &str) {
-        if let Some(current) = self.current.as_ref().filter(|_| !output.trim().is_empty()) {
-            self.logs = Some((current.id.clone(), current.excerpt(output)));
-        }
+    pub(super) fn set_logs(&mut self, logs: String) {
+        self.logs = self.current.as_ref().map(|it| (it.id.clone(), logs));
     }
 
     pub fn logs_of(&self, revision: &RevisionId) -> Option<&String> {

@@ -47,6 +47,9 @@ pub struct Entry {
     /// The original is another writer's version, and no longer the one that was first replaced.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
+    /// One of its Units has been held since it was laid, so a change is a fix by hand.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_held: bool,
     pub lifetime: Lifetime,
     /// For a large file, what shows without reading it that it is still as it was laid.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -225,6 +228,7 @@ impl Entry {
             secret: false,
             original_is_secret: false,
             adopted: false,
+            was_held: false,
             lifetime,
             seal: None,
             brought: None,

@@ -48,9 +48,9 @@ pub enum Wait {
     /// It is gone, and for this reason a file can't be taken back.
     Removing(String),
     Disabled,
-    /// `bootunit hold` leaves it as it is.
-    Held,
-    /// It shares a file with this Unit, which is held.
+    /// `bootunit hold` leaves it as it is. It has the cause of a rejection that stands meanwhile.
+    Held(Option<Cause>),
+    /// It shares a file or a service with this Unit, which is held.
     SharedHold(String),
     Suspended(Trouble),
     Rejected(Cause),
@@ -84,7 +84,9 @@ impl Wait {
     pub fn phase(&self) -> Phase {
         match self {
             Self::Blocked(_) | Self::NoAccount(_) | Self::Removing(_) => Phase::Failed,
-            Self::Rejected(_) | Self::Suspended(Trouble::Boots) => Phase::RolledBack,
+            Self::Rejected(_) | Self::Held(Some(_)) | Self::Suspended(Trouble::Boots) => {
+                Phase::RolledBack
+            }
             Self::Disabled => Phase::Disabled,
             _ => Phase::Pending,
         }
@@ -104,7 +106,7 @@ impl Wait {
     pub fn is_for_the_fleet(&self) -> bool {
         matches!(
             self,
-            Self::Turn | Self::Halted(_) | Self::Paused | Self::Held | Self::SharedHold(_)
+            Self::Turn | Self::Halted(_) | Self::Paused | Self::Held(None) | Self::SharedHold(_)
         )
     }
 
@@ -123,12 +125,13 @@ impl fmt::Display for Wait {
             Self::Download(place) => write!(f, "waits for the download of {place}"),
             Self::Turn => f.write_str("waits for its turn"),
             Self::Halted(halt) => halt.fmt(f),
-            Self::Held => {
+            Self::Held(None) => {
                 f.write_str("it is held on this node, until `bootunit enable` or a reboot")
             }
+            Self::Held(Some(cause)) => write!(f, "{cause}; {}", Self::Held(None)),
             Self::SharedHold(other) => write!(
                 f,
-                "it shares a file with {other}, which is held on this node"
+                "it shares a file or a service with {other}, which is held on this node"
             ),
             Self::Paused => f.write_str("the Unit is paused"),
             Self::Mount(name) => write!(f, "it waits for {name}"),

@@ -68,6 +68,9 @@ pub struct Target {
     /// It no longer selects this node, so the desired revision has nothing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub deselected: bool,
+    /// What the cluster's last good spec comes to here, if that is another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_good: Option<RevisionId>,
     /// `rollout.only` leaves this node out.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub outside: bool,
@@ -123,8 +126,14 @@ impl UnitRecord {
         self.revision.as_ref().filter(|_| !self.is_leaving())
     }
 
+    /// Whether a pause or a halt keeps it at a revision that the cluster knows no more, as on a former canary.
+    pub fn has_diverged(&self) -> bool {
+        matches!(self.wait, Some(Wait::Paused | Wait::Halted(_)))
+            && (self.in_effect()).is_some_and(|it| Some(it) != self.target.last_good.as_ref())
+    }
+
     pub fn is_held(&self) -> bool {
-        self.wait == Some(Wait::Held)
+        matches!(self.wait, Some(Wait::Held(_)))
     }
 
     pub fn is_leaving(&self) -> bool {

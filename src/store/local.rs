@@ -20,6 +20,8 @@ pub struct Local {
     pub emptied: Vec<(PathBuf, String)>,
     /// What was skipped or overridden.
     pub notes: Vec<String>,
+    /// The Secrets and ConfigMaps among what was skipped.
+    pub values: Vec<serde_json::Value>,
     /// What the broken files hold, as far as they could be read.
     contents: BTreeMap<PathBuf, Bytes>,
     bytes: u64,
@@ -132,6 +134,7 @@ impl Local {
         for note in &parsed.notes {
             self.notes.push(format!("{shown}: {note}"));
         }
+        self.values.extend(parsed.values);
         let mut names = BTreeSet::new();
         for (line, manifest) in parsed.units {
             let name = manifest.name.clone();

@@ -5,6 +5,7 @@
 
 use crate::state::boot::Boot;
 use crate::state::cache::Cache;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 pub fn cache(payload: &[u8]) -> serde_json::Result<Cache> {
@@ -21,7 +22,7 @@ pub fn cache(payload: &[u8]) -> serde_json::Result<Cache> {
             "units": old["suspects"]["units"],
         })),
     });
-    serde_json::from_value(with(&old, changed))
+    decode(&with(&old, changed))
 }
 
 pub fn boot(payload: &[u8]) -> serde_json::Result<Boot> {
@@ -32,7 +33,12 @@ pub fn boot(payload: &[u8]) -> serde_json::Result<Boot> {
         // Their Leases are of another kind, and expire.
         "removals": null,
     });
-    serde_json::from_value(with(&old, changed))
+    decode(&with(&old, changed))
+}
+
+/// By way of bytes, as a record of format 2 is read, so that the binary needs no second decoder.
+fn decode<T: DeserializeOwned>(record: &Value) -> serde_json::Result<T> {
+    serde_json::from_slice(&serde_json::to_vec(record)?)
 }
 
 fn history(old: &Value, clusters_uid: &Value) -> Value {

@@ -21,7 +21,8 @@ pub enum Kind {
 /// The node's own programs, in the order in which they run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Program {
-    /// For a file from a Secret, whose values no message and no record may have.
+    /// This and the next are for a file from a Secret, whose words no message and no record may have.
+    Modules,
     Sysctl,
     Sysusers,
     Tmpfiles,

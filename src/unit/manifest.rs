@@ -264,6 +264,10 @@ impl Manifest {
             let secret = expand_spec(&mut expanded, &vars.values(node, available)?, vars)?;
             if !secret.is_empty() {
                 contents = node_secret::set_apart(&mut expanded, &secret);
+                // The bare values too, by which they are blanked in a service's output.
+                let ids = vars.secrets_of(node.name, node.labels).map(|it| it.id());
+                contents
+                    .extend(ids.filter_map(|id| Some((id.clone(), available.get(&id)?.clone()))));
             }
             spec = RawSpec::of(&expanded)?;
         }

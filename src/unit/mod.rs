@@ -45,6 +45,7 @@ pub use download::{Download, MAX_DOWNLOAD_BYTES};
 pub use file::{File, Source};
 pub use fragment::{Lists, Strategy, parse_json_object, parse_toml};
 pub use ids::{RevisionId, Uid};
+pub use logs::excerpt;
 pub use manifest::{Available, Manifest, RETRY, Revision};
 pub use name::{UnitName, check_object_name};
 pub use node_secret::NodeSecret;

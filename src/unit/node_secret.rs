@@ -8,9 +8,6 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// The Secret that a revision's files with such a value seem to come from.
-const EXPANDED: &str = "vars.bootunit.dev";
-
 /// Its name and its key may have variables in them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a name and a key")]
@@ -115,7 +112,7 @@ pub fn set_apart(spec: &mut Value, paths: &[String]) -> BTreeMap<String, Bytes> 
         {
             let place = ValueRef {
                 kind: ValueKind::Secret,
-                name: EXPANDED.to_owned(),
+                name: ValueRef::EXPANDED.to_owned(),
                 key: format!("file-{index}"),
             };
             file["secretKeyRef"] = json!({"name": place.name, "key": place.key});

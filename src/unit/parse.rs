@@ -1,6 +1,6 @@
 //! Finds the Units in a file, as people save them.
 
-use super::{API_VERSION, MAX_FILE_BYTES, Manifest, check_limits, lines, yaml};
+use super::{API_VERSION, MAX_FILE_BYTES, Manifest, NAMESPACE, check_limits, lines, yaml};
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
@@ -15,6 +15,8 @@ pub struct Parsed {
     pub errors: Vec<String>,
     /// Objects of other kinds, which were skipped.
     pub notes: Vec<String>,
+    /// Those of them that a Unit can refer to: Secrets and ConfigMaps in `bootunit-system`.
+    pub values: Vec<Value>,
 }
 
 /// Whether a directory's entry is a Unit file, as opposed to an editor's backup or a README.
@@ -70,7 +72,13 @@ impl Parsed {
             return Ok(());
         }
         let (messages, message) = match other_kind(&document) {
-            Ok(Some(kind)) => (&mut self.notes, format!("skipped a {kind}")),
+            Ok(Some(kind)) => {
+                let is_ours = document["metadata"]["namespace"] == NAMESPACE;
+                if is_ours && ["Secret", "ConfigMap"].contains(&kind.as_str()) {
+                    self.values.push(document);
+                }
+                (&mut self.notes, format!("skipped a {kind}"))
+            }
             found => match found.and_then(|_| Manifest::from_object(document)) {
                 Ok(manifest) => {
                     self.units.push((line, manifest));

@@ -75,6 +75,12 @@ pub struct UnitStatus {
     /// Its service or its mount has stopped, with no failure.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stopped: bool,
+    /// `bootunit hold` keeps it as it is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+    /// A pause or a halt keeps it at another revision than the cluster's last good one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub diverged: bool,
     /// The last output of that revision, if it has failed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub logs: String,

@@ -1,5 +1,6 @@
 //! A Unit's `spec`, parsed into types that can't be wrong.
 
+use super::early::{self, Kind};
 use super::name::is_module_name;
 use super::placeholders::{Values, mentions};
 use super::turns::{MaxParallel, is_vital};
@@ -344,8 +345,32 @@ impl Spec {
                 "spec.vars.{name}: it is from a Secret, so only `content` and `unit.config` can use it"
             );
         }
+        for file in &self.files {
+            if let Some(name) = names_in(file)
+                .into_iter()
+                .find_map(|text| vars.secret_in(text))
+            {
+                bail!(
+                    "spec.vars.{name}: it is from a Secret, so it can't name a module or a mount in {}",
+                    file.path.display()
+                );
+            }
+        }
         Ok(())
     }
+}
+
+/// The words of a file that messages show as the names of modules and mounts.
+fn names_in(file: &File) -> Vec<&str> {
+    let (Some(Kind::Modules | Kind::Fstab), Source::Content(content)) =
+        (Kind::of(&file.path), &file.source)
+    else {
+        return Vec::new();
+    };
+    let lines = early::lines(str::from_utf8(content).unwrap_or_default(), &['#']);
+    lines
+        .flat_map(|(_, line)| line.split_whitespace().take(2))
+        .collect()
 }
 
 /// Content with a variable in it is checked on each node, which has the value.

@@ -38,6 +38,9 @@ impl ValueRef {
     pub const ALL: &str = "*";
     pub const UID: &str = "@";
 
+    /// The Secret that a revision's files with the value of a node's own Secret seem to come from.
+    pub const EXPANDED: &str = "vars.bootunit.dev";
+
     pub fn with_key(&self, key: &str) -> Self {
         Self {
             key: key.to_owned(),
@@ -76,6 +79,9 @@ impl ValueRef {
 impl fmt::Display for ValueRef {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { kind, name, key } = self;
+        if name == Self::EXPANDED {
+            return f.write_str("its content");
+        }
         write!(f, "key {key} of {kind:?} {NAMESPACE}/{name}")
     }
 }

@@ -3,7 +3,8 @@
 use lab::{ControlPlane, Output, Run};
 use serde_json::{Value, json};
 
-use crate::team::{NODES, Team, assert_mentions, file, unit};
+use crate::node::Node;
+use crate::team::{NODES, Team, assert_mentions, entry, file, unit};
 use crate::values::{CONFIG_MAPS, SECRETS};
 
 fn diff_as(team: &Team, kubeconfig: &std::path::Path, units: &[Value], args: &[&str]) -> Output {
@@ -109,7 +110,7 @@ fn it_says_what_would_change_on_which_nodes_and_changes_nothing() {
             vec![line],
             &[
                 "restart-if-running dnsmasq.service on 12 nodes",
-                "+n1 <address of eth1>",
+                "+n1 <address-of-eth1>",
                 "only a node knows the rest of /etc/hosts",
                 "have 9 more",
             ],
@@ -119,6 +120,20 @@ fn it_says_what_would_change_on_which_nodes_and_changes_nothing() {
         assert_eq!(output.status, 1, "{output}");
         assert_mentions(&output.stdout, words);
     }
+    let fstab =
+        json!({"path": "/etc/fstab", "strategy": "Append", "content": "$(IP):/x /mnt/n nfs ro\n"});
+    let job = json!({"name": "setup"});
+    let nfs = unit(
+        "nfs",
+        json!({"vars": {"IP": {"addressOf": "eth1"}}, "files": [fstab], "job": job}),
+    );
+    assert_mentions(
+        &diff(&team, &[nfs]).stdout,
+        &[
+            "start mnt-n.mount on 12 nodes",
+            "run Job default/setup on 12 nodes",
+        ],
+    );
     let invalid = diff(
         &team,
         &[flags(
@@ -188,4 +203,117 @@ fn a_secret_is_never_shown_and_a_viewer_needs_no_values() {
     );
     let all = format!("{new}{missing}{viewed}{}", diff(&team, &[spec("b")]));
     assert!(!all.contains("hunter"), "{all}");
+}
+
+#[test]
+fn a_secret_or_a_config_map_among_the_files_is_compared_too() {
+    let plane = &ControlPlane::start();
+    let team = cluster(plane);
+    let metadata = json!({"name": "v", "namespace": "bootunit-system"});
+    let secret = |word: &str| {
+        let line = format!("//nas/a /mnt/{word} cifs ro\n");
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"k": line, "m": word}})
+    };
+    let config = |word: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"k": word}});
+    let files = json!([
+        {"path": "/etc/fstab", "strategy": "Append", "secretKeyRef": {"name": "v", "key": "k"}},
+        {"path": "/etc/modules-load.d/a.conf", "secretKeyRef": {"name": "v", "key": "m"}},
+        {"path": "/etc/c", "configMapKeyRef": {"name": "v", "key": "k"}},
+    ]);
+    let spec = json!({"files": files, "restart": ["kubelet.service"]});
+    let first = [secret("hunter2"), config("one\n"), unit("values", spec)];
+    let new = diff(&team, &first);
+    assert!(
+        new.stdout.contains("+one") && !new.stdout.contains("missing"),
+        "{new}"
+    );
+    first.iter().for_each(|it| plane.apply(&it.to_string()));
+    assert_eq!(diff(&team, &first).ok(), "");
+
+    let restart = "restart-if-running kubelet.service on 12 nodes";
+    let rotated = diff(&team, &[secret("hunter3")]);
+    assert_eq!(rotated.status, 1);
+    assert_mentions(
+        &rotated.stdout,
+        &[
+            "Unit values differs in Secret v",
+            "change /etc/fstab",
+            restart,
+        ],
+    );
+    assert!(
+        !format!("{new}{rotated}").contains("hunter"),
+        "{new}{rotated}"
+    );
+    assert_mentions(
+        &diff(&team, &[config("two\n")]).stdout,
+        &["differs in ConfigMap v", "-one\n+two", restart],
+    );
+}
+
+#[test]
+fn a_unit_that_gets_a_path_from_another_is_shown_too() {
+    let plane = &ControlPlane::start();
+    let team = cluster(plane);
+    plane.apply(&unit("a", file("/etc/x", "a")).to_string());
+    let files = json!([{"path": "/etc/x", "content": "b"}, {"path": "/etc/y", "content": "b"}]);
+    plane.apply(&unit("b", json!({"files": files})).to_string());
+    let moved = diff(&team, &[unit("a", file("/etc/z", "a"))]);
+    assert_mentions(
+        &moved.stdout,
+        &["Unit b no longer fails", "create /etc/y on 12 nodes"],
+    );
+}
+
+#[test]
+fn it_goes_by_the_reports_for_a_node_that_is_held_disabled_or_a_former_canary() {
+    let plane = ControlPlane::start();
+    let team = Team::alone(&plane, "kept");
+    let nodes = [1, 2, 3, 4].map(|number| team.node(number));
+    let [held, disabled, canary, plain] = &nodes;
+    team.patch(
+        &format!("{NODES}/{}", canary.name),
+        json!({"metadata": {"labels": {"ring": "canary"}}}),
+    );
+    team.say("one");
+    let _watches = nodes.each_ref().map(Node::watch);
+    lab::wait_for("the copy", || {
+        team.get(&team.unit_path())["status"]["lastGoodSpec"].is_object()
+    });
+    team.admin(&["wait", "kept"]).ok();
+    held.command(&["hold", "kept"]).run().ok();
+    disabled.command(&["disable", "kept"]).run().ok();
+    let mut staged = file("/etc/motd", "two");
+    staged["rollout"] = json!({"only": {"matchLabels": {"ring": "canary"}}});
+    team.put(staged);
+    canary.await_motd("two");
+    let mut paused = file("/etc/motd", "three");
+    paused["paused"] = true.into();
+    team.put(paused);
+    for node in &nodes {
+        lab::wait_for("its report", || {
+            entry(&node.report()["status"], "kept")["generation"] == 3 || node.name == held.name
+        });
+    }
+    lab::wait_for("the hold", || {
+        entry(&held.report()["status"], "kept")["held"] == true
+    });
+
+    let kubeconfig = plane.kubeconfig();
+    let found = diff_as(
+        &team,
+        &kubeconfig,
+        &[unit("kept", file("/etc/motd", "four"))],
+        &["-o", "json"],
+    )
+    .json();
+    let found = &found["units"][0];
+    assert_eq!(
+        found["heldBack"],
+        json!([held.name, disabled.name]),
+        "{found}"
+    );
+    assert_eq!(found["diverged"], json!([canary.name]));
+    assert_eq!(found["changes"][0]["nodes"], json!([plain.name]));
+    assert_mentions(&found["changes"].to_string(), &["-one", "+four"]);
 }

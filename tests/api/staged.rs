@@ -1,7 +1,7 @@
 //! `rollout.only`, `hold`, and what a report says of a node's watcher.
 
 use lab::{ControlPlane, Run, Signal, wait_for};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::node::Node;
 use crate::team::{NODES, Team, assert_mentions, entry, file, text};
@@ -21,6 +21,13 @@ fn an_edit_goes_as_far_as_only_says_and_is_proven_once_that_is_gone() {
     let last_good =
         || team.get(&team.unit_path())["status"]["lastGoodSpec"]["files"][0]["content"].clone();
     wait_for("the copy", || last_good() == "one");
+    // The record of an earlier revision stays until there is news of this one.
+    let is_proven = || {
+        let status = team.get(&team.unit_path())["status"].take();
+        let rollout = &status["rollout"];
+        rollout["proven"] == true && rollout["edit"]["revision"] == status["revision"]
+    };
+    assert!(is_proven());
     let motds = || nodes.each_ref().map(Node::motd);
     let stage = |rings: &[&str]| {
         let mut spec = file("/etc/motd", "two");
@@ -33,7 +40,7 @@ fn an_edit_goes_as_far_as_only_says_and_is_proven_once_that_is_gone() {
     let waited = team.admin(&["wait", "staged", "--staged", "--timeout=0"]);
     assert_mentions(
         &waited.stderr,
-        &["`rollout.only` matches none of its nodes"],
+        &["`rollout.only` matches no node that it selects"],
     );
     stage(&["canary"]);
     assert_mentions(
@@ -63,15 +70,12 @@ fn an_edit_goes_as_far_as_only_says_and_is_proven_once_that_is_gone() {
     assert_mentions(&waited.stderr, &["until `rollout.only` is removed"]);
     team.await_count("3/3", "Reconciling");
     assert_eq!(last_good(), "one");
-    assert_eq!(
-        team.get(&team.unit_path())["status"]["rollout"]["proven"],
-        Value::Null
-    );
+    assert!(!is_proven());
 
     team.put(json!({"rollout": null}));
     team.admin(&["wait", "staged"]).ok();
     team.await_count("3/3", "Ready");
-    wait_for("the proof", || last_good() == "two");
+    wait_for("the proof", || is_proven() && last_good() == "two");
     let done = nodes[0].await_phase("Applied");
     assert_eq!(
         (&done["revision"], &done["inEffect"], laid()),

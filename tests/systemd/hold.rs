@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 on_each_systemd![
     a_held_unit_gets_no_edit_repair_or_restart_until_enable_or_a_reboot,
+    a_hold_keeps_a_rejection_and_an_original_and_other_units_off_its_service,
     status_names_a_stopped_watcher_and_shows_only_this_failures_lines,
     a_proxy_that_a_unit_gives_the_watcher_is_in_effect_at_once,
 ];
@@ -31,7 +32,7 @@ fn a_held_unit_gets_no_edit_repair_or_restart_until_enable_or_a_reboot(systemd: 
     node.put("other", &json!({"files": [line]}));
     node.try_apply()
         .expect("app", "Pending", "it is held")
-        .expect("other", "Pending", "it shares a file with app");
+        .expect("other", "Pending", "it shares a file or a service with app");
     node.sh("systemctl kill -s KILL app.service");
     node.wait_for_phase("app", "Failed");
     node.delete("app");
@@ -49,6 +50,42 @@ fn a_held_unit_gets_no_edit_repair_or_restart_until_enable_or_a_reboot(systemd: 
     node.sh("bootunit hold app");
     node.0.reboot();
     node.status().expect("app", "Applied", "");
+}
+
+fn a_hold_keeps_a_rejection_and_an_original_and_other_units_off_its_service(systemd: Systemd) {
+    let node = Image::new(systemd)
+        .short_probation()
+        .file("/etc/app", "original")
+        .boot();
+    node.put("app", &app("one"));
+    node.apply_until_settled("app");
+    let mut bad = app("two");
+    bad["unit"]["definition"] = format!("{DAEMON}ExecStartPre=/bin/false\n").into();
+    node.put("app", &bad);
+    node.try_apply().expect("app", "RolledBack", "");
+    let starts = node.log().len();
+
+    node.run("bootunit hold app; echo hand >/etc/app");
+    let files = json!([{"path": "/etc/other", "content": "x"}]);
+    node.put(
+        "other",
+        &json!({"files": files, "restart": ["app.service"]}),
+    );
+    node.try_apply()
+        .expect("app", "RolledBack", "it is held")
+        .expect("other", "Pending", "a service with app");
+    assert_eq!(node.log().len(), starts);
+    node.delete("other");
+    for _ in 0..5 {
+        node.run("bootunit hold app; echo hand >/etc/app; bootunit enable app");
+        node.try_apply()
+            .expect("app", "RolledBack", "the last good revision is back");
+        assert_eq!(node.read("/etc/app"), "one");
+        node.sh("systemctl reset-failed");
+    }
+    node.delete("app");
+    node.apply();
+    assert_eq!(node.read("/etc/app"), "original");
 }
 
 fn status_names_a_stopped_watcher_and_shows_only_this_failures_lines(systemd: Systemd) {

@@ -73,6 +73,8 @@ spec:
                       since: {type: string, description: "When the revision came to this phase in this boot."}
                       inEffect: {type: integer, format: int64, description: "The generation that is laid."}
                       stopped: {type: boolean, description: "The Unit's service or mount has stopped, with no failure."}
+                      held: {type: boolean, description: "`bootunit hold` keeps the Unit as it is on the node."}
+                      diverged: {type: boolean, description: "A pause or a halt keeps the node at another revision than the last good spec."}
                       waiting: {type: boolean, description: "The revision has yet to be tried here, so the failure is an earlier one's."}
                       jobRefused: {type: boolean, description: "The Unit's Job was missing or not allowed when the node last tried it."}
                       valuesDenied: {type: boolean, description: "The node may not read the Unit's Secrets or ConfigMaps."}

@@ -104,6 +104,7 @@ impl Action {
                 }
                 entry.owners = self.owners.clone();
                 entry.settled = true;
+                entry.was_held = false;
             }
             _ => drop(ledger.files.remove(&self.path)),
         }

@@ -169,6 +169,9 @@ pub fn copied(entry: &Entry, found: &Version, observed: &Observed) -> Copied {
     } else {
         Copied::Lines
     };
+    if entry.was_held {
+        return some;
+    }
     let has_original = ![Body::Absent, Body::of(b"")].contains(&entry.original.body);
     let Some(brought) = &entry.brought else {
         // What can't be compared may have anything in it.

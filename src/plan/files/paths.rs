@@ -69,6 +69,8 @@ pub fn plan_files(choices: &mut Choices, context: Context) -> FilePlan {
         }
         let clears_way = plan.actions.iter().any(|action| action.clears_way);
         let is_whole = deferred.is_empty() || clears_way;
+        plan.held_up
+            .extend(restarting_a_held_service(&plan.actions, choices, state));
         for (unit, held) in &plan.held_up {
             choices
                 .of(unit, state)
@@ -87,6 +89,34 @@ pub fn plan_files(choices: &mut Choices, context: Context) -> FilePlan {
             choice.withdrawn |= is_half_laid(&name, state);
         }
     }
+}
+
+/// The Units for whose `actions` a held Unit's own service would restart, each with that Unit.
+fn restarting_a_held_service(
+    actions: &[Action],
+    choices: &Choices,
+    state: &NodeState,
+) -> Vec<(String, String)> {
+    let role = |unit: &String| state.boot.units.get(unit).map(|it| &it.role);
+    let mut found = Vec::new();
+    for held in state.boot.held.iter().filter(|it| choices.is_held(it)) {
+        let Some(service) = role(held).and_then(|it| it.unit.as_ref()) else {
+            continue;
+        };
+        let writers = actions
+            .iter()
+            .filter(|it| it.writes())
+            .flat_map(Action::units);
+        for unit in writers.filter(|it| !choices.is_frozen(it)) {
+            let next = choices.units.get(unit).and_then(Choice::taken);
+            let names = next.map(|it| &it.spec.restart).into_iter();
+            let mut names = names.chain(role(unit).map(|it| &it.restart)).flatten();
+            if names.any(|name| *name == service.name) {
+                found.push((unit.clone(), held.clone()));
+            }
+        }
+    }
+    found
 }
 
 /// Such a Unit has to go if the rest can't be laid, since it has no revision to go back to.
@@ -392,6 +422,7 @@ impl<'a> Planner<'a> {
             let last = entry.laid.last();
             last.is_some_and(|laid| laid.strategy == step.strategy && laid.sharing == step.sharing)
                 && step.brought.is_none()
+                && !entry.was_held
                 && step.behind_link == entry.behind_link
                 && step.named == entry.named
                 && (step.additive
@@ -402,7 +433,8 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
         let any_fresh = owners.iter().any(|owner| self.is_fresh(owner));
-        let repair = disturbed && !in_place && !any_fresh;
+        let was_held = entry.is_some_and(|entry| entry.was_held);
+        let repair = disturbed && !in_place && !any_fresh && !was_held;
         let mut action = Action {
             revisions: self.revisions(&owners),
             owners,

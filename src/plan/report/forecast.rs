@@ -7,11 +7,11 @@ use crate::plan::observed::{Backup, Observed, System};
 use crate::plan::planner::{Plan, plan};
 use crate::plan::revisions::desired::{Desired, PassInfo, Sources, Trigger};
 use crate::state::ledger::{Body, Content, Entry, Extent, Lifetime, Meta, Version};
-use crate::state::node::{NodeState, Results};
+use crate::state::node::{Effect, NodeState, Results};
 use crate::state::reason::Wait;
 use crate::state::systemd::{Activity, UnitProperties};
 use crate::state::time::Moment;
-use crate::unit::{Change, NodeFacts, Scope, Snapshot, Spec, Turns, digest};
+use crate::unit::{Change, JobRef, NodeFacts, Scope, Snapshot, Spec, Turns, digest};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -32,6 +32,8 @@ pub struct Forecast {
     pub changes: Vec<Change>,
     /// Why it can't be laid, if it could before.
     pub failure: Option<String>,
+    /// It can be laid, and could not before.
+    pub is_freed: bool,
     pub turns: Option<Turns>,
 }
 
@@ -52,17 +54,29 @@ pub fn forecast(
         Some(Wait::Blocked(cause)) => Some(cause.clone()),
         _ => None,
     };
-    let forecasts = outlines.into_iter().map(|(name, changes)| {
+    let forecasts = outlines.into_iter().map(|(name, mut changes)| {
         let unit = second.intent.units.get(&name);
+        let job = job_of(&second, &name).filter(|it| Some(it) != job_of(&first, &name).as_ref());
+        changes.extend(
+            job.map(|it| preview::change("run", format!("Job {}/{}", it.namespace, it.name))),
+        );
         let forecast = Forecast {
             changes,
             failure: failure(&second, &name)
                 .filter(|it| Some(it) != failure(&first, &name).as_ref()),
+            is_freed: failure(&first, &name).is_some() && failure(&second, &name).is_none(),
             turns: unit.and_then(|it| Some(it.turn.as_ref()?.turns)),
         };
         (name, forecast)
     });
     forecasts.collect()
+}
+
+fn job_of(plan: &Plan, name: &str) -> Option<JobRef> {
+    match &plan.intent.units.get(name)?.effect {
+        Effect::Lay { revision, .. } => revision.spec.parse().ok()?.job.clone(),
+        _ => None,
+    }
 }
 
 /// For each of `specs`, whether another's edit can matter to it: one of them has a path at or below

@@ -9,7 +9,7 @@ use crate::unit::{Change, OnChange};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-fn change(action: &str, target: impl ToString) -> Change {
+pub(super) fn change(action: &str, target: impl ToString) -> Change {
     Change {
         action: action.to_owned(),
         target: target.to_string(),
@@ -21,7 +21,7 @@ fn change(action: &str, target: impl ToString) -> Change {
 pub fn changes(plan: &Plan, ledger: &Ledger) -> Vec<Change> {
     let writes = plan.files.iter().filter(|action| action.writes());
     let mut changes = Vec::from_iter(writes.map(|action| describe(action, ledger)));
-    changes.sort_by(|a, b| a.target.cmp(&b.target));
+    changes.sort_unstable_by(|a, b| a.target.cmp(&b.target));
     for module in plan.kernel.modules.keys() {
         changes.push(change("load", module));
     }
@@ -64,7 +64,7 @@ pub fn outlines<'a>(
         }
     };
     let mut writes = Vec::from_iter(plan.files.iter().filter(|action| action.writes()));
-    writes.sort_by_key(|action| action.path.to_string_lossy());
+    writes.sort_unstable_by_key(|action| action.path.to_string_lossy());
     for action in &writes {
         let change = match detail {
             Detail::Paths => change(file_verb(action), action.path.display()),

@@ -211,8 +211,9 @@ fn turn(name: &str, unit: Assignment, state: &NodeState) -> Option<TurnRequest> 
     let health = health(&state.boot, record);
     let progress = match &record.wait {
         _ if turn.progress == Progress::Waiting => Progress::Waiting,
-        Some(Wait::Disabled | Wait::Held | Wait::SharedHold(_)) if is_settled => return None,
-        Some(Wait::Disabled | Wait::Held | Wait::SharedHold(_)) => Progress::Stuck,
+        Some(Wait::Held(Some(_))) => Progress::Failed,
+        Some(Wait::Disabled | Wait::Held(_) | Wait::SharedHold(_)) if is_settled => return None,
+        Some(Wait::Disabled | Wait::Held(_) | Wait::SharedHold(_)) => Progress::Stuck,
         // These are tried again, and say nothing of the revision.
         Some(_) if unit.is_outranked || unit.download.is_some() => Progress::Stuck,
         Some(wait) if wait.phase().is_failure() => Progress::Failed,

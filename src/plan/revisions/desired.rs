@@ -274,6 +274,7 @@ impl Sources<'_> {
         if earlier.selects(self.scope, self.node.labels) {
             let earlier = selected(&earlier, &cluster.values, self.node_in(cluster));
             unit.target.secret |= earlier.target.secret;
+            unit.target.last_good = earlier.target.desired;
             unit.last_good = earlier
                 .revision
                 .map_or(LastGood::Unknown, LastGood::Revision);

@@ -220,7 +220,7 @@ impl Choices {
     pub fn is_held(&self, name: &str) -> bool {
         self.units
             .get(name)
-            .is_some_and(|it| it.assigned.wait == Some(Wait::Held))
+            .is_some_and(|it| matches!(it.assigned.wait, Some(Wait::Held(_))))
     }
 
     pub fn taken(&self) -> impl Iterator<Item = (&String, &Candidate)> {

@@ -88,6 +88,7 @@ impl Early {
         };
         match kind {
             Kind::Sysctl if file.is_secret() => self.runs.push(run(Program::Sysctl, text)),
+            Kind::Modules if file.is_secret() => self.runs.push(run(Program::Modules, text)),
             Kind::Modules => self.modules.extend(early::modules(text)?),
             Kind::Sysctl => {
                 for (key, mut setting) in early::sysctls(text)? {
@@ -162,7 +163,12 @@ impl Early {
         let mut runs = self.runs.iter();
         !self.modules.is_empty()
             || !self.sysctl.is_empty()
-            || runs.any(|run| matches!(run.program, Program::Binfmt | Program::Sysctl))
+            || runs.any(|run| {
+                matches!(
+                    run.program,
+                    Program::Binfmt | Program::Modules | Program::Sysctl
+                )
+            })
     }
 
     pub fn is_empty(&self) -> bool {

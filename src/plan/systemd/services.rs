@@ -71,7 +71,7 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
     let held = intent
         .units
         .values()
-        .filter(|it| it.wait == Some(Wait::Held));
+        .filter(|it| matches!(it.wait, Some(Wait::Held(_))));
     let held = BTreeSet::from_iter(held.flat_map(|unit| &unit.follows));
     let is_stopping = |unit: &Assignment| matches!(unit.wait, Some(Wait::Stopping(_)));
     let any_stopping = intent.units.values().any(is_stopping);
