@@ -48,7 +48,12 @@ pub fn for_jobs(
     let began = Instant::now();
     let mut starts: BTreeSet<_> = jobs.iter().filter_map(|(_, id)| *id).collect();
     let stops = jobs.iter().filter(|(_, id)| id.is_none());
-    let mut stops: BTreeSet<_> = stops.map(|(name, _)| name.as_str()).collect();
+    let stops = Vec::from_iter(stops.map(|(name, _)| name.as_str()));
+    // By their ids, since the queue knows no unit by an alias.
+    let mut stops = match systemd.describe(&stops) {
+        Err(_) if systemd.deadline.expired() => return Ok(false),
+        units => Vec::from_iter(units?.iter().filter_map(|unit| unit.job)),
+    };
     let mut progress = began;
     let mut traced = None;
     let mut open = starts.clone();
@@ -71,7 +76,7 @@ pub fn for_jobs(
             stops.clear();
         }
         let mut ours = Vec::from_iter(&queue.0);
-        ours.retain(|(unit, job)| starts.contains(&job.id) || stops.contains(unit.as_str()));
+        ours.retain(|(_, job)| starts.contains(&job.id) || stops.contains(&job.id));
         if ours.iter().any(|(_, job)| job.running) {
             progress = Instant::now();
         } else if let Some(own) = &own
@@ -85,7 +90,7 @@ pub fn for_jobs(
         }
         open = ours.iter().map(|(_, job)| job.id).collect();
         starts.retain(|id| open.contains(id));
-        stops.retain(|unit| queue.0.get(*unit).is_some_and(|job| open.contains(&job.id)));
+        stops.retain(|id| open.contains(id));
         if open.is_empty() || (trigger == Trigger::Replay && progress.elapsed() > BOOT_PATIENCE) {
             return Ok(true);
         }

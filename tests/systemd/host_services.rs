@@ -15,7 +15,7 @@ fn a_mask_of_an_alias_masks_the_true_unit(systemd: Systemd) {
         .with(ContainerBuilder::persistent_etc)
         .enabled(
             "ssh.service",
-            &format!("{DAEMON}[Install]\nAlias=sshd.service"),
+            &format!("{DAEMON}ExecStop=/bin/sleep 1\n[Install]\nAlias=sshd.service"),
         )
         .boot();
     node.sh("systemctl enable ssh");
