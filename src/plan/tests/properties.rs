@@ -2,6 +2,7 @@
 
 use crate::plan::revisions::desired::Trigger;
 use crate::plan::testing::World;
+use crate::state::boot::REPAIR_WINDOW;
 use proptest::{
     collection::{btree_map, vec},
     option,
@@ -194,6 +195,48 @@ proptest! {
         let running = world.units.iter().filter(|(_, unit)| unit.is_active());
         let running = Vec::from_iter(running.map(|(name, _)| name.as_str()));
         prop_assert_eq!(running, ["host.service"]);
+    }
+
+    #[test]
+    fn a_file_that_is_being_written_is_left_alone(edits in history(true), open in select(PATHS.to_vec()), from in 0..5_usize) {
+        let mut world = node();
+        for (index, edit) in edits.iter().enumerate() {
+            make(&mut world, edit);
+            let before = world.read(open).map(str::to_owned);
+            let is_open = index >= from && before.is_some();
+            world.open.extend(is_open.then(|| open.into()));
+            world.settle();
+            prop_assert!(!is_open || world.read(open) == before.as_deref());
+        }
+    }
+
+    #[test]
+    fn no_secret_outlives_its_unit(edits in history(true)) {
+        let mut world = node();
+        for edit in &edits {
+            make(&mut world, edit);
+            world.settle();
+            for path in PATHS {
+                make(&mut world, &Edit::Scribble(path));
+            }
+            world.now += REPAIR_WINDOW;
+        }
+        world.cluster.units.clear();
+        world.settle();
+        for path in PATHS {
+            prop_assert!(world.read(path).is_none_or(|it| !it.contains(SECRET)), "{}", path);
+        }
+    }
+
+    #[test]
+    fn a_file_gets_more_readers_only_from_a_units_mode(edits in history(true)) {
+        let mut world = node();
+        let opens_it = |edit: &Edit| matches!(edit, Edit::Put(_, spec) if spec.contains("0644"));
+        for edit in edits.iter().filter(|it| !opens_it(it)) {
+            make(&mut world, edit);
+            world.settle();
+            prop_assert!(world.read("/etc/x").is_none() || world.mode("/etc/x") & 0o007 == 0);
+        }
     }
 
     #[test]

@@ -107,6 +107,11 @@ pub fn random(seed: u64) -> (usize, Vec<Event>) {
             50..75 => pick(rng, &of_one),
             _ => pick(rng, &of_any),
         });
+        // By chance alone, few events would meet a halt.
+        if matches!(events.last(), Some(Edit(_, Harm::Fails, _))) && rng.bool() {
+            events.extend([Wait(40), pick(rng, &[Pause(role), Reboot(node), Join])]);
+            events.extend([Wait(5), Resume(role)]);
+        }
         if rng.u32(..6) > 0 {
             events.push(Wait(pick(rng, &WAITS)));
         }

@@ -17,7 +17,7 @@ use crate::state::time::{Moment, SECOND, Span};
 use crate::unit::{Labels, Manifest};
 use fastrand::Rng;
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 const KUBELET: &str = "kubelet.service";
@@ -33,6 +33,8 @@ pub enum Link {
 pub struct FleetNode {
     pub name: String,
     pub number: usize,
+    /// Each text that kubelet's config has had, since a bad one may come and go within one step.
+    pub configs: BTreeSet<String>,
     pub world: World,
     pub link: Link,
     pub boot: u32,
@@ -57,6 +59,7 @@ impl FleetNode {
         Self {
             name: format!("n{number}"),
             number,
+            configs: BTreeSet::new(),
             world,
             link: Link::Well,
             boot: 0,
@@ -176,6 +179,8 @@ impl FleetNode {
         for _ in 0..4 {
             let before = world.state.boot.clone();
             let effects = world.pass(Trigger::Command);
+            self.configs
+                .extend(world.read(Role::Config.path()).map(str::to_owned));
             if effects.iter().any(|effect| effect.ends_with(KUBELET)) {
                 self.started_at = now;
             }

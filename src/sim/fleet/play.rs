@@ -171,7 +171,7 @@ impl Play {
 
     fn try_again(&mut self, role: Role) {
         if let Some(number) = self.witness.desired.get(&role) {
-            self.witness.edits[*number].tries += 1;
+            self.witness.edits[*number].try_again();
         }
     }
 

@@ -50,6 +50,13 @@ pub fn number_in(text: &str) -> Option<usize> {
     text.split_once('#')?.1.parse().ok()
 }
 
+impl Edit {
+    pub fn try_again(&mut self) {
+        self.tries += 1;
+        self.halted_at = None;
+    }
+}
+
 impl Limit {
     fn of(self, nodes: u32) -> u32 {
         match self {
@@ -84,8 +91,10 @@ impl Witness {
         for (role, number) in &self.desired {
             let rollout = api.desired(role.name()).and_then(|it| it.rollout);
             let is_halted = rollout.is_some_and(|it| it.stage().halt().is_some());
-            let halted_at = &mut self.edits[*number].halted_at;
-            *halted_at = is_halted.then(|| halted_at.unwrap_or(now));
+            let edit = &mut self.edits[*number];
+            // Only the operator ends a bad edit's halt, whatever the record says later.
+            let stays = edit.harm != Harm::Harmless && edit.halted_at.is_some();
+            edit.halted_at = (is_halted || stays).then(|| edit.halted_at.unwrap_or(now));
             let copy = &api.units[role.name()]["status"]["lastGoodSpec"];
             if let Some(copied) = copy["files"][0]["content"].as_str().and_then(number_in) {
                 self.edits[copied].was_last_good = true;
@@ -95,6 +104,11 @@ impl Witness {
 
     /// For each moment of a node. One that `boots` restarts nothing.
     pub fn watch(&mut self, node: &FleetNode, boots: bool, now: Moment) -> Result<()> {
+        for number in node.configs.iter().filter_map(|text| number_in(text)) {
+            if self.edits[number].harm == Harm::Fails && self.had.insert((node.number, number)) {
+                self.note_arrival(node, number, boots, now)?;
+            }
+        }
         for role in Role::ALL {
             let found = node.world.read(role.path()).and_then(number_in);
             let before = match found {
