@@ -4,17 +4,9 @@
 
 use super::configs;
 use crate::config::Layout;
+use crate::unit::SYSTEM_UNIT_DIRS;
 use std::collections::BTreeMap;
 use std::path::Path;
-
-/// Strongest first. A `--user` instance looks here too, since the runtime is the system's.
-const UNIT_DIRS: [&str; 5] = [
-    "/etc/systemd/system",
-    "/run/systemd/system",
-    "/usr/local/lib/systemd/system",
-    "/usr/lib/systemd/system",
-    "/lib/systemd/system",
-];
 
 /// Empty for a service that is missing or masked.
 #[derive(Default)]
@@ -112,14 +104,15 @@ impl CommandLine {
 /// The unit file, and then its drop-ins in the order of their names.
 fn unit_texts(layout: &Layout, unit: &str) -> Vec<String> {
     let has_it = |dir: &&str| layout.inside(dir).join(unit).symlink_metadata().is_ok();
-    let strongest = UNIT_DIRS.into_iter().find(has_it);
+    // A `--user` instance looks there too, since the runtime is the system's.
+    let strongest = SYSTEM_UNIT_DIRS.into_iter().find(has_it);
     let text = strongest.and_then(|dir| configs::text(layout, &Path::new(dir).join(unit)));
     // A mask reads as empty.
     let Some(text) = text.filter(|text| !text.is_empty()) else {
         return Vec::new();
     };
     let mut drop_ins = BTreeMap::new();
-    for dir in UNIT_DIRS {
+    for dir in SYSTEM_UNIT_DIRS {
         for path in configs::matches(layout, Path::new(&format!("{dir}/{unit}.d/*.conf"))) {
             let name = path.file_name().unwrap_or_default().to_owned();
             drop_ins.entry(name).or_insert(path);

@@ -50,7 +50,7 @@ pub use manifest::{Available, Manifest, RETRY, Revision};
 pub use name::{UnitName, check_object_name};
 pub use node_secret::NodeSecret;
 pub use parse::{is_unit_file_name, parse_file};
-pub use path::{HostPath, is_unit_directory};
+pub use path::{HostPath, SYSTEM_UNIT_DIRS, is_unit_directory};
 pub use probe::{Command, Handler, HttpGet, Probe};
 pub use publishing::{Ticket, hash_of_values};
 pub use report::{Change, JobState, Origin, Phase, Report, UnitStatus, shortened, titled};

@@ -70,14 +70,19 @@ impl std::ops::Deref for HostPath {
     }
 }
 
+/// Strongest first.
+pub const SYSTEM_UNIT_DIRS: [&str; 5] = [
+    "/etc/systemd/system",
+    "/run/systemd/system",
+    "/usr/local/lib/systemd/system",
+    "/usr/lib/systemd/system",
+    "/lib/systemd/system",
+];
+
 /// Whether systemd loads units from `dir`. A user's directories depend on their home, so
 /// any `systemd/user` counts.
 pub fn is_unit_directory(dir: &Path) -> bool {
-    const PREFIXES: [&str; 5] = ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"];
-    let prefix = dir.parent().and_then(Path::parent);
-    dir.ends_with("systemd/user")
-        || (dir.ends_with("systemd/system")
-            && PREFIXES.iter().any(|p| prefix == Some(Path::new(p))))
+    dir.ends_with("systemd/user") || SYSTEM_UNIT_DIRS.iter().any(|it| dir == Path::new(it))
 }
 
 #[cfg(test)]

@@ -11,17 +11,11 @@ use crate::state::node::{Effect, NodeState, Results};
 use crate::state::reason::Wait;
 use crate::state::systemd::{Activity, UnitProperties};
 use crate::state::time::Moment;
-use crate::unit::{Change, JobRef, NodeFacts, Scope, Snapshot, Spec, Turns, digest};
+use crate::unit::{
+    Change, JobRef, NodeFacts, SYSTEM_UNIT_DIRS, Scope, Snapshot, Spec, Turns, digest,
+};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-
-const UNIT_DIRS: [&str; 5] = [
-    "/etc/systemd/system",
-    "/run/systemd/system",
-    "/usr/local/lib/systemd/system",
-    "/usr/lib/systemd/system",
-    "/lib/systemd/system",
-];
 
 /// Stands for the value of a sysctl that no Unit has set.
 const OWN_VALUE: &str = "(the node's own)";
@@ -109,7 +103,7 @@ struct EmptyNode {
 
 impl EmptyNode {
     fn new() -> Self {
-        let dirs = UNIT_DIRS.map(PathBuf::from);
+        let dirs = SYSTEM_UNIT_DIRS.map(PathBuf::from);
         let system = System {
             unit_dirs: dirs.clone().map(|dir| (dir, BTreeSet::new())).into(),
             protected: Turns::vital_services().collect(),
