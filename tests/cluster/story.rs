@@ -67,7 +67,9 @@ fn follow_the_first_guide(cluster: &Cluster) {
     let status = node.run("bootunit status");
     let words = "change the machine that runs it";
     assert!(
-        status.stderr.starts_with("warning: Unit inotify: "),
+        status
+            .stderr
+            .starts_with("warning: Unit inotify, generation 1: "),
         "{status}"
     );
     assert!(
@@ -252,7 +254,7 @@ fn find_one_still_rejected_and_end_the_others_trial(cluster: &Cluster) {
     for node in cluster.nodes() {
         assert!(!node.exists("/var/lib/tried"));
         let undoings = undoings(&node);
-        let is_of_bad = |line: &str| line.contains("Unit bad: ");
+        let is_of_bad = |line: &str| line.contains("Unit bad, generation 1: ");
         assert!(undoings.lines().all(is_of_bad), "{undoings}");
     }
     cluster.step("kubectl delete unit bad");

@@ -143,6 +143,6 @@ pub fn status(node: &ClusterNode, unit: &str) -> Value {
 /// The lines in which the node says that it undoes a change, even for a moment.
 pub fn undoings(node: &ClusterNode) -> String {
     let lines = "journalctl -o cat SYSLOG_IDENTIFIER=bootunit \
-        | grep -E 'Unit [^ ]+: .*(rolling back|undone for now)'";
+        | grep -E 'Unit [^:]+: .*(rolling back|undone for now)'";
     node.run(lines).stdout
 }
