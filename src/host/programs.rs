@@ -64,11 +64,25 @@ fn apply(run: &Run, at_boot: bool, run_dir: &Path, deadline: Deadline) -> Result
             let options = early::udev_trigger(&run.text);
             let mut trigger = Vec::from(["trigger", "--settle"].map(OsStr::new));
             trigger.extend(options.iter().map(OsStr::new));
+            let _marker = new_udev_rules().context("cannot make udev reload its rules")?;
             call("udevadm", &["control", "--reload"].map(OsStr::new))?;
             call("udevadm", &trigger)
         }
         Program::MountPoints => make_mount_points(&run.text, run_dir),
     }
+}
+
+/// udev reloads only if its rule files have changed. It may have read ours already, before the
+/// users and groups that they name were made, so it gets one more file for the moment.
+fn new_udev_rules() -> Result<tempfile::NamedTempFile> {
+    const DIR: &str = "/run/udev/rules.d";
+    fs::create_dir_all(DIR)?;
+    let mut file = tempfile::Builder::new()
+        .prefix("bootunit-")
+        .suffix(".rules")
+        .tempfile_in(DIR)?;
+    file.write_all(b"# Makes udev read its rules again.\n")?;
+    Ok(file)
 }
 
 /// Only where systemd can't: it knows whether a mount point has to be a file.

@@ -37,9 +37,12 @@ fn take_effect(bake: fn(Image, &[&str]) -> Iso) {
     assert!(node.exists("/var/again/bootunit"));
 
     let edit = UNIT.replace("one", "two").replace("= 11", "= 12");
+    // The new module's event has udev read the rule before its new group is made.
+    let edit = edit.replace("disks", "drives").replace("1234", "1235");
     plane.apply(&edit.replace("br_netfilter", "br_netfilter\\ndummy"));
     node.wait_for("the edit", || node.exists("/dev/two"));
-    assert_eq!(effects("two"), "runs /dev/two:1234 12");
+    node.sh("udevadm settle");
+    assert_eq!(effects("two"), "runs /dev/two:1235 12");
     assert!(node.exists("/sys/module/dummy"));
 
     plane.apply(&edit.replace("/dev/vda /var/again", "UUID=mistyped /var/again"));
