@@ -1,7 +1,7 @@
 //! What bootunit adds to the way from `basic.target` to kubelet, in a container.
 
 use lab::api::UNITS;
-use lab::{Container, Shell, Systemd};
+use lab::{Container, Shell, Systemd, wait_for};
 use serde_json::{Value, json};
 
 use crate::sheet::{Goal, Sheet, paired, times};
@@ -20,6 +20,12 @@ pub fn run(sheet: &mut Sheet) {
     // No first boot counts, so bootunit both replays its cache and asks the server.
     for round in 0..sheet.pick(11, 1) {
         for at in [round % 2, 1 - round % 2] {
+            // Three boots that don't last would quarantine a Unit.
+            wait_for("the boot to last", || {
+                !nodes[at]
+                    .run("grep -q suspects /var/lib/bootunit/cache")
+                    .success()
+            });
             nodes[at].reboot();
             seconds[at].push(until_kubelet(&nodes[at]));
         }
