@@ -18,7 +18,7 @@ const REPAIRED: &str = "Repaired";
 
 #[derive(Default)]
 pub struct Events {
-    /// By a Unit's uid and a reason, the last pass that has been dealt with.
+    /// By a Unit's uid and a reason, the last occasion that has been dealt with.
     told: BTreeMap<(String, &'static str), String>,
     sent: VecDeque<Instant>,
     timer: Timer,
@@ -56,9 +56,9 @@ impl Events {
     }
 
     fn record(&mut self, round: &mut Round, unit: &UnitStatus, notice: Notice) {
-        let (reason, pass, message) = notice;
+        let (reason, occasion, message) = notice;
         let key = (unit.uid.clone(), reason);
-        if self.told.get(&key) == Some(&pass) || !round.is_due(&self.timer) {
+        if self.told.get(&key) == Some(&occasion) || !round.is_due(&self.timer) {
             return;
         }
         self.sent.retain(|at| at.elapsed() < WINDOW);
@@ -66,7 +66,7 @@ impl Events {
             let node = round.identity.reporter();
             let boot = &round.identity.boot_id;
             // With this name, a `watch` that has restarted doesn't say it a second time.
-            let name = short_hash(&format!("{node} {boot} {key:?} {pass}"));
+            let name = short_hash(&format!("{node} {boot} {key:?} {occasion}"));
             let event = json!({
                 "metadata": {"name": format!("bootunit.{name}")},
                 "involvedObject": {"apiVersion": API_VERSION, "kind": "Unit", "name": unit.name, "uid": unit.uid},
@@ -84,7 +84,7 @@ impl Events {
             self.timer = Timer::default();
             self.sent.push_back(Instant::now());
         }
-        self.told.insert(key, pass);
+        self.told.insert(key, occasion);
     }
 }
 
