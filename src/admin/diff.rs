@@ -12,6 +12,7 @@ use crate::unit::{
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -110,14 +111,11 @@ pub fn diff(client: &Client, given: Vec<Manifest>, values: Vec<Value>) -> Result
                 side.extend(version);
             }
         }
-        let likeness = likeness(&sides, member, labels);
-        if !known.contains_key(&likeness) {
-            known.insert(
-                likeness.clone(),
-                forecast_on(member, labels, sides, &mut stand_ins)?,
-            );
-        }
-        for (unit, forecast) in known.get(&likeness).into_iter().flatten() {
+        let forecasts = match known.entry(likeness(&sides, member, labels)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(forecast_on(member, labels, sides, &mut stand_ins)?),
+        };
+        for (unit, forecast) in &*forecasts {
             add(&mut sums, &pairs, unit, forecast, &member.name);
         }
     }

@@ -71,9 +71,7 @@ impl<'a> StandIns<'a> {
         }
         for secret in vars.secrets_of(name, labels) {
             // It is never shown, and as a number it fits anywhere in a merge.
-            let digits = secret.id().bytes().fold(0_u32, |sum, it| {
-                sum.wrapping_mul(31).wrapping_add(it.into())
-            });
+            let digits = crc32fast::hash(secret.id().as_bytes());
             values.insert(secret.id(), digits.to_string().as_str().into());
         }
         Ok(())
@@ -135,8 +133,11 @@ impl<'a> StandIns<'a> {
 
 fn readers<'a>(key: &'a ValueRef, spec: &'a Spec) -> impl Iterator<Item = &'a File> {
     let object = key.with_key("");
+    let may_be_it = move |its: &ValueRef| {
+        its.with_key("") == object && (its.key == key.key || its.has_variables())
+    };
     let files = spec.files.iter();
-    files.filter(move |it| matches!(&it.source, Source::Value(its) if its.with_key("") == object && (its.key == key.key || its.has_variables())))
+    files.filter(move |it| matches!(&it.source, Source::Value(its) if may_be_it(its)))
 }
 
 /// They have to be valid in a file that is merged or read from this value.

@@ -5,7 +5,7 @@ use super::manifests::{self, ADMISSION, RBAC};
 use super::{Progress, poll, some_of, soon, token, wait::is_transient};
 use crate::kube::meta::{NODE_CONDITION, UNIT_LABEL};
 use crate::kube::{Client, Kind, Node, items, paths, report::UnitReport};
-use crate::unit::{Manifest, MaxParallel, NAMESPACE, OnChange, Spec, Turns};
+use crate::unit::{Manifest, MaxParallel, NAMESPACE, OnChange, Spec, Turns, counted};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
@@ -22,15 +22,12 @@ pub fn consequences(client: &Client) -> Result<String> {
         let unit = Manifest::from_object(unit)?;
         let has_it = |it: &&UnitReport| it.status.units.iter().any(|entry| entry.uid == unit.uid);
         let count = reports.iter().filter(has_it).count();
-        let plural = if count == 1 { "" } else { "s" };
+        let nodes = counted(count, "node");
         let what = match unit.spec.parse() {
             Ok(spec) => effect_of_removing(&spec),
             Err(_) => "takes back whichever earlier revision is in effect".to_owned(),
         };
-        text += &format!(
-            "deleting Unit {}, on {count} node{plural}, {what}\n",
-            unit.name
-        );
+        text += &format!("deleting Unit {}, on {nodes}, {what}\n", unit.name);
     }
     Ok(text)
 }

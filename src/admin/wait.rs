@@ -1,8 +1,9 @@
 //! `bootunit wait`: until each Unit's current revision is good on every node that it selects.
 
 use super::{Progress, poll, some_of, soon, units};
-use crate::fleet::{self, Desired, STAGED, Tally};
+use crate::fleet::{self, Desired, Member, STAGED, Tally};
 use crate::kube::{self, Client};
+use crate::unit::counted;
 use anyhow::{Result, bail, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -131,13 +132,8 @@ fn look(client: &Client, awaited: &Awaited, staged: bool) -> Result<Vec<(Desired
     };
     let units = Desired::resolve(client, units, soon())?.into_iter();
     let count = |unit: Desired| {
-        let mut tally = Tally::default();
-        for member in members
-            .iter()
-            .filter(|it| !staged || unit.is_staged_for(it.labels()))
-        {
-            tally.add(&unit, member);
-        }
+        let counts = |it: &&Member| !staged || unit.is_staged_for(it.labels());
+        let tally = Tally::of(&unit, members.iter().filter(counts));
         (unit, tally)
     };
     Ok(units.map(count).collect())
@@ -182,6 +178,6 @@ fn success((Desired { unit, .. }, Tally { good, disabled, .. }): &(Desired, Tall
     if !disabled.is_empty() {
         log::warn!("Unit {name} was not waited for on {disabled}");
     }
-    let plural = if *good == 1 { "" } else { "s" };
-    format!("Unit {name}, generation {generation}, is good on {good} node{plural}\n")
+    let nodes = counted(*good, "node");
+    format!("Unit {name}, generation {generation}, is good on {nodes}\n")
 }

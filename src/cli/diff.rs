@@ -3,7 +3,7 @@
 use super::admin::{Cluster, read_units};
 use super::{Format, Global, Usage, output};
 use crate::admin::{self, AtOnce, Diff, OnNodes, UnitDiff};
-use crate::unit::{Change, a_few};
+use crate::unit::{Change, a_few, counted};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 
@@ -46,10 +46,6 @@ fn text(diff: &Diff) -> String {
     Vec::from_iter(diff.units.iter().map(of_unit)).join("\n")
 }
 
-fn nodes(count: usize) -> String {
-    format!("{count} node{}", if count == 1 { "" } else { "s" })
-}
-
 fn of_unit(unit: &UnitDiff) -> String {
     let mut text = if unit.is_new {
         format!("Unit {} is new\n", unit.name)
@@ -60,7 +56,7 @@ fn of_unit(unit: &UnitDiff) -> String {
     };
     let mut say = |line: String| text += &output::indented(&line);
     if unit.is_new || !unit.fields.is_empty() {
-        say(format!("selects {}", nodes(unit.selected)));
+        say(format!("selects {}", counted(unit.selected, "node")));
     }
     for (verb, names) in [
         ("gains", &unit.gained),
@@ -79,7 +75,7 @@ fn of_unit(unit: &UnitDiff) -> String {
                 "{} {} on {}",
                 what.action,
                 what.target,
-                nodes(count)
+                counted(count, "node")
             ));
         }
     }
@@ -90,11 +86,11 @@ fn of_unit(unit: &UnitDiff) -> String {
         _ if unit.changes.is_empty() => "changes no file or service on another node".to_owned(),
         None => "reaches all of them at once".to_owned(),
         Some(AtOnce { first, then }) if first == then => {
-            format!("reaches {} at a time", nodes(first as usize))
+            format!("reaches {} at a time", counted(first as usize, "node"))
         }
         Some(AtOnce { first, then }) => format!(
             "reaches {} first, and then {then} at a time",
-            nodes(first as usize)
+            counted(first as usize, "node")
         ),
     });
     for OnNodes { what, nodes } in &unit.failures {

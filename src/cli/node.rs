@@ -6,7 +6,7 @@ use crate::config::Settings;
 use crate::host::files::frozen;
 use crate::plan::revisions::desired::Trigger;
 use crate::store::local::Local;
-use crate::unit::{Origin, Report, check_object_name, parse_file, titled};
+use crate::unit::{Origin, Report, check_object_name, counted, parse_file, titled};
 use anyhow::{Result, bail};
 use nix::sys::stat::{Mode, umask};
 use std::path::{Path, PathBuf};
@@ -264,8 +264,8 @@ fn text(report: &Report) -> String {
     };
     let node = &report.node;
     let count = report.units.len();
-    let plural = if count == 1 { "" } else { "s" };
-    let mut text = format!("node {node}: {count} Unit{plural}, {source}\n") + &units_text(report);
+    let units = counted(count, "Unit");
+    let mut text = format!("node {node}: {units}, {source}\n") + &units_text(report);
     for unit in &report.units {
         if !unit.logs.is_empty() {
             text += &format!(

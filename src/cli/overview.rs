@@ -4,7 +4,7 @@ use super::admin::{Cluster, unit};
 use super::{Format, Global, output};
 use crate::admin::{self, NOT_READY, NodeOverview, Overview};
 use crate::fleet::{ANOTHER_BOOT, UnitOnNode, natural_order};
-use crate::unit::{Change, Phase};
+use crate::unit::{Change, Phase, counted};
 use anyhow::Result;
 use std::collections::BTreeMap;
 
@@ -126,8 +126,8 @@ fn details(overview: &Overview) -> String {
     for (unit, changes) in paused {
         text += &format!("\nThe paused edit of {unit} would:\n");
         for ((target, action), count) in changes {
-            let plural = if count == 1 { "" } else { "s" };
-            text += &output::indented(&format!("{action} {target} on {count} node{plural}"));
+            let nodes = counted(count, "node");
+            text += &output::indented(&format!("{action} {target} on {nodes}"));
         }
     }
     for ((unit, logs), node) in logs.into_iter().take(5) {

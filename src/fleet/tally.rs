@@ -33,9 +33,9 @@ pub struct Tally {
 pub struct Causes(BTreeMap<String, (usize, Vec<String>)>);
 
 impl Tally {
-    pub fn of(desired: &Desired, members: &[Member]) -> Self {
+    pub fn of<'a>(desired: &Desired, members: impl IntoIterator<Item = &'a Member>) -> Self {
         let mut tally = Self::default();
-        members.iter().for_each(|it| tally.add(desired, it));
+        members.into_iter().for_each(|it| tally.add(desired, it));
         tally
     }
 

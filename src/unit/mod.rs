@@ -54,7 +54,7 @@ pub use path::{HostPath, SYSTEM_UNIT_DIRS, is_unit_directory};
 pub use probe::{Command, Handler, HttpGet, Probe};
 pub use publishing::{Ticket, hash_of_values};
 pub use report::{Change, JobState, Origin, Phase, Report, UnitStatus, shortened, titled};
-pub use rollout::{Failure, Halt, Rollout, Stage, a_few};
+pub use rollout::{Failure, Halt, Rollout, Stage, a_few, counted};
 pub use selector::{Expression, Labels, Selector, is_label_word};
 pub use snapshot::Snapshot;
 pub use spec::{JobRef, OnChange, Scope, Spec, SystemdUnit};

@@ -153,6 +153,12 @@ impl fmt::Display for Halt {
     }
 }
 
+/// Such as "1 node" or "2 nodes".
+pub fn counted(count: usize, noun: &str) -> String {
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{plural}")
+}
+
 /// The first three, and how many more there are.
 pub fn a_few(nodes: &[String]) -> String {
     let (named, others) = nodes.split_at(nodes.len().min(3));
