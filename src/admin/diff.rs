@@ -194,12 +194,9 @@ impl Pair {
         let Some((given, diff)) = self.given.as_ref().zip(diff) else {
             return [before.clone(), before];
         };
-        let selects = |unit: Option<&Manifest>| {
-            let spec = spec(unit);
-            unit.is_some() && spec.scope == member.scope() && spec.selector.matches(labels)
-        };
-        let had = selects(before.as_ref());
-        let has = selects(Some(given));
+        let selects = |unit: &Manifest| unit.selects(member.scope(), labels);
+        let had = before.as_ref().is_some_and(selects);
+        let has = selects(given);
         let is_held_back = spec(Some(given)).is_paused_for(labels)
             || is_disabled
             || entry.is_some_and(|it| it.held);

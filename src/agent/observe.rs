@@ -133,9 +133,12 @@ pub fn answer(
         | observed.backups.answer(|name| store.ledger.read(name))
         | observed.users.answer(|name| id(layout, USERS, name))
         | observed.groups.answer(|name| id(layout, GROUPS, name));
-    any |= observed.being_written.answer(|path| {
+    // The plan has taken these to be quiet, and stands if they are.
+    observed.being_written.answer(|path| {
         let found = observed.files.known.get(path);
-        matches!(found, Some(Ok(found)) if !tree.is_quiet(path, found))
+        let is_written = matches!(found, Some(Ok(found)) if !tree.is_quiet(path, found));
+        any |= is_written;
+        is_written
     });
     if let Some((system, systemd)) = observed.system.as_mut().zip(host.systemd.as_mut()) {
         any |= system.sysctls.answer(|key| kernel::read_sysctl(key))

@@ -38,6 +38,9 @@ pub fn run(settings: &Settings, host: &mut Host, input: &Input, _lock: File) -> 
         let (plan, now) = pass.observe_and_plan();
         if !plan.files.is_empty() || plan.reload {
             pass.store.make_room();
+        } else if !plan.is_empty() {
+            // What runs now may be what fills `/run`.
+            pass.store.keep_room(&pass.state.cache);
         }
         pass.begin_changes(&plan, now);
         let results = execute(
@@ -287,6 +290,7 @@ impl<'a> Pass<'a> {
         }
         required::publish(settings, &state.boot, self.reading.has_set)?;
         store.save_boot(&state.boot)?;
+        store.keep_room(&state.cache);
         let mut outcome = outcome(&state, last.intent);
         outcome.report.synced_at = synced_at.or(outcome.report.synced_at);
         Ok(Done {

@@ -74,7 +74,7 @@ pub fn read(input: &Input, store: &NodeStore, state: &mut NodeState) -> (Desired
     };
     let mut reading = Reading {
         identity: identify(settings, state),
-        notes: local.notes.clone(),
+        notes: local.notes().cloned().collect(),
         has_set: is_reset,
         is_behind: false,
         addresses: Addresses::default(),

@@ -209,7 +209,7 @@ pub fn read_units(paths: &[PathBuf], wants_values: bool) -> Result<Local> {
         ensure!(!local.units.is_empty() || has_values, Usage::of(none));
         all.units.extend(local.units);
         all.values.extend(local.values);
-        all.notes.extend(local.notes);
+        all.overrides.extend(local.overrides);
     }
     Ok(all)
 }

@@ -67,7 +67,7 @@ impl Findings {
 
     /// Returns the valid Units.
     fn check(&mut self, local: Local) -> Result<Vec<Manifest>> {
-        local.notes.iter().for_each(|note| log::info!("{note}"));
+        local.notes().for_each(|note| log::info!("{note}"));
         let mut errors: Vec<_> = local.broken.into_iter().map(|(_, error)| error).collect();
         let mut passed = Vec::new();
         for (name, unit) in &local.units {

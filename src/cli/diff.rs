@@ -26,8 +26,7 @@ pub fn run(arguments: Arguments, global: &Global) -> Result<bool> {
     let compare = || {
         let mut given = Vec::new();
         let local = read_units(&arguments.filename, true)?;
-        // The other notes name objects that are compared below, or are no concern of the nodes.
-        for note in local.notes.iter().filter(|it| it.contains(" overrides ")) {
+        for note in &local.overrides {
             log::warn!("{note}");
         }
         for (name, unit) in local.units {

@@ -194,7 +194,7 @@ fn run_apply(settings: &Settings, flags: &Apply) -> Result<bool> {
         }
         given.read_argument(path);
     }
-    given.notes.iter().for_each(|note| log::info!("{note}"));
+    given.notes().for_each(|note| log::info!("{note}"));
     if flags.dry_run {
         let plan = dry_run::preview(settings, flags.offline, &given)?;
         flags.format.print(&plan, plan_text)?;

@@ -2,7 +2,7 @@
 
 use crate::deadline::Deadline;
 use crate::kube::{Client, Kind, Result, ValueObjects};
-use crate::unit::{Available, Labels, Manifest, Rollout, Scope, Ticket, a_few};
+use crate::unit::{Available, Labels, Manifest, Rollout, Ticket, a_few};
 use std::time::SystemTime;
 
 pub const STAGED: &str = "it is not done until `rollout.only` is removed";
@@ -93,13 +93,5 @@ impl Desired {
         Some(format!(
             "{cause}; edit the Unit, or run `bootunit retry {name}`"
         ))
-    }
-
-    pub(super) fn selects(&self, scope: Scope, labels: &Labels) -> bool {
-        // A valid spec is parsed only once, however many nodes there are.
-        match self.unit.spec.parse() {
-            Ok(spec) => spec.scope == scope && spec.selector.matches(labels),
-            Err(_) => self.unit.selects(scope, labels),
-        }
     }
 }

@@ -103,8 +103,11 @@ pub fn fold<T>(
     };
     let take = |(sum, seen): &mut (Option<T>, BTreeSet<String>), text: &str| {
         // One that can't be read, perhaps from a later version, counts as missing.
-        let name = meta::metadata(text)?.name;
-        let report = serde_json::from_str(text).ok();
+        let report = serde_json::from_str::<UnitReport>(text).ok();
+        let name = match &report {
+            Some(report) => report.metadata.name.clone(),
+            None => meta::metadata(text)?.name,
+        };
         seen.insert(name.clone());
         add(sum.get_or_insert_with(&empty), member(name, report));
         Ok(())
@@ -146,7 +149,7 @@ impl Member {
         let entry = self.entry(desired);
         let current = entry.filter(|entry| is_current(entry, desired));
         let is_selected = match &self.node {
-            Some(node) => desired.selects(self.scope(), &node.metadata.labels),
+            Some(node) => unit.selects(self.scope(), &node.metadata.labels),
             // Its machine may be gone for good.
             None => !current?.leaving,
         };

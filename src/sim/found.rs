@@ -337,3 +337,46 @@ fn a_boot_that_lasts_because_one_suspect_has_gone_says_nothing_of_another() {
         ],
     );
 }
+
+#[test]
+fn an_experiment_outlasts_a_run_that_died_long_after_the_one_before() {
+    let edits = [Edit(Tail, DiesLate), Wait(0), Edit(DropIn, Harmless)];
+    replay(
+        Disk,
+        &[&edits[..], &[Wait(25), StopKubelet, Wait(35)]].concat(),
+    );
+}
+
+#[test]
+fn a_crash_before_a_newer_edit_leaves_no_older_one_the_only_suspect() {
+    for wait in [15, 25] {
+        let late = Edit(Tail, DiesLate);
+        replay(Disk, &[Edit(Head, Harmless), late, Wait(wait), late]);
+    }
+}
+
+#[test]
+fn an_edit_on_probation_stays_a_suspect_through_a_stop() {
+    let stopped = [Edit(Kubelet, DiesLate), Wait(11), KubeadmReset, Wait(1)];
+    replay(Tmpfs, &[&stopped[..], &[Edit(Head, Harmless)]].concat());
+}
+
+#[test]
+fn a_rejection_is_on_record_before_the_edit_is_undone() {
+    for writes in 1..16 {
+        let (kill, bad) = (KillAfter(writes), Edit(DropIn, Unloadable));
+        replay(Tmpfs, &[StopKubelet, kill, bad]);
+        replay(Disk, &[kill, bad, Wait(0), KubeadmReset, Wait(1)]);
+        let good = Edit(DropIn, Harmless);
+        replay(Disk, &[good, Wait(1), KubeadmReset, kill, bad, Wait(1)]);
+    }
+}
+
+#[test]
+fn a_quarantine_does_not_go_back_to_an_edit_that_was_given_up() {
+    let cut_off = [Edit(Net, Harmless), Wait(0), Edit(Net, CutsOff), PowerCut];
+    for wait in [0, 600] {
+        let fatal = [Wait(wait), Edit(Net, KillsBoot), Wait(150), Reboot];
+        replay(Tmpfs, &[cut_off, fatal].concat());
+    }
+}

@@ -114,11 +114,10 @@ impl SimNode {
     }
 
     /// Whoever asks doesn't mind a refusal.
-    pub fn systemctl(&mut self, verb: Verb, name: &str) {
-        let _ = self
-            .machine
-            .systemd
-            .enqueue(&self.machine.world, name, verb);
+    /// Says whether systemd has taken the job.
+    pub fn systemctl(&mut self, verb: Verb, name: &str) -> bool {
+        let Machine { systemd, world, .. } = &mut self.machine;
+        systemd.enqueue(world, name, verb).is_ok()
     }
 
     /// Starts `disable` or `enable`.

@@ -252,10 +252,10 @@ impl Play {
         self.node.systemctl(Verb::Stop, KUBELET);
     }
 
+    /// A start that systemd refuses leaves no trace, so it is the operator's to make again.
     fn start_kubelet(&mut self, verb: Verb) {
-        self.is_kubelet_stopped = false;
         self.must_stay_stopped = false;
-        self.node.systemctl(verb, KUBELET);
+        self.is_kubelet_stopped &= !self.node.systemctl(verb, KUBELET);
     }
 
     /// A second crash is a failure by design, and so is one within `minReadySeconds`.
@@ -295,8 +295,9 @@ impl Play {
         self.node.machine.writes_left = None;
         self.node.has_outage = false;
         self.happen(Event::KubeadmJoin)?;
-        if self.is_kubelet_stopped {
+        while self.is_kubelet_stopped {
             self.happen(Event::StartKubelet)?;
+            self.wait(SECOND)?;
         }
         if self.is_sshd_dead {
             self.node.systemctl(Verb::Start, SSHD);

@@ -7,7 +7,7 @@
 use super::history::History;
 use super::node::NodeState;
 use super::reason::{Cause, Trouble};
-use super::service::{Event, PendingAction};
+use super::service::{Event, PendingAction, Service};
 use super::signs::{Sign, Vital};
 use super::time::{Moment, Span};
 use super::trial::Proven;
@@ -119,9 +119,9 @@ pub(super) fn for_failures(
             moves.extend(put_back(&state.undone_for(name)));
         } else {
             let service = state.boot.services.get(name);
-            let proof = service
-                .and_then(|it| it.failure())
-                .map_or(Span::ZERO, |it| it.min_ready);
+            let proof = service.map_or(Span::ZERO, Service::proof_of_recovery);
+            // The other suspects' probations end then.
+            let proof = proof.min(limits.confirm_timeout);
             let name = name.clone();
             restarts.push(name.clone());
             let trouble = Trouble::Service {
@@ -340,6 +340,7 @@ fn make(state: &mut NodeState, moves: Vec<Move>, step: &mut Step, now: Moment) {
     if moves.is_empty() {
         return;
     }
+    state.attempts.has_unsaved_verdict = true;
     state.boot.experiment.moved_at = Some(now);
     state.boot.signs.begin_again(now);
     // Two services may each have something to say of one change, and the first word stands.

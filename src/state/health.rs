@@ -157,6 +157,7 @@ fn phase_but_for_writers(boot: &Boot, record: &UnitRecord) -> (Phase, String) {
         }
         (Health::Working { mut notes, .. }, job) => {
             notes.extend(lacking_evidence(boot, record).or_else(|| not_running(boot, record)));
+            notes.extend(recovering(boot).filter(|_| record.evidence.good_at.is_none()));
             if let Some((_, Some(JobState::Skipped(why)))) = job {
                 notes.push(why.clone());
             }
@@ -178,6 +179,15 @@ fn lacking_evidence(boot: &Boot, record: &UnitRecord) -> Option<String> {
     let is_stopped = matches!(kubelet, Vital::Stopped | Vital::Unknown);
     let is_open = record.evidence.good_at.is_none();
     (is_stopped && is_open).then(|| format!("{name} has yet to run with it"))
+}
+
+/// After a loop of crashes, kubelet or the runtime has to stay up for twice as long as it lasted.
+fn recovering(boot: &Boot) -> Option<String> {
+    let mut services = boot.signs.services();
+    let (name, ..) = services.find(|(.., it)| it.up_since().is_some() && it.failure().is_some())?;
+    Some(format!(
+        "{name} has been crashing, and has yet to run steadily"
+    ))
 }
 
 /// Of a Unit's own systemd units, only kubelet and the runtimes are ever left so.

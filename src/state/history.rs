@@ -28,7 +28,7 @@ pub struct History {
     change: Change,
     #[serde(skip_serializing_if = "Option::is_none")]
     rejected: Option<Rejection>,
-    /// The last revision that has been through a boot.
+    /// The last revision that has been through a boot, unless it has been given up since.
     #[serde(skip_serializing_if = "Option::is_none")]
     booted: Option<Revision>,
     /// The revision that was desired last.
@@ -159,6 +159,10 @@ impl History {
         let is_undone = matches!(self.change, Change::Suspended(..));
         let stays = self.is_current(id) && !self.is_good(id);
         if is_wanted || !(is_undone || stays) {
+            if let Change::Trial(unproven) | Change::Suspended(unproven, _) = &self.change {
+                let given_up = &unproven.revision.id;
+                self.booted.take_if(|it| it.id == *given_up && it.id != *id);
+            }
             self.advance(|change| change.laid(revision, signs));
         }
         if self.change.revision().is_some_and(|it| it.id == *id) {
@@ -177,6 +181,7 @@ impl History {
         let Some(revision) = self.change.attempt().map(|it| &it.revision) else {
             return;
         };
+        self.booted.take_if(|it| it.id == revision.id);
         if self.desired.as_ref() == Some(&revision.id) {
             self.rejected = Some(Rejection {
                 revision: revision.id.clone(),

@@ -103,17 +103,18 @@ fn note_crashes(state: &mut NodeState, now: Moment) {
             let crash = service.last_crash().map(|crash| crash.at);
             let is_excused =
                 boot.signs.sign_of(name) == Some(Sign::Kubelet) && boot.signs.excuses_kubelet(now);
+            let is_tried_anew = on_trial.contains(name) || service.is_on_trial();
             let proven = match (known, crash) {
                 (None, _) if service.is_ready() && !service.is_awaited() => {
                     Proven::SteadySince(now)
                 }
                 (Some(known), Some(at)) if at > known.since() => match known {
-                    _ if is_excused || on_trial.contains(name) || service.is_on_trial() => {
-                        Proven::SteadySince(at)
-                    }
+                    _ if is_excused || is_tried_anew => Proven::SteadySince(at),
                     Proven::SteadySince(_) => Proven::CrashedAt(at),
                     Proven::CrashedAt(_) => continue,
                 },
+                // Its next crash is a first for the newer change, and must not leave this one the only suspect.
+                (Some(Proven::CrashedAt(at)), _) if is_tried_anew => Proven::SteadySince(at),
                 _ => continue,
             };
             notes.push((change.unit.clone(), name.clone(), proven));

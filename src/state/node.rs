@@ -40,6 +40,8 @@ pub struct Attempts {
     pub postponed: BTreeSet<String>,
     /// Those with a file so large that another try within the deadline is no use.
     pub too_slow: BTreeSet<String>,
+    /// A change has been undone or put back, and that is not on record yet.
+    pub has_unsaved_verdict: bool,
     /// How often another program wrote each file between the plan and the rename.
     pub overtaken: BTreeMap<PathBuf, u32>,
     /// By Unit and revision.
@@ -71,9 +73,12 @@ pub struct Intent {
 }
 
 impl Intent {
+    /// Whether it lays this revision, with nothing in its way.
     fn lays(&self, id: &RevisionId) -> bool {
-        let mut effects = self.units.values().map(|unit| &unit.effect);
-        effects.any(|it| matches!(it, Effect::Lay { revision, .. } if revision.id == *id))
+        self.units.values().any(|unit| {
+            matches!(&unit.effect, Effect::Lay { revision, .. } if revision.id == *id)
+                && !matches!(unit.wait, Some(Wait::Blocked(_)))
+        })
     }
 }
 
@@ -310,9 +315,12 @@ impl NodeState {
         if history.is_retried(provenance) {
             history.forgive();
         }
-        if let Some(revision) = edit
-            && let Some(former) = history.rename(revision)
-        {
+        let Some(revision) = edit else { return };
+        if history.is_current(&revision.id) {
+            // This copy is parsed already.
+            history.current = Some(revision.clone());
+        }
+        if let Some(former) = history.rename(revision) {
             self.cache.suspects.rename(unit, &former, &revision.id);
             if let Some(record) = self.boot.units.get_mut(unit) {
                 record.rename(&former, &revision.id);
@@ -437,9 +445,14 @@ impl NodeState {
                 bystanders.insert(name);
             }
         }
-        // A host unit that isn't running says nothing of the Units that would only restart it.
-        for UnitRecord { follows, role, .. } in self.boot.units.values_mut() {
-            follows.retain(|name| role.stands_for(name) || !bystanders.contains(name));
+        // A host unit that isn't running says nothing of the Units that would only restart it,
+        // unless its next run can still undo one.
+        for record in self.boot.units.values_mut() {
+            record.follows.retain(|name| {
+                record.role.stands_for(name)
+                    || record.evidence.proven.contains_key(name)
+                    || !bystanders.contains(name)
+            });
         }
     }
 
@@ -457,7 +470,7 @@ impl NodeState {
     }
 
     /// Puts the changes of `intent` on record, and counts this boot against them, in case the node
-    /// doesn't live to see the end of the pass. Says whether that has to be saved.
+    /// doesn't live to see the end of the pass. Says whether that, or their cause, has to be saved.
     pub fn begin_changes(&mut self, intent: &Intent, at_boot: bool, now: Moment) -> bool {
         let boot = self.boot.token();
         let can_harm = |unit: &Assignment| {
@@ -466,7 +479,7 @@ impl NodeState {
         };
         let changing = || intent.units.iter().filter(|(_, unit)| can_harm(unit));
         self.cache.retarget(changing());
-        let mut any = false;
+        let mut any = std::mem::take(&mut self.attempts.has_unsaved_verdict);
         for (name, unit) in changing() {
             if let Effect::Lay { revision, .. } = &unit.effect
                 && let Some(history) = self.cache.units.get_mut(name)

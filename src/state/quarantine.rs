@@ -10,7 +10,7 @@ use super::suspects::SURVIVAL;
 use super::systemd::BootProgress;
 use super::time::Moment;
 use super::verdict::Step;
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 impl NodeState {
     /// At the first pass of a boot, undoes the newest suspect once any has used up its boots.
@@ -66,7 +66,7 @@ pub fn follow_boot(state: &mut NodeState, progress: BootProgress, step: &mut Ste
         .chain(kubelet_is_up_at)
         .min();
     let missing = missing_required(&state.boot).into_iter();
-    let holders = BTreeSet::from_iter(missing.map(|(name, _)| name));
+    let holders = HashSet::<_>::from_iter(missing.map(|(name, _)| name));
     let histories = &mut state.cache.units;
     state.cache.suspects.units.retain(|name, suspect| {
         let Some(through_at) = through_at else {

@@ -139,6 +139,9 @@ pub struct Crash {
     pub at: Moment,
     /// There was another shortly before it.
     pub is_repeat: bool,
+    /// How long that run had been up.
+    #[serde(default)]
+    pub after: Span,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -252,6 +255,16 @@ impl Service {
         self.last_crash
     }
 
+    /// How long it has to stay up to show that what has just ended it is gone.
+    pub fn proof_of_recovery(&self) -> Span {
+        let failure = self.failure.as_ref();
+        let is_the_cause =
+            |crash: &Crash| failure.is_none_or(|it| it.backoff.failed_at == crash.at);
+        let crash = self.last_crash.filter(is_the_cause);
+        let earlier = failure.map_or(Span::ZERO, |it| it.min_ready);
+        earlier.max(crash.map_or(Span::ZERO, |it| 2 * it.after))
+    }
+
     pub fn has_never_crashed(&self) -> bool {
         self.last_crash.is_none() && self.crashes.unwrap_or(0) == 0
     }
@@ -296,6 +309,13 @@ impl Service {
     /// Whether it has yet to stay up since a change had it started or restarted.
     pub fn is_on_trial(&self) -> bool {
         self.restart.is_some()
+    }
+
+    /// Whether someone else's job is taking it down.
+    pub fn is_being_stopped(&self, unit: &UnitProperties) -> bool {
+        let is_ours =
+            self.state == State::Stopping || self.job().is_some_and(|job| job.id == unit.job);
+        unit.activity == Activity::Deactivating && unit.job.is_some() && !is_ours
     }
 
     /// Whether it is known to be down because someone has stopped it, whatever its exit status was.

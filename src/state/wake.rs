@@ -6,7 +6,7 @@ use super::signs::Sign;
 use super::time::{Moment, SECOND, Span};
 use super::verdict::Limits;
 use super::{blame, checks, judge};
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 /// How often to look at what no signal tells of.
 const LOOK: Span = Span::seconds(2);
@@ -28,7 +28,7 @@ pub(super) fn next(state: &NodeState, limits: Limits, now: Moment) -> Option<Mom
     // What is past waits for an event, and no longer for the time.
     times.retain(|at| *at > now);
     let held = boot.units.values().filter(|it| it.is_held());
-    let held = BTreeSet::from_iter(held.flat_map(|it| &it.follows));
+    let held = HashSet::<_>::from_iter(held.flat_map(|it| &it.follows));
     let services = boot
         .services
         .iter()

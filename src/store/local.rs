@@ -18,8 +18,10 @@ pub struct Local {
     /// The files with nothing at all in them, as a crash or a failed `>` leaves them. They fail only
     /// the Units that they used to hold.
     pub emptied: Vec<(PathBuf, String)>,
-    /// What was skipped or overridden.
-    pub notes: Vec<String>,
+    /// Says of each object that is no Unit that it was skipped.
+    pub skipped: Vec<String>,
+    /// Says of each Unit that has taken a neighbour's name which that is.
+    pub overrides: Vec<String>,
     /// The Secrets and ConfigMaps among what was skipped.
     pub values: Vec<serde_json::Value>,
     /// What the broken files hold, as far as they could be read.
@@ -39,6 +41,10 @@ impl Local {
             local.broken.extend(extra.broken);
         }
         local
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = &String> {
+        self.skipped.iter().chain(&self.overrides)
     }
 
     /// The files and directories that may hide a Unit which was there before.
@@ -132,7 +138,7 @@ impl Local {
             self.refuse(file, error);
         }
         for note in &parsed.notes {
-            self.notes.push(format!("{shown}: {note}"));
+            self.skipped.push(format!("{shown}: {note}"));
         }
         self.values.extend(parsed.values);
         let mut names = BTreeSet::new();
@@ -150,7 +156,7 @@ impl Local {
             {
                 let earlier = earlier.place();
                 let note = format!("{place}: Unit {name} overrides the one at {earlier}");
-                self.notes.push(note);
+                self.overrides.push(note);
             }
         }
     }

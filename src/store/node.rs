@@ -13,6 +13,7 @@ use crate::host::files::write::Writer;
 use crate::host::{Host, facts, lock};
 use crate::state::boot::Boot;
 use crate::state::cache::Cache;
+use crate::state::history::History;
 use crate::state::ledger::Ledger;
 use crate::state::node::NodeState;
 use anyhow::{Context, Result};
@@ -106,6 +107,16 @@ impl<'a> NodeStore<'a> {
         Ok(state)
     }
 
+    /// Holds room for as long as some change may yet be undone.
+    pub fn keep_room(&self, cache: &Cache) {
+        let may_go_back = |it: &History| it.change().open().is_some() || it.trouble().is_some();
+        if cache.units.values().any(may_go_back) {
+            reserve::keep(&self.settings.layout, cache.units.len());
+        } else {
+            reserve::give_up(&self.settings.layout);
+        }
+    }
+
     /// For a plan that changes files or reloads systemd, as going back does.
     pub fn make_room(&self) {
         reserve::give_up_if_needed(&self.settings.layout);
@@ -131,12 +142,6 @@ impl<'a> NodeStore<'a> {
 
     pub fn save_boot(&mut self, boot: &Boot) -> Result<()> {
         if self.saved_boot.as_ref() != Some(boot) {
-            let layout = &self.settings.layout;
-            if may_go_back(boot) {
-                reserve::keep(layout, boot.units.len());
-            } else {
-                reserve::give_up(layout);
-            }
             // It holds no file's content, and `status` needs no privilege.
             self.run.save(BOOT, boot, 0o644, false)?;
             self.saved_boot = Some(boot.clone());
@@ -233,13 +238,6 @@ impl<'a> NodeStore<'a> {
         }
         Ok(())
     }
-}
-
-/// Whether some change may yet be undone.
-fn may_go_back(boot: &Boot) -> bool {
-    boot.units.values().any(|it| {
-        it.revision.is_some() && (it.evidence.good_at.is_none() || !it.evidence.proven.is_empty())
-    })
 }
 
 fn decode_boot(path: &Path, content: &Content) -> Result<Boot, Unreadable> {

@@ -11,7 +11,7 @@ use crate::unit::digest;
 use crate::unit::pool::{Pool, Text};
 use anyhow::{Context, Result, bail};
 use serde_json::value::RawValue;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -98,7 +98,7 @@ pub fn write(dir: &Path, pool: &Pool, earlier: &[Pack]) -> Result<Vec<Pack>> {
     if packs.iter().filter(|pack| pack.size < SMALL).count() > MOST_SMALL {
         packs.retain(|pack| pack.size >= SMALL);
     }
-    let packed = BTreeSet::from_iter(packs.iter().flat_map(|pack| &pack.hashes));
+    let packed = HashSet::<_>::from_iter(packs.iter().flat_map(|pack| &pack.hashes));
     let rest = pool.iter().filter(|(hash, _)| !packed.contains(hash));
     let groups = group(rest);
     if groups.is_empty() {
@@ -180,7 +180,7 @@ fn write_groups(dir: &Path, groups: Vec<Group>, made: &mut Vec<PathBuf>) -> Resu
 
 /// Deletes the packs in `dir` that aren't `needed`. Any other file there is not ours to touch.
 pub fn tidy(state_dir: &StateDir, dir: &Path, needed: &[Pack]) {
-    let needed = BTreeSet::from_iter(needed.iter().map(|pack| pack.name.as_str()));
+    let needed = HashSet::<_>::from_iter(needed.iter().map(|pack| pack.name.as_str()));
     for entry in dir_entries(dir) {
         let name = entry.file_name();
         let name = name.to_string_lossy();

@@ -3,7 +3,7 @@
 use super::placeholders::{expand, mentions};
 use super::vars::NODE_NAME;
 use super::{Source, Spec};
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 pub fn of(spec: &Spec) -> Vec<String> {
     let mut replaced = Vec::new();
@@ -46,7 +46,7 @@ pub fn of(spec: &Spec) -> Vec<String> {
         ));
     }
 
-    let used = BTreeSet::from_iter(replaced.into_iter().flat_map(mentions));
+    let used = HashSet::<_>::from_iter(replaced.into_iter().flat_map(mentions));
     for name in used.iter().filter(|name| !declared.contains_key(**name)) {
         // A shell's `$(date)` is in lower case.
         let is_capitals = !name.contains(|c: char| c.is_ascii_lowercase());

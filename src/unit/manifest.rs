@@ -83,6 +83,11 @@ impl RawSpec {
         self.0.json().get()
     }
 
+    /// It is worked out only once, however many passes and counts ask for it.
+    pub(super) fn short_hash(&self) -> String {
+        format!("{:.16}", self.0.hash())
+    }
+
     /// Whether it is that of [`Manifest::nothing`], which no Unit can have.
     pub fn is_nothing(&self) -> bool {
         self.json() == "null"
@@ -206,6 +211,10 @@ impl Manifest {
     /// Whether this Unit is meant for an agent of `scope` on a node with `labels`. A selector
     /// that can't be read selects, so that the mistake is reported and removes nothing.
     pub fn selects(&self, scope: Scope, labels: &Labels) -> bool {
+        // A node parses no spec only to find that it is for others.
+        if let Some(spec) = self.spec.0.spec().get() {
+            return spec.scope == scope && spec.selector.matches(labels);
+        }
         let selector: Option<Selector> = self.spec.field("nodeLabelSelector");
         let written: Option<Value> = self.spec.field::<Option<Value>>("scope").flatten();
         let meant = written.map_or(Some(Scope::System), |v| serde_json::from_value(v).ok());
@@ -331,7 +340,10 @@ fn hash<'a>(
 ) -> String {
     let mut parts = vec![spec.json().as_bytes()];
     parts.extend(values.values().map(|value| &**value).chain(more));
-    format!("{:.16}", digest(&parts))
+    match parts[..] {
+        [_] => spec.short_hash(),
+        _ => format!("{:.16}", digest(&parts)),
+    }
 }
 
 /// A valid spec, with no variable left, and with the values that it refers to: all that is needed to apply it again.

@@ -54,7 +54,8 @@ impl Text {
         &self.0.spec
     }
 
-    fn hash(&self) -> &String {
+    /// The start of its digest.
+    pub(super) fn hash(&self) -> &String {
         let hash = || format!("{:.32}", digest(&[self.json().get().as_bytes()]));
         self.0.hash.get_or_init(hash)
     }

@@ -33,7 +33,7 @@ impl Manifest {
     /// It has no revision where the spec is invalid or a value is missing.
     pub fn edit(&self, available: &Available) -> Edit {
         let spec = self.spec.unpaused().unwrap_or_else(|_| self.spec.clone());
-        let hash = short(&[spec.json().as_bytes()]);
+        let hash = spec.short_hash();
         // Most specs refer to no value, and then need not be parsed for this.
         let revision = if spec.json().contains("KeyRef") {
             self.published_revision(available).ok()

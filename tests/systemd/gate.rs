@@ -3,6 +3,7 @@
 use crate::node::{DAEMON, Image, Node, defines, oneshot};
 use lab::{Shell, Systemd, wait_for};
 use serde_json::json;
+use std::os::unix::fs::symlink;
 
 on_each_systemd![
     #[everywhere]
@@ -76,6 +77,7 @@ fn a_unit_ordered_after_kubelet_costs_no_wait(systemd: Systemd) {
 }
 
 fn a_hung_unit_does_not_hold_kubelet(systemd: Systemd) {
+    const ALIAS: &str = "/usr/lib/systemd/system/alias.service";
     let node = Image::new(systemd)
         .config("deadline: 8s")
         .kubelet()
@@ -87,6 +89,14 @@ fn a_hung_unit_does_not_hold_kubelet(systemd: Systemd) {
             ),
         )
         .unit("aside", &defines("aside.service", HANGS))
+        .file(
+            "/usr/lib/systemd/system/vendor.service",
+            &format!("[Unit]\nBefore=kubelet.service\n{HANGS}"),
+        )
+        .with(|image| {
+            image.prepare(|root| symlink("vendor.service", root.join(&ALIAS[1..])).unwrap())
+        })
+        .unit("alias", &json!({"unit": {"path": ALIAS}}))
         .unit(
             "next",
             &defines(
@@ -101,6 +111,7 @@ fn a_hung_unit_does_not_hold_kubelet(systemd: Systemd) {
     wait_for_kubelet(&node);
     node.status()
         .expect("ahead", "Failed", "cancelled")
+        .expect("alias", "Failed", "cancelled")
         .expect("aside", "Pending", "is starting")
         .expect("next", "Applied", "");
 

@@ -362,17 +362,22 @@ impl<'a> Planner<'a> {
         (!self.context.pass.may_retry(failure.backoff)).then_some(&failure.message)
     }
 
-    /// Blames `claims` if there is such a failure.
+    /// Blames `claims` if there is such a failure. A Unit that goes back is held up only at that
+    /// path, so that one file can't keep a bad edit in the others.
     fn has_failed(&mut self, path: &Path, revisions: &[RevisionId], claims: &[Claim]) -> bool {
-        let failure = self.recent_failure(path, revisions);
-        if let Some(error) = failure {
-            self.blame(
-                path,
-                claims,
-                &format!("cannot write {}: {error}", path.display()),
-            );
+        let Some(error) = self.recent_failure(path, revisions) else {
+            return false;
+        };
+        let error = format!("cannot write {}: {error}", path.display());
+        let goes_back = |claim: &Claim| self.choices.is_going_back(&claim.unit);
+        let (back, others): (Vec<_>, Vec<_>) = claims.iter().cloned().partition(goes_back);
+        if back.is_empty() || others.iter().any(|claim| self.is_fresh(&claim.unit)) {
+            self.blame(path, &others, &error);
+        } else {
+            let units = back.into_iter().map(|claim| claim.unit);
+            self.plan.troubles.push((units.collect(), error));
         }
-        failure.is_some()
+        true
     }
 
     fn plan_claimed(&mut self, path: &Path, claims: &[Claim]) -> Result<()> {
@@ -556,6 +561,30 @@ mod tests {
             world.pass(watch),
             ["+/etc/z", "+/etc/a", "Restart h.service"]
         );
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_written_keeps_no_bad_edit_in_the_others() {
+        let spec = |word| {
+            let files =
+                ["/etc/h.conf", "/etc/z"].map(|it| format!("{{path: {it}, content: {word}}}"));
+            format!("files: [{}], restart: [h.service]", files.join(", "))
+        };
+        let mut world = World::default();
+        world.host("h.service").put("a", &spec("good")).outlast();
+        world.put("a", &spec("bad")).pass(Trigger::Command);
+        world.immutable.insert("/etc/z".into());
+        assert_eq!(world.settle(), "+/etc/h.conf, Start h.service");
+        assert_eq!(world.read("/etc/h.conf"), Some("good"));
+        let status = world.status("a");
+        assert!(status.starts_with("Failed h.service failed"), "{status}");
+        assert!(
+            status.ends_with("cannot write /etc/z: immutable"),
+            "{status}"
+        );
+        world.immutable.clear();
+        assert_eq!(world.settle(), "+/etc/z, Restart h.service");
+        assert!(world.status("a").starts_with("RolledBack"));
     }
 
     #[test]

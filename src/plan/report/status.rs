@@ -255,6 +255,7 @@ mod tests {
     use crate::plan::revisions::desired::Trigger;
     use crate::plan::testing::*;
     use crate::state::exchange::Progress;
+    use crate::state::time::SECOND;
 
     #[test]
     fn only_a_loaded_modules_options_wait_for_the_next_boot() {
@@ -266,6 +267,28 @@ mod tests {
                 .settle();
             assert_eq!(world.status("a").contains("wait for the next boot"), waits);
         }
+    }
+
+    #[test]
+    fn an_edit_that_waits_for_kubelet_to_run_steadily_says_so() {
+        let spec = file("/etc/a.conf", "content: x") + ", restart: [kubelet.service]";
+        let mut world = World::default();
+        world.host("kubelet.service").settle();
+        for run in ["second", "third"] {
+            world.now += 30 * SECOND;
+            let kubelet = world.units.get_mut(&name("kubelet.service")).unwrap();
+            kubelet.restarts += 1;
+            kubelet.invocation = Some(run.to_owned());
+            world.pass(Trigger::Command);
+        }
+        world.put("a", &spec).settle();
+        let waits = "Applied kubelet.service has been crashing, and has yet to run steadily";
+        assert_eq!(world.status("a"), waits);
+        assert!(world.state.cache.units["a"].good().is_none());
+        world.now += 50 * SECOND;
+        world.settle();
+        assert_eq!(world.status("a"), "Applied");
+        assert!(world.state.cache.units["a"].good().is_some());
     }
 
     #[test]

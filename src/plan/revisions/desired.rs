@@ -11,7 +11,7 @@ use crate::unit::{
     Bytes, Manifest, MaxParallel, NodeFacts, Revision, RevisionId, Scope, Snapshot, Spec, Stage,
     Ticket, Uid,
 };
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -322,7 +322,7 @@ impl Sources<'_> {
         selected: &BTreeMap<String, Selected>,
     ) -> BTreeMap<String, Outage> {
         let present = self.cluster.iter().flat_map(|cluster| &cluster.units);
-        let present = BTreeSet::from_iter(present.map(|unit| &unit.name));
+        let present = HashSet::<_>::from_iter(present.map(|unit| &unit.name));
         let unreadable = cache.units.iter().filter_map(|(name, history)| {
             let Some(file) = &history.file else {
                 let Some(cluster) = self.cluster else {

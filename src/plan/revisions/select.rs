@@ -223,6 +223,14 @@ impl Choices {
             .is_some_and(|it| matches!(it.assigned.wait, Some(Wait::Held(_))))
     }
 
+    pub fn is_going_back(&self, name: &str) -> bool {
+        let wait = self
+            .units
+            .get(name)
+            .and_then(|it| it.assigned.wait.as_ref());
+        matches!(wait, Some(Wait::Rejected(_) | Wait::Suspended(_)))
+    }
+
     pub fn taken(&self) -> impl Iterator<Item = (&String, &Candidate)> {
         let units = self.units.iter();
         units.filter_map(|(name, choice)| Some((name, choice.taken()?)))

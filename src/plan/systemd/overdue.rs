@@ -7,7 +7,7 @@ use crate::plan::revisions::desired::Overdue;
 use crate::state::node::Intent;
 use crate::state::service::{Event, Job, Service};
 use crate::unit::{GATE, UnitName};
-use std::collections::BTreeSet;
+use std::collections::{HashMap, HashSet};
 
 /// Notes which jobs come after kubelet's, and cancels the overdue ones that hold it.
 pub fn free_kubelet(
@@ -50,9 +50,17 @@ pub fn free_kubelet(
 
     let required = intent.units.values().filter(|unit| unit.target.required);
     let required = required.flat_map(|unit| &unit.follows);
-    let required: BTreeSet<_> = required.map(UnitName::as_str).collect();
+    // The queue knows no unit by an alias.
+    let by_id = HashMap::<_, _>::from_iter(queue.0.iter().map(|(unit, job)| (job.id, unit)));
+    let true_name = |name| {
+        let (name, service) = services.get_key_value::<UnitName>(name)?;
+        let queued = service.job().and_then(|job| by_id.get(&job.id?));
+        Some(queued.map_or(name.as_str(), |unit| unit.as_str()))
+    };
+    let required = required.map(|name| true_name(name).unwrap_or(name.as_str()));
+    let required = HashSet::<_>::from_iter(required);
     let ours = services.iter().filter(|(_, it)| it.job().is_some());
-    let mut ours: BTreeSet<_> = ours.map(|(name, _)| name.as_str()).collect();
+    let mut ours = HashSet::<_>::from_iter(ours.filter_map(|(name, _)| true_name(name)));
     ours.extend(system.own_service.as_deref());
     let behind_kubelet = queue.behind(|unit| system.gated.contains(unit));
     let behind_ours = queue.behind(|unit| ours.contains(unit));
@@ -78,7 +86,7 @@ pub fn free_kubelet(
     });
 
     for (name, service) in busy {
-        let unit = name.as_str();
+        let unit = true_name(name).unwrap_or(name.as_str());
         if behind_kubelet.contains(unit) && !service.is_behind_kubelet() {
             plan.events.push((name.clone(), Event::BehindKubelet));
         }

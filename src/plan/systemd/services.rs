@@ -9,7 +9,7 @@ use crate::state::service::{Event, PendingAction, Service, State};
 use crate::state::systemd::{Activity, UnitProperties, Verb};
 use crate::state::time::{Backoff, Moment};
 use crate::unit::{OnChange, UnitName};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 #[derive(Debug, Default)]
 pub struct ServicePlan {
@@ -55,7 +55,8 @@ impl ServicePlan {
 pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> ServicePlan {
     let boot = &context.state.boot;
     let mut plan = ServicePlan::default();
-    let mut followed = BTreeSet::from_iter(intent.units.values().flat_map(|unit| &unit.follows));
+    let mut followed =
+        HashSet::<_>::from_iter(intent.units.values().flat_map(|unit| &unit.follows));
     followed.extend(boot.removals.values().flat_map(|removal| &removal.services));
     for withheld in intent.units.values().flat_map(|unit| &unit.withheld) {
         followed.extend(withheld.actions.keys().chain(&withheld.follows));
@@ -72,7 +73,7 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         .units
         .values()
         .filter(|it| matches!(it.wait, Some(Wait::Held(_))));
-    let held = BTreeSet::from_iter(held.flat_map(|unit| &unit.follows));
+    let held = HashSet::<_>::from_iter(held.flat_map(|unit| &unit.follows));
     let is_stopping = |unit: &Assignment| matches!(unit.wait, Some(Wait::Stopping(_)));
     let any_stopping = intent.units.values().any(is_stopping);
     for (name, service) in &boot.services {
@@ -146,7 +147,10 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         let crashed_at = service.and_then(Service::last_crash).map(|crash| crash.at);
         let is_earlier = |at: &Moment| unit.started_at < *at && crashed_at < Some(*at);
         pending.failed_before = is_dead && laid_at.get(name).is_none_or(is_earlier);
-        let is_owed = (interrupted || has_failed) && !is_being_stopped(service, unit);
+        let is_being_stopped = service
+            .unwrap_or(&Service::default())
+            .is_being_stopped(unit);
+        let is_owed = (interrupted || has_failed) && !is_being_stopped;
         pending.revive |=
             (interrupted && pending.resume) || (is_owed && has_new_files && !pending.stop);
         let before = unit.clone();
@@ -168,14 +172,6 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
 fn is_from_fstab(name: &UnitName, system: &System) -> bool {
     matches!(name.kind(), "mount" | "automount" | "swap")
         && system.generated.contains(name.as_str())
-}
-
-/// Whether someone else's job is taking it down.
-fn is_being_stopped(service: Option<&Service>, unit: &UnitProperties) -> bool {
-    let is_ours = service.is_some_and(|it| {
-        *it.state() == State::Stopping || it.job().is_some_and(|job| job.id == unit.job)
-    });
-    unit.activity == Activity::Deactivating && unit.job.is_some() && !is_ours
 }
 
 /// Within a Unit, modules, sysctls and files on a mount come before its services. Another Unit doesn't wait for them.

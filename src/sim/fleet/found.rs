@@ -34,3 +34,10 @@ fn the_last_holder_stalls_nothing_once_it_is_deleted() {
     let later = Edit(Config, DiesLate, Default);
     replay(5, &[flags, Wait(150), DeleteHolder, Wait(318), later]);
 }
+
+#[test]
+fn a_harmless_edit_outlasts_two_late_deaths_in_a_row() {
+    let flags = Edit(Flags, Harmless, Default);
+    let late = Edit(Config, DiesLate, Default);
+    replay(1, &[flags, late, Wait(20), late, Wait(18)]);
+}

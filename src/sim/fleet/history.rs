@@ -48,6 +48,8 @@ pub enum Event {
     DeleteNode(usize),
     /// The same for whichever holds the first turn.
     DeleteHolder,
+    /// The same for the first on which the Unit has failed, so that only its record tells of that.
+    DeleteFailed(Role),
     /// Its watch brings no news, while its requests work.
     Lag(usize),
     CutOff(usize),
@@ -109,8 +111,10 @@ pub fn random(seed: u64) -> (usize, Vec<Event>) {
         });
         // By chance alone, few events would meet a halt.
         if matches!(events.last(), Some(Edit(_, Harm::Fails, _))) && rng.bool() {
-            events.extend([Wait(40), pick(rng, &[Pause(role), Reboot(node), Join])]);
-            events.extend([Wait(5), Resume(role)]);
+            events.push(Wait(40));
+            events.extend(rng.bool().then_some(DeleteFailed(role)));
+            events.push(pick(rng, &[Pause(role), Reboot(node), Join]));
+            events.extend([Wait(5), Resume(role), Wait(20)]);
         }
         if rng.u32(..6) > 0 {
             events.push(Wait(pick(rng, &WAITS)));

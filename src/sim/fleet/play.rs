@@ -79,7 +79,7 @@ impl Play {
         self.steps += 1;
         self.note(format!("> {event:?}"));
         let first_turn = self.api.get_mut().leases.values().next();
-        let holder = first_turn.and_then(|lease| lease.terms.holder.node[1..].parse().ok());
+        let holder = first_turn.map(|lease| number_of(&lease.terms.holder.node));
         match event {
             Event::Wait(seconds) => (0..=seconds).try_for_each(|_| self.tick())?,
             Event::Edit(role, harm, limit) => self.edit(role, harm, limit),
@@ -106,6 +106,7 @@ impl Play {
             }
             Event::DisableOnHolder(role) => self.each(holder, |node| node.disable(Some(role))),
             Event::Join => {
+                self.witness.note_join(self.api.get_mut());
                 self.nodes.push(FleetNode::new(self.witness.nodes as usize));
                 self.witness.nodes += 1;
                 self.reboot(self.witness.nodes as usize - 1)?;
@@ -114,6 +115,12 @@ impl Play {
             Event::Restart(number) => self.each(Some(number), FleetNode::restart_watch),
             Event::DeleteNode(number) => self.delete_node(Some(number)),
             Event::DeleteHolder => self.delete_node(holder),
+            Event::DeleteFailed(role) => {
+                let desired = self.api.get_mut().desired(role.name());
+                let failures = desired.and_then(|it| it.rollout).map(|it| it.failures);
+                let first = failures.iter().flatten().next();
+                self.delete_node(first.map(|it| number_of(&it.node)));
+            }
             Event::Lag(number) => self.each(Some(number), |node| node.link = Link::Lagging),
             Event::CutOff(number) => self.each(Some(number), |node| node.link = Link::Down),
             Event::CutOffHolder => self.each(holder, |node| node.link = Link::Down),
@@ -253,6 +260,10 @@ impl Play {
         let leases = &self.api.get_mut().leases;
         bail!("an end: the cluster never comes to rest, with {leases:?}")
     }
+}
+
+fn number_of(node: &str) -> usize {
+    node[1..].parse().unwrap()
 }
 
 fn play(nodes: usize, events: &[Event]) -> Outcome {

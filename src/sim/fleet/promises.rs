@@ -19,7 +19,7 @@ pub struct Edit {
     pub limit: Limit,
     /// The running nodes that have taken it.
     reached: BTreeSet<usize>,
-    /// How often it has been given a new start, by a retry or by another edit of its spec.
+    /// How often it has been given a new start, as by a retry or by another edit of its spec.
     pub tries: u32,
     halted_at: Option<Moment>,
     was_last_good: bool,
@@ -79,6 +79,15 @@ impl Witness {
             was_last_good: false,
         });
         self.edits.len() - 1
+    }
+
+    /// A node that was alone has kept no turn through its probation, so the next is a first too.
+    pub fn note_join(&mut self, api: &Api) {
+        for (role, number) in &self.desired {
+            let status = api.published(role.name());
+            let was_alone = status.is_some_and(|it| it.count.total == 1);
+            self.edits[*number].tries += u32::from(was_alone);
+        }
     }
 
     pub fn forget(&mut self, node: usize) {

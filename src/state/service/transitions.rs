@@ -51,7 +51,10 @@ impl Service {
                 }
             }
             Event::Explained => self.last_crash = None,
-            Event::Interrupted => self.interrupted |= self.failure.is_some() && !self.is_awaited(),
+            Event::Interrupted => {
+                let is_down = self.failure.as_ref().is_some_and(|it| it.undone.is_none());
+                self.interrupted |= is_down && !self.is_awaited();
+            }
         }
     }
 
@@ -70,9 +73,8 @@ impl Service {
         }
         if unit.load_error.is_some() {
             self.failed_before = false;
-            self.interrupted |= unit.job.is_some()
-                && !unit.has_started()
-                && unit.activity != Activity::Deactivating;
+            self.interrupted |= unit.job.is_some() && !unit.has_started();
+            self.interrupted &= !self.is_being_stopped(unit);
             return self.fail_to_load(sample);
         }
         let about_to_start = unit.awaits_restart() || (unit.job.is_some() && !unit.has_started());
@@ -470,7 +472,12 @@ impl Service {
     /// Says whether it is the second in a short time.
     fn note_crash(&mut self, at: Moment) -> bool {
         let is_repeat = self.last_crash.is_some_and(|it| at < it.at + LOOP_WINDOW);
-        self.last_crash = Some(Crash { at, is_repeat });
+        let after = at.since(self.up_since().unwrap_or(at));
+        self.last_crash = Some(Crash {
+            at,
+            is_repeat,
+            after,
+        });
         is_repeat
     }
 
