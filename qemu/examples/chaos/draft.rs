@@ -29,8 +29,12 @@ pub enum Part {
     Json,
     Toml,
     Yaml,
+    /// An item for a list of the host's.
+    List,
     Secret,
     SecretAppend,
+    /// It has a value from each node's own Secret, which the node with no certificate can't read.
+    NodeSecret,
     ConfigMap,
     Link,
     Url,
@@ -43,6 +47,8 @@ pub enum Part {
     /// A path that only one Unit can have.
     Contested,
     Directory,
+    /// Takes a file of the host's away.
+    Absent,
     Sysctl,
     Mask,
     Job,
@@ -50,7 +56,7 @@ pub enum Part {
 
 use Part::*;
 
-pub const FILES: [Part; 17] = [
+pub const FILES: [Part; 19] = [
     Own,
     Host,
     Disk,
@@ -59,8 +65,10 @@ pub const FILES: [Part; 17] = [
     Json,
     Toml,
     Yaml,
+    List,
     Secret,
     SecretAppend,
+    NodeSecret,
     ConfigMap,
     Link,
     Url,
@@ -76,7 +84,8 @@ impl Part {
             Host => format!("/etc/host/u{unit}"),
             Disk => format!("/var/lib/host/u{unit}"),
             Data => format!("/data/u{unit}"),
-            Append | Json | Toml | Yaml | SecretAppend => format!("/etc/shared/{self:?}"),
+            Absent => format!("/etc/host/absent{unit}"),
+            Append | Json | Toml | Yaml | List | SecretAppend => format!("/etc/shared/{self:?}"),
             Kubelet => format!("/etc/kubelet.d/u{unit}"),
             Service => format!("/etc/systemd/system/u{unit}.service"),
             Contested => "/etc/contested".into(),
@@ -110,6 +119,8 @@ pub struct Draft {
     pub owner: Option<u32>,
     pub is_oneshot: bool,
     pub on_change: Option<&'static str>,
+    /// The zone in `rollout.only`.
+    pub only: Option<&'static str>,
 }
 
 pub fn stamp(unit: usize, serial: u32) -> String {
@@ -129,6 +140,20 @@ impl Draft {
         self.fields.get(field).is_some_and(|value| *value != false)
     }
 
+    /// Whether the nodes in `zone` are to keep the revision that they have.
+    pub fn holds_back(&self, zone: &str) -> bool {
+        self.is("paused") || self.only.is_some_and(|only| only != zone)
+    }
+
+    /// How many of the three nodes may take a bad edit, if there is a limit.
+    pub fn most_reached(&self) -> Option<usize> {
+        match self.fields.get("rollout").map(|it| &it["maxParallel"]) {
+            Some(limit) if *limit == 1 => Some(1),
+            Some(_) => Some(2),
+            None => self.has(Kubelet).then_some(1),
+        }
+    }
+
     /// Takes the flaw away, and then makes a change or a few.
     pub fn edit(&mut self, rng: &mut Rng, serial: u32) {
         let changes = if self.parts.is_empty() {
@@ -138,7 +163,7 @@ impl Draft {
         };
         self.mend(serial);
         for _ in 0..changes {
-            let other = pick(rng, &[Directory, Sysctl, Mask, Job]);
+            let other = pick(rng, &[Directory, Absent, Sysctl, Mask, Job]);
             let file = pick(rng, &FILES);
             let part = pick(rng, &[file, file, file, other, Kubelet, Config]);
             match rng.u8(..10) {
@@ -149,7 +174,7 @@ impl Draft {
             }
         }
         // Together these would hold kubelet for good, as the user has asked.
-        if self.is("paused") || self.has(Contested) {
+        if self.is("paused") || self.only.is_some() || self.has(Contested) || self.has(NodeSecret) {
             self.fields.remove("required");
         }
     }
@@ -178,8 +203,10 @@ impl Draft {
     pub fn make_good(&mut self, serial: u32) {
         self.mend(serial);
         self.set(Own, serial);
-        self.parts.remove(&Contested);
+        self.parts
+            .retain(|part, _| !matches!(part, Contested | NodeSecret));
         self.fields.remove("paused");
+        self.only = None;
     }
 
     fn mend(&mut self, serial: u32) {
@@ -218,15 +245,17 @@ impl Draft {
 
     fn change_field(&mut self, rng: &mut Rng) {
         let zone = json!({"matchLabels": {"zone": pick(rng, &["a", "b"])}});
-        let (field, value) = match rng.u8(..16) {
+        let limits = [json!(1), json!(1), json!(2), json!("50%")];
+        let (field, value) = match rng.u8(..18) {
             0 => return self.mode = pick(rng, &[None, Some("0640"), Some("0755")]),
             1 => return self.owner = pick(rng, &[None, Some(1)]),
             2 => return self.is_oneshot = !self.is_oneshot,
             3 => return self.on_change = pick(rng, &[None, Some("Reload"), Some("None")]),
-            4..7 => ("rollout", json!({"maxParallel": pick(rng, &[1, 1, 2])})),
+            4..7 => ("rollout", json!({"maxParallel": pick(rng, &limits)})),
             7 => ("nodeLabelSelector", zone),
             8 => ("vars", json!({"ZONE": {"label": "zone"}})),
             9 => ("minReadySeconds", json!(2)),
+            10..12 => return self.only = pick(rng, &[None, Some("a"), Some("b")]),
             _ => {
                 let all = [
                     "validate",
@@ -266,6 +295,12 @@ impl Draft {
         if self.is("startupProbe") || self.flaw == Some(Flaw::Probe) {
             spec["startupProbe"] =
                 json!({"exec": {"command": check}, "failureThreshold": 1, "timeoutSeconds": 30});
+        }
+        if let Some(zone) = self.only {
+            spec["rollout"]["only"] = json!({"matchLabels": {"zone": zone}});
+        }
+        if self.has(NodeSecret) {
+            spec["vars"]["KEY"] = json!({"secretKeyRef": {"name": "$(NODE_NAME)", "key": "key"}});
         }
         for (part, serial) in &self.parts {
             let (field, value) = match part {
@@ -322,7 +357,12 @@ impl Draft {
                 };
                 json!({"strategy": format!("Merge{part:?}"), "content": content})
             }
+            List => {
+                let content = json!({"all": [text]}).to_string();
+                json!({"strategy": "MergeJson", "lists": "Add", "content": content})
+            }
             Secret => json!({"secretKeyRef": reference}),
+            NodeSecret => json!({"content": format!("{text} $(KEY)")}),
             SecretAppend => json!({"strategy": "Append", "secretKeyRef": reference}),
             ConfigMap => json!({"configMapKeyRef": reference}),
             Link => json!({"symlink": text}),
@@ -331,6 +371,7 @@ impl Draft {
                 json!({"url": web.url(&path), "sha256": lab::sha256(path.as_bytes())})
             }
             Directory => json!({"directory": true, "mode": "0750"}),
+            Absent => json!({"absent": true}),
             Service | Config | Sysctl | Mask | Job => return None,
         };
         file["path"] = part.path(unit).into();

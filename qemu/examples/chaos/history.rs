@@ -15,6 +15,9 @@ use crate::world::World;
 /// How long the nodes have to make a promise true.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A kubelet that has died twice has to stay up for twice as long as it lasted, which is this at most.
+const STEADYING: Duration = Duration::from_secs(120);
+
 const BURSTS: usize = 5;
 
 /// How often each kind of step was taken, and each kind of check was made.
@@ -72,16 +75,22 @@ impl<'b> History<'_, 'b> {
             self.count("steps", 1);
             sleep(Duration::from_millis(self.rng.u64(..pace)));
             self.world.no_secret_is_readable()?;
+            self.world.held_units_stay()?;
         }
         Ok(())
     }
 
     fn end_troubles(&mut self, mends_data: bool) {
-        self.note(format!("end the outages; end the faults: {mends_data}"));
+        self.note(format!(
+            "end the outages and the holds; end the faults: {mends_data}"
+        ));
         for node in 0..self.world.nodes.len() {
             self.world.nodes[node].relay.cut(false);
             if mends_data {
                 self.world.mend_data(node);
+            }
+            for unit in Vec::from_iter(self.world.marks[node].held.keys().copied()) {
+                self.world.enable(unit, node);
             }
         }
     }
@@ -89,14 +98,26 @@ impl<'b> History<'_, 'b> {
     /// Waits until `promise` holds, and then judges what has happened since the last checkpoint.
     fn checkpoint(&mut self, promise: impl Fn(&World<'b>, &Claims) -> Verdict) -> Verdict {
         let began = Instant::now();
+        let mut end = began + PATIENCE;
+        let mut may_step_in = true;
         let claims = loop {
             self.world.complete_jobs();
             let claims = Claims::read(self.world);
             self.world.no_secret_is_readable()?;
             self.world.nothing_claimed_is_impossible(&claims)?;
+            if may_step_in && let Some(what) = self.world.free_kubelet(&claims) {
+                self.note(format!("the operator steps in: {what}"));
+                self.count("steps of the operator", 1);
+                may_step_in = false;
+                end = Instant::now() + PATIENCE;
+                continue;
+            }
+            if claims.await_a_steady_kubelet() {
+                end = end.max(Instant::now().min(began + STEADYING) + PATIENCE);
+            }
             match promise(self.world, &claims) {
                 Ok(()) => break claims,
-                Err(why) if began.elapsed() > PATIENCE => return Err(why),
+                Err(why) if Instant::now() > end => return Err(why),
                 Err(_) => sleep((began.elapsed() / 10).max(Duration::from_millis(250))),
             }
         };
@@ -112,7 +133,9 @@ impl<'b> History<'_, 'b> {
             let marks = &mut self.world.marks[number];
             marks.has_lost_kubelet &= node.running_with("kubelet", false).is_none();
             marks.unsettled = (0..UNITS).filter(is_open).collect();
-            (marks.starts, marks.upsets, marks.has_booted) = (node.starts().len(), 0, false);
+            marks.starts = node.starts().len();
+            marks.upsets = 0;
+            marks.has_booted = false;
             for phase in phases.iter().filter_map(|phase| phase.as_str()) {
                 self.count(&format!("checks: {phase}"), 1);
             }
@@ -127,9 +150,7 @@ impl<'b> History<'_, 'b> {
     /// Mends every Unit, and then sees that passes write nothing.
     fn come_to_rest(&mut self) -> Verdict {
         for unit in 0..UNITS {
-            self.world.serial += 1;
-            let serial = self.world.serial;
-            let what = self.world.put(unit, |draft| draft.make_good(serial));
+            let what = self.world.mend(unit);
             self.note(format!("mend {what}"));
         }
         self.checkpoint(World::all_are_ready)?;

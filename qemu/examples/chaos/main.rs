@@ -77,6 +77,7 @@ fn post_mortem(world: &World, log: &[String]) {
         .first()
         .and_then(|line| line.split('.').next())
         .unwrap_or("0");
+    println!("--- the history\n{}", log.join("\n"));
     for node in &world.nodes {
         let units = "-u 'bootunit*' -u kubelet -u 'u?.service' -u 'spare*'";
         let script = format!(
@@ -84,5 +85,4 @@ fn post_mortem(world: &World, log: &[String]) {
         );
         println!("--- {}\n{}", node.name, node.container.run(&script).stdout);
     }
-    println!("--- the history\n{}", log.join("\n"));
 }

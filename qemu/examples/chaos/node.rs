@@ -19,13 +19,17 @@ pub enum Storage {
 }
 
 /// Each shared file as the image has it. Others add a line to the end, or a key to the top.
-const SHARED: [(Part, &str); 5] = [
+const SHARED: [(Part, &str); 6] = [
     (Part::Append, "host\n"),
     (Part::SecretAppend, "host\n"),
     (Part::Json, "{\n\t\"host\" : 1\n}\n"),
     (Part::Toml, "host\t=  1\n"),
     (Part::Yaml, "host: 1\n"),
+    (Part::List, "{\n\"all\": [\n\"host\"\n]\n}\n"),
 ];
+
+/// Megabytes of zeros, which would take longer to read than all the rest.
+const RESERVE: &str = "run/bootunit/reserve";
 
 pub struct Node {
     pub name: String,
@@ -112,7 +116,7 @@ impl Node {
         let (mut meta, mut content) = (path.symlink_metadata().ok()?, Vec::new());
         if meta.is_symlink() {
             content = path.read_link().ok()?.into_os_string().into_encoded_bytes();
-        } else if meta.is_file() {
+        } else if meta.is_file() && !path.ends_with(RESERVE) {
             let mut file = File::open(&path).ok()?;
             file.read_to_end(&mut content).ok()?;
             meta = file.metadata().ok()?;
@@ -123,6 +127,24 @@ impl Node {
             content: String::from_utf8_lossy(&content).into_owned(),
             version: (meta.ino(), meta.ctime(), meta.ctime_nsec()),
         })
+    }
+
+    /// The text of the Unit's files that no one else writes to.
+    pub fn own_files(&self, unit: usize) -> Vec<String> {
+        let parts = [
+            Part::Own,
+            Part::Secret,
+            Part::Kubelet,
+            Part::Service,
+            Part::Config,
+        ];
+        Vec::from_iter(parts.map(|part| self.text(&part.path(unit))))
+    }
+
+    pub fn is_held(&self, unit: usize) -> bool {
+        let status = self.container.run("bootunit status -o json").json();
+        let mut units = status["units"].as_array().into_iter().flatten();
+        units.any(|it| it["name"] == format!("u{unit}") && it["held"] == true)
     }
 
     /// A shared file in which the host's own line is no longer as the image has it.
@@ -260,6 +282,7 @@ fn fill(image: &Path) {
         for path in [
             Part::Host.path(unit),
             Part::Disk.path(unit),
+            Part::Absent.path(unit),
             format!("/usr/share/host/u{unit}"),
         ] {
             put(&path, "host\n");

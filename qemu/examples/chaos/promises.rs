@@ -7,7 +7,7 @@ use lab::api::{REPORTS, UNITS as COLLECTION};
 use serde_json::Value;
 
 use crate::draft::{BAD, Draft, FILES, Part, SECRET, SYSCTLS, UNITS, stamp, sysctl};
-use crate::node::{Node, Storage, Tree};
+use crate::node::{Node, Tree};
 use crate::world::World;
 
 /// Why a promise doesn't hold, or doesn't yet.
@@ -66,6 +66,11 @@ impl Claims {
         found.unwrap_or(&Value::Null)
     }
 
+    pub fn await_a_steady_kubelet(&self) -> bool {
+        let mut reports = self.reports.iter();
+        reports.any(|it| it.to_string().contains("has yet to run steadily"))
+    }
+
     /// The reason of the Unit's condition `Ready`, if that holds for its generation.
     fn ready(&self, unit: usize) -> Option<&str> {
         let unit = self.unit(unit);
@@ -95,6 +100,21 @@ impl World<'_> {
     }
 
     /// Holds at every moment.
+    pub fn held_units_stay(&self) -> Verdict {
+        for (node, marks) in self.nodes.iter().zip(&self.marks) {
+            for (unit, files) in &marks.held {
+                let now = node.own_files(*unit);
+                let name = &node.name;
+                require!(
+                    now == *files,
+                    "{name}: the held u{unit} has {now:?}, not {files:?}"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Holds at every moment.
     pub fn nothing_claimed_is_impossible(&self, claims: &Claims) -> Verdict {
         let mut all = claims.units.iter().chain(&claims.reports);
         let leak = all.find(|it| it.to_string().contains(SECRET));
@@ -115,17 +135,8 @@ impl World<'_> {
     /// Holds once the nodes have had their time: each has judged each Unit, and what it says is so.
     pub fn all_is_as_claimed(&self, claims: &Claims) -> Verdict {
         for (node, marks) in self.nodes.iter().zip(&self.marks) {
-            // A rollback that can't be written has to wait.
-            let mut is_excused = marks.fault.is_some();
-            // With no disk, the node doesn't know that kubelet stayed up in the boot before.
-            let has_failed = |unit| claims.entry(unit, node)["phase"] == "Failed";
-            is_excused |= node.storage == Storage::None
-                && marks.has_lost_kubelet
-                && (0..UNITS)
-                    .any(|it| has_failed(it) && node.text(&Part::Kubelet.path(it)).contains(BAD));
             let is_up = node.running_with("kubelet", false).is_some();
-            is_excused |= self.holds_kubelet(claims, node);
-            require!(is_up || is_excused, "{}: kubelet is down", node.name);
+            require!(is_up, "{}: kubelet is down", node.name);
             if let Some(path) = node.respelled() {
                 return Err(format!(
                     "{}: the host's line in {path} has changed",
@@ -133,7 +144,7 @@ impl World<'_> {
                 ));
             }
             for unit in 0..UNITS {
-                let verdict = self.is_as_claimed(claims, unit, node, is_excused);
+                let verdict = self.is_as_claimed(claims, unit, node, marks.fault.is_some());
                 let entry = claims.entry(unit, node);
                 verdict
                     .map_err(|why| format!("{}, u{unit}: {why}; it reports {entry}", node.name))?;
@@ -142,44 +153,23 @@ impl World<'_> {
         Ok(())
     }
 
-    /// That is what `required` asks for, even of a good edit that has shared a bad one's blame.
-    fn holds_kubelet(&self, claims: &Claims, node: &Node) -> bool {
-        let is_missing = |unit| {
-            let is_required = self.wanted(unit, node).is_some_and(|it| it.is("required"));
-            is_required && claims.entry(unit, node)["phase"] == "RolledBack"
-        };
-        (0..UNITS).any(is_missing) && node.running_with("kubelet", false).is_none()
-    }
-
-    /// A node that can't try its edit keeps its turn.
-    fn is_a_turn_stuck(&self, claims: &Claims) -> bool {
-        let mut nodes = self.nodes.iter().zip(&self.marks);
-        nodes.any(|(node, marks)| marks.fault.is_some() || self.holds_kubelet(claims, node))
-    }
-
-    fn may_wait(&self, claims: &Claims, unit: usize, draft: &Draft) -> bool {
+    fn may_wait(claims: &Claims, unit: usize, draft: &Draft, node: &Node) -> bool {
         let has_halted = claims.unit(unit)["status"]["rollout"]["failures"].is_array();
-        draft.is("paused") || has_halted || self.is_a_turn_stuck(claims)
+        draft.holds_back(node.zone) || has_halted
     }
 
-    fn is_as_claimed(
-        &self,
-        claims: &Claims,
-        unit: usize,
-        node: &Node,
-        is_excused: bool,
-    ) -> Verdict {
+    fn is_as_claimed(&self, claims: &Claims, unit: usize, node: &Node, has_fault: bool) -> Verdict {
         let (entry, metadata) = (claims.entry(unit, node), &claims.unit(unit)["metadata"]);
         let Some(draft) = self.wanted(unit, node) else {
             // One that another Unit is to replace waits with that, which is judged in its turn.
             let message = entry["message"].as_str().unwrap_or_default();
-            if (is_excused && entry["phase"] == "Failed") || message.starts_with("stays until") {
+            if (has_fault && entry["phase"] == "Failed") || message.starts_with("stays until") {
                 return Ok(());
             }
             // A deselection is a change too.
             let draft = self.units[unit].draft.as_ref();
-            let may_wait = draft.is_some_and(|it| self.may_wait(claims, unit, it));
-            if !entry.is_null() && (may_wait || self.is_a_turn_stuck(claims)) {
+            let may_wait = draft.is_some_and(|it| Self::may_wait(claims, unit, it, node));
+            if !entry.is_null() && may_wait {
                 return Ok(());
             }
             require!(entry.is_null(), "it is no longer meant for this node");
@@ -199,13 +189,13 @@ impl World<'_> {
         }
         let has_failed = entry["phase"] == "Failed" || entry["phase"] == "RolledBack";
         require!(
-            has_failed || self.may_wait(claims, unit, draft) || is_excused,
+            has_failed || Self::may_wait(claims, unit, draft, node),
             "nothing explains the wait"
         );
         for part in [Part::Own, Part::Kubelet] {
             let path = part.path(unit);
             require!(
-                is_excused || !node.text(&path).contains(BAD),
+                !node.text(&path).contains(BAD),
                 "a bad edit stays in {path}"
             );
         }
@@ -251,6 +241,18 @@ impl World<'_> {
                 "its own file has {access:?}, not {wanted:?}"
             );
         }
+        require!(
+            !draft.has(Part::NodeSecret)
+                || node
+                    .text(&Part::NodeSecret.path(unit))
+                    .ends_with(&node.name),
+            "it lacks the node's own Secret"
+        );
+        let is_absent = node.entry(&Part::Absent.path(unit)).is_none();
+        require!(
+            is_absent == draft.has(Part::Absent),
+            "the host's file is absent: {is_absent}"
+        );
         let has_directory = node.entry(&Part::Directory.path(unit)).is_some();
         require!(
             has_directory == draft.has(Part::Directory),
@@ -323,7 +325,7 @@ impl World<'_> {
             .filter(|(_, it)| !it.is_reshuffled)
         {
             let Some(draft) = &slot.draft else { continue };
-            let Some((part, rollout)) = draft.flawed_part().zip(draft.fields.get("rollout")) else {
+            let Some(part) = draft.flawed_part() else {
                 continue;
             };
             let bad = format!("{BAD}{}", stamp(unit, draft.parts[&part]));
@@ -334,11 +336,11 @@ impl World<'_> {
                 .filter(|(_, it)| !it.booted_into[unit]);
             let reached =
                 running.filter(|(node, _)| node.starts().iter().any(|it| it.seen.contains(&bad)));
-            let reached = Vec::from_iter(reached.map(|(node, _)| &node.name));
-            let most = rollout["maxParallel"].as_u64().unwrap_or_default();
+            let reached = Vec::from_iter(reached.map(|(node, _)| (&node.name, node.zone)));
+            let most = draft.most_reached().unwrap_or(self.nodes.len());
             require!(
-                reached.len() as u64 <= most,
-                "{bad} has reached {reached:?}, not {most}"
+                reached.len() <= most && !reached.iter().any(|(_, zone)| draft.holds_back(zone)),
+                "{bad} has reached {reached:?}, with a limit of {most}"
             );
             followed += 1;
         }

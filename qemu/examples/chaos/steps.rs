@@ -7,8 +7,9 @@ use fastrand::Rng;
 use lab::{Run, Shell, api::UNITS as COLLECTION};
 use serde_json::json;
 
-use crate::draft::{Draft, Part, UNITS, pick};
+use crate::draft::{BAD, Draft, Part, UNITS, pick};
 use crate::node::Storage;
+use crate::promises::Claims;
 use crate::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +22,9 @@ pub enum Step {
     Secret,
     ConfigMap,
     Label,
+    Retry,
+    /// Holds a Unit on one node, or enables it again.
+    Hold,
     OtherWriter,
     Kill,
     Reexec,
@@ -34,7 +38,7 @@ pub enum Step {
 }
 
 /// Each with its weight.
-pub const STEPS: [(Step, usize); 15] = [
+pub const STEPS: [(Step, usize); 17] = [
     (Step::Edit, 300),
     (Step::BadEdit, 80),
     (Step::Delete, 40),
@@ -42,6 +46,8 @@ pub const STEPS: [(Step, usize); 15] = [
     (Step::Secret, 60),
     (Step::ConfigMap, 30),
     (Step::Label, 40),
+    (Step::Retry, 10),
+    (Step::Hold, 20),
     (Step::OtherWriter, 80),
     (Step::Kill, 60),
     (Step::Reexec, 15),
@@ -85,6 +91,9 @@ impl World<'_> {
                     .patch(&format!("/api/v1/nodes/{}", node.name), &patch);
                 format!("{} {}", node.name, node.zone)
             }
+            Step::Retry => self.retry(unit),
+            Step::Hold if self.marks[node].held.contains_key(&unit) => self.enable(unit, node),
+            Step::Hold => self.hold(unit, node),
             Step::OtherWriter => self.write_as_another(unit, node, rng),
             Step::Kill => self.upset(
                 node,
@@ -131,7 +140,8 @@ impl World<'_> {
             let patch = json!([{"op": "replace", "path": "/spec", "value": spec}]);
             self.api.patch(&format!("{COLLECTION}/{name}"), &patch);
         }
-        (slot.changes, slot.is_reshuffled) = (slot.changes + 1, false);
+        slot.changes += 1;
+        slot.is_reshuffled = false;
         slot.parts.extend(draft.parts.keys());
         for marks in &mut self.marks {
             marks.booted_into[unit] = marks.has_booted;
@@ -147,6 +157,58 @@ impl World<'_> {
                 .retain(|(_, name)| *name != format!("u{unit}"));
         }
         format!("u{unit}")
+    }
+
+    /// Makes an edit that every node can take.
+    pub fn mend(&mut self, unit: usize) -> String {
+        self.serial += 1;
+        let serial = self.serial;
+        self.put(unit, |draft| draft.make_good(serial))
+    }
+
+    /// Does what the operator has to where a node, by design, stays without kubelet.
+    pub fn free_kubelet(&mut self, claims: &Claims) -> Option<String> {
+        let nodes = self.nodes.iter().zip(&self.marks);
+        let mut down = nodes.filter(|(node, marks)| {
+            marks.has_lost_kubelet && node.running_with("kubelet", false).is_none()
+        });
+        let unit = down.find_map(|(node, _)| {
+            (0..UNITS).find(|unit| {
+                let phase = &claims.entry(*unit, node)["phase"];
+                let is_required = self.wanted(*unit, node).is_some_and(|it| it.is("required"));
+                // With no disk, the node doesn't know that kubelet stayed up in the boot before.
+                let has_booted_into_it = node.storage == Storage::None
+                    && node.text(&Part::Kubelet.path(*unit)).contains(BAD);
+                (is_required && phase == "RolledBack") || (has_booted_into_it && phase == "Failed")
+            })
+        })?;
+        Some(self.mend(unit))
+    }
+
+    fn retry(&mut self, unit: usize) -> String {
+        let name = format!("u{unit}");
+        if self.units[unit].draft.is_some() {
+            self.plane.as_admin(&["retry", &name]).ok();
+            self.reshuffle(unit);
+        }
+        name
+    }
+
+    /// It fails for a Unit that the node doesn't have.
+    fn hold(&mut self, unit: usize, number: usize) -> String {
+        let node = &self.nodes[number];
+        node.container.run(&format!("bootunit hold u{unit}"));
+        if node.is_held(unit) {
+            self.marks[number].held.insert(unit, node.own_files(unit));
+        }
+        format!("n{number} u{unit}")
+    }
+
+    pub fn enable(&mut self, unit: usize, node: usize) -> String {
+        self.marks[node].held.remove(&unit);
+        self.units[unit].changes += 1;
+        self.upset(node, &format!("bootunit enable u{unit}"));
+        format!("n{node} u{unit} ends")
     }
 
     fn reshuffle(&mut self, unit: usize) {
@@ -235,8 +297,11 @@ impl World<'_> {
             Storage::State => path.starts_with("/var"),
             Storage::None => false,
         });
-        (marks.fault, marks.starts) = (None, 0);
-        (marks.has_booted, marks.booted_into) = (true, [true; UNITS]);
+        marks.fault = None;
+        marks.held.clear();
+        marks.starts = 0;
+        marks.has_booted = true;
+        marks.booted_into = [true; UNITS];
         marks.has_lost_kubelet = true;
         // The host's own start, the replay's and the gate's.
         marks.upsets += 3;

@@ -52,6 +52,8 @@ pub struct Marks {
     pub fault: Option<String>,
     /// By path, what other programs have written there that is still on the node.
     pub written: BTreeMap<String, Vec<String>>,
+    /// By Unit that is held, what its files were when that began.
+    pub held: BTreeMap<usize, Vec<String>>,
     /// The kills, crashes and the like since the last checkpoint.
     pub upsets: usize,
     /// It has booted since the last checkpoint.
@@ -89,6 +91,9 @@ impl<'a> World<'a> {
             let name = format!("n{number}");
             let object = json!({"metadata": {"name": name, "labels": {"zone": "a"}}});
             api.create("/api/v1/nodes", [object]);
+            let key = json!({"key": format!("{SECRET}-{name}")});
+            let secret = json!({"metadata": {"name": name}, "stringData": key});
+            api.create(&format!("{VALUES}/secrets"), [secret]);
             Node::start(
                 plane,
                 name,
