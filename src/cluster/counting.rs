@@ -12,7 +12,7 @@ use crate::host::facts::now;
 use crate::kube::{Kind, Result, paths};
 use crate::state::time::{Moment, Span};
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 pub struct Counting {
@@ -81,7 +81,7 @@ impl Counting {
     pub fn once(&mut self, round: &Round) -> Result<()> {
         self.follow(round);
         let ours = round.outcome.report.units.iter().map(|unit| &unit.uid);
-        let ours = BTreeSet::from_iter(ours.filter(|uid| !uid.is_empty()));
+        let ours = HashSet::<_>::from_iter(ours.filter(|uid| !uid.is_empty()));
         if ours.is_empty() || (self.election.counter.is_some() && !self.is_counter(round)) {
             return Ok(());
         }

@@ -4,7 +4,7 @@ use super::conditions::{Count, Counter};
 use super::objects::RemoteStatus;
 use crate::state::time::{Moment, Span};
 use crate::unit::Report;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 #[derive(Default)]
 pub struct Election {
@@ -110,7 +110,7 @@ impl Election {
         refuted: &BTreeMap<String, String>,
     ) -> StaleStatuses {
         let ours = report.units.iter().filter(|it| !it.leaving);
-        let ours = BTreeMap::from_iter(ours.map(|it| ((&it.uid, it.generation), it)));
+        let ours = HashMap::<_, _>::from_iter(ours.map(|it| ((&it.uid, it.generation), it)));
         let stale = statuses.iter().filter_map(|(name, remote)| {
             let count = &remote.published.as_ref()?.count;
             let here = ours.get(&(&remote.uid, remote.generation));

@@ -8,6 +8,7 @@ use super::{NoView, shared::Shared};
 use crate::config::Settings;
 use crate::deadline::Deadline;
 use crate::kube::{Client, Error, Kind, Refusals, Result};
+use crate::unit::Snapshot;
 use std::time::{Duration, Instant};
 use std::{collections::BTreeMap, sync::Arc, sync::mpsc::Receiver};
 
@@ -37,6 +38,8 @@ pub struct Reflector {
     failures: u32,
     fresh_start: FreshStart,
     refusals: Refusals,
+    /// What it last knew, while it has no view.
+    last: Option<Arc<Snapshot>>,
 }
 
 impl Reflector {
@@ -49,12 +52,13 @@ impl Reflector {
             inbox,
             failures: 0,
             refusals: Refusals::default(),
+            last: None,
         }
     }
 
     pub fn run(mut self) {
         while !self.shared.lock().stopped {
-            let (view, streams) = match self.connect() {
+            let (mut view, streams) = match self.connect() {
                 Ok(connected) => connected,
                 Err(error) => {
                     self.recover(error);
@@ -62,7 +66,9 @@ impl Reflector {
                 }
             };
             let started = Instant::now();
-            let ended = self.follow(view, streams);
+            let ended = self.follow(&mut view, streams);
+            self.last = Some(view.view().snapshot);
+            drop(view);
             if started.elapsed() >= STABLE_AFTER {
                 self.failures = 0;
             }
@@ -84,10 +90,14 @@ impl Reflector {
         let identity = self.shared.lock().identity.clone();
         let client = Client::for_node(&self.settings, Deadline::after(self.settings.deadline))?;
         let mut view = Store::new(client, identity);
+        if let Some(last) = &self.last {
+            view.remember(last);
+        }
         let mut streams = BTreeMap::new();
         view.retries_denials = !self.refusals.have_lasted();
         self.complete(&mut view, &mut streams)?;
         view.retries_denials = false;
+        self.last = None;
         self.shared.lock().recheck = true;
         self.shared.publish(&view, true);
         Ok((view, streams))
@@ -137,7 +147,7 @@ impl Reflector {
     }
 
     /// Returns `Ok` when it is time to connect afresh, though nothing failed.
-    fn follow(&mut self, mut view: Store, mut streams: BTreeMap<Feed, Stream>) -> Result<()> {
+    fn follow(&mut self, view: &mut Store, mut streams: BTreeMap<Feed, Stream>) -> Result<()> {
         let relist = Deadline::after(spread(RELIST));
         let mut review = self.next_review();
         while !relist.expired() {
@@ -185,9 +195,9 @@ impl Reflector {
             view.identity.clone_from(&state.identity);
             drop(state);
             if changed {
-                self.complete(&mut view, &mut streams)?;
+                self.complete(view, &mut streams)?;
             }
-            self.shared.publish(&view, changed);
+            self.shared.publish(view, changed);
         }
         Ok(())
     }

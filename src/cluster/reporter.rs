@@ -7,7 +7,7 @@ use crate::kube::{Result, label_value, meta, paths};
 use crate::unit::{Phase, UnitStatus, shortened};
 use serde::de::IgnoredAny;
 use serde_json::{json, value::RawValue};
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::time::Duration;
 
 /// A burst of passes makes one report.
@@ -47,7 +47,7 @@ impl Stored {
         self.status.watch_stopped |=
             mode == Mode::Once && earlier.is_some_and(|it| it.status.watch_stopped);
         let earlier = earlier.iter().flat_map(|it| &it.status.units);
-        let earlier = BTreeMap::from_iter(earlier.map(|it| (&it.name, it)));
+        let earlier = HashMap::<_, _>::from_iter(earlier.map(|it| (&it.name, it)));
         for entry in &mut self.status.units {
             let same = earlier.get(&entry.name).filter(|it| it.since.is_some());
             if let Some(same) =

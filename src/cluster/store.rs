@@ -5,10 +5,9 @@ use super::node_secrets::NodeSecrets;
 use super::objects::{self, RemoteStatus};
 use crate::deadline::Deadline;
 use crate::host::facts;
-use crate::kube::{Client, Error, Event, Kind, Metadata, Node, Result, meta, paths};
+use crate::kube::{Client, Error, Event, Kind, Node, Result, meta, paths};
 use crate::state::{boot::ViewAge, time::Moment};
 use crate::unit::{Bytes, Labels, Manifest, Snapshot, Uid, ValueKind, ValueRef, check_limits};
-use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -133,20 +132,16 @@ impl Store {
 
     /// Asks whenever a Unit has come or gone, since the deletion of the CRD deletes them all.
     fn ask_for_definition(&mut self, deadline: Deadline) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Definition {
-            metadata: Metadata,
-        }
         let uids = self.units.objects.values().map(|unit| &unit.uid);
         let uids = BTreeSet::from_iter(uids.cloned());
         if self.definition.as_ref().is_some_and(|(_, it)| *it == uids) {
             return Ok(());
         }
-        let found = match self.client.find::<Definition>(paths::UNITS_CRD, deadline) {
+        let found = match self.client.find_metadata(paths::UNITS_CRD, deadline) {
             Err(error) if error.kind == Kind::Forbidden => None,
-            other => other?.filter(|it| it.metadata.deletion_timestamp.is_none()),
+            other => other?.filter(|it| it.deletion_timestamp.is_none()),
         };
-        self.definition = Some((found.map(|it| Uid(it.metadata.uid)), uids));
+        self.definition = Some((found.map(|it| Uid(it.uid)), uids));
         Ok(())
     }
 

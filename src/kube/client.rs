@@ -3,12 +3,13 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{io::Read, sync::Arc, time::Duration};
 
+use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use ureq::{BodyReader, http::Method};
 
 use super::{Authority, Call, Credential, Server, Session, Tls};
-use super::{BootstrapToken, Error, Kind, Result, paths};
+use super::{BootstrapToken, Error, Kind, Metadata, Result, paths};
 use super::{exec::Plugin, login::Login};
 use crate::{deadline::Deadline, unit::escape};
 
@@ -16,6 +17,8 @@ use crate::{deadline::Deadline, unit::escape};
 pub(super) const OBJECT_LIMIT: u64 = 16 << 20;
 
 const JSON: &str = "application/json";
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const MERGE: &str = "application/merge-patch+json";
 const JSON_PATCH: &str = "application/json-patch+json";
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
@@ -131,10 +134,21 @@ impl Client {
 
     /// Like [`Self::get`], but a missing object is `None`. A missing CRD is still an error.
     pub fn find<T: DeserializeOwned>(&self, path: &str, deadline: Deadline) -> Result<Option<T>> {
-        match self.get(path, deadline) {
-            Err(error) if error.kind == Kind::NotFound => Ok(None),
-            other => other.map(Some),
+        if_found(self.get(path, deadline))
+    }
+
+    /// Like [`Self::find`], but the server leaves the rest of the object out.
+    pub fn find_metadata(&self, path: &str, deadline: Deadline) -> Result<Option<Metadata>> {
+        #[derive(Deserialize)]
+        struct Partial {
+            metadata: Metadata,
         }
+        let call = Call {
+            accept: METADATA,
+            ..Call::get(path)
+        };
+        let object = if_found(self.call::<Partial>(&call, deadline))?;
+        Ok(object.map(|it| it.metadata))
     }
 
     /// Creates `object` in the collection at `path`.
@@ -224,6 +238,13 @@ impl Client {
             }
         }
         Err(Error::of_refusals(&refusals))
+    }
+}
+
+fn if_found<T>(reply: Result<T>) -> Result<Option<T>> {
+    match reply {
+        Err(error) if error.kind == Kind::NotFound => Ok(None),
+        other => other.map(Some),
     }
 }
 

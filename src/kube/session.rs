@@ -52,6 +52,8 @@ pub(super) struct Call<'a> {
     pub path: &'a str,
     /// The content type and the content.
     pub body: Option<(&'static str, String)>,
+    /// The form that the reply is to have.
+    pub accept: &'static str,
     /// The reply may go on past the deadline, for as long as it is never silent.
     pub is_stream: bool,
 }
@@ -62,6 +64,7 @@ impl<'a> Call<'a> {
             method: Method::GET,
             path,
             body: None,
+            accept: "application/json",
             is_stream: false,
         }
     }
@@ -96,7 +99,6 @@ impl Session {
             .input_buffer_size(BUFFER)
             .output_buffer_size(BUFFER)
             .user_agent(concat!("bootunit/", env!("CARGO_PKG_VERSION")))
-            .accept("application/json")
             .build();
         #[cfg(target_os = "linux")]
         let tcp = super::tcp::Tcp { silence: SILENCE };
@@ -149,6 +151,7 @@ impl Session {
         }
         let url = format!("{server}{}", call.path);
         let mut request = Request::builder().method(&call.method).uri(url);
+        request = request.header("accept", call.accept);
         for (name, value) in &self.credential.headers {
             request = request.header(*name, value);
         }

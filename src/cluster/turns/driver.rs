@@ -8,7 +8,7 @@ use crate::cluster::round::{Mode, Round};
 use crate::host::facts;
 use crate::state::time::Span;
 use crate::unit::Ticket;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
@@ -82,7 +82,7 @@ impl Turns {
 
     fn note_sizes(&mut self, round: &Round) {
         let units = round.outcome.report.units.iter();
-        let here = BTreeSet::from_iter(units.map(|unit| &unit.uid));
+        let here = HashSet::<_>::from_iter(units.map(|unit| &unit.uid));
         self.sizes.retain(|uid, _| here.contains(uid));
         for (_, remote, status) in round.published() {
             if let Some(size) = Size::of(&status.count) {
