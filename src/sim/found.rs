@@ -362,13 +362,18 @@ fn an_edit_on_probation_stays_a_suspect_through_a_stop() {
 }
 
 #[test]
-fn a_rejection_is_on_record_before_the_edit_is_undone() {
+fn a_verdict_is_on_record_before_it_is_carried_out() {
     for writes in 1..16 {
         let (kill, bad) = (KillAfter(writes), Edit(DropIn, Unloadable));
         replay(Tmpfs, &[StopKubelet, kill, bad]);
         replay(Disk, &[kill, bad, Wait(0), KubeadmReset, Wait(1)]);
         let good = Edit(DropIn, Harmless);
         replay(Disk, &[good, Wait(1), KubeadmReset, kill, bad, Wait(1)]);
+        replay(Disk, &[bad, Reboot, kill]);
+        replay(
+            Disk,
+            &[Edit(Head, Harmless), kill, Edit(Tail, Dies), Wait(5)],
+        );
     }
 }
 

@@ -104,7 +104,11 @@ impl Machine {
         self.step(Some(events));
         for _ in 0..MAX_ROUNDS {
             let (plan, now) = self.observe_and_plan(&desired, &mut observed);
-            if self.world.state.begin_changes(&plan.intent, is_boot, now) {
+            let has_judged = std::mem::take(&mut self.world.state.attempts.has_unsaved_verdict);
+            if has_judged {
+                self.save_boot(self.world.state.boot.clone())?;
+            }
+            if self.world.state.begin_changes(&plan.intent, is_boot, now) || has_judged {
                 self.save_cache()?;
             }
             let results = self.execute(&plan, now)?;

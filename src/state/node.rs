@@ -40,7 +40,8 @@ pub struct Attempts {
     pub postponed: BTreeSet<String>,
     /// Those with a file so large that another try within the deadline is no use.
     pub too_slow: BTreeSet<String>,
-    /// A change has been undone or put back, and that is not on record yet.
+    /// A change is to be undone or put back. That is saved before it is done, and first the
+    /// boot's record, which has what led to it.
     pub has_unsaved_verdict: bool,
     /// How often another program wrote each file between the plan and the rename.
     pub overtaken: BTreeMap<PathBuf, u32>,
@@ -470,7 +471,7 @@ impl NodeState {
     }
 
     /// Puts the changes of `intent` on record, and counts this boot against them, in case the node
-    /// doesn't live to see the end of the pass. Says whether that, or their cause, has to be saved.
+    /// doesn't live to see the end of the pass. Says whether that has to be saved.
     pub fn begin_changes(&mut self, intent: &Intent, at_boot: bool, now: Moment) -> bool {
         let boot = self.boot.token();
         let can_harm = |unit: &Assignment| {
@@ -479,7 +480,7 @@ impl NodeState {
         };
         let changing = || intent.units.iter().filter(|(_, unit)| can_harm(unit));
         self.cache.retarget(changing());
-        let mut any = std::mem::take(&mut self.attempts.has_unsaved_verdict);
+        let mut any = false;
         for (name, unit) in changing() {
             if let Effect::Lay { revision, .. } = &unit.effect
                 && let Some(history) = self.cache.units.get_mut(name)

@@ -291,7 +291,7 @@ spec:
                           The permissions in octal, such as "0600". A number is read as Kubernetes reads
                           it, so 0644 and 420 are the same. The default is the mode of the file that is
                           there, without setuid and setgid if that file is replaced. A new file has 0644
-                          and a new directory 0755. A file from a Secret has 0600 in any case.
+                          and a new directory 0755. The default for a file from a Secret is 0600.
                       owner:
                         x-kubernetes-int-or-string: true
                         description: >-
