@@ -1,7 +1,7 @@
 //! The systemd tier: bootunit beside a real systemd, on each version that the lab has.
 
-/// Makes a test of each function for each version of systemd. On the oldest and the newest, only
-/// the functions that are marked `#[everywhere]` run at once, and the others in the slow tier.
+/// Makes a test of each function for each version of systemd. On all but 252, only the functions
+/// that are marked `#[everywhere]` run at once, and the others in the slow tier.
 macro_rules! on_each_systemd {
     ($($(#[$mark:ident])? $test:ident),* $(,)?) => {$(
         mod $test {
@@ -10,28 +10,29 @@ macro_rules! on_each_systemd {
                 super::$test(lab::Systemd::V252);
             }
 
-            #[test]
-            fn v257() {
-                super::$test(lab::Systemd::V257);
-            }
-
-            on_the_outer_systemds!($test $($mark)?);
+            on_the_other_systemds!($test $($mark)?);
         }
     )*};
 }
 
-macro_rules! on_the_outer_systemds {
+macro_rules! on_the_other_systemds {
     ($test:ident) => {
-        on_the_outer_systemds!($test with #[ignore = "slow: run by `tests/run slow`"]);
+        on_the_other_systemds!($test with #[ignore = "slow: run by `tests/run slow`"]);
     };
     ($test:ident everywhere) => {
-        on_the_outer_systemds!($test with);
+        on_the_other_systemds!($test with);
     };
     ($test:ident with $(#[$attribute:meta])?) => {
         #[test]
         $(#[$attribute])?
         fn v247() {
             super::$test(lab::Systemd::V247);
+        }
+
+        #[test]
+        $(#[$attribute])?
+        fn v257() {
+            super::$test(lab::Systemd::V257);
         }
 
         #[test]
