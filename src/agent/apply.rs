@@ -142,7 +142,8 @@ impl<'a> Runner<'a> {
             return Ok(None);
         }
         let is_gate = input.trigger == Trigger::Gate;
-        let writable = input.trigger != Trigger::DryRun;
+        // Only under `--root` does loading write anything, which is the boot's id.
+        let writable = input.trigger != Trigger::DryRun && settings.layout.root.is_some();
         let held = writable.then(|| lock(settings, budget.work)).transpose()?;
         let mut state = NodeStore::new(settings).load(&self.host, writable)?;
         let identity = identify(settings, &mut state);

@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-const BETWEEN_TRIES: Duration = Duration::from_millis(5);
+const BETWEEN_TRIES: Duration = Duration::from_millis(1);
 
 /// Takes the lock at `path`, which is held until the result is dropped.
 pub fn take(path: &Path, deadline: Deadline) -> Result<File> {

@@ -234,7 +234,8 @@ impl Manifest {
         const ANNOTATION: usize = (256 << 10) - 256;
         let json = self.spec.json();
         // The server spells each of these in six bytes.
-        let size = json.len() + 5 * json.matches(['<', '>', '&']).count() + self.name.len();
+        let escaped = json.bytes().filter(|it| matches!(it, b'<' | b'>' | b'&'));
+        let size = json.len() + 5 * escaped.count() + self.name.len();
         let kib = size >> 10;
         let files = self
             .spec

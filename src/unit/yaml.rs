@@ -148,7 +148,7 @@ fn parse_yaml(text: &str, first_line: usize, mut tree: TreeBuilder) -> Result<Ve
     let mut line_begins = true;
     let is_kept = move |c: &char| !(std::mem::replace(&mut line_begins, *c == '\n') && *c == BOM);
     let chars = text.chars().filter(is_kept).take_while(|c| {
-        queued.set(queued.get() + usize::from(",[{".contains(*c)));
+        queued.set(queued.get() + usize::from(matches!(c, ',' | '[' | '{')));
         if queued.get() == MAX_QUEUED {
             queued.set(MAX_QUEUED + 1);
             let mut ahead = text.chars().skip(read_to.get());
