@@ -136,6 +136,11 @@ impl<'b> History<'_, 'b> {
             marks.starts = node.starts().len();
             marks.upsets = 0;
             marks.has_booted = false;
+            // A Unit that is made again before a node has removed it is an edit there.
+            for unit in (0..UNITS).filter(|unit| phases[*unit].is_null()) {
+                let job = (node.name.clone(), format!("u{unit}"));
+                self.world.jobs_done.remove(&job);
+            }
             for phase in phases.iter().filter_map(|phase| phase.as_str()) {
                 self.count(&format!("checks: {phase}"), 1);
             }

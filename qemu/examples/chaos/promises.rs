@@ -153,9 +153,19 @@ impl World<'_> {
         Ok(())
     }
 
-    fn may_wait(claims: &Claims, unit: usize, draft: &Draft, node: &Node) -> bool {
+    /// A node on which an older Unit has the path keeps its turn, and tries again.
+    fn is_a_turn_kept(&self, claims: &Claims) -> bool {
+        let is_outranked = |unit: usize, node: &Node| {
+            self.wanted(unit, node)
+                .is_some_and(|it| it.has(Part::Contested))
+                && claims.entry(unit, node)["phase"] == "Failed"
+        };
+        (0..UNITS).any(|unit| self.nodes.iter().any(|node| is_outranked(unit, node)))
+    }
+
+    fn may_wait(&self, claims: &Claims, unit: usize, draft: &Draft, node: &Node) -> bool {
         let has_halted = claims.unit(unit)["status"]["rollout"]["failures"].is_array();
-        draft.holds_back(node.zone) || has_halted
+        draft.holds_back(node.zone) || has_halted || self.is_a_turn_kept(claims)
     }
 
     fn is_as_claimed(&self, claims: &Claims, unit: usize, node: &Node, has_fault: bool) -> Verdict {
@@ -168,8 +178,8 @@ impl World<'_> {
             }
             // A deselection is a change too.
             let draft = self.units[unit].draft.as_ref();
-            let may_wait = draft.is_some_and(|it| Self::may_wait(claims, unit, it, node));
-            if !entry.is_null() && may_wait {
+            let may_wait = draft.is_some_and(|it| self.may_wait(claims, unit, it, node));
+            if !entry.is_null() && (may_wait || self.is_a_turn_kept(claims)) {
                 return Ok(());
             }
             require!(entry.is_null(), "it is no longer meant for this node");
@@ -189,7 +199,7 @@ impl World<'_> {
         }
         let has_failed = entry["phase"] == "Failed" || entry["phase"] == "RolledBack";
         require!(
-            has_failed || Self::may_wait(claims, unit, draft, node),
+            has_failed || self.may_wait(claims, unit, draft, node),
             "nothing explains the wait"
         );
         for part in [Part::Own, Part::Kubelet] {

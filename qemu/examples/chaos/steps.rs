@@ -153,8 +153,6 @@ impl World<'_> {
         if self.units[unit].draft.take().is_some() {
             self.api.delete(&format!("{COLLECTION}/u{unit}"));
             self.units[unit].changes += 1;
-            self.jobs_done
-                .retain(|(_, name)| *name != format!("u{unit}"));
         }
         format!("u{unit}")
     }
