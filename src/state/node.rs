@@ -74,11 +74,11 @@ pub struct Intent {
 }
 
 impl Intent {
-    /// Whether it lays this revision, with nothing in its way.
+    /// Whether it lays all of this revision.
     fn lays(&self, id: &RevisionId) -> bool {
         self.units.values().any(|unit| {
             matches!(&unit.effect, Effect::Lay { revision, .. } if revision.id == *id)
-                && !matches!(unit.wait, Some(Wait::Blocked(_)))
+                && !unit.has_file_left
         })
     }
 }
@@ -104,6 +104,8 @@ pub struct Assignment {
     pub download: Option<Download>,
     /// The file that it waits for another program to close.
     pub open_file: Option<PathBuf>,
+    /// As in the record.
+    pub has_file_left: bool,
     pub kernel_error: Option<WorkError>,
     pub notes: Vec<String>,
     pub stale_modules: BTreeSet<String>,
@@ -200,7 +202,7 @@ impl UnitRecord {
                 self.runs.clear();
                 self.evidence = Evidence::default();
                 // They are yet to be restarted for that file.
-                if assigned.open_file.is_some() {
+                if assigned.has_file_left || assigned.open_file.is_some() {
                     self.role.restart = restart;
                 }
             }
@@ -230,6 +232,7 @@ impl UnitRecord {
         self.kernel_error.clone_from(&assigned.kernel_error);
         self.notes.clone_from(&assigned.notes);
         self.open_file.clone_from(&assigned.open_file);
+        self.has_file_left = assigned.has_file_left;
         self.stale_modules.clone_from(&assigned.stale_modules);
         self.wait.clone_from(&assigned.wait);
     }
@@ -297,8 +300,9 @@ impl NodeState {
     pub fn open_changes(&self) -> impl Iterator<Item = OpenChange<'_>> {
         self.cache.units.iter().filter_map(|(unit, history)| {
             let attempt = history.change().open()?;
-            // What a hand does to a held Unit says nothing of its revision.
-            let record = self.boot.units.get(unit).filter(|it| !it.is_held())?;
+            // What a hand does, or a file of the revision that was undone, says nothing of this one.
+            let record = self.boot.units.get(unit);
+            let record = record.filter(|it| !it.is_held() && !it.has_file_left)?;
             (record.in_effect() == Some(&attempt.revision.id)).then_some(OpenChange {
                 unit,
                 record,

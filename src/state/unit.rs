@@ -46,6 +46,9 @@ pub struct UnitRecord {
     /// The file that it waits for another program to close, whatever else it waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_file: Option<PathBuf>,
+    /// It has gone back or off the node, but for a file that has yet to follow.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_file_left: bool,
     /// How often an edit was rejected in this boot, and how often a file was laid again.
     pub rollbacks: u32,
     pub repairs: u32,

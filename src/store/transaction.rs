@@ -16,7 +16,7 @@ use crate::state::boot::Boot;
 use crate::state::ledger::{Body, Content, Entry, Ledger, Lifetime, Version};
 use crate::state::node::FilesLeft;
 use crate::unit::Strategy;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -270,11 +270,14 @@ impl<'a, 'b> Transaction<'a, 'b> {
                 && entry.lifetime == Lifetime::Disk
                 && (entry.original.body.needs_copy() || action.found.shape.body == Body::Absent)
                 && (is_in_memory(&settings.state_dir) || self.store.ledger.is_in_fallback(entry));
-            ensure!(
-                !is_at_risk,
-                "it outlasts the boot, and its record would not: {} is not on a writable disk",
-                settings.state_dir.display()
-            );
+            if is_at_risk {
+                // If the two share a disk, that may be the cause.
+                writer.refuse_frozen(path)?;
+                bail!(
+                    "it outlasts the boot, and its record would not: {} is not on a writable disk",
+                    settings.state_dir.display()
+                );
+            }
             ensure!(
                 step.strategy != Strategy::Replace
                     || step.target.shape.body == Body::Directory

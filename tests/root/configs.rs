@@ -315,13 +315,14 @@ fn check_names_what_systemd_would_refuse_to_run() {
 #[test]
 fn each_unit_file_that_has_a_mistake_is_named_with_its_line() {
     let unit = |name: &str, lines: &str| {
-        let content = format!("[Service]\nExecStart=/bin/echo {name} \\\n  a=b\n{lines}\n");
+        let content =
+            format!("[Service]\nExecStart=/bin/echo {name} \\\n  a=b\nDynamicUser=yes\n{lines}\n");
         json!({"path": format!("/etc/systemd/system/{name}.service"), "content": content})
     };
     let files = [("a", "Usre=a"), ("b", "User=b"), ("c", "Usre=c")];
     let said = warnings(json!({"files": files.map(|(name, lines)| unit(name, lines))}));
     let named =
-        ["a", "b", "c"].map(|name| said.contains(&format!("/{name}.service: line 4: Unknown")));
+        ["a", "b", "c"].map(|name| said.contains(&format!("/{name}.service: line 5: Unknown")));
     assert_eq!(named, [true, false, true], "{said}");
     assert_eq!(said.matches("Usre").count(), 2, "{said}");
 }

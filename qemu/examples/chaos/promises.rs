@@ -458,6 +458,9 @@ impl World<'_> {
                         all.sort();
                         words(text) == all
                     }
+                    Some(others) if marks.by_hand.contains(path) => {
+                        *text == was.content || others.iter().any(|it| it == text.trim())
+                    }
                     Some([.., last]) => text.trim() == last,
                 };
                 require!(

@@ -197,7 +197,11 @@ impl World<'_> {
         let node = &self.nodes[number];
         node.container.run(&format!("bootunit hold u{unit}"));
         if node.is_held(unit) {
-            self.marks[number].held.insert(unit, node.own_files(unit));
+            let marks = &mut self.marks[number];
+            marks.held.insert(unit, node.own_files(unit));
+            marks
+                .by_hand
+                .extend([Part::Host, Part::Disk].map(|it| it.path(unit)));
         }
         format!("n{number} u{unit}")
     }
@@ -226,7 +230,8 @@ impl World<'_> {
         use Part::*;
         let part = pick(rng, &[Host, Disk, Append, SecretAppend, Json, Toml, Yaml]);
         let (path, word) = (part.path(unit), format!("other{}", self.serial));
-        let written = self.marks[node].written.entry(path.clone()).or_default();
+        let marks = &mut self.marks[node];
+        let written = marks.written.entry(path.clone()).or_default();
         let replaces = matches!(part, Host | Disk);
         // After three repairs in ten minutes a Unit gives its file up, and then never settles.
         if replaces && written.len() == 2 {
@@ -245,6 +250,9 @@ impl World<'_> {
             fs::write(node.container.path(&path), text).expect("the file is there");
         });
         written.push(word.clone());
+        if !marks.held.contains_key(&unit) {
+            marks.by_hand.remove(&path);
+        }
         self.units[unit].changes += usize::from(replaces);
         format!("{} {path} {word}", node.name)
     }

@@ -54,6 +54,8 @@ pub struct Marks {
     pub written: BTreeMap<String, Vec<String>>,
     /// By Unit that is held, what its files were when that began.
     pub held: BTreeMap<usize, Vec<String>>,
+    /// The paths whose last writer may have been taken for a fix by hand, which is only kept aside.
+    pub by_hand: BTreeSet<String>,
     /// The kills, crashes and the like since the last checkpoint.
     pub upsets: usize,
     /// It has booted since the last checkpoint.

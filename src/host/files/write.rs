@@ -76,13 +76,17 @@ impl<'a> Writer<'a> {
         Ok((lifetime, missing.collect()))
     }
 
+    pub fn refuse_frozen(&self, path: &Path) -> Result<()> {
+        self.probe.check(&self.tree.outer(path))
+    }
+
     /// Opens `dir` for writing: through the overlay if it is read-only, and made if it is missing.
     fn open(&self, dir: &Path) -> Result<Rc<OwnedFd>> {
         let (mut fd, reached) = self.tree.open_nearest(dir)?;
         if self.layout.root.is_none() && is_read_only(&fd)? {
             fd = Rc::new(overlay::open(&self.layout.run_dir(), reached)?);
         } else {
-            self.probe.check(&self.tree.outer(reached))?;
+            self.refuse_frozen(reached)?;
         }
         let mut path = reached.to_owned();
         for name in dir.strip_prefix(reached)? {
@@ -124,7 +128,7 @@ impl<'a> Writer<'a> {
             Body::Directory => Ok(None),
             _ if !self.is_mount_point(path) => Ok(None),
             Body::File(_) => {
-                self.probe.check(&self.tree.outer(path))?;
+                self.refuse_frozen(path)?;
                 let (dir, name) = split(path);
                 let (dir, _) = self.tree.open_nearest(dir)?;
                 let flags = OFlag::O_RDWR | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;

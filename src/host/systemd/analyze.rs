@@ -3,7 +3,6 @@
 use crate::deadline::Deadline;
 use crate::host::command;
 use anyhow::Result;
-use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::process::Command;
 use std::time::Duration;
@@ -32,13 +31,7 @@ pub fn complaints(files: &[(&str, &[u8])]) -> Result<Vec<(usize, String)>> {
         .env("SYSTEMD_COLORS", "0")
         // It would otherwise load this machine's own units for each of ours.
         .env("SYSTEMD_UNIT_PATH", dir.path());
-    let outlines = Vec::from_iter(files.iter().map(|(kind, text)| (kind, outline(text))));
-    let mut indices = HashMap::new();
-    for (index, file) in outlines.iter().enumerate() {
-        if *indices.entry(file).or_insert(index) != index {
-            continue;
-        }
-        let (kind, text) = file;
+    for (index, (kind, text)) in files.iter().enumerate() {
         let name = format!("./bootunit_check_{index}.{kind}");
         std::fs::write(dir.path().join(&name), text)?;
         analyze.arg(name);
@@ -60,31 +53,7 @@ pub fn complaints(files: &[(&str, &[u8])]) -> Result<Vec<(usize, String)>> {
         let is_skipped = SKIPPED.iter().any(|it| said.contains(it)) && !said.contains("Install");
         Some((index.parse().ok()?, format!("line {said}"))).filter(|_| is_skipped)
     };
-    let mut said: HashMap<usize, Vec<_>> = HashMap::new();
-    for (index, line) in output.stderr.lines().filter_map(complaint) {
-        said.entry(index).or_default().push(line);
-    }
-    let mut found = Vec::new();
-    for (index, file) in outlines.iter().enumerate() {
-        let lines = indices.get(file).and_then(|first| said.get(first));
-        found.extend(
-            lines
-                .into_iter()
-                .flatten()
-                .map(|line| (index, line.clone())),
-        );
-    }
+    let mut found = Vec::from_iter(output.stderr.lines().filter_map(complaint));
     found.dedup();
     Ok(found)
-}
-
-/// The file without the values that none of [`SKIPPED`] is about. Many files have the same one.
-fn outline(text: &[u8]) -> Vec<u8> {
-    let lines = text.split(|byte| *byte == b'\n').map(|line| {
-        let key = line.split_inclusive(|byte| *byte == b'=').next();
-        let trimmed = line.trim_ascii();
-        let is_needed = trimmed.starts_with(b"OnCalendar") || trimmed.ends_with(b"\\");
-        key.filter(|_| !is_needed).unwrap_or(line)
-    });
-    Vec::from_iter(lines).join(&b'\n')
 }

@@ -263,6 +263,9 @@ impl<'a> Planner<'a> {
 
     /// Fails the Units that bring a change to `path`, or else all that want it. If those are all
     /// left as they are, the change is that of the Units that give it up.
+    ///
+    /// A Unit that goes back is held up only at that path, so that one file can't keep a bad edit
+    /// in the others.
     fn blame(&mut self, path: &Path, claims: &[Claim], error: &str) {
         let mut units = Vec::from_iter(claims.iter().map(|claim| &claim.unit));
         units.retain(|unit| !self.choices.is_frozen(unit));
@@ -270,7 +273,12 @@ impl<'a> Planner<'a> {
             let trouble = (self.leaving(path), error.to_owned());
             return self.plan.troubles.push(trouble);
         }
-        if units.iter().any(|unit| self.is_fresh(unit)) {
+        let back = units.extract_if(.., |unit| self.choices.is_going_back(unit));
+        let back = Vec::from_iter(back.cloned());
+        let any_is_fresh = units.iter().any(|unit| self.is_fresh(unit));
+        if !back.is_empty() && !any_is_fresh {
+            return self.plan.troubles.push((back, error.to_owned()));
+        } else if any_is_fresh {
             units.retain(|unit| self.is_fresh(unit));
         }
         let failures = units.into_iter().map(|it| (it.clone(), error.to_owned()));
@@ -362,22 +370,14 @@ impl<'a> Planner<'a> {
         (!self.context.pass.may_retry(failure.backoff)).then_some(&failure.message)
     }
 
-    /// Blames `claims` if there is such a failure. A Unit that goes back is held up only at that
-    /// path, so that one file can't keep a bad edit in the others.
+    /// Blames `claims` if there is such a failure.
     fn has_failed(&mut self, path: &Path, revisions: &[RevisionId], claims: &[Claim]) -> bool {
-        let Some(error) = self.recent_failure(path, revisions) else {
-            return false;
-        };
-        let error = format!("cannot write {}: {error}", path.display());
-        let goes_back = |claim: &Claim| self.choices.is_going_back(&claim.unit);
-        let (back, others): (Vec<_>, Vec<_>) = claims.iter().cloned().partition(goes_back);
-        if back.is_empty() || others.iter().any(|claim| self.is_fresh(&claim.unit)) {
-            self.blame(path, &others, &error);
-        } else {
-            let units = back.into_iter().map(|claim| claim.unit);
-            self.plan.troubles.push((units.collect(), error));
+        let failure = self.recent_failure(path, revisions);
+        if let Some(error) = failure {
+            let error = format!("cannot write {}: {error}", path.display());
+            self.blame(path, claims, &error);
         }
-        true
+        failure.is_some()
     }
 
     fn plan_claimed(&mut self, path: &Path, claims: &[Claim]) -> Result<()> {
@@ -524,7 +524,9 @@ impl<'a> Planner<'a> {
 mod tests {
     use crate::plan::revisions::desired::Trigger;
     use crate::plan::testing::*;
+    use crate::state::ledger::Body;
     use crate::state::time::SECOND;
+    use std::path::Path;
 
     #[test]
     fn an_edit_can_turn_a_file_into_a_directory() {
@@ -585,6 +587,86 @@ mod tests {
         world.immutable.clear();
         assert_eq!(world.settle(), "+/etc/z, Restart h.service");
         assert!(world.status("a").starts_with("RolledBack"));
+    }
+
+    fn two_files(first: &str, second: &str) -> String {
+        let files =
+            format!("{{path: /etc/a, content: {first}}}, {{path: /etc/h.conf, content: {second}}}");
+        format!("files: [{files}], restart: [h.service]")
+    }
+
+    #[test]
+    fn a_way_back_is_not_blamed_while_it_lacks_a_file() {
+        for is_open in [false, true] {
+            let mut world = World::default();
+            world
+                .host("h.service")
+                .put("a", &two_files("x", "x"))
+                .settle();
+            world
+                .put("a", &two_files("y", "bad"))
+                .pass(Trigger::Command);
+            let obstacles = if is_open {
+                &mut world.open
+            } else {
+                &mut world.immutable
+            };
+            obstacles.insert("/etc/h.conf".into());
+            world.outlast();
+            (world.open, world.immutable) = Default::default();
+            world.settle();
+            assert_eq!(
+                [world.read("/etc/a"), world.read("/etc/h.conf")],
+                [Some("x"); 2]
+            );
+            assert!(world.units[&name("h.service")].is_active());
+        }
+    }
+
+    #[test]
+    fn a_directory_in_the_way_keeps_no_bad_edit_in_the_other_files() {
+        let mut world = World::default();
+        world
+            .host("h.service")
+            .put("a", &two_files("x", "x"))
+            .outlast();
+        world
+            .put("a", &two_files("y", "bad"))
+            .pass(Trigger::Command);
+        let (shape, content) = world.disk.get_mut(Path::new("/etc/a")).unwrap();
+        shape.body = Body::Directory;
+        *content = None;
+        assert_eq!(world.settle(), "+/etc/h.conf, Start h.service");
+    }
+
+    #[test]
+    fn a_service_gets_the_last_file_of_a_unit_that_has_left() {
+        for (content, job) in [("bad", "Start"), ("fine", "Restart")] {
+            let mut world = World::default();
+            world.host("h.service").put("a", &two_files("x", content));
+            world.pass(Trigger::Command);
+            world.immutable.insert("/etc/h.conf".into());
+            if content == "fine" {
+                world.delete("a");
+            }
+            world.settle();
+            world.immutable.clear();
+            assert_eq!(world.settle(), format!("-/etc/h.conf, {job} h.service"));
+        }
+    }
+
+    #[test]
+    fn an_edit_that_cannot_be_written_is_not_half_laid_by_a_boot() {
+        let mut world = World::default();
+        world.is_in_touch = Some(|_| true);
+        world
+            .host("h.service")
+            .put("a", &two_files("x", "x"))
+            .outlast();
+        world.immutable.insert("/etc/h.conf".into());
+        world.put("a", &two_files("y", "y")).settle();
+        world.reboot().pass(Trigger::Replay);
+        assert_eq!(world.read("/etc/a"), Some("x"));
     }
 
     #[test]

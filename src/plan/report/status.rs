@@ -25,6 +25,12 @@ const SHARED_KERNEL: &str = "this node is a container, so its modules, and its s
 pub fn assign(intent: &mut Intent, mut choices: Choices, files: &FilePlan, context: Context) {
     let state = context.state;
     let system = context.observed.system.as_ref();
+    let troubled = files.troubles.iter().flat_map(|(owners, _)| owners);
+    for owner in troubled.chain(files.open.keys()) {
+        let is_going_back = choices.is_going_back(owner);
+        let choice = choices.of(owner, state);
+        choice.assigned.has_file_left = is_going_back || choice.withdrawn;
+    }
     for (owners, trouble) in &files.troubles {
         for owner in owners {
             choices.of(owner, state).block(trouble);

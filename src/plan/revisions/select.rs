@@ -198,6 +198,7 @@ impl Choice {
         // What is running stays if that can't be laid, and what isn't running is not started for it.
         let is_running = self.in_effect.is_some() && meant.is_some();
         self.offer(history.current.as_ref().filter(|_| is_running));
+        self.offer(history.good());
         self.withdrawn |= meant.is_none();
     }
 
