@@ -92,7 +92,7 @@ pub const SCENARIOS: &[Scenario] = &[
             Configure("#hangs."), START, Becomes("activating+job", 0),
             CancelJob, Becomes("activating", 0),
             START, Becomes("activating+job", 0), IsSameRun(true),
-            Configure(""), Ask("try-restart"), RUNS, IsSameRun(false),
+            Configure(""), Ask("restart"), RUNS, IsSameRun(false),
         ],
     },
     Scenario {

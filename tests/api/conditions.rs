@@ -18,9 +18,13 @@ impl Team<'_> {
     /// Waits until the main Unit's current generation has this figure and condition. Returns its message.
     #[track_caller]
     pub fn await_count(&self, figure: &str, condition: &str) -> String {
+        let mut last = Value::Null;
         wait_for_some(&format!("{figure} and {condition}"), || {
             let unit = self.get(&self.unit_path());
             let status = &unit["status"];
+            if std::mem::replace(&mut last, status.clone()) != *status {
+                println!("the status is {status}");
+            }
             let mut all = status["conditions"].as_array()?.iter();
             let found = all.find(|it| it["type"] == condition && it["status"] == "True")?;
             let is_current = status["observedGeneration"] == unit["metadata"]["generation"];

@@ -25,8 +25,8 @@ impl<'a> Reader<'a> {
     fn new(plane: &'a ControlPlane) -> Self {
         let dir = plane.fresh_path("home");
         fs::create_dir_all(dir.join("bin")).unwrap();
+        symlink(lab::binary(), dir.join("bin/bootunit")).unwrap();
         for program in [
-            lab::binary(),
             lab::helm(),
             lab::program("kubectl"),
             lab::program("kubeadm"),

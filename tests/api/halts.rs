@@ -130,6 +130,7 @@ fn a_node_that_boots_in_a_halt_takes_nothing_if_it_has_no_other_revision() {
     let good = team.put(json!({"files": [secret]}))["spec"].clone();
     second.pull();
     let _watch = first.watch();
+    team.await_count("2/2", "Ready");
     team.await_last_good(&good);
     team.put(for_kubelet("bad"));
     team.delete(&format!("{SECRETS}/{}", team.name));
@@ -263,6 +264,8 @@ fn a_mistyped_selector_moves_nothing_while_the_unit_is_paused() {
     let good = team.put(for_kubelet("good"))["spec"].clone();
     nodes[1].pull();
     let _watch = nodes[0].watch();
+    // A node that has yet to report doesn't hold the copy up.
+    team.await_count("2/2", "Ready");
     team.await_last_good(&good);
 
     let typo = json!({"matchLabels": {"team": "tpyo"}});

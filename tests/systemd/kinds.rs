@@ -71,8 +71,13 @@ fn a_timer_fires_the_service_beside_it(systemd: Systemd) {
     spec["files"] =
         json!([{"path": "/etc/systemd/system/tick.service", "content": oneshot("tick", "")}]);
     node.put("tick", &spec);
-    assert_eq!(node.apply().unit("tick")["good"], true);
+    node.apply().expect("tick", "Applied", "");
     wait_for("the timer", || node.log() == ["tick"]);
+    // It is not good while the service that it has started is running.
+    wait_for("that run to end", || {
+        node.state("tick.service") == "inactive"
+    });
+    assert_eq!(node.apply().unit("tick")["good"], true);
     node.delete("tick");
     node.apply();
     assert_eq!(

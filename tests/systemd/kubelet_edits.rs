@@ -7,6 +7,30 @@ use serde_json::json;
 
 const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/ours.conf";
 
+on_each_systemd![
+    #[everywhere]
+    a_start_that_hangs_is_ended_by_the_rollback
+];
+
+fn a_start_that_hangs_is_ended_by_the_rollback(systemd: Systemd) {
+    let hangs = format!(
+        "{DAEMON}TimeoutStartSec=infinity\n\
+         ExecStartPre=/bin/sh -c 'grep -q host {KUBELET_CONFIG} || exec sleep infinity'\n"
+    );
+    let node = Image::watched(systemd)
+        .config("deadline: 60s\nconfirmTimeout: 3s")
+        .file(KUBELET_CONFIG, "host")
+        .enabled(KUBELET, &hangs)
+        .boot();
+    node.wait_until_running(KUBELET);
+    let run = node.run_id(KUBELET);
+    node.wait_until_held("Kubelet");
+    node.put("config", &lays(KUBELET_CONFIG, "hangs", &[KUBELET]));
+    node.wait_for_message("config", "RolledBack", "did not come up in time");
+    node.wait_until_running(KUBELET);
+    assert_ne!(node.run_id(KUBELET), run);
+}
+
 #[test]
 fn a_drop_in_that_kubelet_cannot_start_with_is_taken_off() {
     let mut node = image("10m").with(|it| it.persistent_etc()).boot();

@@ -26,6 +26,7 @@ fn an_edit_for_a_kubelet_that_awaits_its_restart_is_on_trial(systemd: Systemd) {
         .unit("flags", &edit("good"))
         .boot();
     node.wait_until_good("flags");
+    node.wait_until_held("Kubelet");
     node.sh("systemctl kill --signal=KILL kubelet");
     wait_for("the gap", || {
         node.property("kubelet.service", "SubState") == "auto-restart"

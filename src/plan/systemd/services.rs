@@ -256,7 +256,8 @@ fn verb(pending: PendingAction, unit: &UnitProperties, protected: bool) -> Optio
             start.then_some(Verb::Start)
         }
         Some(OnChange::Reload) if unit.is_active() => Some(Verb::Reload),
-        Some(_) if unit.has_started() && protected => Some(Verb::TryRestart),
+        Some(_) if unit.is_active() && protected => Some(Verb::TryRestart),
+        // For an older systemd, such as 247, a unit that is still starting is not one to try-restart.
         Some(_) if unit.has_started() => Some(Verb::Restart),
         _ if unit.is_active() && (unit.job.is_none() || protected) => None,
         // A start would wait out `RestartSec=`.
@@ -300,18 +301,19 @@ mod tests {
             (restart, Inactive, None, None),
             (
                 restart,
-                Activating,
+                Running,
                 Some(Verb::Restart),
                 Some(Verb::TryRestart),
+            ),
+            (
+                restart,
+                Activating,
+                Some(Verb::Restart),
+                Some(Verb::Restart),
             ),
             (restart, AwaitingRestart, Some(Verb::Restart), None),
             (reload, Running, Some(Verb::Reload), Some(Verb::Reload)),
-            (
-                reload,
-                Activating,
-                Some(Verb::Restart),
-                Some(Verb::TryRestart),
-            ),
+            (reload, Activating, Some(Verb::Restart), Some(Verb::Restart)),
             (stop, Running, Some(Verb::Stop), Some(Verb::Stop)),
             (stop, Failed, None, None),
         ] {
