@@ -5,6 +5,7 @@ use super::history::Event::*;
 use super::history::Root::*;
 use super::play::replay;
 use super::programs::Harm::*;
+use super::programs::RUNTIME;
 
 #[test]
 fn a_unit_that_is_off_the_node_causes_no_writes() {
@@ -383,5 +384,27 @@ fn a_quarantine_does_not_go_back_to_an_edit_that_was_given_up() {
     for wait in [0, 600] {
         let fatal = [Wait(wait), Edit(Net, KillsBoot), Wait(150), Reboot];
         replay(Tmpfs, &[cut_off, fatal].concat());
+    }
+}
+
+#[test]
+fn a_sign_that_an_open_change_has_lost_counts_against_the_next() {
+    let crash = [StrayKill(RUNTIME), Edit(Tail, DiesLate), Wait(12), Wait(15)];
+    replay(Tmpfs, &[&crash[..], &[Edit(DropIn, Skipped)]].concat());
+    let late = [Edit(Kubelet, DiesLate), Wait(25)];
+    replay(Tmpfs, &[&late[..], &late, &[Edit(Tail, DiesLate)]].concat());
+}
+
+#[test]
+fn a_retry_of_the_fatal_edit_leaves_no_other_to_be_blamed_for_the_boots() {
+    let edits = [Edit(Net, KillsBoot), Wait(0), Edit(App, Harmless)];
+    replay(Tmpfs, &[edits, [Reboot, Wait(0), Retry(Net)]].concat());
+}
+
+#[test]
+fn a_service_that_dies_unseen_during_validate_had_not_failed_before() {
+    for writes in 1..12 {
+        let bad = Edit(Sshd, Dies);
+        replay(Disk, &[KillAfter(writes), bad, Wait(5), bad]);
     }
 }

@@ -86,8 +86,12 @@ pub fn follow_boot(state: &mut NodeState, progress: BootProgress, step: &mut Ste
         !has_lasted
     });
     if through_at.is_some_and(|at| progress.is_stopping || now >= at + SURVIVAL) {
-        let mut edits = std::mem::take(&mut state.cache.suspects.edits).into_iter();
-        let is_fair = edits.all(|(name, edit)| state.serial(&name) == Some(edit));
+        let edits = std::mem::take(&mut state.cache.suspects.edits);
+        let is_unedited = |(name, edit): (&String, &u64)| state.serial(name) == Some(*edit);
+        // The boots have died without those that were undone before this one began.
+        let undone = state.undone(|it| *it == Trouble::Boots);
+        let is_new = undone.first().is_some_and(|it| edits.contains_key(it.0));
+        let is_fair = is_new && edits.iter().all(is_unedited);
         blame::for_boots(state, is_fair, step, now);
     }
     let is_testing = !state.undone(|it| *it == Trouble::Boots).is_empty();

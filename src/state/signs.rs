@@ -98,6 +98,8 @@ pub struct Held {
 pub struct Circumstances<'a> {
     /// Whether a job of ours has taken this service down.
     pub took_down: &'a dyn Fn(&UnitName) -> bool,
+    /// The signs whose loss may yet turn out to be a change's doing.
+    pub answered_for: BTreeSet<Sign>,
     /// A `required` Unit keeps kubelet from starting.
     pub holds_kubelet: bool,
     pub timeout: Span,
@@ -410,9 +412,10 @@ impl Signs {
             .any(|(_, it)| it.up_since().is_some() && it.is_ready());
         for sign in [Sign::Runtime, Sign::Kubelet, Sign::Node] {
             let lost_at = self.lost_at(sign, circumstances.timeout);
-            let is_our_doing = self
-                .services_of(sign)
-                .any(|(name, _)| (circumstances.took_down)(name));
+            let is_our_doing = circumstances.answered_for.contains(&sign)
+                || self
+                    .services_of(sign)
+                    .any(|(name, _)| (circumstances.took_down)(name));
             if self.vital(sign).holds() && (sign != Sign::Kubelet || is_steady) {
                 self.have_held.insert(sign);
                 held.signs.insert(sign);

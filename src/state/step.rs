@@ -57,10 +57,13 @@ fn take_in_signs(
     limits: Limits,
     now: Moment,
 ) {
+    let changes = state.open_changes();
+    let answered_for = changes.flat_map(|it| &it.attempt.signs).copied().collect();
     let boot = &mut state.boot;
     let mut signs = std::mem::take(&mut boot.signs);
     let circumstances = Circumstances {
         took_down: &|name| boot.has_taken_down(name),
+        answered_for,
         holds_kubelet: !signs.has_held(Sign::Kubelet) && !health::missing_required(boot).is_empty(),
         timeout: limits.confirm_timeout,
     };

@@ -116,6 +116,10 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
             *latest = record.evidence.laid_at.max(*latest);
         }
     }
+    // These were running when the files were laid that `validate` has looked at since.
+    let withheld = boot.units.values().flat_map(|it| &it.withheld);
+    let runs = withheld.flat_map(|it| &it.runs);
+    let ran_on = BTreeSet::from_iter(runs.filter_map(|(name, run)| run.as_ref().and(Some(name))));
     let unready = unready(&intent.units, &intent.pending);
     let unready = BTreeSet::from_iter(unready.into_iter().cloned());
     for (name, pending) in &mut intent.pending {
@@ -146,7 +150,8 @@ pub fn plan_services(intent: &mut Intent, system: &System, context: Context) -> 
         let has_failed = (is_dead || is_in_its_gap || is_kept_out) && !pending.retry;
         let crashed_at = service.and_then(Service::last_crash).map(|crash| crash.at);
         let is_earlier = |at: &Moment| unit.started_at < *at && crashed_at < Some(*at);
-        pending.failed_before = is_dead && laid_at.get(name).is_none_or(is_earlier);
+        pending.failed_before =
+            is_dead && !ran_on.contains(name) && laid_at.get(name).is_none_or(is_earlier);
         let is_being_stopped = service
             .unwrap_or(&Service::default())
             .is_being_stopped(unit);
