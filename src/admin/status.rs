@@ -112,17 +112,20 @@ fn summary(desired: &Desired, members: &[Member]) -> UnitOverview {
 
 fn overview(member: &Member, desired: &[Desired]) -> NodeOverview {
     let mut units = Vec::from_iter(desired.iter().filter_map(|unit| member.state(unit)));
-    // What only the node knows of: its local Units, and those that it has yet to take back.
+    // What only the node knows of: its local Units, its orphans, and those that it has yet to take back.
     for entry in member.entries() {
         if units.iter().all(|unit| unit.name != entry.name) {
-            let is_local = entry.uid.is_empty();
             let mut unit = UnitOnNode::from(entry);
             if member.has_rebooted() {
                 unit.phase = Phase::Pending;
                 unit.good = false;
                 unit.message = ANOTHER_BOOT.into();
             }
-            let note = if is_local { "local" } else { "to be removed" };
+            let note = if entry.uid.is_empty() {
+                "only on the node"
+            } else {
+                "to be removed"
+            };
             unit.message = format!("({note}) {}", unit.message).trim_end().to_owned();
             units.push(unit);
         }

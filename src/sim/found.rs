@@ -365,7 +365,8 @@ fn an_edit_on_probation_stays_a_suspect_through_a_stop() {
 #[test]
 fn a_verdict_is_on_record_before_it_is_carried_out() {
     for writes in 1..16 {
-        let (kill, bad) = (KillAfter(writes), Edit(DropIn, Unloadable));
+        let kill = KillAfter(writes);
+        let bad = Edit(DropIn, Unloadable);
         replay(Tmpfs, &[StopKubelet, kill, bad]);
         replay(Disk, &[kill, bad, Wait(0), KubeadmReset, Wait(1)]);
         let good = Edit(DropIn, Harmless);

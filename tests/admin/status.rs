@@ -46,7 +46,10 @@ n2    b     Pending  has not reported this revision
 n3    -     -        no report; is bootunit-watch running there?
 n4    -     -        no report; is bootunit-watch running there?";
     assert_eq!(admin(plane, &["status", "--cluster"]).ok(), table);
-    let healthy = ["n1    a     Applied\n", "n2    own   Applied  (local)"];
+    let healthy = [
+        "n1    a     Applied\n",
+        "n2    own   Applied  (only on the node)",
+    ];
     says(
         &admin(plane, &["status", "--cluster", "--all"]),
         0,
@@ -75,7 +78,7 @@ n4    -     -        no report; is bootunit-watch running there?";
     says(
         &admin(plane, &["status", "--cluster"]),
         1,
-        &[r"(on trial) (local) a\u{1b}[2J\nb"],
+        &[r"(on trial) (only on the node) a\u{1b}[2J\nb"],
     );
 }
 
