@@ -18,12 +18,16 @@ use crate::store::node::{NodeStore, lock};
 use crate::unit::{API_VERSION, Download, Report, digest};
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 /// How long a gate tries the API server once the boot's one wait is spent.
 const GLANCE: Duration = Duration::from_secs(1);
+
+/// An answer of the API server that has waited longer than this for its pass is asked for again.
+const FRESH: Duration = Duration::from_millis(250);
 
 /// A turn, the edit that it admits and a Job each take one exchange with the cluster.
 const MAX_EXCHANGES: u32 = 4;
@@ -33,7 +37,7 @@ const MAX_EXCHANGES: u32 = 4;
 pub struct Budget {
     /// The watchdog ends when this is dropped.
     _leash: Sender<()>,
-    pull: Deadline,
+    pub pull: Deadline,
     wait: Deadline,
     pub work: Deadline,
 }
@@ -118,6 +122,8 @@ pub(super) struct Runner<'a> {
     pub host: Host,
     pub input: Input<'a>,
     checker: Checker,
+    /// The lock for the next pass, once a pull has taken it.
+    held: Option<File>,
 }
 
 impl<'a> Runner<'a> {
@@ -130,11 +136,29 @@ impl<'a> Runner<'a> {
             input: Input::offline(trigger, budget.work),
             budget,
             checker: Checker::new(Arc::new(|| ())),
+            held: None,
         }
     }
 
-    /// Gives `input` the cluster's view, or the reason why there is none.
+    /// Asks for the cluster's view, and takes the lock for the pass that is to use it.
     pub fn pull(&mut self) -> Result<Option<Session>> {
+        let session = self.ask(self.budget.pull)?;
+        let fresh = Deadline::after(FRESH);
+        self.held = Some(lock(self.settings, self.input.deadline)?);
+        if session.is_none() || !fresh.expired() {
+            return Ok(session);
+        }
+        let earlier = self.input.cluster.take();
+        let wait = self.budget.wait;
+        let again = self.ask(wait.within(wait.remaining() / 2))?;
+        if again.is_none() {
+            self.input.cluster = earlier;
+        }
+        Ok(again.or(session))
+    }
+
+    /// Gives `input` the cluster's view, or the reason why there is none.
+    pub fn ask(&mut self, mut deadline: Deadline) -> Result<Option<Session>> {
         let settings = self.settings;
         let budget = &self.budget;
         let input = &mut self.input;
@@ -143,7 +167,9 @@ impl<'a> Runner<'a> {
         }
         let is_gate = input.trigger == Trigger::Gate;
         // Only under `--root` does loading write anything, which is the boot's id.
-        let writable = input.trigger != Trigger::DryRun && settings.layout.root.is_some();
+        let writable = input.trigger != Trigger::DryRun
+            && settings.layout.root.is_some()
+            && self.held.is_none();
         let held = writable.then(|| lock(settings, budget.work)).transpose()?;
         let mut state = NodeStore::new(settings).load(&self.host, writable)?;
         let identity = identify(settings, &mut state);
@@ -157,7 +183,6 @@ impl<'a> Runner<'a> {
             }));
             return Ok(None);
         }
-        let mut deadline = budget.pull;
         if is_gate && !input.booting {
             deadline = deadline.within(GLANCE);
         }
@@ -245,7 +270,10 @@ impl<'a> Runner<'a> {
     }
 
     fn pass(&mut self) -> Result<Done> {
-        let held = lock(self.settings, self.input.deadline)?;
+        let held = match self.held.take() {
+            Some(held) => held,
+            None => lock(self.settings, self.input.deadline)?,
+        };
         pass::run(self.settings, &mut self.host, &self.input, held)
     }
 }

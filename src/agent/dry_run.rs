@@ -25,7 +25,7 @@ pub fn preview(settings: &Settings, offline: bool, given: &Local) -> Result<Prev
     let mut runner = Runner::start(settings, Trigger::DryRun);
     runner.input.extra = Some(given);
     if !offline {
-        runner.pull()?;
+        runner.ask(runner.budget.pull)?;
     }
     let mut pass = Pass::open(settings, &mut runner.host, &runner.input)?;
     let (mut plan, now) = pass.observe_and_plan();

@@ -12,6 +12,10 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(1);
 
 /// Takes the lock at `path`, which is held until the result is dropped.
 pub fn take(path: &Path, deadline: Deadline) -> Result<File> {
+    if let Some(file) = try_take(path)? {
+        return Ok(file);
+    }
+    log::debug!("waiting for {}", holder(path));
     loop {
         if let Some(file) = try_take(path)? {
             return Ok(file);

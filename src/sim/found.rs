@@ -5,7 +5,7 @@ use super::history::Event::*;
 use super::history::Root::*;
 use super::play::replay;
 use super::programs::Harm::*;
-use super::programs::RUNTIME;
+use super::programs::{KUBELET, RUNTIME};
 
 #[test]
 fn a_unit_that_is_off_the_node_causes_no_writes() {
@@ -407,5 +407,15 @@ fn a_service_that_dies_unseen_during_validate_had_not_failed_before() {
     for writes in 1..12 {
         let bad = Edit(Sshd, Dies);
         replay(Disk, &[KillAfter(writes), bad, Wait(5), bad]);
+    }
+}
+
+#[test]
+fn a_start_by_hand_makes_no_earlier_death_an_edits() {
+    let kill = StrayKill(KUBELET);
+    for role in [DropIn, Kubelet, Tail] {
+        let edit = Edit(role, Harmless);
+        replay(Disk, &[kill, StartKubelet, edit]);
+        replay(Disk, &[kill, edit, StartKubelet]);
     }
 }

@@ -129,4 +129,10 @@ impl UnitProperties {
     pub fn crashes(&self) -> u32 {
         self.restarts + u32::from(self.awaits_restart() && self.job.is_none())
     }
+
+    /// The most that [`Self::crashes`] comes to by its next start. A job may be someone's own
+    /// start, which waits out the restart too.
+    pub fn crashes_by_next_start(&self) -> u32 {
+        self.restarts + u32::from(self.awaits_restart())
+    }
 }

@@ -7,6 +7,7 @@ use crate::{
 };
 use lab::Run;
 use serde_json::json;
+use std::time::Duration;
 
 #[test]
 fn a_watcher_whose_connection_is_silent_does_not_undo_what_apply_pulled() {
@@ -35,6 +36,35 @@ fn a_watcher_whose_connection_is_silent_does_not_undo_what_apply_pulled() {
         2,
         "{output}"
     );
+}
+
+#[test]
+fn apply_lays_no_edit_that_was_reverted_while_it_waited_for_the_lock() {
+    let team = Team::new("reverted");
+    let node = team.synced_node();
+    let tap = Tap::before(&node);
+    team.say("bad");
+    let (sender, locks) = std::sync::mpsc::channel();
+    let mut lock = std::fs::File::open(node.path("/run/bootunit/lock")).ok();
+    tap.script(move |_| {
+        if let Some(lock) = lock.take() {
+            lock.lock().unwrap();
+            sender.send(lock).unwrap();
+        }
+        None
+    });
+    let mut command = node.command(&["apply"]);
+    let mut apply = team.plane.spawn(command.env("BOOTUNIT_LOG", "debug"));
+    let lock = locks.recv_timeout(Duration::from_secs(60)).unwrap();
+    lab::wait_for("its pull to end", || apply.stderr().contains("waiting for"));
+    team.say("cached");
+    // A long pass.
+    std::thread::sleep(Duration::from_millis(300));
+    drop(lock);
+    let output = apply.wait();
+    assert!(!output.stderr.contains("laid /etc/motd"), "{output}");
+    output.ok();
+    assert_eq!(node.motd(), "cached");
 }
 
 #[test]

@@ -313,6 +313,33 @@ fn check_names_what_systemd_would_refuse_to_run() {
 }
 
 #[test]
+fn check_names_each_line_that_systemd_objects_to_unless_the_node_completes_it() {
+    for (lines, is_wrong) in [
+        ("[Service] # main", true),
+        ("[Service", true),
+        ("Restart=always # keep up", true),
+        ("Type=one-shot", true),
+        ("InstallDir=x", true),
+        ("ExecStartPre=./run.sh", true),
+        ("WorkingDirectory=relative", true),
+        ("Restrt=$(W)", true),
+        ("Restart=$(W)", false),
+        ("WorkingDirectory=%I", false),
+        ("ExecStartPre=%I \\\n  a", false),
+        ("ExecStartPre=only-on-the-node", false),
+        ("User=nobody", false),
+        ("[Install]\nWantedBy=multi-user.target", false),
+    ] {
+        let text = format!("[Service]\nExecStart=/bin/echo $(W)\n{lines}\n");
+        let said = warnings(json!({
+            "files": [file("/etc/systemd/system/a@.service", &text)],
+            "vars": {"W": {"label": "w", "default": "always"}},
+        }));
+        assert_eq!(said.contains(": line "), is_wrong, "{lines}: {said}");
+    }
+}
+
+#[test]
 fn each_unit_file_that_has_a_mistake_is_named_with_its_line() {
     let unit = |name: &str, lines: &str| {
         let content =

@@ -99,7 +99,8 @@ impl Service {
             }
             _ if is_reached && about_to_start => {
                 self.failure = None;
-                self.expect(unit);
+                self.state = State::Expected;
+                self.crashes = Some(unit.crashes_by_next_start());
             }
             _ if self.runs_stale(unit) && !pending.altered => {}
             _ if unit.activity == Activity::Failed
@@ -143,7 +144,11 @@ impl Service {
         self.displaced.extend(displaced);
         let has_begun = joins && unit.has_started();
         self.interrupted |= verb != Verb::Start && unit.has_started();
-        self.crashes = Some(if joins { unit.crashes() } else { 0 });
+        self.crashes = Some(if joins {
+            unit.crashes_by_next_start()
+        } else {
+            0
+        });
         self.state = match verb {
             Verb::Stop => State::Stopping,
             _ => State::Queued(Job {
