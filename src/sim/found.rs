@@ -419,3 +419,9 @@ fn a_start_by_hand_makes_no_earlier_death_an_edits() {
         replay(Disk, &[kill, edit, StartKubelet]);
     }
 }
+
+#[test]
+fn a_retry_goes_by_the_signs_that_hold_then() {
+    let cut_off = [Edit(Net, CutsOff), Wait(300), Wait(60)];
+    replay(Tmpfs, &[&cut_off[..], &[Outage, Enable(Net)]].concat());
+}

@@ -118,7 +118,7 @@ impl Play {
                     unit.retry = Some(self.steps.to_string());
                 }
                 node.published = Arc::new(world.cluster.clone());
-                self.forgive(role);
+                self.witness.note_retry(role, &self.node);
             }
             Event::Outage => {
                 node.has_outage = true;
@@ -226,13 +226,7 @@ impl Play {
             history.forgive();
         }
         self.node.command(self.node.view());
-        self.forgive(role);
-    }
-
-    fn forgive(&mut self, role: Role) {
-        for edit in self.witness.edits.iter_mut().filter(|it| it.role == role) {
-            edit.is_rejected = false;
-        }
+        self.witness.note_retry(role, &self.node);
     }
 
     /// A run that ends before any pass has seen it looks as if it had ended by itself, and then

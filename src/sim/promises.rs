@@ -46,7 +46,9 @@ pub struct Edit {
     stamp: String,
     was_laid: bool,
     /// The node has come to rest with it undone.
-    pub is_rejected: bool,
+    is_rejected: bool,
+    /// Someone has asked for another try, which is a change of its own.
+    is_retried: bool,
     /// The design lets bootunit be wrong about it. Each place that sets this says why.
     is_excused: bool,
     outages: u32,
@@ -96,6 +98,7 @@ impl Witness {
             stamp: stamp(number),
             was_laid: false,
             is_rejected: false,
+            is_retried: false,
             is_excused: false,
             outages: 0,
         });
@@ -108,6 +111,13 @@ impl Witness {
             edit.outages += 1;
             // Two outages may each begin with the edit laid, and end with it undone.
             edit.is_excused |= edit.outages >= 2;
+        }
+    }
+
+    pub fn note_retry(&mut self, role: Role, node: &SimNode) {
+        for edit in self.edits.iter_mut().filter(|edit| edit.role == role) {
+            edit.is_rejected = false;
+            edit.is_retried = !edit.is_laid(node);
         }
     }
 
@@ -152,7 +162,9 @@ impl Witness {
                 !edit.is_rejected,
                 "rule 8: {edit} was rejected, and is laid again"
             );
-            let is_new = !std::mem::replace(&mut edit.was_laid, true);
+            let is_new = !edit.was_laid || edit.is_retried;
+            edit.was_laid = true;
+            edit.is_retried = false;
             edit.is_excused |= match edit.harm {
                 // A sign counts only if it held before the change.
                 Harm::CutsOff => is_new && !was_in_touch,
