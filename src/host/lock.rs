@@ -29,10 +29,15 @@ pub fn take(path: &Path, deadline: Deadline) -> Result<File> {
     }
 }
 
-/// `None` if another process holds it.
-pub fn try_take(path: &Path) -> Result<Option<File>> {
+/// Opens a lock's file, and doesn't take it.
+pub fn open(path: &Path) -> Result<File> {
     let opened = options().create(true).open(path);
-    let file = opened.with_context(|| format!("cannot open {}", path.display()))?;
+    opened.with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// `None` if another process holds it.
+fn try_take(path: &Path) -> Result<Option<File>> {
+    let file = open(path)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),

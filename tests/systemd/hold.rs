@@ -9,6 +9,7 @@ on_each_systemd![
     a_hold_keeps_a_rejection_and_an_original_and_other_units_off_its_service,
     status_names_a_stopped_watcher_and_shows_only_this_failures_lines,
     a_proxy_that_a_unit_gives_the_watcher_is_in_effect_at_once,
+    downloads_that_end_together_find_no_disk_frozen,
 ];
 
 fn app(word: &str) -> Value {
@@ -154,4 +155,26 @@ fn a_proxy_that_a_unit_gives_the_watcher_is_in_effect_at_once(systemd: Systemd) 
     );
     node.wait_for_phase("tool", "Applied");
     assert_eq!(proxy.requests(), ["127.0.0.1:1"]);
+}
+
+fn downloads_that_end_together_find_no_disk_frozen(systemd: Systemd) {
+    let network = lab::Sandbox::new();
+    let all = std::sync::Barrier::new(16);
+    let web = Web::start(network.enter(Web::listener), move |target, stream| {
+        all.wait();
+        Web::send(stream, "200 OK", target.as_bytes())
+    });
+    let node = Image::watched(systemd)
+        .with(|it| it.network(&network))
+        .boot();
+    let names = Vec::from_iter((0..16).map(|number| format!("tool-{number}")));
+    for name in &names {
+        let path = format!("/etc/{name}");
+        let file = json!({"path": path, "url": web.url(&path), "sha256": sha256(path.as_bytes())});
+        node.put(name, &json!({"files": [file]}));
+    }
+    for name in &names {
+        node.wait_for_phase(name, "Applied");
+    }
+    assert_eq!(web.requests().len(), names.len());
 }

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 use nix::sys::statfs::{FsType, TMPFS_MAGIC, statfs};
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::fs::{File, TryLockError};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -59,10 +60,8 @@ impl Probe {
             return Ok(());
         };
         if !self.thawed.borrow().contains(&device) && !is_in_memory(dir) {
-            // A child keeps this lock for as long as it is stuck, so there is never a second one.
-            let lock = lock::try_take(&run_dir.join(format!("probe-{device}")))?;
-            let stuck = lock.map_or(Ok(true), |lock| is_stuck(dir, lock));
-            if stuck.context("cannot try a write to its disk")? {
+            let mark = lock::open(&run_dir.join(format!("probe-{device}")))?;
+            if is_stuck(dir, &mark).context("cannot try a write to its disk")? {
                 bail!("the filesystem of {} is frozen", dir.display());
             }
         }
@@ -71,9 +70,15 @@ impl Probe {
     }
 }
 
-fn is_stuck(dir: &Path, lock: std::fs::File) -> std::io::Result<bool> {
+/// A child that is found stuck gets a lock on `mark`, so that no other is started until it ends.
+fn is_stuck(dir: &Path, mark: &File) -> std::io::Result<bool> {
+    match mark.try_lock_shared() {
+        Err(TryLockError::WouldBlock) => return Ok(true),
+        locked => locked?,
+    }
+    mark.unlock()?;
     let mut command = Command::new("/proc/self/exe");
-    command.arg("probe").arg(dir).stdin(lock);
+    command.arg("probe").arg(dir).stdin(mark.try_clone()?);
     command.stdout(Stdio::piped()).stderr(Stdio::null());
     let mut child = command.spawn()?;
     let pipe = child.stdout.take();
@@ -86,6 +91,8 @@ fn is_stuck(dir: &Path, lock: std::fs::File) -> std::io::Result<bool> {
         let is_asleep = std::fs::read_to_string(&stat)?.contains(") D ");
         asleep = if is_asleep { asleep + 1 } else { 0 };
         if asleep == LOOKS {
+            // Another may have been found stuck first.
+            let _ = mark.try_lock();
             std::thread::Builder::new().spawn(move || child.wait())?;
             return Ok(true);
         }
