@@ -136,6 +136,7 @@ impl<'b> History<'_, 'b> {
             marks.starts = node.starts().len();
             marks.upsets = 0;
             marks.has_booted = false;
+            marks.kubelet_has_stayed_up |= node.kubelet_has_stayed_up();
             // A Unit that is made again before a node has removed it is an edit there.
             for unit in (0..UNITS).filter(|unit| phases[*unit].is_null()) {
                 let job = (node.name.clone(), format!("u{unit}"));

@@ -210,6 +210,13 @@ impl Node {
         (is_up || has_ended).then_some(last.seen)
     }
 
+    /// Whether kubelet's present run is long enough for bootunit to have seen it stay up.
+    pub fn kubelet_has_stayed_up(&self) -> bool {
+        let age = "ps -o etimes= -p $(systemctl show -P MainPID kubelet)";
+        let seconds = self.container.run(age).stdout.trim().parse();
+        seconds.is_ok_and(|seconds: u32| seconds > 11)
+    }
+
     /// Those of the host's and the Units' services that are not at rest, each with its state.
     pub fn services(&self) -> String {
         let list = "systemctl list-units --plain --no-legend 'u?.service' 'spare*' 'kubelet*'";

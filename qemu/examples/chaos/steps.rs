@@ -101,7 +101,14 @@ impl World<'_> {
             ),
             Step::Reexec => self.upset(node, "systemctl daemon-reexec"),
             Step::Crash => {
-                self.marks[node].has_lost_kubelet = true;
+                let marks = &mut self.marks[node];
+                marks.has_lost_kubelet = true;
+                marks.kubelet_has_stayed_up |= self.nodes[node].kubelet_has_stayed_up();
+                // Its boot is not over, so a `required` Unit may hold kubelet, and then it needs no turn.
+                if !marks.kubelet_has_stayed_up {
+                    marks.has_booted = true;
+                    marks.booted_into = [true; UNITS];
+                }
                 self.upset(node, "systemctl kill -s KILL kubelet")
             }
             Step::Outage => {
@@ -306,6 +313,7 @@ impl World<'_> {
         marks.fault = None;
         marks.held.clear();
         marks.starts = 0;
+        marks.kubelet_has_stayed_up = false;
         marks.has_booted = true;
         marks.booted_into = [true; UNITS];
         marks.has_lost_kubelet = true;

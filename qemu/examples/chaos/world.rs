@@ -62,6 +62,8 @@ pub struct Marks {
     pub has_booted: bool,
     /// It has booted since the checkpoint before each Unit's last edit.
     pub booted_into: [bool; UNITS],
+    /// kubelet has been seen to stay up in this boot.
+    pub kubelet_has_stayed_up: bool,
     /// kubelet has been killed or the node has booted, since a checkpoint last saw kubelet run.
     pub has_lost_kubelet: bool,
     /// How many starts there had been at the last checkpoint.
