@@ -425,3 +425,14 @@ fn a_retry_goes_by_the_signs_that_hold_then() {
     let cut_off = [Edit(Net, CutsOff), Wait(300), Wait(60)];
     replay(Tmpfs, &[&cut_off[..], &[Outage, Enable(Net)]].concat());
 }
+
+#[test]
+fn a_service_that_is_back_after_two_kills_counts_against_a_bad_edit() {
+    for (service, bad) in [
+        (KUBELET, Edit(Kubelet, Fails)),
+        (RUNTIME, Edit(Mirror, NoCri)),
+    ] {
+        let kills = [StrayKill(service), Wait(35), SecondKill(service)];
+        replay(Disk, &[&kills[..], &[Wait(15), bad]].concat());
+    }
+}

@@ -33,6 +33,8 @@ pub enum Event {
     StartKubelet,
     /// SIGKILL to this service, if it has stayed up.
     StrayKill(&'static str),
+    /// No random history has this, since it is a failure of any edit that is open.
+    SecondKill(&'static str),
     KubeadmReset,
     KubeadmJoin,
     Reboot,

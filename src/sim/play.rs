@@ -129,6 +129,10 @@ impl Play {
             Event::StopKubelet => self.stop_kubelet(),
             Event::StartKubelet => self.start_kubelet(Verb::Start),
             Event::StrayKill(service) => self.kill(service),
+            Event::SecondKill(service) => {
+                let now = node.now();
+                node.machine.systemd.kill(service, now);
+            }
             Event::KubeadmReset => {
                 world.disk.remove(Path::new(KUBELET_CONFIG));
                 self.stop_kubelet();

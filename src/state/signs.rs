@@ -11,6 +11,9 @@ use std::path::PathBuf;
 /// A run of kubelet that began without something that it needs may die this long after that is back.
 const AFTERMATH: Span = Span::seconds(3);
 
+/// A kubelet or a runtime that can't start at all dies sooner than this.
+const COMEBACK: Span = Span::seconds(1);
+
 /// Each needs those before it, so the first that is lost is the one to look into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Sign {
@@ -400,6 +403,14 @@ impl Signs {
         runtime.into_iter().chain(self.contact_question())
     }
 
+    /// Whether it runs again after crashes. It has yet to run steadily, but a change can take it down.
+    fn is_back(&self, sign: Sign, now: Moment) -> bool {
+        let is_back = |(_, service): (_, &Service)| {
+            service.failure().is_some() && service.up_since().is_some_and(|at| at + COMEBACK <= now)
+        };
+        self.has_held(sign) && self.services_of(sign).any(is_back)
+    }
+
     fn remember(
         &mut self,
         held: &mut Held,
@@ -418,6 +429,8 @@ impl Signs {
                     .any(|(name, _)| (circumstances.took_down)(name));
             if self.vital(sign).holds() && (sign != Sign::Kubelet || is_steady) {
                 self.have_held.insert(sign);
+                held.signs.insert(sign);
+            } else if self.is_back(sign, now) {
                 held.signs.insert(sign);
             } else if lost_at.is_some_and(|at| at <= now) && !is_our_doing {
                 // The next change may be the cure, and must not be undone for what it found.
