@@ -285,3 +285,37 @@ fn a_mistyped_selector_moves_nothing_while_the_unit_is_paused() {
     team.await_count("0/0", "Ready");
     assert_eq!(nodes.each_ref().map(Node::motd), [""; 2]);
 }
+
+#[test]
+fn a_limit_counts_the_nodes_where_an_edit_restarts_kubelet_and_the_others_together() {
+    let plane = ControlPlane::start();
+    let team = Team::alone(&plane, "both");
+    let [vital, plain, last] = [1, 2, 3].map(|number| team.node(number));
+    let line = |text| json!([{"path": "/etc/motd", "content": text, "strategy": "Append"}]);
+    let labels = json!({"flags": "yes"});
+    for node in [&vital, &last] {
+        let path = format!("{NODES}/{}", node.name);
+        team.patch(&path, json!({"metadata": {"labels": labels}}));
+    }
+    let flags = json!({
+        "files": line("flags"), "restart": ["kubelet.service"],
+        "rollout": {"maxParallel": "100%"}, "nodeLabelSelector": {"matchLabels": labels},
+    });
+    team.put_named("flags", flags);
+    team.put(json!({"files": line("one")}));
+    for node in [&vital, &plain, &last] {
+        node.pull();
+    }
+
+    // A node keeps its turn while the Job is missing.
+    let job = json!({"namespace": "default", "name": "missing"});
+    team.put(json!({"files": line("two"), "job": job, "rollout": {"maxParallel": 1}}));
+    vital.apply();
+    assert_mentions(&vital.motd(), &["two"]);
+    assert_eq!(plain.message(), "waits for its turn");
+
+    vital.delete();
+    plain.apply();
+    assert_mentions(&plain.motd(), &["two"]);
+    assert_eq!(last.message(), "waits for its turn");
+}

@@ -76,6 +76,16 @@ pub fn pool_of(unit: &str, request: &TurnRequest) -> Pool {
     }
 }
 
+/// The pool in which other nodes may make the same change, since what that restarts depends on what
+/// else a node has. A slot counts as one in both.
+pub fn other_pool_of(unit: &str, request: &TurnRequest) -> Option<Pool> {
+    request.turns.max_parallel?;
+    Some(match pool_of(unit, request) {
+        Pool::Vital => Pool::Unit(unit.to_owned()),
+        Pool::Unit(_) => Pool::Vital,
+    })
+}
+
 impl Situation<'_> {
     pub fn size(&self, request: &TurnRequest) -> Option<Size> {
         self.sizes.get(&request.unit_uid).copied()

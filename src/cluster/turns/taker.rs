@@ -4,9 +4,9 @@ use super::lease::{Claim, Lease, Pool, Terms};
 use super::queue::{Outlook, Queue};
 use super::records::Record;
 use super::server::Server;
-use super::situation::{Situation, pool_of};
+use super::situation::{Situation, other_pool_of, pool_of};
 use crate::kube::Result;
-use crate::state::exchange::{Progress, TurnRequest};
+use crate::state::exchange::Progress;
 use crate::state::time::{Moment, Span};
 use crate::unit::{Stage, Ticket};
 use fastrand::Rng;
@@ -137,7 +137,7 @@ impl Taker {
                 held = self.take(pool, &queue, server, it, now, dice)?;
             }
             if let Some(lease) = held.take() {
-                held = self.grant(lease, server, it)?;
+                held = self.grant(lease, server, it, now)?;
             }
             if !self.is_waiting(pool, it) {
                 return Ok(held);
@@ -171,6 +171,7 @@ impl Taker {
         lease: Lease,
         server: &impl Server,
         it: &Situation,
+        now: Moment,
     ) -> Result<Option<Lease>> {
         let mut claims = lease.terms.claims.clone();
         for (unit, request) in it.waiting_in(&lease.terms.pool) {
@@ -178,13 +179,63 @@ impl Taker {
             if self.granted.contains_key(unit) || !claims.contains_key(unit) {
                 continue;
             }
-            if request.is_deletion || is_admitted(unit, request, &lease.terms, server, it)? {
+            if self.is_admitted(unit, &lease.terms, server, it, now)? {
                 self.granted.insert(unit.clone(), ticket.clone());
             } else {
                 claims.remove(unit);
             }
         }
         rewrite(lease, claims, server)
+    }
+
+    /// Whether the server lets the change begin in this slot.
+    ///
+    /// Each failure so far closes the highest of its slots, so that a bad edit reaches no more nodes
+    /// than may fail. A holder records its failure before it returns its Lease, so the Unit is read
+    /// after the Leases.
+    fn is_admitted(
+        &mut self,
+        unit: &str,
+        terms: &Terms,
+        server: &impl Server,
+        it: &Situation,
+        now: Moment,
+    ) -> Result<bool> {
+        let request = &it.requests[unit];
+        let mut is_taken = |pool: &Pool, slot| -> Result<bool> {
+            let Some(lease) = server.lease(&pool.lease_name(slot))? else {
+                return Ok(false);
+            };
+            let claim = lease.terms.claims.get(unit);
+            Ok(claim.is_some_and(|claim| claim.ticket == request.ticket)
+                && !self.has_lapsed(&lease, server, it, now)?)
+        };
+        let other_pool = other_pool_of(unit, request);
+        if let Some(pool) = &other_pool
+            && is_taken(pool, terms.slot)?
+        {
+            return Ok(false);
+        }
+        if request.is_deletion {
+            return Ok(true);
+        }
+        let limit = request.turns.failures_to_halt(it.selected(request));
+        let mut looked_down_to = limit;
+        while let Some(fresh) = server.unit(unit)?.filter(|it| it.admits(&request.ticket)) {
+            let open = limit.saturating_sub(fresh.rollout().failures.len() as u32);
+            if open >= looked_down_to {
+                return Ok(true);
+            }
+            for slot in open..looked_down_to {
+                for pool in other_pool.iter().chain([&terms.pool]) {
+                    if is_taken(pool, slot)? {
+                        return Ok(false);
+                    }
+                }
+            }
+            looked_down_to = open;
+        }
+        Ok(false)
     }
 
     /// Tries for a slot. The server's checks on name and version make that atomic.
@@ -277,31 +328,6 @@ impl Taker {
         }
         Ok(true)
     }
-}
-
-/// Whether the server lets the change begin in this slot.
-///
-/// Each failure so far closes the highest of its slots, so that a bad edit reaches no more nodes
-/// than may fail.
-fn is_admitted(
-    unit: &str,
-    request: &TurnRequest,
-    terms: &Terms,
-    server: &impl Server,
-    it: &Situation,
-) -> Result<bool> {
-    let Some(fresh) = server.unit(unit)?.filter(|it| it.admits(&request.ticket)) else {
-        return Ok(false);
-    };
-    let limit = request.turns.failures_to_halt(it.selected(request));
-    let open = limit.saturating_sub(fresh.rollout().failures.len() as u32);
-    for slot in open..limit {
-        let lease = server.lease(&terms.pool.lease_name(slot))?;
-        if lease.is_some_and(|lease| lease.terms.claims.contains_key(unit)) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }
 
 /// What an earlier process, or a request whose reply was lost, has left.
