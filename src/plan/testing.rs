@@ -170,6 +170,7 @@ impl World {
     pub fn pass(&mut self, trigger: Trigger) -> Vec<String> {
         let desired = self.begin(trigger);
         for _ in 0..40 {
+            self.now += Span(1);
             let plan = self.plan(&desired);
             let at_boot = desired.pass.is_boot();
             self.state.begin_changes(&plan.intent, at_boot, self.now);

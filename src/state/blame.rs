@@ -12,7 +12,8 @@ use super::signs::{Sign, Vital};
 use super::time::{Moment, Span};
 use super::trial::Proven;
 use super::verdict::{Limits, Step, Verdict};
-use crate::unit::UnitName;
+use crate::unit::{UnitName, digest};
+use serde_json::json;
 use std::collections::BTreeMap;
 
 const SIGNS: [Sign; 4] = [Sign::Runtime, Sign::Kubelet, Sign::Contact, Sign::Node];
@@ -53,6 +54,18 @@ impl NodeState {
             let is_drop_in = path.parent().is_some_and(|dir| dir.ends_with(&drop_ins));
             (is_drop_in || path.ends_with(service.as_str())) && entry.owners.contains(unit)
         })
+    }
+
+    /// A digest of what each Unit asks for, and of what it has on the node.
+    fn lineup(&self) -> String {
+        let units = self.boot.units.iter();
+        let units = units.map(|(name, it)| (name, &it.target, &it.revision));
+        digest(&[json!(Vec::from_iter(units)).to_string().as_bytes()])
+    }
+
+    /// The lineups before the last move and now.
+    fn course(&self) -> (String, String) {
+        (self.boot.experiment.moved_from.clone(), self.lineup())
     }
 
     pub(super) fn serial(&self, unit: &str) -> Option<u64> {
@@ -132,10 +145,16 @@ pub(super) fn for_failures(
             moves.push(Move::Suspend(unit, trouble));
         }
     }
+    let mut is_any_void = false;
     for (name, ending) in service_experiments(state, limits) {
         if !by_service.contains_key(name) && ending.at <= now {
             moves.extend(conclude(state, name, ending.is_well));
+            is_any_void |= is_void(state, name);
         }
+    }
+    if is_any_void {
+        let course = state.course();
+        state.boot.experiment.voided.insert(course);
     }
     // A boot begins with no experiment but that of the boots.
     if state.boot.experiment.moved_at.is_none() {
@@ -170,20 +189,7 @@ fn service_experiments(state: &NodeState, limits: Limits) -> BTreeMap<&UnitName,
         };
         let sign = boot.signs.sign_of(name);
         let is_in_doubt = sign.is_some_and(|sign| boot.signs.vital(sign).is_in_doubt());
-        // If another suspect has been mended or deleted meanwhile, that may be what helps.
-        let mut others = state
-            .open_changes()
-            .filter(|it| it.attempt.reaches.contains(name));
-        let is_void = !others.any(|it| it.record.evidence.laid_at < moved_at)
-            || (boot.units.iter()).any(|(unit, it)| {
-                let is_undone = state
-                    .cache
-                    .units
-                    .get(unit)
-                    .is_some_and(|it| it.trouble().is_some());
-                !is_undone && it.evidence.laid_at > moved_at && it.follows.contains(name)
-            });
-        let (at, is_well) = match boot.services.get(name).filter(|_| !is_void) {
+        let (at, is_well) = match boot.services.get(name).filter(|_| !is_void(state, name)) {
             None => (moved_at, false),
             Some(service) if service.is_ready() && service.is_awaited() => (moved_at, false),
             Some(service) if service.is_ready() && !is_in_doubt => (
@@ -200,6 +206,27 @@ fn service_experiments(state: &NodeState, limits: Limits) -> BTreeMap<&UnitName,
         endings.insert(name, Ending { at, is_well });
     }
     endings
+}
+
+/// Whether another suspect has been mended or deleted since the last move, so that this may be what helps.
+///
+/// The move itself may have laid that Unit, as one that the suspect had replaced. The experiment
+/// then takes the same course again, and counts the second time.
+fn is_void(state: &NodeState, service: &UnitName) -> bool {
+    let experiment = &state.boot.experiment;
+    let Some(moved_at) = experiment.moved_at else {
+        return false;
+    };
+    let mut others = state
+        .open_changes()
+        .filter(|it| it.attempt.reaches.contains(service));
+    let has_changed = !others.any(|it| it.record.evidence.laid_at < moved_at)
+        || state.boot.units.iter().any(|(unit, it)| {
+            let history = state.cache.units.get(unit);
+            let is_undone = history.is_some_and(|it| it.trouble().is_some());
+            !is_undone && it.evidence.laid_at > moved_at && it.follows.contains(service)
+        });
+    has_changed && !experiment.voided.contains(&state.course())
 }
 
 fn conclude(state: &NodeState, service: &UnitName, is_well: bool) -> Vec<Move> {
@@ -342,6 +369,7 @@ fn make(state: &mut NodeState, moves: Vec<Move>, step: &mut Step, now: Moment) {
     }
     state.attempts.has_unsaved_verdict = true;
     state.boot.experiment.moved_at = Some(now);
+    state.boot.experiment.moved_from = state.lineup();
     state.boot.signs.begin_again(now);
     // Two services may each have something to say of one change, and the first word stands.
     let mut first_moves = BTreeMap::new();
