@@ -13,7 +13,6 @@ use super::time::{Moment, Span};
 use super::trial::Proven;
 use super::verdict::{Limits, Step, Verdict};
 use crate::unit::{UnitName, digest};
-use serde_json::json;
 use std::collections::BTreeMap;
 
 const SIGNS: [Sign; 4] = [Sign::Runtime, Sign::Kubelet, Sign::Contact, Sign::Node];
@@ -56,16 +55,21 @@ impl NodeState {
         })
     }
 
-    /// A digest of what each Unit asks for, and of what it has on the node.
+    /// A digest of each Unit's generation, and of what it has on the node.
     fn lineup(&self) -> String {
-        let units = self.boot.units.iter();
-        let units = units.map(|(name, it)| (name, &it.target, &it.revision));
-        digest(&[json!(Vec::from_iter(units)).to_string().as_bytes()])
+        let mut all = String::new();
+        for (name, record) in &self.boot.units {
+            let target = &record.target;
+            let revision = record.revision.as_ref().map_or("", |it| &it.0);
+            let uid = target.published_uid();
+            all += &format!("{name} {uid} {} {revision}\n", target.generation);
+        }
+        digest(&[all.as_bytes()])
     }
 
     /// The lineups before the last move and now.
-    fn course(&self) -> (String, String) {
-        (self.boot.experiment.moved_from.clone(), self.lineup())
+    fn course(&self) -> String {
+        self.lineup() + &self.boot.experiment.moved_from
     }
 
     pub(super) fn serial(&self, unit: &str) -> Option<u64> {

@@ -15,7 +15,7 @@ pub struct Experiment {
     pub moved_from: String,
     /// How often in a row undoing every suspect has not brought a sign back.
     pub fruitless: BTreeMap<Sign, u32>,
-    /// The digests before and after each move that showed nothing, because another Unit changed.
+    /// The course of each move that showed nothing, because another Unit changed.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub voided: BTreeSet<(String, String)>,
+    pub voided: BTreeSet<String>,
 }
