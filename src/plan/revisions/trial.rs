@@ -31,6 +31,11 @@ pub fn signs(context: Context) -> BTreeSet<Sign> {
     }
     let at_boot = context.pass.is_boot();
     let mut signs = state.boot.signs.holding(&state.cache.held, at_boot);
+    // An open change may be why a kubelet in its first run is down by now.
+    let mut open = state.open_changes();
+    if open.any(|it| it.attempt.signs.contains(&Sign::Kubelet)) {
+        signs.insert(Sign::Kubelet);
+    }
     if state.boot.summary.source == Origin::Api {
         signs.insert(Sign::Contact);
     }

@@ -6,6 +6,7 @@ use crate::plan::testing::*;
 use crate::state::exchange::{Feedback, JobRequest};
 use crate::state::node::Intent;
 use crate::state::systemd::Activity;
+use crate::state::time::SECOND;
 use crate::unit::JobState;
 
 fn for_service(service: &str, path: &str, content: &str) -> String {
@@ -91,6 +92,25 @@ fn a_first_revision_that_keeps_kubelet_down_is_taken_off_unless_kubelet_has_neve
             world.status("a")
         );
     }
+}
+
+#[test]
+fn an_edit_answers_for_a_young_kubelet_that_has_crashed_with_an_open_change() {
+    let mut world = World::default();
+    world.host("kubelet.service");
+    let quick = for_service("kubelet", "/etc/a", "x") + ", minReadySeconds: 1";
+    world.put("a", &quick);
+    for _ in 0..3 {
+        world.pass(Command);
+        world.now += SECOND;
+    }
+    let kubelet = world.units.entry(name("kubelet.service")).or_default();
+    kubelet.activity = Activity::AwaitingRestart;
+    world.put("b", &for_service("kubelet", "/etc/kubelet.conf", "bad"));
+    world.outlast();
+    let status = world.status("b");
+    assert!(status.starts_with("RolledBack"), "{status}");
+    assert_eq!(activity(&world, "kubelet.service"), Activity::Running);
 }
 
 #[test]
