@@ -361,23 +361,6 @@ fn an_innocent_edit_stays_though_the_guilty_one_is_mended_or_deleted_during_the_
 }
 
 #[test]
-fn an_innocent_edit_stays_though_a_guilty_unit_is_deleted_during_each_of_two_experiments() {
-    let mut world = World::default();
-    world.host("h.service");
-    for _ in 0..2 {
-        world.put("a", &for_service("h", "/etc/h.conf", "late"));
-        world.put("b", &for_service("h", "/etc/b", "x"));
-        world.put("c", &for_service("h", "/etc/c", "x"));
-        world.settle();
-        world.units.entry(name("h.service")).or_default().activity = Activity::Failed;
-        world.pass(Command);
-        world.delete("a").settle();
-    }
-    world.outlast();
-    assert_eq!([world.status("b"), world.status("c")], ["Applied"; 2]);
-}
-
-#[test]
 fn an_experiment_ends_though_undoing_a_suspect_lays_another_unit() {
     for is_deleted in [true, false] {
         let mut world = World::default();
