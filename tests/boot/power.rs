@@ -40,17 +40,17 @@ fn after_a_power_cut_kubelet_starts_and_every_original_comes_back() {
     let mut random = Rng::with_seed(1);
 
     // A boot is dear, so most cuts are copies of the disk, which the host then recovers.
-    let seen: BTreeSet<_> = while_editing(&plane, || {
-        let cut = |_| {
+    while_editing(&plane, || {
+        let mut seen = BTreeSet::new();
+        let mut cuts = 0;
+        // How many edits a guest lays between two cuts depends on the host's load.
+        while cuts < 60 || seen.len() <= FILES.len() + 5 {
+            assert!(cuts < 600, "the cuts met too few edits: {seen:?}");
             pause(&mut random, 500);
-            recover_a_copy(&plane, &mut node)
-        };
-        (0..60).flat_map(cut).collect()
+            seen.extend(recover_a_copy(&plane, &mut node));
+            cuts += 1;
+        }
     });
-    assert!(
-        seen.len() > FILES.len() + 5,
-        "the cuts met too few edits: {seen:?}"
-    );
 
     for _ in 0..3 {
         while_editing(&plane, || {
