@@ -1,6 +1,8 @@
 //! Says where a revision does nothing, though nothing has failed.
 
 use crate::plan::observed::System;
+use crate::state::node::NodeState;
+use crate::state::signs::Sign;
 use crate::unit::{File, Source, Spec, UnitName};
 
 /// What is read before bootunit runs, and what nothing can make the node read again.
@@ -26,9 +28,13 @@ const READ_AT_START: [(&str, &str); 5] = [
     ("/etc/systemd/timesyncd.conf", "systemd-timesyncd.service"),
 ];
 
-pub fn of(spec: &Spec, system: &System) -> Vec<String> {
+pub fn of(spec: &Spec, system: &System, state: &NodeState) -> Vec<String> {
     let mut notes = spec.unstarted();
-    for name in spec.restart.iter().filter(|it| is_unknown(it, system)) {
+    // Until its kubelet is back, a node may yet be given units, as by `minikube start`.
+    let is_set_up =
+        state.boot.signs.has_held(Sign::Kubelet) || !state.cache.held.has(Sign::Kubelet);
+    let restarted = spec.restart.iter();
+    for name in restarted.filter(|it| is_set_up && is_unknown(it, system)) {
         notes.push(format!(
             "{name} was not restarted, since this node has no such unit"
         ));

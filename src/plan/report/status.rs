@@ -112,8 +112,9 @@ fn assignment(name: &str, mut choice: Choice, awaits_mount: bool, context: Conte
                 unit.notes.extend(shortfalls(name, state));
             }
             unit.notes.extend(taken.early.notes.iter().cloned());
-            unit.notes
-                .extend(system.into_iter().flat_map(|it| notes::of(&taken.spec, it)));
+            if let Some(system) = system {
+                unit.notes.extend(notes::of(&taken.spec, system, state));
+            }
             unit.mounts = taken.early.mount_names().cloned().collect();
             if let Some(record) = record {
                 let runs = taken.early.runs.iter();

@@ -114,6 +114,23 @@ fn an_edit_answers_for_a_young_kubelet_that_has_crashed_with_an_open_change() {
 }
 
 #[test]
+fn a_unit_is_not_called_unknown_until_the_nodes_kubelet_is_back() {
+    let mut world = World::default();
+    world.host("kubelet.service");
+    world.put("a", &for_service("kubelet", "/etc/a", "x"));
+    world.put("b", &for_service("typo", "/etc/b", "x"));
+    world.outlast();
+    let is_unknown = |world: &World, unit| world.status(unit).contains("no such unit");
+
+    world.units.clear();
+    world.disk.clear();
+    world.reboot().settle();
+    assert!(!is_unknown(&world, "a") && !is_unknown(&world, "b"));
+    world.host("kubelet.service").outlast();
+    assert!(!is_unknown(&world, "a") && is_unknown(&world, "b"));
+}
+
+#[test]
 fn a_service_that_was_stopped_for_a_mask_comes_back_if_the_mask_never_does() {
     let mut world = World::default();
     let mask = format!("unit: {{path: {UNIT_DIR}/h.service, mask: true}}");
