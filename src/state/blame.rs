@@ -153,7 +153,7 @@ pub(super) fn for_failures(
     for (name, ending) in service_experiments(state, limits) {
         if !by_service.contains_key(name) && ending.at <= now {
             moves.extend(conclude(state, name, ending.is_well));
-            is_any_void |= is_void(state, name);
+            is_any_void |= ending.is_void;
         }
     }
     if is_any_void {
@@ -179,6 +179,7 @@ pub(super) fn for_failures(
 struct Ending {
     at: Moment,
     is_well: bool,
+    is_void: bool,
 }
 
 fn service_experiments(state: &NodeState, limits: Limits) -> BTreeMap<&UnitName, Ending> {
@@ -193,7 +194,8 @@ fn service_experiments(state: &NodeState, limits: Limits) -> BTreeMap<&UnitName,
         };
         let sign = boot.signs.sign_of(name);
         let is_in_doubt = sign.is_some_and(|sign| boot.signs.vital(sign).is_in_doubt());
-        let (at, is_well) = match boot.services.get(name).filter(|_| !is_void(state, name)) {
+        let is_void = is_void(state, name, moved_at);
+        let (at, is_well) = match boot.services.get(name).filter(|_| !is_void) {
             None => (moved_at, false),
             Some(service) if service.is_ready() && service.is_awaited() => (moved_at, false),
             Some(service) if service.is_ready() && !is_in_doubt => (
@@ -207,7 +209,14 @@ fn service_experiments(state: &NodeState, limits: Limits) -> BTreeMap<&UnitName,
                 false,
             ),
         };
-        endings.insert(name, Ending { at, is_well });
+        endings.insert(
+            name,
+            Ending {
+                at,
+                is_well,
+                is_void,
+            },
+        );
     }
     endings
 }
@@ -216,11 +225,7 @@ fn service_experiments(state: &NodeState, limits: Limits) -> BTreeMap<&UnitName,
 ///
 /// The move itself may have laid that Unit, as one that the suspect had replaced. The experiment
 /// then takes the same course again, and counts the second time.
-fn is_void(state: &NodeState, service: &UnitName) -> bool {
-    let experiment = &state.boot.experiment;
-    let Some(moved_at) = experiment.moved_at else {
-        return false;
-    };
+fn is_void(state: &NodeState, service: &UnitName, moved_at: Moment) -> bool {
     let mut others = state
         .open_changes()
         .filter(|it| it.attempt.reaches.contains(service));
@@ -230,7 +235,7 @@ fn is_void(state: &NodeState, service: &UnitName) -> bool {
             let is_undone = history.is_some_and(|it| it.trouble().is_some());
             !is_undone && it.evidence.laid_at > moved_at && it.follows.contains(service)
         });
-    has_changed && !experiment.voided.contains(&state.course())
+    has_changed && !state.boot.experiment.voided.contains(&state.course())
 }
 
 fn conclude(state: &NodeState, service: &UnitName, is_well: bool) -> Vec<Move> {
