@@ -39,19 +39,28 @@ pub fn look(
         }
     };
 
-    let is_ours = |entry: &Entry| entry.original.body == Body::Absent;
-    let mut kubelet_files = kubelet::files(layout);
-    kubelet_files.retain(|path| !state.ledger.files.get(path).is_some_and(is_ours));
     let held = &state.cache.held;
-    let mut had = held.kubelet_files.iter();
+    let mut lacks_a_file = !held.has(Sign::Kubelet) && kubelet::lacks_its_config(layout);
+    let mut kubelet_files = kubelet::files(layout);
+    kubelet_files.retain(|path| !state.ledger.files.get(path).is_some_and(is_made_or_removed));
+    kubelet_files.retain(|path| {
+        let exists = layout.inside(path).is_file();
+        lacks_a_file |= !exists && held.kubelet_files.contains(path);
+        exists
+    });
     let view = input.cluster.as_ref().and_then(|view| view.as_ref().ok());
     let services = services.into_iter().zip(news);
     Some(Vitals {
         services: Vec::from_iter(services.map(|((name, sign), event)| (name, sign, event))),
         kubelet_files,
-        kubelet_lacks_a_file: had.any(|path| !layout.inside(path).is_file())
-            || (!held.has(Sign::Kubelet) && kubelet::lacks_its_config(layout)),
+        kubelet_lacks_a_file: lacks_a_file,
         node_is_ready: view.and_then(|view| view.node_ready),
         hosts_api_server: facts::hosts_api_server(layout),
     })
+}
+
+/// Whether it is a Unit's doing that the file exists, or that it doesn't.
+fn is_made_or_removed(entry: &Entry) -> bool {
+    let is_removed = entry.laid.iter().any(|it| it.shape.body == Body::Absent);
+    is_removed || entry.original.body == Body::Absent
 }

@@ -18,14 +18,11 @@ pub(super) struct Kubelet<'a> {
     command: CommandLine,
 }
 
-/// The node's paths of those of kubelet's client certificate, kubeconfig and config file that exist.
-///
-/// A path also leaves the set when a flag names another, so that alone doesn't say that it is gone.
+/// The node's paths at which kubelet looks for its client certificate, kubeconfig and config file.
 pub fn files(layout: &Layout) -> BTreeSet<PathBuf> {
     let kubelet = Kubelet::of(layout);
     let mut paths = BTreeSet::from([kubelet.config(), kubelet.kubeconfig()]);
     paths.extend(kubelet.certificates());
-    paths.retain(|path| layout.inside(path).is_file());
     paths
 }
 
@@ -93,46 +90,30 @@ impl<'a> Kubelet<'a> {
 mod tests {
     use super::*;
 
-    const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
-
-    fn write(layout: &Layout, path: &str, text: &str) {
-        lab::write(layout.inside(path), text);
-    }
-
-    fn paths<const N: usize>(paths: [&str; N]) -> BTreeSet<PathBuf> {
-        paths.map(PathBuf::from).into()
+    fn files_with(service: &str) -> BTreeSet<PathBuf> {
+        let root = tempfile::tempdir().unwrap();
+        let layout = Layout::new(Some(root.path()), false).unwrap();
+        lab::write(
+            layout.inside("/etc/systemd/system/kubelet.service"),
+            service,
+        );
+        files(&layout)
     }
 
     #[test]
-    fn kubeadms_files_count_while_they_exist() {
-        let root = tempfile::tempdir().unwrap();
-        let layout = Layout::new(Some(root.path()), false).unwrap();
-        assert_eq!(files(&layout), paths([]));
-
-        let rotated = "/var/lib/kubelet/pki/kubelet-client-2026.pem";
-        for path in [CONFIG, KUBECONFIG, rotated] {
-            write(&layout, path, "");
+    fn with_no_flag_the_files_are_kubeadms() {
+        let files = files_with("[Service]\nExecStart=/bin/kubelet\n");
+        let certificate = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+        for path in [CONFIG, KUBECONFIG, certificate] {
+            assert!(files.contains(Path::new(path)), "{path}");
         }
-        std::os::unix::fs::symlink(rotated, layout.inside(CERTIFICATE)).unwrap();
-        assert_eq!(files(&layout), paths([CONFIG, KUBECONFIG, CERTIFICATE]));
-
-        for path in [KUBECONFIG, rotated] {
-            std::fs::remove_file(layout.inside(path)).unwrap();
-        }
-        assert_eq!(files(&layout), paths([CONFIG]));
     }
 
     #[test]
     fn flags_name_other_files() {
-        let root = tempfile::tempdir().unwrap();
-        let layout = Layout::new(Some(root.path()), false).unwrap();
-        let named = ["/k/config", "/k/access", "/k/kubelet-client-current.pem"];
-        for path in named.into_iter().chain([CONFIG, KUBECONFIG, CERTIFICATE]) {
-            write(&layout, path, "");
-        }
         let service = "[Service]\nEnvironment=\"ARGS=--kubeconfig=/k/access --cert-dir=k\"\n\
             ExecStart=/bin/kubelet $ARGS --config /k/config --bootstrap-kubeconfig=/k/first\n";
-        write(&layout, "/etc/systemd/system/kubelet.service", service);
-        assert_eq!(files(&layout), paths(named));
+        let named = ["/k/config", "/k/access", "/k/kubelet-client-current.pem"];
+        assert_eq!(files_with(service), named.map(PathBuf::from).into());
     }
 }

@@ -54,9 +54,9 @@ pub enum Symptom {
 pub struct Vitals {
     /// The services that are kubelet or the runtime, each with its news.
     pub services: Vec<(UnitName, Sign, Event)>,
-    /// Those of kubelet's certificate, kubeconfig and config that exist, and that no Unit has made.
+    /// Those of kubelet's certificate, kubeconfig and config that exist, and that no Unit has made or removed.
     pub kubelet_files: BTreeSet<PathBuf>,
-    /// One of those that it had is missing, or it has yet to be given its first config.
+    /// One that it had and still names is missing, or it has yet to be given its first config.
     pub kubelet_lacks_a_file: bool,
     pub node_is_ready: Option<bool>,
     pub hosts_api_server: bool,
@@ -271,7 +271,13 @@ impl Signs {
         if were_suspended && !self.are_suspended() {
             self.begin_again(now);
         }
-        self.remember(held, vitals.kubelet_files, circumstances, now);
+        let does_without = self.does_without_at(circumstances.timeout);
+        let is_steady = self.kubelet_has_stayed_up()
+            && (!lacks_files || does_without.is_some_and(|at| at <= now));
+        if is_steady {
+            held.kubelet_files = vitals.kubelet_files;
+        }
+        self.remember(held, is_steady, circumstances, now);
     }
 
     /// What has never held can't have been stopped.
@@ -411,23 +417,35 @@ impl Signs {
         self.has_held(sign) && self.services_of(sign).any(is_back)
     }
 
+    fn kubelet_has_stayed_up(&self) -> bool {
+        let mut kubelets = self.services_of(Sign::Kubelet);
+        kubelets.any(|(_, it)| it.up_since().is_some() && it.is_ready())
+    }
+
+    /// When kubelet will have shown that it needs no more than it has. A run that began with a file
+    /// misses it only at its next start, and on a slow node a new run takes long to miss it.
+    pub(super) fn does_without_at(&self, patience: Span) -> Option<Moment> {
+        let Excuse::Since(lacks_since) = self.excuse else {
+            return None;
+        };
+        let began = self.up_since(Sign::Kubelet)?;
+        (began >= lacks_since).then(|| began + patience)
+    }
+
     fn remember(
         &mut self,
         held: &mut Held,
-        kubelet_files: BTreeSet<PathBuf>,
+        kubelet_is_steady: bool,
         circumstances: &Circumstances,
         now: Moment,
     ) {
-        let is_steady = self
-            .services_of(Sign::Kubelet)
-            .any(|(_, it)| it.up_since().is_some() && it.is_ready());
         for sign in [Sign::Runtime, Sign::Kubelet, Sign::Node] {
             let lost_at = self.lost_at(sign, circumstances.timeout);
             let is_our_doing = circumstances.answered_for.contains(&sign)
                 || self
                     .services_of(sign)
                     .any(|(name, _)| (circumstances.took_down)(name));
-            if self.vital(sign).holds() && (sign != Sign::Kubelet || is_steady) {
+            if self.vital(sign).holds() && (sign != Sign::Kubelet || kubelet_is_steady) {
                 self.have_held.insert(sign);
                 held.signs.insert(sign);
             } else if self.is_back(sign, now) {
@@ -436,14 +454,6 @@ impl Signs {
                 // The next change may be the cure, and must not be undone for what it found.
                 held.signs.remove(&sign);
             }
-        }
-        // A kubelet that runs on without a file will miss it only at its next start.
-        let does_without = match self.excuse {
-            Excuse::Since(at) => self.up_since(Sign::Kubelet) >= Some(at),
-            _ => true,
-        };
-        if is_steady && does_without {
-            held.kubelet_files = kubelet_files;
         }
     }
 }

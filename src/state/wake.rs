@@ -22,6 +22,7 @@ pub(super) fn next(state: &NodeState, limits: Limits, now: Moment) -> Option<Mom
         times.extend(boot.signs.lost_at(sign, limits.confirm_timeout));
     }
     times.extend(boot.signs.services().filter_map(|(.., it)| ready_at(it)));
+    times.extend(boot.signs.does_without_at(limits.confirm_timeout));
     times.extend(checks::own_server_due_at(boot));
     // A move leaves each doubt unconfirmed until the next look.
     times.extend(boot.experiment.moved_at.map(|at| at + SECOND));

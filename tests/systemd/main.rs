@@ -62,6 +62,7 @@ mod host_services;
 mod interruptions;
 mod kinds;
 mod kubelet_edits;
+mod kubelet_files;
 mod late_failures;
 mod model;
 mod mounts;
