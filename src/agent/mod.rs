@@ -11,6 +11,7 @@ pub mod dry_run;
 mod execute;
 pub mod files;
 pub mod identity;
+mod joining;
 mod metrics;
 pub mod minikube;
 mod observe;

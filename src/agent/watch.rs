@@ -7,6 +7,7 @@ use super::addresses::Addresses;
 use super::boots;
 use super::checks::Checker;
 use super::downloads::Downloader;
+use super::joining::Joining;
 use super::metrics::Metrics;
 use super::pass::{self, Done};
 use super::sources::Input;
@@ -53,6 +54,7 @@ struct Watcher {
     /// A byte that is written to the first ends the wait on the second.
     alarm: (Arc<UnixStream>, UnixStream),
     informer: Option<Informer>,
+    joining: Joining,
     checker: Checker,
     downloader: Downloader,
     metrics: Metrics,
@@ -96,6 +98,7 @@ pub fn watch(settings: Settings) -> Result<()> {
         was_lost: false,
         alarm,
         informer: None,
+        joining: Joining::No,
         settling: Deadline::after(SETTLING),
         failures: 0,
         said: BTreeMap::new(),
@@ -144,8 +147,9 @@ impl Watcher {
         let settled = self.settling.expired();
         let trigger = Trigger::Watch { hangup, settled };
         let informer = self.informer.as_ref();
+        let view = informer.and_then(Informer::view);
         let input = Input {
-            cluster: informer.and_then(Informer::view),
+            cluster: view.map(|view| self.joining.admit(view)),
             feedback: informer.map(Informer::feedback).unwrap_or_default(),
             checks: self.checker.results(),
             download_failures: self.downloader.failures(),
@@ -260,6 +264,7 @@ impl Watcher {
         };
         let mut pauses = vec![60 * self.tick()];
         pauses.extend(done.wake_at.map(until));
+        pauses.extend(self.joining.remaining());
         pauses.extend((!done.state.attempts.postponed.is_empty()).then_some(SECOND / 20));
         // Nothing tells of the closing of a file.
         pauses.extend((!boot.open_files().is_empty()).then_some(self.tick()));

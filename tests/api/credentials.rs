@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use lab::{Certificate, Run, wait_for};
+use lab::{Certificate, Process, Run, wait_for};
 use serde_json::json;
 
 use crate::node::{Node, TOKEN};
@@ -209,22 +209,49 @@ fn a_server_set_by_hand_wins_over_the_kubeconfigs() {
     node.pull();
 }
 
+/// Starts `watch`, and writes kubelet's kubeconfig once that is missed, as `kubeadm join` does.
+fn watch_and_join(node: &Node) -> Process {
+    use_only_kubeconfig(node, "");
+    fs::remove_file(node.path(KUBECONFIG)).unwrap();
+    node.team.say("late");
+    let watch = node.watch();
+    await_source_error(node, "kubelet.conf");
+    let plane = node.team.plane;
+    let own = plane.node_certificate(&node.name);
+    node.write(KUBECONFIG, plane.ca().kubeconfig(&plane.url(), Some(&own)));
+    watch
+}
+
+#[track_caller]
+fn await_source_error(node: &Node, words: &str) {
+    wait_for(words, || {
+        text(&node.status()["sourceError"]).contains(words)
+    });
+}
+
 #[test]
 fn watch_waits_for_a_kubeconfig_that_is_yet_to_be_written() {
-    let team = Team::new("late");
-    let node = team.node(1);
-    use_only_kubeconfig(&node, "");
-    fs::remove_file(node.path(KUBECONFIG)).unwrap();
-    team.say("late");
-    let _watch = node.watch();
-    wait_for("the cause", || {
-        text(&node.status()["sourceError"]).contains("kubelet.conf")
-    });
-    let own = team.plane.node_certificate(&node.name);
-    node.write(
-        KUBECONFIG,
-        team.plane.ca().kubeconfig(&team.plane.url(), Some(&own)),
-    );
+    let node = Team::new("late").node(1);
+    let _watch = watch_and_join(&node);
+    node.await_motd("late");
+}
+
+#[test]
+fn a_joining_node_takes_no_unit_ahead_of_its_node() {
+    let team = Team::new("joining");
+    let node = team.unregistered(1);
+    let _watch = watch_and_join(&node);
+    await_source_error(&node, "kubelet has yet to register");
+    assert_eq!(node.read("/etc/motd"), None);
+    team.register(&node.name);
+    node.await_motd("late");
+}
+
+#[test]
+fn a_node_that_kubelet_never_registers_takes_its_units_all_the_same() {
+    let node = Team::new("never").unregistered(1);
+    let _watch = watch_and_join(&node);
+    await_source_error(&node, "kubelet has yet to register");
     node.await_motd("late");
 }
 

@@ -308,9 +308,18 @@ fn stop_upgrade_and_start(cluster: &Cluster) {
     }
 }
 
+/// The Units restart kubelet, and minikube fails if that comes before the Node is there.
+fn assert_the_join_was_left_alone(node: &ClusterNode) {
+    let journal = node.journal("kubelet.service");
+    let (before, _) = journal.split_once("Successfully registered node").unwrap();
+    let (_, joining) = before.split_once("will bootstrap in background").unwrap();
+    assert!(!joining.contains("Stopping kubelet"), "{joining}");
+}
+
 /// Its runtime stops after its Node has gone, so it has news to report.
 fn delete_a_busy_node(cluster: &Cluster) {
     cluster.step("minikube node add; bootunit wait registry-mirror");
+    assert_the_join_was_left_alone(&cluster.node("minikube-m03"));
     cluster.step("minikube node delete m03; kubectl wait --for=delete unitreport/minikube-m03");
     let said = cluster.step("bootunit wait registry-mirror").stdout;
     assert!(said.contains("is good on 2 nodes"), "{said}");
