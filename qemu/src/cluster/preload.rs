@@ -8,6 +8,7 @@ use crate::script::sh;
 use crate::{BUSYBOX, Run, cache, debian, home, program, programs};
 
 const IMAGES: &str = include_str!("images.sh");
+const KUBEADM: &str = include_str!("kubeadm.sh");
 const KINDNET: &str = include_str!("kindnet.sh");
 
 const KUBERNETES: [&str; 7] = [
@@ -25,7 +26,8 @@ const PACK: &str = r#"/usr/lib/lab/guard; PATH=/usr/lib/lab/containerd-1.7/bin:$
     containerd --config /dev/null 2>/dev/null & daemon=$!
     for image in /images/*.image; do ctr --connect-timeout 1m -n k8s.io images import --discard-unpacked-layers $image; done
     kill $daemon; wait $daemon
-    mkdir -p /var/lib/minikube/binaries/v$1; cp /images/kube{adm,let,ctl} /var/lib/minikube/binaries/v$1
+    mkdir -p /var/lib/minikube/binaries/v$1; cd /var/lib/minikube/binaries/v$1
+    cp /images/kube{let,ctl} .; cp /images/kubeadm kubeadm.real; printf %s "$2" >kubeadm; chmod +x kubeadm
     tar -C /var -I lz4 -cf /out/preload lib/containerd lib/minikube"#;
 
 /// A directory with an archive of each image, and the programs that a node runs itself.
@@ -63,7 +65,7 @@ pub(super) fn busybox() -> PathBuf {
 /// The tarball. If it is not cached, `engine` makes it.
 pub(super) fn tarball(engine: &Engine) -> PathBuf {
     let images = images();
-    let recipe = format!("{} {PACK}", images.display());
+    let recipe = format!("{} {PACK} {KUBEADM}", images.display());
     let dir = cache::cached("preload", &recipe, |dir| {
         let mut docker = engine.docker();
         docker.args(["run", "--rm", "--privileged", "--network=none"]);
@@ -71,7 +73,7 @@ pub(super) fn tarball(engine: &Engine) -> PathBuf {
         for (from, to) in [(&*images, "/images"), (dir, "/out")] {
             docker.arg(format!("--volume={}:{to}", from.display()));
         }
-        docker.args([IMAGE, "-ec", PACK, "lab", programs::KUBERNETES]);
+        docker.args([IMAGE, "-ec", PACK, "lab", programs::KUBERNETES, KUBEADM]);
         docker.run().ok();
     });
     dir.join("preload")
