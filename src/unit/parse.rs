@@ -35,7 +35,7 @@ pub fn parse_file(bytes: &[u8]) -> Result<Parsed> {
     let mut parsed = Parsed::default();
     for (line, document) in yaml::documents(&text, yaml::Scalars::Typed) {
         match document {
-            Ok(document) => parsed.take(document, line, "")?,
+            Ok(document) => parsed.take(document, &text, line, "")?,
             Err(error) => parsed.errors.push(format!("{error:#}")),
         }
         if parsed.errors.len() >= MAX_MESSAGES {
@@ -53,13 +53,11 @@ impl Parsed {
         let units = self.units.iter_mut();
         let mistaken = units.filter_map(|(line, unit)| Some((line, unit.spec.parse().err()?)));
         for (line, error) in mistaken.take(MAX_MESSAGES) {
-            let before = text.split_inclusive('\n').take(line.saturating_sub(1));
-            let document = text.get(before.map(str::len).sum()..).unwrap_or_default();
-            *line += lines::of_field(document, &format!("{error:#}")).unwrap_or_default();
+            *line = line_of(&format!("{error:#}"), text, *line);
         }
     }
 
-    fn take(&mut self, mut document: Value, line: usize, field: &str) -> Result<()> {
+    fn take(&mut self, mut document: Value, text: &str, line: usize, field: &str) -> Result<()> {
         if matches!(document["kind"].as_str(), Some("List" | "UnitList"))
             && let Some(items) = document.get_mut("items").filter(|items| items.is_array())
         {
@@ -67,7 +65,7 @@ impl Parsed {
         }
         if let Value::Array(items) = document {
             for (index, item) in items.into_iter().enumerate() {
-                self.take(item, line, &format!("{field}items[{index}]: "))?;
+                self.take(item, text, line, &format!("{field}items[{index}]: "))?;
             }
             return Ok(());
         }
@@ -88,10 +86,18 @@ impl Parsed {
             },
         };
         if messages.len() < MAX_MESSAGES {
-            messages.push(format!("line {line}: {field}{message}"));
+            let message = format!("{field}{message}");
+            messages.push(format!("line {}: {message}", line_of(&message, text, line)));
         }
         Ok(())
     }
+}
+
+/// The line of the field that `message` names, in the document that begins at line `first`.
+fn line_of(message: &str, text: &str, first: usize) -> usize {
+    let before = text.split_inclusive('\n').take(first.saturating_sub(1));
+    let document = text.get(before.map(str::len).sum()..).unwrap_or_default();
+    first + lines::of_field(document, message).unwrap_or_default()
 }
 
 /// The kind of an object that is plainly no Unit. What may be a mistyped Unit is an error:

@@ -70,10 +70,14 @@ fn a_mistake_is_named_and_removes_nothing() {
             "kind:\u{a0}Unit",
             &["line 2", "no-break space"],
         ),
-        ("kind: Unit", "kind: unit", &["kind", "expected Unit"]),
+        (
+            "kind: Unit",
+            "kind: unit",
+            &["line 2: kind", "expected Unit"],
+        ),
         ("tech/v1", "tech/v2", &["apiVersion"]),
-        ("  name: clean", "  name: Clean", &["metadata.name"]),
-        ("  name: clean", "  nome: clean", &["metadata.name"]),
+        ("  name: clean", "  name: Clean", &["line 4: metadata.name"]),
+        ("  name: clean", "  nome: clean", &["line 3: metadata.name"]),
         ("  sysctl:", "sysctl:", &["sysctl", "indented"]),
         (
             "  sysctl:",

@@ -187,9 +187,12 @@ fn a_local_unit_takes_the_nodes_name_labels_and_addresses() {
 /// The warnings of a `check` that has to pass, and that `--strict` fails if there are any.
 fn warnings(spec: Value) -> String {
     let unit = manifest("a", spec).to_string();
+    // systemd takes a colon for the end of a directory's name.
+    let temporary = tempfile::TempDir::with_prefix("a:b").unwrap();
     let check = |args: &[&str]| {
         std::process::Command::new(lab::binary())
             .args(args)
+            .env("TMPDIR", temporary.path())
             .run_with(unit.as_bytes())
     };
     let output = check(&["check", "-"]);

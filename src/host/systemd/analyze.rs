@@ -7,6 +7,9 @@ use std::io::{self, ErrorKind};
 use std::process::Command;
 use std::time::Duration;
 
+/// The directory that it runs in. It would split the true path at a colon.
+const HERE: &str = "/proc/self/cwd";
+
 /// Takes each file's type of unit and its text. Returns each complaint with the index of its
 /// file, and nothing where `systemd-analyze` isn't installed.
 pub fn complaints(files: &[(&str, &[u8])]) -> Result<Vec<(usize, String)>> {
@@ -21,11 +24,11 @@ pub fn complaints(files: &[(&str, &[u8])]) -> Result<Vec<(usize, String)>> {
         .env("SYSTEMD_LOG_LEVEL", "warning")
         .env("SYSTEMD_COLORS", "0")
         // It would otherwise load this machine's own units for each of ours.
-        .env("SYSTEMD_UNIT_PATH", dir.path());
+        .env("SYSTEMD_UNIT_PATH", HERE);
     for (index, (kind, text)) in files.iter().enumerate() {
-        let name = format!("./bootunit_check_{index}.{kind}");
+        let name = format!("bootunit_check_{index}.{kind}");
         std::fs::write(dir.path().join(&name), text)?;
-        analyze.arg(name);
+        analyze.arg(format!("{HERE}/{name}"));
     }
     let output = match command::run(
         &mut analyze,
