@@ -128,7 +128,8 @@ impl Crate {
             );
         }
         let circle_through = |start: &&str| {
-            let (mut walks, mut seen) = (VecDeque::from([vec![*start]]), BTreeSet::new());
+            let mut walks = VecDeque::from([vec![*start]]);
+            let mut seen = BTreeSet::new();
             while let Some(mut walk) = walks.pop_front() {
                 let next = &imports[walk.last()?];
                 if next.contains(start) {

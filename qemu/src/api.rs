@@ -111,7 +111,8 @@ impl Api {
 
     fn send(&self, method: &str, path: &str, body: &str) -> Body {
         let reply = self.try_send(method, path, body);
-        let (status, mut body) = (reply.status(), reply.into_body());
+        let status = reply.status();
+        let mut body = reply.into_body();
         assert!(
             status.is_success(),
             "{method} {path}: {status}: {}",

@@ -247,7 +247,8 @@ impl ControlPlane {
     /// [`Self::install`] for `bake --node-config`, with the server's address as a guest sees it.
     pub fn install_for_guest(&self) -> String {
         let out = self.fresh_path("node-config");
-        let (config, out) = (out.join("config.yaml"), out.display().to_string());
+        let config = out.join("config.yaml");
+        let out = out.display().to_string();
         self.as_admin(&["install", "--out", &out, "--server", &self.guest_url()])
             .ok();
         files::write(&config, files::read(&config) + crate::EMULATED_DEADLINE);

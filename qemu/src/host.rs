@@ -127,7 +127,9 @@ pub fn cgroup_root() -> PathBuf {
     let mounts = files::read(Path::new("/proc/mounts"));
     let found = mounts.lines().find_map(|line| {
         let mut fields = line.split(' ').skip(1);
-        let (path, kind, options) = (fields.next()?, fields.next()?, fields.next()?);
+        let path = fields.next()?;
+        let kind = fields.next()?;
+        let options = fields.next()?;
         (kind == "cgroup2" && options.starts_with("rw")).then(|| PathBuf::from(path))
     });
     found.expect("the lab needs a writable cgroup2 mount, to end what it starts")
@@ -139,7 +141,9 @@ pub(crate) fn own_v1_cgroups() -> Vec<PathBuf> {
     let mount_of = |controller: &str| {
         mounts.lines().find_map(|line| {
             let mut fields = line.split(' ').skip(1);
-            let (path, kind, options) = (fields.next()?, fields.next()?, fields.next()?);
+            let path = fields.next()?;
+            let kind = fields.next()?;
+            let options = fields.next()?;
             let has_it = options.split(',').any(|option| option == controller);
             (kind == "cgroup" && has_it).then_some(path)
         })

@@ -115,7 +115,8 @@ impl ControlPlane {
                 .map(|_| fastrand::lowercase())
                 .collect::<String>()
         };
-        let (id, secret) = (word(6), word(16));
+        let id = word(6);
+        let secret = word(16);
         let object = json!({
             "metadata": {"name": format!("bootstrap-token-{id}")},
             "type": "bootstrap.kubernetes.io/token",

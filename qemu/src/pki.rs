@@ -47,7 +47,8 @@ impl Certificate {
     }
 
     fn make(stem: &Path, subject: &str, extensions: &[&str], issuer: Option<&Self>) -> Self {
-        let (cert, key) = (stem.with_extension("crt"), stem.with_extension("key"));
+        let cert = stem.with_extension("crt");
+        let key = stem.with_extension("key");
         let mut openssl = Command::new("openssl");
         openssl.args([
             "req",
@@ -94,7 +95,8 @@ impl Certificate {
     /// A kubeconfig that needs no other file, for a server that this authority signed.
     pub fn kubeconfig(&self, server: &str, user: Option<&Certificate>) -> String {
         let user = user.map(|user| {
-            let (cert, key) = (data(&user.cert), data(&user.key));
+            let cert = data(&user.cert);
+            let key = data(&user.key);
             format!("client-certificate-data: {cert}\n    client-key-data: {key}")
         });
         self.kubeconfig_for(server, user.as_deref())

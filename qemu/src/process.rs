@@ -99,7 +99,8 @@ pub struct Process {
 
 impl Process {
     pub(crate) fn start(command: &mut Command, logs: &Path, forked: bool) -> Self {
-        let (stdout, stderr) = (logs.with_extension("out"), logs.with_extension("err"));
+        let stdout = logs.with_extension("out");
+        let stderr = logs.with_extension("err");
         command.stdin(Stdio::null());
         command.stdout(files::create(&stdout));
         command.stderr(files::create(&stderr));

@@ -21,7 +21,8 @@ impl Web {
         reply: impl Fn(&str, &mut TcpStream) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
         let address = listener.local_addr().expect("it is bound").to_string();
-        let (targets, reply) = (Arc::<Mutex<Vec<String>>>::default(), Arc::new(reply));
+        let targets = Arc::<Mutex<Vec<String>>>::default();
+        let reply = Arc::new(reply);
         let seen = targets.clone();
         thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {

@@ -273,7 +273,8 @@ fn bad_values_are_refused_by_both() {
 #[test]
 fn bad_variables_downloads_and_sysfs_paths_are_refused_by_both() {
     let var = |var| plus("vars", json!({"A": var}));
-    let (url, sha256) = ("https://a/b", "0".repeat(64));
+    let url = "https://a/b";
+    let sha256 = "0".repeat(64);
     let key = json!({"name": "a", "key": "b", "optional": true});
     both_refuse(&[
         (var(json!({})), "exactly one"),
@@ -330,7 +331,8 @@ fn check_warns_of_the_sizes_that_the_server_and_kubectl_refuse() {
     ] {
         let mut spec = team_spec("sizes", "a");
         spec["files"] = json!([{"path": "/a", "content": content}]);
-        let (object, path) = (unit("sizes", spec), plane.fresh_path("unit.json"));
+        let object = unit("sizes", spec);
+        let path = plane.fresh_path("unit.json");
         lab::write(&path, object.to_string());
         let path = path.to_str().unwrap();
         let applied = plane.kubectl(&["apply", "--dry-run=server", "-f", path]);

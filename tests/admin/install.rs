@@ -41,7 +41,8 @@ fn hours(span: Option<Duration>) -> u64 {
 #[test]
 fn install_writes_the_nodes_files_and_no_kubeconfig() {
     let (plane, _) = installed();
-    let (out, kubeconfig) = (plane.fresh_path("out"), read(plane.kubeconfig()));
+    let out = plane.fresh_path("out");
+    let kubeconfig = read(plane.kubeconfig());
     let output = install(plane, &out, &["--server", "192.0.2.7:8443"]);
     says(&output, 0, &["https://192.0.2.7:8443"]);
 
@@ -203,7 +204,8 @@ fn bad_arguments_and_foreign_files_are_refused() {
 #[test]
 fn install_without_the_rights_says_which_it_lacks() {
     let (plane, _) = installed();
-    let (file, out) = (plane.fresh_path("kubeconfig"), plane.fresh_path("out"));
+    let file = plane.fresh_path("kubeconfig");
+    let out = plane.fresh_path("out");
     let visitor = plane.client_certificate("visitor", &[]);
     lab::write(&file, plane.ca().kubeconfig(&plane.url(), Some(&visitor)));
     says(

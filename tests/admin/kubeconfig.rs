@@ -54,10 +54,8 @@ fn a_kubeconfig_list_is_merged_and_the_first_file_wins() {
         "clusters": [cluster("lab", closed, &plane.ca_file()), cluster("closed", closed, &plane.ca_file())],
         "users": [{"name": "me", "user": {"client-certificate": "me.pem", "client-key": "me.pem"}}],
     });
-    let (first, second) = (
-        save(&dir.join("first"), &first),
-        save(&dir.join("users/second"), &second),
-    );
+    let first = save(&dir.join("first"), &first);
+    let second = save(&dir.join("users/second"), &second);
     let list = [("KUBECONFIG", format!("{first}:{first}.missing::{second}"))];
     gets_through(&reach(plane, &list, &[]));
     says(

@@ -67,10 +67,8 @@ fn forgeries(value: &Value) -> Vec<Value> {
 
 /// Specs with as many keys as [`small_spec`] at each level, but other ones.
 fn look_alikes() -> Vec<Value> {
-    let (rollout, file) = (
-        json!({"maxParallel": 1}),
-        json!({"path": "/a", "content": "b"}),
-    );
+    let rollout = json!({"maxParallel": 1});
+    let file = json!({"path": "/a", "content": "b"});
     let unit = json!({"path": "/etc/systemd/system/a.service", "definition": "d"});
     vec![
         json!({"unit": unit, "validate": ["sh"]}),

@@ -43,7 +43,8 @@ fn nodes_read_only_the_secrets_of_bootunit_system_and_write_none() {
         let theirs = format!("/api/v1/namespaces/default/{kind}");
         plane.create(&ours, &object("rights"));
         plane.create(&theirs, &object("rights"));
-        let (our, their) = (format!("{ours}/rights"), format!("{theirs}/rights"));
+        let our = format!("{ours}/rights");
+        let their = format!("{theirs}/rights");
         for caller in both("secrets") {
             caller.get(plane, &ours).passes();
             caller.get(plane, &our).passes();
@@ -122,7 +123,8 @@ fn a_certificate_writes_only_its_own_reports() {
     for name in ["rep2", "rep.example", "rep.user-x", "rep.user-1.x", "x.rep"] {
         post(&own, &report(name, json!([]))).is_denied("only its own UnitReport");
     }
-    let (mine, other) = (format!("{REPORTS}/rep"), format!("{REPORTS}/rep-other"));
+    let mine = format!("{REPORTS}/rep");
+    let other = format!("{REPORTS}/rep-other");
     let edit = |path: &str, change: Value| own.send(plane, "PATCH", path, &change);
     edit(&mine, json!({"status": {"applied": 1}})).passes();
     edit(&other, json!({"status": {"applied": 1}})).is_denied("only its own UnitReport");

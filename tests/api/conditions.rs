@@ -33,10 +33,8 @@ impl Team<'_> {
     }
 
     fn kubectl_wait(&self, timeout: &str) -> bool {
-        let (unit, timeout) = (
-            format!("unit/{}", self.name),
-            format!("--timeout={timeout}"),
-        );
+        let unit = format!("unit/{}", self.name);
+        let timeout = format!("--timeout={timeout}");
         let wait = ["wait", "--for=condition=Ready", &unit, &timeout];
         self.plane.kubectl(&wait).success()
     }

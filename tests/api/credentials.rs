@@ -20,7 +20,8 @@ fn use_only_kubeconfig(node: &Node, kubeconfig: &str) {
 
 /// A certificate for `node` whose only right is to read Units and Nodes.
 fn certificate_that_cannot_report(team: &Team, node: &Node) -> Certificate {
-    let (role, user) = (team.name, format!("system:node:{}", node.name));
+    let role = team.name;
+    let user = format!("system:node:{}", node.name);
     team.plane
         .kubectl(&[
             "create",
@@ -132,7 +133,8 @@ fn the_certificate_names_the_node() {
 fn kubeconfigs_are_read_as_people_have_them() {
     let team = Team::new("kubeconfig");
     let node = team.node(1);
-    let (url, own) = (team.plane.url(), team.plane.node_certificate(&node.name));
+    let url = team.plane.url();
+    let own = team.plane.node_certificate(&node.name);
     node.write(
         "/etc/kubernetes/pki/ca.crt",
         fs::read(team.plane.ca_file()).unwrap(),

@@ -35,10 +35,8 @@ fn a_list_is_read_page_by_page_and_begun_again_after_a_410() {
             file(&format!("/etc/page-{number}"), "laid"),
         );
     }
-    let (tap, mut expired) = (
-        Tap::before(&node),
-        Some(Fault::Reply("410 Gone", gone().to_string())),
-    );
+    let tap = Tap::before(&node);
+    let mut expired = Some(Fault::Reply("410 Gone", gone().to_string()));
     tap.script(move |request| {
         request.path = request.path.replace("limit=500", "limit=3");
         expired.take_if(|_| request.path.contains("continue="))
@@ -149,7 +147,8 @@ fn a_watch_that_is_turned_away_and_then_answered_late_costs_no_list() {
 fn watch_outlasts_every_broken_watch() {
     let team = Team::new("outlast");
     let node = team.synced_node();
-    let (tap, laid) = (Tap::before(&node), incarnation(&node));
+    let tap = Tap::before(&node);
+    let laid = incarnation(&node);
     node.configure(json!({"deadline": "2s"}));
     let event = |kind, object| json!({"type": kind, "object": object}).to_string() + "\n";
     let deletion = event("DELETED", team.get(&team.unit_path()));
@@ -183,7 +182,8 @@ fn watch_outlasts_every_broken_watch() {
 fn watch_says_why_lists_fail_and_catches_up_afterwards() {
     let team = Team::new("catch-up");
     let node = team.synced_node();
-    let (tap, laid) = (Tap::before(&node), incarnation(&node));
+    let tap = Tap::before(&node);
+    let laid = incarnation(&node);
     tap.script(|_| Some(Fault::CutOff));
     let _watch = node.watch();
     wait_for("the cause", || {

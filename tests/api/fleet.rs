@@ -16,7 +16,8 @@ fn cost_for_each_node(team: &Team, size: usize) -> Vec<[usize; 2]> {
         .for_each(|node| node.configure(json!({"server": tap.url})));
     // Time alone renews the watches.
     let is_caused = |request: &Request| !request.watches();
-    let (mut before, mut costs) = ([0, 0], Vec::new());
+    let mut before = [0, 0];
+    let mut costs = Vec::new();
     let mut settle = |unit: serde_json::Value, phase: &str| {
         wait_for("every report", || {
             let entries = team
@@ -60,7 +61,8 @@ fn ten_times_the_nodes_cost_no_more_for_each() {
         name: "lot",
         ..few.clone()
     };
-    let (few, lot) = (cost_for_each_node(&few, 3), cost_for_each_node(&lot, 30));
+    let few = cost_for_each_node(&few, 3);
+    let lot = cost_for_each_node(&lot, 30);
     println!("[requests, bytes] for each of 3 nodes: {few:?}; of 30: {lot:?}");
     for (few, lot) in few.iter().flatten().zip(lot.iter().flatten()) {
         assert!(*lot <= few * 2, "{lot} against {few}");

@@ -10,7 +10,8 @@ const UUID: &str = "/sys/class/dmi/id/product_uuid";
 #[test]
 fn a_second_host_with_the_same_name_says_so_and_takes_nothing_of_the_first() {
     let team = Team::new("twins");
-    let (first, second) = (team.node(1), team.unregistered(1));
+    let first = team.node(1);
+    let second = team.unregistered(1);
     let uuid = "6F1E2B7C-0000-4000-8000-000000000001";
     team.patch(
         &format!("{NODES}/twins-1/status"),

@@ -90,7 +90,8 @@ fn each_node_makes_one_pinned_copy_with_either_credential() {
     let team = Team::new("pinned");
     let unit = name_job(&team);
     allow(&team);
-    let (with_token, with_certificate) = (team.node(1), team.node(2));
+    let with_token = team.node(1);
+    let with_certificate = team.node(2);
     with_certificate.give_certificate(&team.plane.node_certificate("pinned-2"));
     with_certificate.write(crate::node::TOKEN, "");
     for node in [with_token, with_certificate] {
@@ -240,7 +241,8 @@ fn a_job_with_a_node_name_runs_only_there() {
     let team = Team::new("named");
     name_job_with(&team, json!({"nodeName": "named-1"}));
     allow(&team);
-    let (chosen, other) = (team.node(1), team.node(2));
+    let chosen = team.node(1);
+    let other = team.node(2);
     assert_eq!(entry(&chosen.pull(), "named")["phase"], "Pending");
     assert!(copies(&chosen)[0]["spec"]["template"]["spec"]["nodeName"].is_null());
 

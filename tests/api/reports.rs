@@ -35,7 +35,8 @@ fn a_report_gives_the_boot_the_version_and_each_unit() {
     let unit = team.say("two");
     node.pull();
     let report = node.report();
-    let (status, found) = (&report["status"], entry(&report["status"], "report"));
+    let status = &report["status"];
+    let found = entry(&report["status"], "report");
     assert!(report["metadata"]["ownerReferences"][0].is_null());
     assert_eq!(status["version"], env!("CARGO_PKG_VERSION"));
     assert_eq!(
@@ -97,7 +98,8 @@ fn wait_ends_only_once_the_edit_is_on_the_node() {
 fn the_stamp_advances_only_after_applying_and_only_when_old() {
     let plane = lab::ControlPlane::start();
     let team = Team::alone(&plane, "stamp");
-    let (first, second) = (team.node(1), team.node(2));
+    let first = team.node(1);
+    let second = team.node(2);
     team.spoil();
     assert_eq!(first.apply().status, 1);
     assert_eq!(stamp(&team), "");

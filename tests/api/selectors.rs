@@ -10,7 +10,8 @@ const VALUES: [&str; 4] = ["", "x", "X", "x-1"];
 
 /// A selector, as a Unit has it and as a query has it.
 fn random_selector(rng: &mut Rng) -> (Value, String) {
-    let (mut labels, mut expressions) = (Map::new(), Vec::new());
+    let mut labels = Map::new();
+    let mut expressions = Vec::new();
     let mut query = vec!["team=selectors".to_owned()];
     labels.insert("team".into(), "selectors".into());
     for _ in 0..rng.usize(0..4) {
@@ -41,7 +42,8 @@ fn random_selector(rng: &mut Rng) -> (Value, String) {
 
 #[test]
 fn random_selectors_pick_the_nodes_that_the_server_picks() {
-    let (team, mut rng) = (Team::new("selectors"), Rng::with_seed(4));
+    let team = Team::new("selectors");
+    let mut rng = Rng::with_seed(4);
     let nodes: Vec<_> = (0..8).map(|number| team.node(number)).collect();
     for node in &nodes {
         let mut label = |key: &str| (key.to_owned(), json!(VALUES.get(rng.usize(0..6))));

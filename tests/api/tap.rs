@@ -209,7 +209,8 @@ impl State {
                 node.write_all(&reply[..body.midpoint(reply.len())])
             }
             None | Some(Fault::Delay(_)) => {
-                let (mut server, mut buffer) = (self.forward(&request, &body)?, [0; 16 << 10]);
+                let mut server = self.forward(&request, &body)?;
+                let mut buffer = [0; 16 << 10];
                 while let Ok(amount @ 1..) = server.read(&mut buffer) {
                     if request.watches() && number < self.frozen_below.load(SeqCst) {
                         return io::copy(&mut node, &mut io::sink()).map(drop);
@@ -276,7 +277,8 @@ pub fn listen(
     serve: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static,
 ) -> u16 {
     plane.enter(|| {
-        let (listener, serve) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(serve));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let serve = Arc::new(serve);
         let port = listener.local_addr().unwrap().port();
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {

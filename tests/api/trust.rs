@@ -139,7 +139,8 @@ fn a_proxy_is_used_only_if_it_is_a_setting() {
     let team = Team::new("proxy");
     let node = team.node(1);
     team.say("reached");
-    let (asked, server) = (Arc::new(Mutex::new(Vec::new())), team.plane.port());
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let server = team.plane.port();
     let record = asked.clone();
     let port = listen(team.plane, move |mut node| {
         record
@@ -148,7 +149,8 @@ fn a_proxy_is_used_only_if_it_is_a_setting() {
             .push(read_request(&mut BufReader::new(&node))?.0.path);
         let mut server = TcpStream::connect(("127.0.0.1", server))?;
         node.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
-        let (mut from, mut to) = (node.try_clone()?, server.try_clone()?);
+        let mut from = node.try_clone()?;
+        let mut to = server.try_clone()?;
         thread::spawn(move || io::copy(&mut from, &mut to));
         io::copy(&mut server, &mut node).map(drop)
     });

@@ -171,7 +171,8 @@ fn a_secrets_value_is_in_no_log_status_or_diff() {
 #[test]
 fn a_value_is_stored_only_where_and_while_a_unit_refers_to_it() {
     let team = Team::new("erased");
-    let (node, bystander) = (team.node(1), Team::new("bystander").node(1));
+    let node = team.node(1);
+    let bystander = Team::new("bystander").node(1);
     let [old, new] = ["0ld-value-to-erase", "n3w-value-to-erase"];
     put_secret(&team, old);
     team.put(from_secret(&team));

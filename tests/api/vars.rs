@@ -137,7 +137,8 @@ fn nodes_download_side_by_side_and_take_no_lease_until_they_have_the_file() {
     });
 
     let gate = Arc::new(Mutex::new(()));
-    let (closed, theirs) = (gate.lock().unwrap(), gate.clone());
+    let closed = gate.lock().unwrap();
+    let theirs = gate.clone();
     let web = Web::start(team.plane.enter(Web::listener), move |_, stream| {
         drop(theirs.lock());
         Web::send(stream, "200 OK", b"new")

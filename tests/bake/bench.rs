@@ -121,7 +121,8 @@ impl Bench {
     /// Unpacks what `baked` has after `original` into `to`, having checked the kernel's rules.
     #[track_caller]
     pub fn unpack_addition(&self, original: &str, baked: &str, to: &str) {
-        let (original, baked) = (self.read(original), self.read(baked));
+        let original = self.read(original);
+        let baked = self.read(baked);
         let added = baked
             .strip_prefix(&*original)
             .expect("the original is kept");

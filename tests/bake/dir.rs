@@ -79,10 +79,8 @@ fn baking_again_rewrites_only_what_differs() {
 fn baking_again_keeps_what_someone_edited_or_added() {
     let bench = Bench::new();
     bench.bake("--dir root --units motd.yaml --before k3s");
-    let (edited, added) = (
-        "root/usr/lib/bootunit/units.d/motd.yaml",
-        &format!("root/{SYSTEM}/k3s.service.d/mine.conf"),
-    );
+    let edited = "root/usr/lib/bootunit/units.d/motd.yaml";
+    let added = &format!("root/{SYSTEM}/k3s.service.d/mine.conf");
     bench.write(edited, "edited");
     bench.write(added, "added");
     let warnings = bench.bake("--dir root");
@@ -164,7 +162,8 @@ fn minikubes_files_directory_never_has_two_programs_under_one_name() {
         bench.bake(&format!("--minikube --dir files --binary {binary}"));
         bench.sh("find files -type f -perm -100")
     };
-    let (first, second) = (programs("x86_64"), programs("aarch64"));
+    let first = programs("x86_64");
+    let second = programs("aarch64");
     assert_ne!(first, second);
     assert_eq!(bench.read(&second), bench.read("aarch64"));
 }

@@ -94,7 +94,8 @@ fn the_initrd_is_found_with_or_without_rock_ridge_and_joliet() {
             .position(|name| name.eq_ignore_ascii_case(b"INITRD.;1"))
             .unwrap();
         // The name is 33 bytes into its record, which has the first block at 2 and the size at 10.
-        let (start, size) = (word(&iso, name - 31) * 2048, word(&iso, name - 23));
+        let start = word(&iso, name - 31) * 2048;
+        let size = word(&iso, name - 23);
         bench.write("plain", &iso[start..start + size]);
         bench.unpack_addition("cd/boot/initrd", "plain", "root");
     }

@@ -107,7 +107,8 @@ fn while_editing<T>(plane: &ControlPlane, work: impl FnOnce() -> T) -> T {
     let (running, stopped) = std::sync::mpsc::channel::<()>();
     scope(|threads| {
         threads.spawn(move || {
-            let (mut random, app) = (Rng::with_seed(2), format!("{UNITS}/app"));
+            let mut random = Rng::with_seed(2);
+            let app = format!("{UNITS}/app");
             for edit in 0.. {
                 let content = format!("edit {edit}\n").repeat(LINES);
                 let unit = json!({

@@ -146,7 +146,8 @@ fn run_kubelet_as_kubeadm_does(node: &ClusterNode) {
 }
 
 fn give_flags_and_an_address(cluster: &Cluster) {
-    let (first, worker) = (cluster.node("minikube"), cluster.node(WORKER));
+    let first = cluster.node("minikube");
+    let worker = cluster.node(WORKER);
     first.sh("ip address add 192.0.2.2/24 dev eth0");
     worker.sh("ip address add 192.0.2.3/24 dev eth0");
     let run = first.property("kubelet.service", "InvocationID");

@@ -92,7 +92,8 @@ fn containerd_reads_the_mirror_and_the_runtime_in_both_versions_of_its_config() 
 fn https_trusts_the_nodes_bundle_alone_and_goes_through_the_proxy() {
     let sandbox = Sandbox::new();
     let authority = |name| Certificate::authority(&sandbox.fresh_path(name));
-    let (ours, other) = (authority("ours"), authority("other"));
+    let ours = authority("ours");
+    let other = authority("other");
     let pair = ours.issue_server(&sandbox.fresh_path("server"), "DNS:files.example.invalid");
     lab::write(sandbox.dir().join("crun-linux-amd64"), "crun");
     let mut openssl = sandbox.command("openssl");

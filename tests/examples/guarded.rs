@@ -19,7 +19,8 @@ fn no_edit_of_sshd_locks_the_operator_out() {
         });
         wait_for("sshd", listens);
     };
-    let (first_run, typo) = (run(), edited("sshd", "MaxAuthTries", "MaxAuthTrys"));
+    let first_run = run();
+    let typo = edited("sshd", "MaxAuthTries", "MaxAuthTrys");
     put(&typo, "validate failed: sh exited with status 255");
     assert_eq!(run(), first_run);
     let logs = node.status("sshd")["logs"].to_string();

@@ -44,7 +44,8 @@ fn a_corporate_ca_restarts_the_runtime_once_and_is_trusted_before_it_at_the_next
     let config = plane.install();
     // The lab's own authority stands in for the corporation's, and its server for a registry.
     let pull = format!("curl -so /dev/null {}/version; echo $?", plane.url());
-    let (trusted, untrusted) = ("0", "60");
+    let trusted = "0";
+    let untrusted = "60";
     let mut node = image()
         .network(&plane)
         .stand_in("containerd", &pull)

@@ -86,7 +86,8 @@ fn files_copied_into_a_booted_node_take_effect_before_the_runtime_and_kubelet() 
         .stand_in("containerd", "cat /etc/greeting")
         .stand_in("kubelet", "cat /etc/greeting")
         .boot();
-    let (files, unit) = (node.path("/tmp/files"), node.path("/tmp/motd.yaml"));
+    let files = node.path("/tmp/files");
+    let unit = node.path("/tmp/motd.yaml");
     lab::write(&unit, MOTD);
     let mut bake = Command::new(lab::binary());
     bake.args(["bake", "--minikube", "--dir"]).arg(files);

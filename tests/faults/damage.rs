@@ -46,7 +46,8 @@ fn busy_node() -> Root {
 
 #[test]
 fn a_damaged_record_is_named_mended_and_costs_nothing() {
-    let (start, original) = (busy_node(), scene::host().listing());
+    let start = busy_node();
+    let original = scene::host().listing();
     let records = state_files(&start, |path| !path.contains("/originals/"));
     let packs = records.iter().filter(|it| it.contains("/specs/")).count();
     assert!(packs >= 2 && records.len() == 10 + packs, "{records:?}");
@@ -54,7 +55,8 @@ fn a_damaged_record_is_named_mended_and_costs_nothing() {
         .iter()
         .flat_map(|path| DAMAGES.map(|how| (path, how)))
     {
-        let (root, case) = (start.copy(), format!("{path} {how}"));
+        let root = start.copy();
+        let case = format!("{path} {how}");
         damage(&root, path, how);
         let unprepared = root.copy();
         let output = root.try_apply();
@@ -93,10 +95,12 @@ fn originals_come_back_with_both_generations_of_every_record_lost() {
 
 #[test]
 fn a_damaged_copy_costs_only_its_own_original_and_is_never_laid() {
-    let (start, original) = (scene::applied(), scene::host().listing());
+    let start = scene::applied();
+    let original = scene::host().listing();
     for path in ["/etc/file", "/etc/hosts", "/etc/daemon.json"] {
         for how in DAMAGES {
-            let (root, copy) = (start.copy(), copy_of(&start, path));
+            let root = start.copy();
+            let copy = copy_of(&start, path);
             damage(&root, &copy, how);
             let remains = root.item(&copy);
             root.apply();
@@ -115,7 +119,8 @@ fn a_damaged_copy_costs_only_its_own_original_and_is_never_laid() {
 
 #[test]
 fn a_links_copy_and_a_trace_are_not_needed_while_the_file_is_as_laid() {
-    let (start, original) = (scene::applied(), scene::host().listing());
+    let start = scene::applied();
+    let original = scene::host().listing();
     let traces = state_files(&start, |path| path.ends_with(".trace"));
     assert_eq!(traces.len(), 2);
     for path in traces.into_iter().chain([copy_of(&start, "/etc/link")]) {

@@ -44,10 +44,8 @@ fn a_failed_sync_fails_only_its_unit_and_a_required_one_holds_kubelet() {
 
 #[test]
 fn on_a_slow_disk_each_pass_makes_progress_and_required_units_come_first() {
-    let (root, names) = (
-        Root::new(),
-        Vec::from_iter((0..24).map(|n| format!("u{n:02}"))),
-    );
+    let root = Root::new();
+    let names = Vec::from_iter((0..24).map(|n| format!("u{n:02}")));
     names
         .iter()
         .for_each(|name| give(&root, name, name == "u23"));
@@ -60,7 +58,8 @@ fn on_a_slow_disk_each_pass_makes_progress_and_required_units_come_first() {
     let mut passes = 0;
     while laid() < names.len() {
         // Each sync takes a quarter of a second, so the files alone would take the whole deadline.
-        let (before, mut pass) = (laid(), std::process::Command::new("strace"));
+        let before = laid();
+        let mut pass = std::process::Command::new("strace");
         pass.args([
             "-qq",
             "-o",

@@ -22,7 +22,8 @@ fn assert_whole(root: &Root, before: &Listing, after: &Listing, case: &str) {
 
 /// After each kill, one copy of the node reboots and loses its Units, and the other finishes the job.
 fn kill_at_each_step(start: &Root, args: &[&str], original: &Listing) {
-    let (before, finished) = (start.listing(), start.copy());
+    let before = start.listing();
+    let finished = start.copy();
     let steps = strace::steps(&finished, args);
     let after = finished.listing();
     assert!(steps.len() > 30 && before != after);
@@ -57,7 +58,8 @@ fn a_first_pass_can_be_killed_at_each_step() {
 
 #[test]
 fn an_edit_over_other_writers_changes_can_be_killed_at_each_step() {
-    let (root, theirs) = (scene::applied(), scene::host());
+    let root = scene::applied();
+    let theirs = scene::host();
     for node in [&root, &theirs] {
         node.put("/etc/file", "their new file\n", 0o600);
         node.write("/etc/hosts", node.read("/etc/hosts") + "their new line\n");
@@ -73,7 +75,8 @@ fn a_reset_can_be_killed_at_each_step() {
 
 #[test]
 fn a_failing_system_call_is_no_success_and_loses_nothing() {
-    let (start, mut original) = (scene::applied(), scene::host().listing());
+    let start = scene::applied();
+    let mut original = scene::host().listing();
     scene::edit(&start, 2);
     start.write("/etc/added", "theirs");
     start.files(
@@ -81,7 +84,8 @@ fn a_failing_system_call_is_no_success_and_loses_nothing() {
         &[file("/etc/added", "ours"), file("/etc/added-too", "ours")],
     );
     original.insert("/etc/added".into(), Item::File("theirs".into(), 0o644));
-    let (before, finished) = (start.listing(), start.copy());
+    let before = start.listing();
+    let finished = start.copy();
     let args = ["apply", "-o", "json"];
     let steps = strace::steps(&finished, &args);
     let after = finished.listing();

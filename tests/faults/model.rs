@@ -133,8 +133,10 @@ impl World {
 
     fn change(&mut self) {
         let name = self.rng.choice(["a", "b", "c"]).unwrap();
-        let (path, stamp) = (self.rng.choice(WHOLE).unwrap(), self.rng.u32(..));
-        let (kind, settled) = (self.rng.u32(..12), std::mem::take(&mut self.settled));
+        let path = self.rng.choice(WHOLE).unwrap();
+        let stamp = self.rng.u32(..);
+        let kind = self.rng.u32(..12);
+        let settled = std::mem::take(&mut self.settled);
         // After three repairs in a boot bootunit gives way, which the model leaves out.
         if (5..10).contains(&kind) && self.foreign_writes == 3 {
             self.story.push("reboot".into());
@@ -191,8 +193,9 @@ impl World {
     }
 
     fn expected(&self) -> View {
-        let (mut files, mut lines, mut json) =
-            (self.theirs.clone(), self.lines.clone(), self.json.clone());
+        let mut files = self.theirs.clone();
+        let mut lines = self.lines.clone();
+        let mut json = self.json.clone();
         for (name, unit) in &self.units {
             files.extend(unit.files.clone());
             lines.extend(unit.line.clone().filter(|line| !lines.contains(line)));
@@ -236,7 +239,8 @@ impl World {
         let before = self.actual();
         let killed = strace::inject(&self.root, &["apply"], &step, "signal=KILL").status == 137;
         self.story.push(format!("kill at {step:?}: {killed}"));
-        let (now, after) = (self.actual(), self.expected());
+        let now = self.actual();
+        let after = self.expected();
         for (path, item) in now {
             assert!(
                 item == after[path] || (killed && item == before[path]),
@@ -248,7 +252,8 @@ impl World {
 
     fn finish(mut self) {
         self.root.remove(UNITS);
-        (self.units, self.broken) = (BTreeMap::new(), None);
+        self.units = BTreeMap::new();
+        self.broken = None;
         self.pass();
         assert_eq!(self.root.read(LINES), self.lines.join("\n") + "\n");
         assert_eq!(crate::scene::copies(&self.root), [""; 0]);

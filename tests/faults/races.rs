@@ -58,7 +58,8 @@ fn open_to_append(root: &Root, path: &str) -> File {
 
 #[test]
 fn passes_at_once_never_take_each_others_files_for_originals() {
-    let (root, original) = (scene::host(), scene::host().listing());
+    let root = scene::host();
+    let original = scene::host().listing();
     for edit in 0..10 {
         scene::edit(&root, edit);
         thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| root.apply()))));

@@ -54,10 +54,8 @@ pub fn steps(root: &Root, args: &[&str]) -> Vec<(Step, String)> {
 
 /// Runs a command with `fault`, in strace's words, in place of `step`.
 pub fn inject(root: &Root, args: &[&str], (name, count): &Step, fault: &str) -> Output {
-    let (trace, inject) = (
-        format!("trace={name}"),
-        format!("inject={name}:{fault}:when={count}"),
-    );
+    let trace = format!("trace={name}");
+    let inject = format!("inject={name}:{fault}:when={count}");
     command(
         root,
         &["-o", "/dev/null", "-e", &trace, "-e", &inject],

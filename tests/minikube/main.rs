@@ -232,10 +232,8 @@ fn docker_without_kubernetes_gets_its_mirror_at_each_start_and_never_fails() {
     };
     node.terminal("minikube config unset kubernetes-version")
         .ok();
-    let (bake, start) = (
-        format!("{BAKE} --units mirror.yaml"),
-        "minikube start --no-kubernetes",
-    );
+    let bake = format!("{BAKE} --units mirror.yaml");
+    let start = "minikube start --no-kubernetes";
     step(
         &node,
         &format!("{bake}; {start} --insecure-registry=registry.example:5000"),

@@ -70,7 +70,8 @@ fn a_shared_file_keeps_its_attributes_and_an_original_comes_back_with_them() {
             &format!("cd etc; getfacl -n {names}; getfattr -d -m trusted {names}"),
         )
     };
-    let (shared, both) = (attributes("shared"), attributes("shared whole"));
+    let shared = attributes("shared");
+    let both = attributes("shared whole");
     assert_has(&shared, &["user:4711:rw-", "group::---", "trusted.note"]);
 
     root.files(

@@ -18,7 +18,8 @@ impl<'a> Disk<'a> {
             .args(["--make-rprivate", "/"])
             .run()
             .ok();
-        let (disk, saved) = (Self(root, dir), root.copy());
+        let disk = Self(root, dir);
+        let saved = root.copy();
         disk.mount(&["-t", "tmpfs", "-o", "size=256k,mode=755", "tmpfs"]);
         root.fill_from(saved.dir());
         disk
@@ -178,7 +179,8 @@ fn a_file_too_large_for_its_disk_fails_its_unit_alone() {
 
 #[test]
 fn originals_come_back_from_a_read_only_state_directory() {
-    let (root, original) = (scene::applied(), scene::host().listing());
+    let root = scene::applied();
+    let original = scene::host().listing();
     let disk = Disk::at(&root, STATE);
     disk.mount(&["-o", "remount,ro"]);
     root.apply();

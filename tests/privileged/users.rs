@@ -129,7 +129,8 @@ fn nothing_is_restored_through_a_link_that_another_user_put_in_the_way() {
 #[test]
 fn an_unprivileged_user_lays_and_restores_a_tree() {
     need_root();
-    let (root, bin) = (scene::host(), tempfile::tempdir().unwrap());
+    let root = scene::host();
+    let bin = tempfile::tempdir().unwrap();
     let original = root.listing();
     scene::edit(&root, 1);
     root.files(

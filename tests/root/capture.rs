@@ -6,7 +6,8 @@ use std::fs;
 
 #[test]
 fn what_is_captured_passes_check_and_is_laid_byte_for_byte_on_another_node() {
-    let (node, other) = (Root::new(), Root::new());
+    let node = Root::new();
+    let other = Root::new();
     let contents: [&[u8]; 14] = [
         b"[a]\n\n\tb = 'c' # d\n---\n",
         b"",

@@ -15,7 +15,8 @@ fn with_one_unit() -> Root {
 fn apply_and_status_print_the_same_json() {
     let root = with_one_unit();
     root.unit("b", json!({}));
-    let (apply, status) = (root.try_apply(), root.run(&["status", "-o", "json"]));
+    let apply = root.try_apply();
+    let status = root.run(&["status", "-o", "json"]);
     assert_eq!((apply.status, status.status), (1, 1));
     let report = apply.json();
     assert_eq!(report, status.json());

@@ -81,7 +81,8 @@ fn toml_for_another_version_fails_its_own_unit_even_when_all_are_new() {
 
 #[test]
 fn a_yaml_file_keeps_its_comments_and_those_that_come_later() {
-    let (root, own) = (Root::new(), "#cloud-config\nown: 1\n");
+    let root = Root::new();
+    let own = "#cloud-config\nown: 1\n";
     root.write(CONFIG, own);
     root.files("a", &merged("MergeYaml", "a: 1"));
     root.apply();
@@ -263,7 +264,8 @@ fn an_owner_is_found_in_the_images_own_tables_and_in_the_line_that_the_unit_adds
         ("group", "core:x:501:\n"),
     ];
     for dir in ["/usr/lib", "/usr/share/baselayout", ""] {
-        let (root, mut files) = (Root::new(), vec![owned.clone()]);
+        let root = Root::new();
+        let mut files = vec![owned.clone()];
         for (table, line) in lines {
             root.write(&format!("/etc/{table}"), "root:x:0:\n");
             match dir {

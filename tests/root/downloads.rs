@@ -79,7 +79,8 @@ fn bytes_read(root: &Root) -> usize {
 
 #[test]
 fn a_download_is_laid_replayed_with_no_network_and_deleted_with_its_unit() {
-    let (root, web) = (Root::new(), web());
+    let root = Root::new();
+    let web = web();
     root.put(TOOL, large("own"), 0o700);
     let before = root.listing();
     root.files("tool", &[by_url(web.url("/moved"), &large("v1"))]);
@@ -107,7 +108,8 @@ fn a_download_is_laid_replayed_with_no_network_and_deleted_with_its_unit() {
 
 #[test]
 fn a_pass_with_no_change_reads_no_download_and_still_sees_any_change() {
-    let (root, web) = (Root::new(), web());
+    let root = Root::new();
+    let web = web();
     version(&root, &web, "v1");
     root.apply();
     assert_eq!(bytes_read(&root), 0);
@@ -137,7 +139,8 @@ fn a_pass_with_no_change_reads_no_download_and_still_sees_any_change() {
 
 #[test]
 fn a_download_that_goes_wrong_fails_only_its_unit_and_keeps_what_was_laid() {
-    let (root, web) = (Root::new(), web());
+    let root = Root::new();
+    let web = web();
     version(&root, &web, "v1");
     root.apply();
     let kept = root.walk(DOWNLOADS);
@@ -181,7 +184,8 @@ fn a_download_that_goes_wrong_fails_only_its_unit_and_keeps_what_was_laid() {
 
 #[test]
 fn the_passes_at_boot_fetch_nothing_and_hold_kubelet_only_for_a_required_unit() {
-    let (root, web) = (Root::new(), web());
+    let root = Root::new();
+    let web = web();
     for required in [false, true] {
         let files = [by_url(web.url("/silent"), b"")];
         root.unit("tool", json!({"files": files, "required": required}));
@@ -196,7 +200,8 @@ fn the_passes_at_boot_fetch_nothing_and_hold_kubelet_only_for_a_required_unit() 
 
 #[test]
 fn a_damaged_download_is_never_laid_and_is_fetched_again() {
-    let (root, web) = (Root::new(), web());
+    let root = Root::new();
+    let web = web();
     version(&root, &web, "v1");
     root.apply();
     root.write(&root.walk(DOWNLOADS)[0], large("xx"));
@@ -220,7 +225,8 @@ fn watch_retries_a_download_and_goes_on_with_other_units_while_one_hangs() {
             Web::send(stream, "503 Busy", b"")
         }
     });
-    let (root, web) = (Root::new(), web());
+    let root = Root::new();
+    let web = web();
     version(&root, &flaky, "v1");
     let hung = json!({"path": "/opt/hung", "url": web.url("/drip"), "sha256": sha256(b"")});
     root.files("hung", &[hung]);
@@ -258,7 +264,8 @@ fn watch_retries_a_download_and_goes_on_with_other_units_while_one_hangs() {
 
 #[test]
 fn a_large_file_is_still_appended_to_and_comes_back() {
-    let (root, text) = (Root::new(), "a line\n".repeat(200_000));
+    let root = Root::new();
+    let text = "a line\n".repeat(200_000);
     root.write("/etc/list", &text);
     root.files("list", &[append("/etc/list", "ours\n")]);
     root.apply();

@@ -387,7 +387,8 @@ fn kube_systemds_fields_keep_the_mode_and_owner_of_what_they_replace() {
     let owner = || fs::metadata(root.path("/etc/private.conf")).unwrap().uid();
     // Only root can give it away.
     let _ = chown(root.path("/etc/private.conf"), Some(1234), None);
-    let (before, first_owner) = (root.listing(), owner());
+    let before = root.listing();
+    let first_owner = owner();
     for text in ["one", "two"] {
         let config = json!({"/etc/private.conf": text, "/etc/hook": text, "/etc/new.conf": text});
         let unit =

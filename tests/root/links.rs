@@ -27,7 +27,8 @@ fn replace_never_writes_through_a_link_and_append_does() {
 
 #[test]
 fn links_resolve_inside_the_root() {
-    let (root, outside) = (Root::new(), tempfile::tempdir().unwrap());
+    let root = Root::new();
+    let outside = tempfile::tempdir().unwrap();
     let target = outside.path().to_str().unwrap();
     root.link("/absolute", target);
     root.link("/relative", &format!("../../../../..{target}"));

@@ -49,7 +49,8 @@ fn a_replaced_file_comes_back_in_a_directory_that_was_moved_behind_a_link() {
 fn a_shared_file_that_is_moved_aside_gets_only_our_part_and_can_be_moved_back() {
     const POD: &str = "/etc/kubernetes/manifests/etcd.yaml";
     for is_moved_back in [false, true] {
-        let (root, theirs) = (Root::new(), "kind: Pod\npriority: 1\n");
+        let root = Root::new();
+        let theirs = "kind: Pod\npriority: 1\n";
         root.write(POD, theirs);
         let part = json!({"path": POD, "strategy": "MergeYaml", "content": "priority: 2"});
         root.files("a", &[part]);

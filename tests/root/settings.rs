@@ -35,7 +35,8 @@ fn each_source_of_settings_beats_the_one_before() {
 
 #[test]
 fn a_configured_path_is_inside_the_root_and_a_flags_is_not() {
-    let (root, outside) = (Root::new(), Root::new());
+    let root = Root::new();
+    let outside = Root::new();
     root.write(CONFIG, "stateDir: /data/state\n");
     root.files("a", &[file("/etc/x", "")]);
     root.files("b", &[file("/data/state/ledger", "")]);

@@ -52,7 +52,8 @@ fn a_unit_adds_a_user_and_gives_it_a_file(systemd: Systemd) {
 
 fn a_download_holds_kubelet_if_required_is_replayed_and_comes_back_in_a_rollback(systemd: Systemd) {
     let script = |command: &str| format!("#!/bin/sh\n{command}\n{}", "#\n".repeat(1 << 20));
-    let (good, bad) = (script("echo tool >>/run/noted"), script("exit 1"));
+    let good = script("echo tool >>/run/noted");
+    let bad = script("exit 1");
     let network = Sandbox::new();
     let webs =
         [&good, &bad].map(|it| Web::serving(network.enter(Web::listener), it.clone().into()));

@@ -67,7 +67,7 @@ fn a_unit_that_takes_kubelets_kubeconfig_away_is_rolled_back() {
 #[test]
 fn a_file_that_kubelet_no_longer_names_excuses_no_edit() {
     let node = joined_node("10m");
-    node.write(FLAGS, &kubelet_with("/etc/moved"));
+    node.write(FLAGS, kubelet_with("/etc/moved"));
     node.sh(&format!(
         "mv {KUBECONFIG} /etc/moved; systemctl daemon-reload; systemctl restart kubelet"
     ));

@@ -21,10 +21,8 @@ fn an_overlay_takes_our_files_and_no_one_elses(systemd: Systemd) {
         .enabled("guarded.service", &format!("{DAEMON}ProtectSystem=full\n"))
         .boot();
     node.sh("mount -t tmpfs sub /etc/sub; echo below >/etc/sub/file");
-    let (mode, mounts) = (
-        "stat -c %a:%u /etc",
-        "cut -d' ' -f5 /proc/self/mountinfo | sort",
-    );
+    let mode = "stat -c %a:%u /etc";
+    let mounts = "cut -d' ' -f5 /proc/self/mountinfo | sort";
     let before = (node.sh(mode), node.sh(mounts));
 
     let mut spec = defines(

@@ -93,7 +93,8 @@ fn cluster(sheet: &mut Sheet, nodes: usize, units: usize) {
 
 /// One node really applies the Units, and the others get a copy of its report.
 fn populate(cluster: &Cluster, nodes: usize) {
-    let (plane, api) = (&cluster.plane, &cluster.api);
+    let plane = &cluster.plane;
+    let api = &cluster.api;
     let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
     let names = Vec::from_iter((0..nodes).map(|number| format!("node-{number}")));
     let objects = names

@@ -38,7 +38,8 @@ fn main() -> ExitCode {
     host::plain_failures("qemu/bench: FAILED");
     let mut arguments: Vec<_> = std::env::args().skip(1).collect();
     let mut flag = |name: &str| arguments.extract_if(.., |word| word == name).count() > 0;
-    let (quick, check) = (flag("--quick"), flag("--check"));
+    let quick = flag("--quick");
+    let check = flag("--check");
     let names = PARTS.map(|(name, _)| name);
     if !arguments.iter().all(|word| names.contains(&word.as_str())) {
         eprintln!("usage: qemu/bench [--quick] [{}]...", names.join("|"));
@@ -56,7 +57,8 @@ fn main() -> ExitCode {
     }
 
     println!("{}\n{}", lab::binary().display(), resources::machine());
-    let (start, mut sheet) = (Instant::now(), Sheet::new(quick));
+    let start = Instant::now();
+    let mut sheet = Sheet::new(quick);
     for (name, part) in PARTS.into_iter().filter(|(name, _)| wanted(name)) {
         println!("\n[{:3} s] {name}", start.elapsed().as_secs());
         sheet.run(name, part);

@@ -60,8 +60,10 @@ impl Node {
 
     /// Sends an edit, and waits for its file. Returns when it was sent, and when the file came.
     pub fn edit(&self, number: usize) -> (Instant, Instant) {
-        let (patch, content) = (edited_unit(number).to_string(), edited_content(number));
-        let (root, sent) = (self.container.path("/"), Instant::now());
+        let patch = edited_unit(number).to_string();
+        let content = edited_content(number);
+        let root = self.container.path("/");
+        let sent = Instant::now();
         self.cluster.api.edit(EDITED, &patch);
         while sent.elapsed() < Duration::from_secs(60) {
             let mut waiting = [PollFd::new(self.renames.as_fd(), PollFlags::POLLIN)];

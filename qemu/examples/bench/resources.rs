@@ -32,11 +32,10 @@ pub fn memory(sheet: &mut Sheet) {
 
 /// The peak, in MiB.
 fn download() -> f64 {
-    let (root, body) = (
-        Path::new(TMPFS).join("bootunit-download"),
-        vec![1; 200_000_000],
-    );
-    let (sha256, tool) = (lab::sha256(&body), root.join("opt/tool"));
+    let root = Path::new(TMPFS).join("bootunit-download");
+    let body = vec![1; 200_000_000];
+    let sha256 = lab::sha256(&body);
+    let tool = root.join("opt/tool");
     let web = Web::serving(Web::listener(), body.clone());
     let unit = format!(
         "{{apiVersion: core.systemd.warmmetal.tech/v1, kind: Unit, metadata: {{name: tool}}, \
@@ -66,7 +65,8 @@ pub fn rest(sheet: &mut Sheet) {
     let node = Node::start(100);
     // The passes that follow a change are over by then.
     thread::sleep(Duration::from_secs(5));
-    let (began, before) = (Instant::now(), node.cpu_seconds());
+    let began = Instant::now();
+    let before = node.cpu_seconds();
     thread::sleep(Duration::from_secs(sheet.pick(90, 10)));
     let share = 100.0 * (node.cpu_seconds() - before) / began.elapsed().as_secs_f64();
     let what = "`watch` at rest, 100 Units";

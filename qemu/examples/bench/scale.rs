@@ -72,7 +72,8 @@ fn local(
         let mut command = bare(lab::binary());
         command.args(["apply", "-o", "json", "--deadline=2m", "--root"]);
         let began = Instant::now();
-        let (output, took) = (command.arg(&root).run(), began.elapsed());
+        let output = command.arg(&root).run();
+        let took = began.elapsed();
         assert_applied(&output.json(), "local", units.len());
         let read = |path: String| fs::read_to_string(root.join(path)).unwrap_or_default();
         let laid = read(SHARED[1..].into()) + &read(format!("etc/files/{}", count - 1));
@@ -98,7 +99,8 @@ fn local(
 fn pulled(sheet: &mut Sheet) {
     let counts = sheet.pick([500, 5_000], [100, 1_000]);
     let clusters = counts.map(Cluster::new);
-    let (mut seconds, mut mebibytes) = ([vec![], vec![]], [vec![], vec![]]);
+    let mut seconds = [vec![], vec![]];
+    let mut mebibytes = [vec![], vec![]];
     for round in 0..sheet.pick(7, 3) {
         for at in [round % 2, 1 - round % 2] {
             let cost = pull(&clusters[at], counts[at]);
@@ -107,7 +109,8 @@ fn pulled(sheet: &mut Sheet) {
         }
     }
     for (at, count) in counts.into_iter().enumerate() {
-        let (time, peak) = (times(&seconds[at]), digits(median(&mebibytes[at])));
+        let time = times(&seconds[at]);
+        let peak = digits(median(&mebibytes[at]));
         sheet.note(&format!("{count} Units: {time}, peak {peak} MiB"));
     }
     let what = format!("from {} to {} Units", counts[0], counts[1]);

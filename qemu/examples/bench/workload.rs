@@ -121,7 +121,8 @@ impl Cluster {
     }
 
     pub fn on(plane: ControlPlane, services: usize) -> Self {
-        let (config, api) = (plane.install(), Api::new(&plane));
+        let config = plane.install();
+        let api = Api::new(&plane);
         plane.enter(|| api.create(UNITS, Service::first(services).map(|one| one.unit())));
         Self { plane, api, config }
     }

@@ -183,7 +183,8 @@ impl Draft {
         self.mend(serial);
         let checked = pick(rng, &[Flaw::Validate, Flaw::Probe]);
         let refused = [Flaw::Unwritable, Flaw::MissingKey, Flaw::WrongHash];
-        let (refused, of_kernel) = (pick(rng, &refused), pick(rng, &[Flaw::Module, Flaw::Sysfs]));
+        let refused = pick(rng, &refused);
+        let of_kernel = pick(rng, &[Flaw::Module, Flaw::Sysfs]);
         let all = [
             Flaw::Service,
             Flaw::Kubelet,
@@ -337,7 +338,8 @@ impl Draft {
     }
 
     fn file(&self, unit: usize, part: Part, web: &lab::Web) -> Option<Value> {
-        let (text, key) = (self.text(unit, part), format!("u{unit}"));
+        let text = self.text(unit, part);
+        let key = format!("u{unit}");
         let reference = json!({"name": "chaos", "key": key});
         let mut file = match part {
             Own => {
@@ -384,7 +386,8 @@ impl Draft {
         } else {
             ("", "stay")
         };
-        let (stamp, config) = (self.text(unit, Service), Config.path(unit));
+        let stamp = self.text(unit, Service);
+        let config = Config.path(unit);
         let definition = format!(
             "[Service]\n{kind}Environment=STAMP={stamp}\nExecStart={STAND_IN} u{unit} {life} {config}\n"
         );

@@ -67,7 +67,8 @@ impl<'b> History<'_, 'b> {
         let units = Vec::from_iter((0..UNITS).filter(|unit| *unit != spared));
         let pace = pick(&mut self.rng, &[10, 40, 40, 160]);
         for _ in 0..self.rng.usize(5..100) {
-            let (step, unit) = (pick(&mut self.rng, &steps), pick(&mut self.rng, &units));
+            let step = pick(&mut self.rng, &steps);
+            let unit = pick(&mut self.rng, &units);
             let node = self.rng.usize(..self.world.nodes.len());
             let what = self.world.take(step, unit, node, &mut self.rng);
             self.note(format!("{step:?} {what}"));
@@ -160,7 +161,8 @@ impl<'b> History<'_, 'b> {
             self.note(format!("mend {what}"));
         }
         self.checkpoint(World::all_are_ready)?;
-        let (world, began) = (&*self.world, Instant::now());
+        let world = &*self.world;
+        let began = Instant::now();
         let targets = world.footprint();
         for node in &world.nodes {
             node.container.sh("systemctl start bootunit");

@@ -41,9 +41,11 @@ fn main() -> ExitCode {
 
 fn run(world: &mut World, steps: usize, first: u64) -> ExitCode {
     let beginnings = Vec::from_iter(world.nodes.iter().map(Beginning::of));
-    let (mut counts, began) = (Counts::new(), Instant::now());
+    let mut counts = Counts::new();
+    let began = Instant::now();
     for seed in first.. {
-        let (log, rng) = (&mut Vec::new(), Rng::with_seed(seed));
+        let log = &mut Vec::new();
+        let rng = Rng::with_seed(seed);
         let verdict = History {
             world,
             counts: &mut counts,
@@ -51,10 +53,8 @@ fn run(world: &mut World, steps: usize, first: u64) -> ExitCode {
             rng,
         }
         .run(&beginnings);
-        let (taken, seconds) = (
-            counts.get("steps").copied().unwrap_or(0),
-            began.elapsed().as_secs(),
-        );
+        let taken = counts.get("steps").copied().unwrap_or(0);
+        let seconds = began.elapsed().as_secs();
         if let Err(why) = verdict {
             post_mortem(world, log);
             println!("qemu/chaos: FAILED after {taken} steps, with seed {seed}: {why}");

@@ -67,7 +67,8 @@ impl Node {
         (systemd, storage): (Systemd, Storage),
         token: Option<&Path>,
     ) -> Self {
-        let (relay, config) = (Relay::start(plane.port()), plane.fresh_path("config"));
+        let relay = Relay::start(plane.port());
+        let config = plane.fresh_path("config");
         let server = format!("https://{}", relay.address);
         let mut settings = "deadline: 5s\nconfirmTimeout: 8s\n".to_owned();
         let mut builder = Container::builder(systemd).network(plane).hostname(&name);
@@ -113,7 +114,8 @@ impl Node {
     /// The mode and the content are those of one file, whatever is renamed meanwhile.
     pub fn entry(&self, path: &str) -> Option<Entry> {
         let path = self.container.path(path);
-        let (mut meta, mut content) = (path.symlink_metadata().ok()?, Vec::new());
+        let mut meta = path.symlink_metadata().ok()?;
+        let mut content = Vec::new();
         if meta.is_symlink() {
             content = path.read_link().ok()?.into_os_string().into_encoded_bytes();
         } else if meta.is_file() && !path.ends_with(RESERVE) {
@@ -159,10 +161,8 @@ impl Node {
 
     /// All that is in these directories.
     pub fn tree(&self, roots: &[&str]) -> Tree {
-        let (mut tree, mut open) = (
-            Tree::new(),
-            Vec::from_iter(roots.iter().map(|it| it.to_string())),
-        );
+        let mut tree = Tree::new();
+        let mut open = Vec::from_iter(roots.iter().map(|it| it.to_string()));
         while let Some(dir) = open.pop() {
             for child in fs::read_dir(self.container.path(&dir))
                 .into_iter()

@@ -88,7 +88,8 @@ impl World<'_> {
     pub fn no_secret_is_readable(&self) -> Verdict {
         for node in &self.nodes {
             for (path, entry) in node.tree(&["/etc/chaos", "/etc/shared", STATE[0], STATE[1]]) {
-                let (name, mode) = (&node.name, entry.mode & 0o7777);
+                let name = &node.name;
+                let mode = entry.mode & 0o7777;
                 let leaks = entry.content.contains(SECRET) && mode & 0o077 != 0;
                 require!(
                     !leaks,
@@ -169,7 +170,8 @@ impl World<'_> {
     }
 
     fn is_as_claimed(&self, claims: &Claims, unit: usize, node: &Node, has_fault: bool) -> Verdict {
-        let (entry, metadata) = (claims.entry(unit, node), &claims.unit(unit)["metadata"]);
+        let entry = claims.entry(unit, node);
+        let metadata = &claims.unit(unit)["metadata"];
         let Some(draft) = self.wanted(unit, node) else {
             // One that another Unit is to replace waits with that, which is judged in its turn.
             let message = entry["message"].as_str().unwrap_or_default();
@@ -213,7 +215,8 @@ impl World<'_> {
     }
 
     fn is_in_effect(&self, draft: &Draft, unit: usize, node: &Node) -> Verdict {
-        let (slot, name) = (&self.units[unit], format!("u{unit}"));
+        let slot = &self.units[unit];
+        let name = format!("u{unit}");
         let wanted = |part| {
             let serial = draft.parts.get(&part)?;
             Some(stamp(
@@ -231,7 +234,8 @@ impl World<'_> {
                 && stamps.iter().all(|stamp| text.contains(*stamp))
         };
         for part in FILES {
-            let (path, text) = (part.path(unit), node.text(&part.path(unit)));
+            let path = part.path(unit);
+            let text = node.text(&part.path(unit));
             require!(
                 has_only(&text, &[wanted(part)]),
                 "{path} has {text:?}, not {:?}",
@@ -406,7 +410,8 @@ impl World<'_> {
 
     /// Likewise, of bootunit's own files and objects.
     pub fn own_footprint(&self) -> Footprint {
-        let (mut all, claims) = (self.versions(&STATE), Claims::read(self));
+        let mut all = self.versions(&STATE);
+        let claims = Claims::read(self);
         for object in claims.units.iter().chain(&claims.reports) {
             let metadata = &object["metadata"];
             all.insert(
@@ -419,7 +424,8 @@ impl World<'_> {
 
     fn versions(&self, roots: &[&str]) -> Footprint {
         let of = |node: &Node| {
-            let (name, entries) = (node.name.clone(), node.tree(roots).into_iter());
+            let name = node.name.clone();
+            let entries = node.tree(roots).into_iter();
             entries.map(move |(path, it)| (format!("{name}: {path}"), format!("{:?}", it.version)))
         };
         self.nodes.iter().flat_map(of).collect()
@@ -427,7 +433,8 @@ impl World<'_> {
 
     pub fn is_as_it_began(&self, beginnings: &[Beginning]) -> Verdict {
         for ((node, marks), began) in self.nodes.iter().zip(&self.marks).zip(beginnings) {
-            let (name, now) = (&node.name, Beginning::of(node));
+            let name = &node.name;
+            let now = Beginning::of(node);
             require!(
                 now.services == began.services,
                 "{name} runs {}",
@@ -442,7 +449,9 @@ impl World<'_> {
                 let Some((is, was)) = now.files.get(path).zip(began.files.get(path)) else {
                     return Err(format!("{name}: {path} is left over, or is missing"));
                 };
-                let (mode, owner, text) = (is.mode, is.owner, &is.content);
+                let mode = is.mode;
+                let owner = is.owner;
+                let text = &is.content;
                 require!(
                     (mode, owner) == (was.mode, was.owner),
                     "{name}: {path} has {mode:o} {owner}"

@@ -129,7 +129,8 @@ impl World<'_> {
     }
 
     pub fn put(&mut self, unit: usize, change: impl FnOnce(&mut Draft)) -> String {
-        let (slot, name) = (&mut self.units[unit], format!("u{unit}"));
+        let slot = &mut self.units[unit];
+        let name = format!("u{unit}");
         let is_new = slot.draft.is_none();
         let draft = slot.draft.get_or_insert_default();
         let on_change = draft.on_change;
@@ -236,7 +237,8 @@ impl World<'_> {
     fn write_as_another(&mut self, unit: usize, node: usize, rng: &mut Rng) -> String {
         use Part::*;
         let part = pick(rng, &[Host, Disk, Append, SecretAppend, Json, Toml, Yaml]);
-        let (path, word) = (part.path(unit), format!("other{}", self.serial));
+        let path = part.path(unit);
+        let word = format!("other{}", self.serial);
         let marks = &mut self.marks[node];
         let written = marks.written.entry(path.clone()).or_default();
         let replaces = matches!(part, Host | Disk);
@@ -299,7 +301,8 @@ impl World<'_> {
     }
 
     fn reboot(&mut self, number: usize, is_clean: bool) -> String {
-        let (node, marks) = (&mut self.nodes[number], &mut self.marks[number]);
+        let node = &mut self.nodes[number];
+        let marks = &mut self.marks[number];
         if is_clean {
             node.container.shut_down();
         }

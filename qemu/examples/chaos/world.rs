@@ -82,7 +82,8 @@ impl<'a> World<'a> {
 
     /// To be called inside `plane`'s network.
     pub fn start(plane: &'a ControlPlane) -> Self {
-        let (token, api) = (plane.install().join("token"), Api::new(plane));
+        let token = plane.install().join("token");
+        let api = Api::new(plane);
         let container = json!({"name": "a", "image": "none.invalid/none"});
         let pod = json!({"spec": {"restartPolicy": "Never", "containers": [container]}});
         let job = json!({"metadata": {"name": "job"}, "spec": {"suspend": true, "template": pod}});
@@ -166,8 +167,10 @@ impl<'a> World<'a> {
         let open = format!("{JOBS}?labelSelector=bootunit.dev/unit,!done");
         for copy in self.api.list(&open) {
             let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-            let (metadata, labels) = (&copy["metadata"], &copy["metadata"]["labels"]);
-            let (node, unit) = (&labels["bootunit.dev/node"], &labels["bootunit.dev/unit"]);
+            let metadata = &copy["metadata"];
+            let labels = &copy["metadata"]["labels"];
+            let node = &labels["bootunit.dev/node"];
+            let unit = &labels["bootunit.dev/unit"];
             self.jobs_done.insert((text(node), text(unit)));
             // Its node may have deleted it meanwhile.
             let path = format!("{JOBS}/{}", text(&metadata["name"]));

@@ -30,7 +30,8 @@ impl Agent {
 
     /// Starts `script` without waiting for the answer.
     pub(super) fn send(&mut self, script: &str, input: &[u8]) -> io::Result<()> {
-        let (script, input) = (escape(script.as_bytes()), escape(input));
+        let script = escape(script.as_bytes());
+        let input = escape(input);
         let line = format!("printf %b '{input}' | eval $'{script}'\n");
         self.0.get_mut().write_all(line.as_bytes())
     }

@@ -71,7 +71,8 @@ impl Image {
 
     /// Runs `bootunit bake --dir` with `args` on the root, and puts that on an ISO as erofs.
     pub fn bake_read_only(self, args: &[&str]) -> Iso {
-        let (dir, base) = (self.sandbox.dir(), base::root(self.arch));
+        let dir = self.sandbox.dir();
+        let base = base::root(self.arch);
         let root = dir.join("root");
         sh(&root, r#"cp -a "$1/." "$2/." ."#, &[&base, &self.tree()]);
         let mut bake = Command::new(host::binary());
@@ -99,8 +100,10 @@ impl Image {
 
     /// Adds a kernel and a boot loader to the disc, and writes it out as `name`.
     pub(super) fn master(&self, name: &str) -> PathBuf {
-        let (disc, iso) = (self.disc(), self.sandbox.dir().join(name));
-        let (kernel, cmdline) = (self.arch.kernel(), self.arch.cmdline());
+        let disc = self.disc();
+        let iso = self.sandbox.dir().join(name);
+        let kernel = self.arch.kernel();
+        let cmdline = self.arch.cmdline();
         sh(
             &disc,
             r#"cp "$1/vmlinuz" "$2""#,
@@ -129,7 +132,8 @@ impl Image {
 
     /// Adds isolinux to the disc, with `words` for the kernel, and writes it out as `iso`.
     pub(super) fn master_isolinux(&self, iso: &Path, kernel: &str, initrd: &str, words: &str) {
-        let (disc, cmdline) = (self.disc(), self.arch.cmdline());
+        let disc = self.disc();
+        let cmdline = self.arch.cmdline();
         let entry = format!("kernel /{kernel}\ninitrd /{initrd}\nappend {cmdline} {words}");
         let config = format!("default lab\nlabel lab\n{entry}\n");
         files::write(disc.join("isolinux/isolinux.cfg"), config);

@@ -77,7 +77,8 @@ impl Image {
             cp -a --remove-destination "$2/." ../root
             install -D "$1"/boot/vmlinuz-* "$3"; install -D "$1"/boot/initrd.img-* "$4"; install -D "$4" "$5"
             rm -r ../root/boot; mkdir -p "$(dirname "$6")""#;
-        let (disc, tree) = (self.disc(), self.tree());
+        let disc = self.disc();
+        let tree = self.tree();
         sh(
             &disc,
             script,

@@ -75,9 +75,11 @@ impl Vm {
                 .enter(|| TcpListener::bind("127.0.0.1:0"))
                 .expect("a free port")
         };
-        let (port, terminal) = (listen(), listen());
+        let port = listen();
+        let terminal = listen();
         let mut qemu = self.sandbox.spawn(&mut self.qemu(&port, &terminal));
-        let (port, terminal) = (accept(&port, &mut qemu), accept(&terminal, &mut qemu));
+        let port = accept(&port, &mut qemu);
+        let terminal = accept(&terminal, &mut qemu);
         (qemu, port, terminal)
     }
 
@@ -136,10 +138,8 @@ impl Vm {
     /// Unpacks into `dir` what a power cut at this instant would leave on the disk, after the
     /// filesystem's own recovery. The guest goes on.
     pub fn disk_after_a_cut(&mut self, dir: &Path) {
-        let (disk, copy) = (
-            self.sandbox.dir().join("disk"),
-            self.sandbox.fresh_path("cut"),
-        );
+        let disk = self.sandbox.dir().join("disk");
+        let copy = self.sandbox.fresh_path("cut");
         let qemu = &mut self.running.as_mut().expect("the guest is on").qemu;
         qemu.signal(Signal::SIGSTOP);
         let tasks = PathBuf::from(format!("/proc/{}/task", qemu.id()));

@@ -21,7 +21,8 @@ impl Vm {
         ));
         let _raw = Raw::enter();
         let clone = || self.terminal().try_clone().expect("a socket can be cloned");
-        let (mut keys, screen) = (clone(), clone());
+        let mut keys = clone();
+        let screen = clone();
         thread::spawn(move || {
             io::copy(&mut io::stdin(), &mut keys).ok();
             // With nothing more to read, the shell would wait for ever.

@@ -26,7 +26,8 @@ pub struct Requests(BTreeMap<String, u32>);
 impl Audit {
     /// The log, and the flags that make a server keep it in `dir`.
     pub fn new(dir: &Path) -> (Self, [String; 3]) {
-        let (policy, log) = (dir.join("audit.yaml"), dir.join("audit.log"));
+        let policy = dir.join("audit.yaml");
+        let log = dir.join("audit.log");
         lab::write(&policy, POLICY);
         let flags = [
             format!("--audit-policy-file={}", policy.display()),
@@ -41,7 +42,8 @@ impl Audit {
         let mut file = BufReader::new(File::open(&self.log).expect("the server keeps its log"));
         file.seek(std::io::SeekFrom::Start(self.read))
             .expect("it is a file");
-        let (mut counts, mut line) = (BTreeMap::new(), String::new());
+        let mut counts = BTreeMap::new();
+        let mut line = String::new();
         while file.read_line(&mut line).is_ok() && line.ends_with('\n') {
             self.read += line.len() as u64;
             // A server that was killed may have left half a line.

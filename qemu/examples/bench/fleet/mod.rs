@@ -96,7 +96,8 @@ fn exercise(sheet: &mut Sheet, count: usize, rest: Option<Duration>) -> Vec<Bill
     let dir = Path::new(TMPFS).join(format!("bootunit-fleet-{count}"));
     let (audit, flags) = Audit::new(&dir);
     let cluster = Cluster::on(ControlPlane::start_with(&flags), SERVICES).with_edited_unit();
-    let (plane, api) = (&cluster.plane, &cluster.api);
+    let plane = &cluster.plane;
+    let api = &cluster.api;
     plane.enter(|| {
         let relay = Relay::start(plane.port());
         let mut nodes =
@@ -184,7 +185,8 @@ impl Meter {
 
 impl Bill {
     fn print(&self, sheet: &Sheet, count: usize) {
-        let (seconds, megabytes) = (digits(self.seconds), digits(self.bytes as f64 / 1e6));
+        let seconds = digits(self.seconds);
+        let megabytes = digits(self.bytes as f64 / 1e6);
         sheet.note(&format!(
             "{count} nodes, {}: {seconds} s, {} requests ({} are upkeep), {megabytes} MB",
             self.event,

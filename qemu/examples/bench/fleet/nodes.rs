@@ -24,11 +24,13 @@ impl<'a> Nodes<'a> {
     /// Each node is held just before it runs bootunit, until [`Self::release`].
     pub fn prepare(cluster: &'a Cluster, dir: &Path, count: usize, server: &str) -> Self {
         let plane = &cluster.plane;
-        let (mut roots, mut processes) = (Vec::new(), Vec::new());
+        let mut roots = Vec::new();
+        let mut processes = Vec::new();
         for name in (0..count).map(|number| format!("node-{number}")) {
             let node = json!({"metadata": {"name": name}});
             cluster.api.create("/api/v1/nodes", [node]);
-            let (root, certificate) = (dir.join(&name), plane.node_certificate(&name));
+            let root = dir.join(&name);
+            let certificate = plane.node_certificate(&name);
             let kubeconfig = root.join("etc/kubernetes/kubelet.conf");
             lab::write(
                 &kubeconfig,
@@ -64,7 +66,8 @@ impl<'a> Nodes<'a> {
 
     /// Waits until every node has the file of this edit, and returns when the last one had.
     pub fn wait_for_file(&mut self, edit: usize) -> Instant {
-        let (content, mut behind) = (edited_content(edit), self.roots.clone());
+        let content = edited_content(edit);
+        let mut behind = self.roots.clone();
         self.wait("have the edited file", Duration::from_millis(100), || {
             behind.retain(|root| !holds(root, EDITED_PATH, &content));
             behind.len()
@@ -73,7 +76,8 @@ impl<'a> Nodes<'a> {
 
     /// Waits until every node reports this generation of the edited Unit in this phase.
     pub fn wait_for_reports(&mut self, generation: usize, phase: &str) -> Instant {
-        let (api, count) = (&self.cluster.api, self.roots.len());
+        let api = &self.cluster.api;
+        let count = self.roots.len();
         let current = |report: &&Value| {
             let mut units = report["status"]["units"].as_array().into_iter().flatten();
             let unit = units.find(|unit| unit["name"] == EDITED);
@@ -88,7 +92,8 @@ impl<'a> Nodes<'a> {
 
     /// Waits until this condition of the edited Unit holds for this generation, on all nodes.
     pub fn wait_for_condition(&mut self, generation: usize, condition: &str) -> Instant {
-        let (api, total) = (&self.cluster.api, format!("/{}", self.roots.len()));
+        let api = &self.cluster.api;
+        let total = format!("/{}", self.roots.len());
         let what = format!("make the Unit {condition}");
         self.wait(&what, Duration::from_millis(200), || {
             let status = api.get(&format!("{UNITS}/{EDITED}"))["status"].take();

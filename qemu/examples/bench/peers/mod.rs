@@ -55,7 +55,8 @@ pub fn container(cluster: &Cluster, count: usize) -> Container {
 
 /// Puts the services' Units into `dir`, as an image would have them.
 fn bake_units(sandbox: &Sandbox, count: usize, dir: &Path) {
-    let (units, image) = (sandbox.fresh_path("units"), sandbox.fresh_path("image"));
+    let units = sandbox.fresh_path("units");
+    let image = sandbox.fresh_path("image");
     for service in Service::first(count) {
         lab::write(
             units.join(service.name() + ".json"),
