@@ -20,19 +20,19 @@ pub enum Joining {
 
 impl Joining {
     /// Gives what a pass is to have of `view`.
-    pub fn admit(&mut self, view: Result<View, NoView>) -> Result<View, NoView> {
+    pub fn admit(&mut self, view: Option<Result<View, NoView>>) -> Option<Result<View, NoView>> {
         *self = match (*self, &view) {
-            (_, Err(none)) if none.cause == Cause::BeforeKubelet => Self::AwaitsAccess,
-            (_, Ok(view)) if view.snapshot.labels.is_some() => Self::No,
-            (Self::AwaitsAccess, Ok(_)) => Self::AwaitsNode(Deadline::after(PATIENCE)),
+            (_, Some(Err(none))) if none.cause == Cause::BeforeKubelet => Self::AwaitsAccess,
+            (_, Some(Ok(view))) if view.snapshot.labels.is_some() => Self::No,
+            (Self::AwaitsAccess, Some(Ok(_))) => Self::AwaitsNode(Deadline::after(PATIENCE)),
             (Self::AwaitsNode(end), _) if end.expired() => Self::No,
             (unchanged, _) => unchanged,
         };
-        if view.is_ok() && self.remaining().is_some() {
-            return Err(NoView {
+        if let (Self::AwaitsNode(_), Some(Ok(_))) = (self, &view) {
+            return Some(Err(NoView {
                 message: "kubelet has yet to register this node".to_owned(),
                 cause: Cause::BeforeKubelet,
-            });
+            }));
         }
         view
     }
@@ -43,5 +43,17 @@ impl Joining {
             Self::AwaitsNode(end) => Some(end.remaining()),
             Self::No | Self::AwaitsAccess => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_ends_though_there_is_no_view_any_more() {
+        let mut joining = Joining::AwaitsNode(Deadline::after(Duration::ZERO));
+        assert!(joining.admit(None).is_none());
+        assert_eq!(joining.remaining(), None);
     }
 }

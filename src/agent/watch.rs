@@ -147,9 +147,8 @@ impl Watcher {
         let settled = self.settling.expired();
         let trigger = Trigger::Watch { hangup, settled };
         let informer = self.informer.as_ref();
-        let view = informer.and_then(Informer::view);
         let input = Input {
-            cluster: view.map(|view| self.joining.admit(view)),
+            cluster: self.joining.admit(informer.and_then(Informer::view)),
             feedback: informer.map(Informer::feedback).unwrap_or_default(),
             checks: self.checker.results(),
             download_failures: self.downloader.failures(),
