@@ -93,7 +93,7 @@ enum Excuse {
 pub struct Held {
     /// The signs that have held, and have not been lost since through no doing of ours.
     signs: BTreeSet<Sign>,
-    /// The files that kubelet had when it last held.
+    /// The files that kubelet had when it last held, or has had since.
     pub kubelet_files: BTreeSet<PathBuf>,
 }
 
@@ -105,6 +105,9 @@ pub struct Circumstances<'a> {
     pub answered_for: BTreeSet<Sign>,
     /// A `required` Unit keeps kubelet from starting.
     pub holds_kubelet: bool,
+    /// A change that reaches kubelet has yet to be good, so it may be why a file is missing, or
+    /// what kubelet really dies of. Only an experiment tells.
+    pub tries_kubelet: bool,
     pub timeout: Span,
 }
 
@@ -251,10 +254,7 @@ impl Signs {
         let has_had_runtime = self.has_held(Sign::Runtime) || held.has(Sign::Runtime);
         let lacks_runtime = has_had_runtime && (runtime.is_in_doubt() || runtime == Vital::Stopped);
         self.excuse_kubelet(lacks_files || lacks_runtime, now);
-        let kubelet = match self.read_services(Sign::Kubelet, circumstances, now) {
-            Vital::InDoubt { .. } if lacks_files || circumstances.holds_kubelet => Vital::Stopped,
-            kubelet => kubelet,
-        };
+        let kubelet = self.read_kubelet(lacks_files, circumstances, now);
         self.set(Sign::Kubelet, kubelet, held);
         let node = match vitals.node_is_ready {
             Some(true) => self.vital(Sign::Node).holding(now),
@@ -275,8 +275,9 @@ impl Signs {
         let is_steady = self.kubelet_has_stayed_up()
             && (!lacks_files || does_without.is_some_and(|at| at <= now));
         if is_steady {
-            held.kubelet_files = vitals.kubelet_files;
+            held.kubelet_files.clear();
         }
+        held.kubelet_files.extend(vitals.kubelet_files);
         self.remember(held, is_steady, circumstances, now);
     }
 
@@ -310,6 +311,19 @@ impl Signs {
             Some(symptom) => self.vital(sign).doubted(symptom, now),
             None if self.up_since(sign).is_some() => self.vital(sign).holding(now),
             None => Vital::Stopped,
+        }
+    }
+
+    fn read_kubelet(&self, lacks_files: bool, circumstances: &Circumstances, now: Moment) -> Vital {
+        let mut vital = self.read_services(Sign::Kubelet, circumstances, now);
+        let does_without = self.does_without_at(circumstances.timeout);
+        if vital.holds() && lacks_files && does_without.is_some_and(|at| now < at) {
+            vital = self.vital(Sign::Kubelet).doubted(Symptom::Unconfirmed, now);
+        }
+        let is_explained = lacks_files && !circumstances.tries_kubelet;
+        match vital {
+            Vital::InDoubt { .. } if is_explained || circumstances.holds_kubelet => Vital::Stopped,
+            vital => vital,
         }
     }
 

@@ -1,7 +1,9 @@
 //! The one function that judges. It takes in what a pass has seen, and moves each change on.
 
 use super::boot::Boot;
+use super::change::Change;
 use super::node::NodeState;
+use super::reason::Trouble;
 use super::service::{Event, PendingAction};
 use super::signs::{Circumstances, Sign, Vitals};
 use super::systemd::BootProgress;
@@ -59,16 +61,28 @@ fn take_in_signs(
 ) {
     let changes = state.open_changes();
     let answered_for = changes.flat_map(|it| &it.attempt.signs).copied().collect();
+    let tries_kubelet = tries_kubelet(state);
     let boot = &mut state.boot;
     let mut signs = std::mem::take(&mut boot.signs);
     let circumstances = Circumstances {
         took_down: &|name| boot.has_taken_down(name),
         answered_for,
         holds_kubelet: !signs.has_held(Sign::Kubelet) && !health::missing_required(boot).is_empty(),
+        tries_kubelet,
         timeout: limits.confirm_timeout,
     };
     signs.take_in(vitals, results, &mut state.cache.held, &circumstances, now);
     boot.signs = signs;
+}
+
+/// Whether a change that kubelet's sign counts against is on trial with it, or is undone for it.
+fn tries_kubelet(state: &NodeState) -> bool {
+    let is_kubelet = |name| state.boot.signs.sign_of(name) == Some(Sign::Kubelet);
+    state.cache.units.values().any(|it| match it.change() {
+        Change::Trial(it) => it.signs.contains(&Sign::Kubelet) && it.reaches.iter().any(is_kubelet),
+        Change::Suspended(_, trouble) => *trouble == Trouble::Sign(Sign::Kubelet),
+        _ => false,
+    })
 }
 
 /// One crash blames nothing, and must not leave kubelet or the runtime down while a change is open.

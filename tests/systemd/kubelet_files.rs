@@ -1,26 +1,30 @@
-//! A file that someone else has taken from kubelet excuses its failures, and nothing else does.
+//! A file that someone else has taken from kubelet excuses its failures, and hides no bad edit.
 
-use crate::node::Node;
+use crate::node::{Image, Node};
 use crate::picky::*;
 use lab::{Shell, wait_for};
 use serde_json::json;
 
 const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/ours.conf";
 const FLAGS: &str = "/usr/lib/systemd/system/kubelet.service.d/flags.conf";
 
 /// Without its kubeconfig it dies, after the seconds in `/run/delay`.
 fn kubelet_with(kubeconfig: &str) -> String {
     format!(
         "[Service]\nExecStart=\nExecStart=/bin/sh -c \
-         'test -e {kubeconfig} || {{ sleep $(cat /run/delay); exit 1; }}; \
+         'test -e {kubeconfig} || {{ sleep $(cat /run/delay || echo 0); exit 1; }}; \
          grep -qv bad {KUBELET_CONFIG} && exec sleep infinity' kubelet --kubeconfig={kubeconfig}\n"
     )
 }
 
+fn unjoined(confirm_timeout: &str) -> Image {
+    image(confirm_timeout).file(FLAGS, &kubelet_with(KUBECONFIG))
+}
+
 fn joined_node(confirm_timeout: &str) -> Node {
-    let node = image(confirm_timeout)
-        .file(FLAGS, &kubelet_with(KUBECONFIG))
+    let node = unjoined(confirm_timeout)
         .file(KUBECONFIG, "")
         .file(&format!("{CERTIFICATE}.2026"), "")
         .boot();
@@ -30,6 +34,13 @@ fn joined_node(confirm_timeout: &str) -> Node {
         node.remembers(CERTIFICATE)
     });
     node
+}
+
+#[track_caller]
+fn await_deaths(node: &Node, count: u32) {
+    wait_for("kubelet to keep dying", || {
+        node.property(KUBELET, "NRestarts").parse::<u32>().unwrap() >= count
+    });
 }
 
 #[track_caller]
@@ -48,9 +59,7 @@ fn a_slow_kubelet_that_is_up_for_long_before_it_misses_its_kubeconfig_blames_not
     node.sh(&format!(
         "systemctl stop kubelet; echo 12 >/run/delay; rm {KUBECONFIG}; systemctl start kubelet"
     ));
-    wait_for("kubelet to keep dying", || {
-        node.property(KUBELET, "NRestarts").parse::<u32>().unwrap() >= 3
-    });
+    await_deaths(&node, 3);
     node.assert_nothing_was_undone();
 }
 
@@ -82,4 +91,76 @@ fn a_file_that_kubelet_has_long_done_without_excuses_no_edit() {
         !node.remembers(CERTIFICATE)
     });
     assert_a_bad_edit_is_rolled_back(&node);
+}
+
+#[test]
+fn a_unit_that_hides_kubelets_files_is_found_by_experiment() {
+    let node = joined_node("12s");
+    let mount = "[Mount]\nWhat=tmpfs\nWhere=/var/lib/kubelet\nType=tmpfs\n";
+    let needs_it = "[Unit]\nRequiresMountsFor=/var/lib/kubelet\n";
+    let mut spec = lays(DROP_IN, needs_it, &[KUBELET]);
+    spec["unit"] =
+        json!({"path": "/etc/systemd/system/var-lib-kubelet.mount", "definition": mount});
+    node.put("bad", &spec);
+    node.wait_for_phase("bad", "RolledBack");
+    node.wait_until_running(KUBELET);
+}
+
+#[test]
+fn a_slow_kubelet_makes_no_edit_good_that_takes_its_kubeconfig_away() {
+    let node = joined_node("12s");
+    node.write("/run/delay", "4");
+    let mut spec = lays(KUBECONFIG, "", &[KUBELET]);
+    spec["files"] = json!([{"path": KUBECONFIG, "symlink": "/etc/typo"}]);
+    node.put("bad", &spec);
+    wait_for("the rollback", || {
+        let status = node.status();
+        assert_ne!(status.unit("bad")["good"], true);
+        status.unit("bad")["phase"] == "RolledBack"
+    });
+    node.wait_until_running(KUBELET);
+}
+
+#[test]
+fn a_mistyped_config_is_not_taken_for_one_that_a_new_node_has_yet_to_get() {
+    let node = image("12s").boot();
+    node.wait_until_running(KUBELET);
+    let typo = "[Service]\nExecStart=\nExecStart=/bin/false --config=/etc/typo\n";
+    node.put("bad", &lays(DROP_IN, typo, &[KUBELET]));
+    node.wait_for_phase("bad", "RolledBack");
+    node.wait_until_running(KUBELET);
+}
+
+#[test]
+fn a_bad_edit_does_not_hide_behind_a_file_that_kubelet_does_not_need() {
+    let node = joined_node("12s");
+    node.sh(&format!("rm {CERTIFICATE}"));
+    node.try_apply();
+    assert_a_bad_edit_is_rolled_back(&node);
+}
+
+#[test]
+fn an_edit_that_comes_between_a_reset_and_a_late_join_is_good_in_the_end() {
+    let node = joined_node("5s");
+    node.sh(&format!(
+        "systemctl stop kubelet; rm {KUBECONFIG}; systemctl start kubelet"
+    ));
+    node.put("config", &lays(KUBELET_CONFIG, "new", &[KUBELET]));
+    wait_for("the experiment", || node.remembers("Suspended"));
+    node.write(KUBECONFIG, "");
+    node.wait_until_good("config");
+    assert!(!node.journal("bootunit*").contains("rolling back"));
+}
+
+#[test]
+fn a_reset_in_kubelets_first_run_blames_nothing() {
+    let node = unjoined("10m").file(KUBECONFIG, "").boot();
+    node.wait_until_running(KUBELET);
+    node.put("config", &lays(KUBELET_CONFIG, "new", &[KUBELET]));
+    node.wait_until_good("config");
+    node.sh(&format!(
+        "systemctl stop kubelet; rm {KUBECONFIG}; systemctl start kubelet"
+    ));
+    await_deaths(&node, 8);
+    node.assert_nothing_was_undone();
 }
