@@ -5,7 +5,7 @@ use super::history::Event::*;
 use super::history::Root::*;
 use super::play::replay;
 use super::programs::Harm::*;
-use super::programs::{KUBELET, RUNTIME};
+use super::programs::{KUBELET, RUNTIME, SSHD};
 
 #[test]
 fn a_unit_that_is_off_the_node_causes_no_writes() {
@@ -434,5 +434,27 @@ fn a_service_that_is_back_after_two_kills_counts_against_a_bad_edit() {
     ] {
         let kills = [StrayKill(service), Wait(35), SecondKill(service)];
         replay(Disk, &[&kills[..], &[Wait(15), bad]].concat());
+    }
+}
+
+#[test]
+fn a_service_that_has_been_down_since_a_kill_counts_against_no_later_edit() {
+    let edits = [Edit(Sshd, Fails), Wait(3), Edit(Sshd, Hangs), Wait(1)];
+    replay(Tmpfs, &[&[StrayKill(SSHD)], &edits[..]].concat());
+}
+
+#[test]
+fn the_untried_way_back_of_an_experiment_leaves_no_other_edit_to_be_blamed() {
+    let untried = [Edit(Tail, Fails), KubeadmReset, Wait(1), PowerCutAfter(3)];
+    let harmless = [Edit(Tail, Harmless), Wait(140), Edit(Head, Harmless)];
+    replay(Tmpfs, &[&untried[..], &harmless].concat());
+}
+
+#[test]
+fn a_fatal_revision_that_a_killed_gate_leaves_to_watch_is_quarantined() {
+    let boot = [Edit(DropIn, Harmless), Reboot];
+    for writes in 6..14 {
+        let fatal = [KillAfter(writes), Edit(Net, KillsBoot), Wait(15), PowerCut];
+        replay(Tmpfs, &[&boot[..], &fatal].concat());
     }
 }

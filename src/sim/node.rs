@@ -33,6 +33,8 @@ pub struct SimNode {
     watch: Option<Watch>,
     applies: Vec<Apply>,
     is_past_gate: bool,
+    /// The first gate was killed, so the next pass of `watch` is the end of its work.
+    gate_is_unfinished: bool,
 }
 
 /// What one step of a node was.
@@ -62,6 +64,7 @@ impl SimNode {
             watch: None,
             applies: Vec::new(),
             is_past_gate: false,
+            gate_is_unfinished: false,
         };
         install(&mut node.machine.world);
         node.boot();
@@ -96,6 +99,7 @@ impl SimNode {
         self.applies.clear();
         self.flips_at = None;
         self.is_past_gate = false;
+        self.gate_is_unfinished = false;
         for name in ENABLED {
             self.systemctl(Verb::Start, name);
         }
@@ -159,6 +163,8 @@ impl SimNode {
                 Ok(Progress::Passed) => Turn::Pass,
                 Ok(Progress::Ended) => self.end_apply(index).unwrap_or(Turn::Pass),
                 Err(Cut::Killed) if !self.loses_power => {
+                    let is_gate = self.applies[index].service() == Some(GATE);
+                    self.gate_is_unfinished |= is_gate && !self.is_past_gate;
                     self.end_apply(index).unwrap_or(Turn::Killed)
                 }
                 Err(cut) => self.cut_short(cut),
@@ -171,6 +177,9 @@ impl SimNode {
         let watch = self.watch.as_mut();
         match watch.map(|watch| watch.advance(&mut self.machine, view)) {
             None | Some(Ok(false)) => Turn::Idle,
+            Some(Ok(true)) if std::mem::take(&mut self.gate_is_unfinished) => {
+                self.panic().unwrap_or(Turn::Pass)
+            }
             Some(Ok(true)) => Turn::Pass,
             Some(Err(cut)) => {
                 self.watch = Some(Watch::starting_at(self.now() + RESTART_PAUSE));
@@ -197,7 +206,11 @@ impl SimNode {
             return None;
         }
         let is_first = !std::mem::replace(&mut self.is_past_gate, true);
-        (is_first && self.suffers(Harm::KillsBoot)).then_some(Turn::Panic)
+        self.panic().filter(|_| is_first)
+    }
+
+    fn panic(&self) -> Option<Turn> {
+        self.suffers(Harm::KillsBoot).then_some(Turn::Panic)
     }
 
     fn follow_systemd(&mut self) {

@@ -75,11 +75,12 @@ impl Edit {
     }
 }
 
-/// Whether a stray kill has left the service down.
+/// Whether the service is down, and a stray kill has ended its last sound run.
 fn is_killed(service: &str, node: &SimNode) -> bool {
     let systemd = &node.machine.systemd;
-    let last = systemd.ended.iter().rfind(|run| run.unit == service);
-    systemd.run(service).is_none() && last.is_some_and(|run| run.has_crashed && run.is_sound())
+    let mut ended = systemd.ended.iter();
+    let last = ended.rfind(|run| run.unit == service && run.is_sound());
+    systemd.run(service).is_none() && last.is_some_and(|run| run.has_crashed)
 }
 
 impl std::fmt::Display for Edit {

@@ -128,7 +128,10 @@ pub(super) fn for_failures(
         };
         let unit = newest.unit.clone();
         let failure = newest.failure.clone();
-        if let Some(further) = go_further_back(&state.undone_for(name)) {
+        let sign = state.boot.signs.sign_of(name).map(Trouble::Sign);
+        let further = go_further_back(&state.undone_for(name))
+            .or_else(|| go_further_back(&state.undone(|it| Some(it) == sign.as_ref())));
+        if let Some(further) = further {
             restarts.push(name.clone());
             moves.push(further);
         } else if suspects.len() == 1 || is_stopped {
