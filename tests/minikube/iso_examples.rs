@@ -49,7 +49,8 @@ fn a_corporate_ca_is_trusted(node: &Workstation) {
     let authority = Certificate::authority(&network.fresh_path("ca"));
     let pair = authority.issue_server(&network.fresh_path("registry"), "IP:10.0.2.2");
     let mut openssl = network.command("openssl");
-    openssl.args(["s_server", "-www", "-accept", "127.0.0.1:0"]);
+    // It sends each line back reversed. As a web server, it would never answer a HEAD.
+    openssl.args(["s_server", "-rev", "-accept", "127.0.0.1:0"]);
     openssl
         .arg("-cert")
         .arg(&pair.cert)
@@ -73,5 +74,5 @@ fn a_corporate_ca_is_trusted(node: &Workstation) {
     let apply = apply_and_wait("corporate-ca", "corporate-ca");
     node.terminal(&format!("{create}; {apply}")).ok();
     let said = pull();
-    assert!(!said.contains("certificate"), "{said}");
+    assert!(said.contains("malformed HTTP"), "{said}");
 }
