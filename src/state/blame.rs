@@ -34,15 +34,15 @@ enum Move {
 
 impl NodeState {
     /// The Units whose changes are undone for a trouble that `is_it`, the last to be undone first.
-    pub(super) fn undone(&self, is_it: impl Fn(&Trouble) -> bool) -> Vec<(&String, &History)> {
+    pub(super) fn undone(&self, is_it: &dyn Fn(&Trouble) -> bool) -> Vec<(&String, &History)> {
         let units = self.cache.units.iter();
-        let mut undone = Vec::from_iter(units.filter(|(_, it)| it.trouble().is_some_and(&is_it)));
+        let mut undone = Vec::from_iter(units.filter(|(_, it)| it.trouble().is_some_and(is_it)));
         undone.sort_by_key(|(_, history)| history.serial());
         undone
     }
 
     pub(super) fn undone_for(&self, service: &UnitName) -> Vec<(&String, &History)> {
-        self.undone(|it| matches!(it, Trouble::Service { name, .. } if name == service))
+        self.undone(&|it| matches!(it, Trouble::Service { name, .. } if name == service))
     }
 
     /// Whether the Unit has laid the service's unit file, or a drop-in for it.
@@ -130,7 +130,7 @@ pub(super) fn for_failures(
         let failure = newest.failure.clone();
         let sign = state.boot.signs.sign_of(name).map(Trouble::Sign);
         let further = go_further_back(&state.undone_for(name))
-            .or_else(|| go_further_back(&state.undone(|it| Some(it) == sign.as_ref())));
+            .or_else(|| go_further_back(&state.undone(&|it| Some(it) == sign.as_ref())));
         if let Some(further) = further {
             restarts.push(name.clone());
             moves.push(further);
@@ -165,7 +165,7 @@ pub(super) fn for_failures(
     }
     // A boot begins with no experiment but that of the boots.
     if state.boot.experiment.moved_at.is_none() {
-        moves.extend(put_back(&state.undone(|it| *it != Trouble::Boots)));
+        moves.extend(put_back(&state.undone(&|it| *it != Trouble::Boots)));
     }
     for name in by_service.keys() {
         if let Some(service) = state.boot.services.get_mut(name) {
@@ -191,7 +191,7 @@ fn service_experiments(state: &NodeState, limits: Limits) -> BTreeMap<&UnitName,
     let Some(moved_at) = boot.experiment.moved_at else {
         return endings;
     };
-    for (_, history) in state.undone(|_| true).into_iter().rev() {
+    for (_, history) in state.undone(&|_| true).into_iter().rev() {
         let Some(Trouble::Service { name, proof, .. }) = history.trouble() else {
             continue;
         };
@@ -264,7 +264,7 @@ pub(super) fn for_signs(state: &mut NodeState, step: &mut Step, limits: Limits, 
     if now < due_at {
         return;
     }
-    let undone = state.undone(|it| *it == Trouble::Sign(sign));
+    let undone = state.undone(&|it| *it == Trouble::Sign(sign));
     let mut moves = Vec::from_iter(put_back(&undone));
     let is_lost = state.boot.signs.lost_at(sign, Span::ZERO).is_some();
     if state.boot.signs.vital(sign).holds() {
@@ -302,7 +302,7 @@ fn sign_experiment(state: &NodeState, limits: Limits) -> Option<(Sign, Moment)> 
     let signs = &state.boot.signs;
     let experiment = &state.boot.experiment;
     let timeout = limits.confirm_timeout;
-    let undone = state.undone(|it| *it != Trouble::Boots);
+    let undone = state.undone(&|it| *it != Trouble::Boots);
     let under_test = undone.iter().find_map(|(_, it)| match it.trouble()? {
         Trouble::Sign(sign) => Some(*sign),
         _ => None,
@@ -365,7 +365,7 @@ pub(super) fn due_times(state: &NodeState, limits: Limits) -> impl Iterator<Item
 
 /// Ends the experiment for dead boots, which `has_helped` if nothing else can have made one last.
 pub(super) fn for_boots(state: &mut NodeState, has_helped: bool, step: &mut Step, now: Moment) {
-    let undone = state.undone(|it| *it == Trouble::Boots);
+    let undone = state.undone(&|it| *it == Trouble::Boots);
     let mut moves = Vec::from_iter(put_back(&undone));
     if let Some(((unit, _), first)) = undone.first().zip(moves.first_mut())
         && has_helped

@@ -89,12 +89,12 @@ pub fn follow_boot(state: &mut NodeState, progress: BootProgress, step: &mut Ste
         let edits = std::mem::take(&mut state.cache.suspects.edits);
         let is_unedited = |(name, edit): (&String, &u64)| state.serial(name) == Some(*edit);
         // The boots have died without those that were undone before this one began.
-        let undone = state.undone(|it| *it == Trouble::Boots);
+        let undone = state.undone(&|it| *it == Trouble::Boots);
         let is_new = undone.first().is_some_and(|it| edits.contains_key(it.0));
         let is_fair = is_new && edits.iter().all(is_unedited);
         blame::for_boots(state, is_fair, step, now);
     }
-    let is_testing = !state.undone(|it| *it == Trouble::Boots).is_empty();
+    let is_testing = !state.undone(&|it| *it == Trouble::Boots).is_empty();
     if state.cache.suspects.units.is_empty() && !is_testing {
         state.cache.suspects.boot = None;
     }
