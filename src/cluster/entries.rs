@@ -43,16 +43,52 @@ pub fn removals(outcome: &Outcome) -> impl Iterator<Item = ReportEntry> {
     let unlisted = turns.filter(move |(name, it)| it.is_deselection && !is_listed(name));
     unlisted.map(|(name, turn)| {
         let is_good = turn.progress == Progress::Probation;
+        let mut message = "is removed".to_owned();
+        if outcome.is_unsteady && !is_good {
+            message += "; kubelet or the runtime has yet to run steadily";
+        }
         ReportEntry {
             name: name.clone(),
             uid: turn.unit_uid.clone(),
             generation: Some(turn.generation),
             phase: Phase::Applied,
-            message: "is removed".to_owned(),
+            message,
             good: is_good,
             leaving: true,
             probation: is_good,
             ..ReportEntry::default()
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::exchange::TurnRequest;
+    use crate::state::time::SECOND;
+    use crate::unit::{Stage, Ticket, Turns};
+
+    #[test]
+    fn a_removal_that_waits_for_kubelet_says_so() {
+        let turn = TurnRequest {
+            ticket: Ticket::of_deletion("uid"),
+            turns: Turns::of(None, true).unwrap(),
+            unit_uid: "uid".to_owned(),
+            generation: 2,
+            is_deletion: false,
+            is_deselection: true,
+            stage: Stage::First,
+            progress: Progress::Trying,
+            min_ready: SECOND,
+        };
+        for is_unsteady in [false, true] {
+            let outcome = Outcome {
+                turns: [("a".to_owned(), turn.clone())].into(),
+                is_unsteady,
+                ..Outcome::default()
+            };
+            let message = removals(&outcome).next().unwrap().message;
+            assert_eq!(message.contains("has yet to run steadily"), is_unsteady);
+        }
+    }
 }
