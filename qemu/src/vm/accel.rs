@@ -22,6 +22,14 @@ pub(super) fn arguments(arch: Arch) -> &'static [&'static str] {
     }
 }
 
+/// With two emulated x86 CPUs, a guest's kernel has locked up on both.
+pub(super) fn cpus(arch: Arch) -> &'static str {
+    match arch {
+        Arch::X86_64 if !kvm_works() => "1",
+        Arch::X86_64 | Arch::Aarch64 => "2",
+    }
+}
+
 fn kvm_works() -> bool {
     let boot_id = files::read(Path::new("/proc/sys/kernel/random/boot_id"));
     let kernel = base::kernel(Arch::X86_64).join("vmlinuz");

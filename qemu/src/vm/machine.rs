@@ -178,7 +178,7 @@ impl Vm {
             .args(accel::arguments(image.arch));
         qemu.args([
             "-smp",
-            "2",
+            accel::cpus(image.arch),
             "-m",
             if image.runtime { "4096" } else { "1024" },
         ]);
