@@ -80,11 +80,10 @@ fn a_slow_runtime_is_waited_for_though_kubelet_dies_meanwhile() {
         .file("/usr/lib/systemd/system/kubelet.service.d/a.conf", needs_it)
         .boot();
     node.wait_until_held("Runtime");
-    let deaths = || node.property(KUBELET, "NRestarts").parse::<u32>().unwrap();
 
     node.sh("touch /run/slow");
     node.put("runtime", &lays("/etc/new", "", &["containerd.service"]));
-    wait_for("kubelet to keep dying", || deaths() >= 8);
+    node.wait_until_kubelet_has_died(8);
     assert_eq!(node.status().unit("runtime")["good"], false);
     node.sh("rm /run/slow");
     node.wait_until_good("runtime");

@@ -36,11 +36,10 @@ fn joined_node(confirm_timeout: &str) -> Node {
     node
 }
 
-#[track_caller]
-fn await_deaths(node: &Node, count: u32) {
-    wait_for("kubelet to keep dying", || {
-        node.property(KUBELET, "NRestarts").parse::<u32>().unwrap() >= count
-    });
+fn start_kubelet_without_its_kubeconfig(node: &Node) {
+    node.sh(&format!(
+        "systemctl stop kubelet; rm {KUBECONFIG}; systemctl start kubelet"
+    ));
 }
 
 #[track_caller]
@@ -56,10 +55,9 @@ fn a_slow_kubelet_that_is_up_for_long_before_it_misses_its_kubeconfig_blames_not
     node.put("config", &lays(KUBELET_CONFIG, "new", &[KUBELET]));
     node.wait_until_good("config");
     // As `minikube start` has it after a boot: kubelet runs before kubeadm has written the file.
-    node.sh(&format!(
-        "systemctl stop kubelet; echo 12 >/run/delay; rm {KUBECONFIG}; systemctl start kubelet"
-    ));
-    await_deaths(&node, 3);
+    node.write("/run/delay", "12");
+    start_kubelet_without_its_kubeconfig(&node);
+    node.wait_until_kubelet_has_died(3);
     node.assert_nothing_was_undone();
 }
 
@@ -142,9 +140,7 @@ fn a_bad_edit_does_not_hide_behind_a_file_that_kubelet_does_not_need() {
 #[test]
 fn an_edit_that_comes_between_a_reset_and_a_late_join_is_good_in_the_end() {
     let node = joined_node("5s");
-    node.sh(&format!(
-        "systemctl stop kubelet; rm {KUBECONFIG}; systemctl start kubelet"
-    ));
+    start_kubelet_without_its_kubeconfig(&node);
     node.put("config", &lays(KUBELET_CONFIG, "new", &[KUBELET]));
     wait_for("the experiment", || node.remembers("Suspended"));
     node.write(KUBECONFIG, "");
@@ -158,9 +154,7 @@ fn a_reset_in_kubelets_first_run_blames_nothing() {
     node.wait_until_running(KUBELET);
     node.put("config", &lays(KUBELET_CONFIG, "new", &[KUBELET]));
     node.wait_until_good("config");
-    node.sh(&format!(
-        "systemctl stop kubelet; rm {KUBECONFIG}; systemctl start kubelet"
-    ));
-    await_deaths(&node, 8);
+    start_kubelet_without_its_kubeconfig(&node);
+    node.wait_until_kubelet_has_died(8);
     node.assert_nothing_was_undone();
 }

@@ -47,6 +47,13 @@ impl Node {
     }
 
     #[track_caller]
+    pub fn wait_until_kubelet_has_died(&self, times: u32) {
+        wait_for("kubelet to keep dying", || {
+            self.property(KUBELET, "NRestarts").parse::<u32>().unwrap() >= times
+        });
+    }
+
+    #[track_caller]
     pub fn wait_for_message(&self, name: &str, phase: &str, words: &str) {
         wait_for(&format!("{name} to be {phase} with {words:?}"), || {
             let status = self.status();
