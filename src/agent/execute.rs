@@ -101,7 +101,7 @@ fn run_programs(plan: &Plan, layout: &Layout, deadline: Deadline, results: &mut 
             continue;
         }
         log::info!("applying {}", run.path.display());
-        match programs::run(run, plan.is_at_boot, layout, deadline) {
+        match programs::run(run, plan.intent.occasion.is_boot(), layout, deadline) {
             Ok(()) => results.runs.push((unit.clone(), run.id())),
             Err(error) => {
                 failed.insert(unit);

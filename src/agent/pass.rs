@@ -160,12 +160,11 @@ impl<'a> Pass<'a> {
     /// Saves what led to `plan`, in case the pass or the node doesn't survive it. The pass saves
     /// both records again at its end, and then reports an error.
     fn begin_changes(&mut self, plan: &Plan, now: Moment) {
-        let at_boot = self.desired.pass.is_boot();
         let has_judged = std::mem::take(&mut self.state.attempts.has_unsaved_verdict);
         if has_judged {
             let _ = self.store.save_boot(&self.state.boot);
         }
-        if self.state.begin_changes(&plan.intent, at_boot, now) || has_judged {
+        if self.state.begin_changes(&plan.intent, now) || has_judged {
             let _ = self.store.save_cache(&self.state.cache);
         }
     }

@@ -34,7 +34,6 @@ pub struct Plan {
     pub kernel: KernelPlan,
     /// Each with its Unit.
     pub runs: Vec<(String, Run)>,
-    pub is_at_boot: bool,
     pub reload: bool,
     /// Empty until the stages before it are done. What is to come is in the intent.
     pub services: ServicePlan,
@@ -75,13 +74,13 @@ pub fn plan(desired: &Desired, state: &NodeState, observed: &Observed, now: Mome
     order(&mut files.actions, &choices, state);
     let mut plan = Plan::default();
     let intent = &mut plan.intent;
+    intent.occasion = pass.occasion();
     let system = observed.system.as_ref();
     if let Some(system) = system {
         (plan.kernel, intent.sysctls) = plan_kernel(&choices, &files.claims, state, system);
         intent.reload = state.boot.reload;
         intent.new_units = state.boot.new_units.clone();
         plan.runs = plan_runs(&choices, &files, state);
-        plan.is_at_boot = pass.is_boot();
         note_unread(intent, &files.actions, &choices, system);
     }
     assign(intent, choices, &files, context);

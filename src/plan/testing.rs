@@ -172,8 +172,7 @@ impl World {
         for _ in 0..40 {
             self.now += Span(1);
             let plan = self.plan(&desired);
-            let at_boot = desired.pass.is_boot();
-            self.state.begin_changes(&plan.intent, at_boot, self.now);
+            self.state.begin_changes(&plan.intent, self.now);
             let results = self.execute(&plan);
             self.state.update(&plan.intent, results, self.now);
             if plan.is_empty() && !step(&mut self.state, None, LIMITS, self.now).needs_plan {

@@ -108,7 +108,7 @@ impl Machine {
             if has_judged {
                 self.save_boot(self.world.state.boot.clone())?;
             }
-            if self.world.state.begin_changes(&plan.intent, is_boot, now) || has_judged {
+            if self.world.state.begin_changes(&plan.intent, now) || has_judged {
                 self.save_cache()?;
             }
             let results = self.execute(&plan, now)?;

@@ -31,6 +31,9 @@ pub struct History {
     /// The last revision that has been through a boot, unless it has been given up since.
     #[serde(skip_serializing_if = "Option::is_none")]
     booted: Option<Revision>,
+    /// That came after the replay. It is a way back, and yet the start of a boot may die of it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    booted_in_part: bool,
     /// The revision that was desired last.
     desired: Option<RevisionId>,
     /// The last generation that gave each revision which the node still has.
@@ -195,6 +198,7 @@ impl History {
     }
 
     pub(super) fn quarantine(&mut self, revision: &RevisionId) {
+        self.booted.take_if(|it| it.id == *revision);
         let booted = self.booted.clone();
         self.advance(|change| change.quarantined(revision, booted.as_ref()));
         self.distrusts_last_good = true;
@@ -230,13 +234,17 @@ impl History {
         self.serial
     }
 
+    /// Whether `revision` has been through a whole boot.
     pub fn has_booted(&self, revision: &RevisionId) -> bool {
-        self.booted.as_ref().is_some_and(|it| it.id == *revision)
+        !self.booted_in_part && self.booted.as_ref().is_some_and(|it| it.id == *revision)
     }
 
-    pub(super) fn note_boot(&mut self, revision: &RevisionId) {
-        if self.is_current(revision) {
+    /// A revision that has been through a whole boot gives way only to another that has.
+    pub(super) fn note_boot(&mut self, revision: &RevisionId, in_part: bool) {
+        let has_better = in_part && self.booted.is_some() && !self.booted_in_part;
+        if self.is_current(revision) && !has_better {
             self.booted.clone_from(&self.current);
+            self.booted_in_part = in_part;
         }
     }
 

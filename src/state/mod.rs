@@ -17,7 +17,7 @@ pub mod reason;
 pub mod service;
 pub mod signs;
 pub mod step;
-mod suspects;
+pub mod suspects;
 pub mod systemd;
 pub mod time;
 pub mod trial;

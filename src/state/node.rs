@@ -9,6 +9,7 @@ use super::ledger::{Ledger, Version};
 use super::reason::Wait;
 use super::service::{self, PendingAction, Service, State as ServiceState};
 use super::signs::Sign;
+use super::suspects::Occasion;
 use super::time::{Backoff, Moment, Span};
 use super::trial::{Base, Evidence, Guard, Withheld};
 use super::unit::{Role, Target, UnitRecord, WorkError};
@@ -69,6 +70,7 @@ pub struct Intent {
     pub sysctls: BTreeMap<String, Sysctl>,
     /// The signs that count against a change that begins with this plan.
     pub signs: BTreeSet<Sign>,
+    pub occasion: Occasion,
     /// Failures that belong to no Unit.
     pub errors: Vec<String>,
 }
@@ -476,7 +478,7 @@ impl NodeState {
 
     /// Puts the changes of `intent` on record, and counts this boot against them, in case the node
     /// doesn't live to see the end of the pass. Says whether that has to be saved.
-    pub fn begin_changes(&mut self, intent: &Intent, at_boot: bool, now: Moment) -> bool {
+    pub fn begin_changes(&mut self, intent: &Intent, now: Moment) -> bool {
         let boot = self.boot.token();
         let can_harm = |unit: &Assignment| {
             let is_fresh = matches!(unit.effect, Effect::Lay { fresh: true, .. });
@@ -493,7 +495,8 @@ impl NodeState {
                 history.begin(revision, &intent.signs, &unit.follows);
                 any |= *history.change() != before;
                 let suspects = &mut self.cache.suspects;
-                any |= unit.is_suspect && suspects.count(&boot, (name, &revision.id), at_boot, now);
+                any |= unit.is_suspect
+                    && suspects.count(&boot, (name, &revision.id), intent.occasion, now);
             }
         }
         any

@@ -81,7 +81,7 @@ pub fn follow_boot(state: &mut NodeState, progress: BootProgress, step: &mut Ste
             && has_lasted
             && suspect.at_boot
         {
-            history.note_boot(&suspect.revision);
+            history.note_boot(&suspect.revision, suspect.after_replay);
         }
         !has_lasted
     });
@@ -143,6 +143,48 @@ mod tests {
                 assert_eq!(world.read(&format!("/etc/{name}.conf")), Some(laid));
             }
             assert_eq!(boot(&mut world), 0);
+        }
+    }
+
+    /// A boot that lasts, in which the gate pulls this content for the Unit `a`.
+    fn boot_and_pull(world: &mut World, content: &str) {
+        world.reboot().pass(Trigger::Replay);
+        world.is_booting = true;
+        world.put("a", &service("a", content)).pass(Trigger::Gate);
+        world.is_booting = false;
+        world.outlast();
+    }
+
+    #[test]
+    fn a_revision_that_a_boot_has_pulled_is_quarantined_if_its_replay_kills_the_boot() {
+        for before in [None, Some("old")] {
+            let mut world = World::default();
+            if let Some(content) = before {
+                world.put("a", &service("a", content));
+                assert_eq!(boot(&mut world), 0);
+            }
+            boot_and_pull(&mut world, "fatal");
+            assert_eq!(world.status("a"), "Applied");
+            assert_eq!(boot(&mut world), 3);
+            assert!(world.status("a").contains("quarantined"));
+            assert_eq!(world.read("/etc/a.conf"), before);
+        }
+    }
+
+    #[test]
+    fn a_revision_that_a_boot_has_pulled_is_a_way_back_and_no_suspect_after_its_replay() {
+        let mut world = World::default();
+        boot_and_pull(&mut world, "pulled");
+        world.put("a", &service("a", "fatal")).outlast();
+        assert_eq!(boot(&mut world), 3);
+        assert_eq!(world.read("/etc/a.conf"), Some("pulled"));
+
+        let mut world = World::default();
+        boot_and_pull(&mut world, "pulled");
+        assert_eq!(boot(&mut world), 0);
+        for _ in 0..5 {
+            world.reboot().pass(Trigger::Replay);
+            assert_eq!(world.read("/etc/a.conf"), Some("pulled"));
         }
     }
 

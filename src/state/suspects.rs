@@ -8,7 +8,23 @@ use std::collections::BTreeMap;
 /// How long a boot has to last once it has finished, or kubelet is up.
 pub const SURVIVAL: Span = Span::seconds(10);
 
-/// The revisions that have run, and have never been through a boot.
+/// The part of a node's run in which a revision is laid.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Occasion {
+    Replay,
+    /// The network and the runtime may have started without the revision.
+    RestOfBoot,
+    #[default]
+    Running,
+}
+
+impl Occasion {
+    pub fn is_boot(self) -> bool {
+        self != Self::Running
+    }
+}
+
+/// The revisions that have run, and have never been through a whole boot.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Suspects {
@@ -29,6 +45,9 @@ pub(super) struct Suspect {
     pub since: Option<Moment>,
     /// That was as a part of the boot, as opposed to an edit on the running node.
     pub at_boot: bool,
+    /// That was not at the start of the boot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub after_replay: bool,
 }
 
 impl Suspect {
@@ -48,7 +67,7 @@ impl Suspects {
         &mut self,
         boot: &str,
         (unit, revision): (&str, &RevisionId),
-        at_boot: bool,
+        occasion: Occasion,
         now: Moment,
     ) -> bool {
         self.boot = Some(boot.to_owned());
@@ -60,7 +79,8 @@ impl Suspects {
             revision: revision.clone(),
             boots: earlier.map_or(0, |it| it.boots) + 1,
             since: Some(now),
-            at_boot,
+            at_boot: occasion.is_boot(),
+            after_replay: occasion == Occasion::RestOfBoot,
         };
         self.units.insert(unit.to_owned(), suspect);
         true

@@ -1,6 +1,6 @@
 //! Only a Unit that boots die of is quarantined.
 
-use crate::node::{Node, defines, oneshot};
+use crate::node::{Node, defines, manifest, oneshot};
 use crate::picky::*;
 use lab::{Shell, wait_for};
 
@@ -53,4 +53,31 @@ fn a_newer_unit_is_put_back_once_the_one_that_kills_the_boot_is_found() {
 
     node.0.reboot();
     assert!(node.exists("/etc/newer") && !node.exists("/etc/fatal"));
+}
+
+#[test]
+fn a_unit_that_came_after_the_replay_is_quarantined_if_its_replay_kills_the_boot() {
+    // This stands for the network: it reads its config between the replay and the gate.
+    let network = "[Unit]\nAfter=bootunit-replay.service\nBefore=bootunit.service bootunit-watch.service\n\
+        [Service]\nType=oneshot\nExecStart=/bin/sh -c '! test -e /etc/fatal || exec sleep infinity'\n\
+        ExecStart=/bin/cp /usr/lib/fatal.json /usr/lib/bootunit/units.d/\n";
+    let unit = manifest("fatal", &lays("/etc/fatal", "", &[]));
+    let mut node = image("2s")
+        .enabled("net.service", network)
+        .file("/usr/lib/fatal.json", &unit)
+        .unit("other", &lays("/etc/other", "", &[]))
+        .boot();
+    node.wait_until_good("fatal");
+    wait_for_the_boot_to_last(&node);
+    for _ in 0..3 {
+        node.0.restart();
+        wait_for("the boot to hang", || {
+            node.state("net.service") == "activating"
+        });
+        assert!(node.exists("/etc/fatal"));
+    }
+    node.0.reboot();
+    node.wait_until_running(KUBELET);
+    node.status().expect("fatal", "RolledBack", "quarantined");
+    assert!(node.exists("/etc/other") && !node.exists("/etc/fatal"));
 }

@@ -29,7 +29,7 @@ pub fn configures(name: &str, path: &str, content: &str) -> Value {
     json!({"unit": {"path": format!("/lib/systemd/system/{name}"), "config": {path: content}}})
 }
 
-fn manifest(name: &str, spec: &Value) -> String {
+pub fn manifest(name: &str, spec: &Value) -> String {
     json!({"apiVersion": "core.systemd.warmmetal.tech/v1", "kind": "Unit", "metadata": {"name": name}, "spec": spec}).to_string()
 }
 

@@ -4,6 +4,7 @@ use crate::state::cache::Cache;
 use crate::state::exchange::TurnRequest;
 use crate::state::history::Provenance;
 use crate::state::node::NodeState;
+use crate::state::suspects::Occasion;
 use crate::state::time::{Backoff, Moment, Span};
 use crate::state::unit::Target;
 use crate::state::verdict::Limits;
@@ -191,13 +192,17 @@ impl PassInfo {
         }
     }
 
+    pub fn occasion(self) -> Occasion {
+        match self.trigger {
+            Trigger::Replay => Occasion::Replay,
+            Trigger::Gate | Trigger::Watch { .. } if self.booting => Occasion::RestOfBoot,
+            _ => Occasion::Running,
+        }
+    }
+
     /// Whether this pass is a part of the boot.
     pub fn is_boot(self) -> bool {
-        match self.trigger {
-            Trigger::Replay => true,
-            Trigger::Gate | Trigger::Watch { .. } => self.booting,
-            Trigger::Command | Trigger::DryRun | Trigger::Reset => false,
-        }
+        self.occasion().is_boot()
     }
 
     /// Whether something that has failed may be tried again. Only `watch` waits out the backoff,
