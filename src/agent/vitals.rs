@@ -9,6 +9,7 @@ use crate::state::node::NodeState;
 use crate::state::service::Service;
 use crate::state::signs::{Sign, Vitals};
 use crate::unit::{Scope, UnitName};
+use std::path::PathBuf;
 
 /// `None` for a user's systemd, and where the system's can't be asked.
 pub fn look(
@@ -40,14 +41,12 @@ pub fn look(
     };
 
     let held = &state.cache.held;
-    let mut lacks_a_file = !held.has(Sign::Kubelet) && kubelet::lacks_its_config(layout);
     let mut kubelet_files = kubelet::files(layout);
     kubelet_files.retain(|path| !state.ledger.files.get(path).is_some_and(is_made_or_removed));
-    kubelet_files.retain(|path| {
-        let exists = layout.inside(path).is_file();
-        lacks_a_file |= !exists && held.kubelet_files.contains(path);
-        exists
-    });
+    let exists = |path: &PathBuf| layout.inside(path).is_file();
+    let (kubelet_files, missing) = kubelet_files.into_iter().partition(exists);
+    let lacks_a_file = !held.kubelet_files.is_disjoint(&missing)
+        || (!held.has(Sign::Kubelet) && kubelet::lacks_its_config(layout));
     let view = input.cluster.as_ref().and_then(|view| view.as_ref().ok());
     let services = services.into_iter().zip(news);
     Some(Vitals {

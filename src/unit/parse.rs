@@ -69,27 +69,28 @@ impl Parsed {
             }
             return Ok(());
         }
-        let (messages, message) = match other_kind(&document) {
+        match other_kind(&document) {
             Ok(Some(kind)) => {
                 let is_ours = document["metadata"]["namespace"] == NAMESPACE;
                 if is_ours && ["Secret", "ConfigMap"].contains(&kind.as_str()) {
                     self.values.push(document);
                 }
-                (&mut self.notes, format!("skipped a {kind}"))
+                if self.notes.len() < MAX_MESSAGES {
+                    self.notes
+                        .push(format!("line {line}: {field}skipped a {kind}"));
+                }
             }
             found => match found.and_then(|_| Manifest::from_object(document)) {
-                Ok(manifest) => {
-                    self.units.push((line, manifest));
-                    return check_limits(self.units.len(), 0);
+                Ok(manifest) => self.units.push((line, manifest)),
+                Err(error) if self.errors.len() < MAX_MESSAGES => {
+                    let message = format!("{field}{error:#}");
+                    let line = line_of(&message, text, line);
+                    self.errors.push(format!("line {line}: {message}"));
                 }
-                Err(error) => (&mut self.errors, format!("{error:#}")),
+                Err(_) => {}
             },
-        };
-        if messages.len() < MAX_MESSAGES {
-            let message = format!("{field}{message}");
-            messages.push(format!("line {}: {message}", line_of(&message, text, line)));
         }
-        Ok(())
+        check_limits(self.units.len(), 0)
     }
 }
 
