@@ -5,7 +5,7 @@ use crate::doctor::{Diagnosis, Verdict, diagnose};
 use anyhow::Result;
 
 pub fn run(global: &Global, format: Format) -> Result<bool> {
-    let advice = "nothing works until the config is mended; `bootunit install` writes a sound one";
+    let advice = "the config has a mistake; `bootunit install` writes a sound one";
     let settings = global.node_settings();
     let settings = settings.map_err(|Usage(error)| Usage(error.context(advice)))?;
     let diagnosis = diagnose(&settings);

@@ -41,7 +41,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Let a disabled, held or quarantined Unit back on to this node
+    /// Let a disabled, held, rejected or quarantined Unit back on to this node
     Enable {
         #[arg(value_parser = unit_name)]
         name: String,

@@ -43,7 +43,7 @@ pub struct Layer {
     #[arg(long, value_name = "TIME")]
     #[serde(deserialize_with = "text_or_number")]
     pub deadline: Option<String>,
-    /// How long an edit may keep the API server from answering before it is undone [default: 2m]
+    /// How long a vital sign may be down, and a good edit may still be undone [default: 2m]
     #[arg(long, value_name = "TIME")]
     #[serde(deserialize_with = "text_or_number")]
     pub confirm_timeout: Option<String>,
