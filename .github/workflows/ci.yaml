@@ -26,4 +26,10 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
+      # A cgroup that holds a process can't hand its controllers down, and the cluster's nodes need them.
+      - run: |
+          cd /sys/fs/cgroup
+          mkdir job
+          while read -r pid; do echo "$pid" >job/cgroup.procs; done <cgroup.procs
+          sed 's/[^ ][^ ]*/+&/g' cgroup.controllers >cgroup.subtree_control
       - run: .ci/run

@@ -16,11 +16,15 @@ pub(super) const IMAGE: &str = "lab.invalid/kicbase:1";
 const IMPORT: &str = r#"tar -C "$0" -c . | "$2" import -c 'ENTRYPOINT ["/usr/lib/lab/entrypoint"]' \
     -c 'STOPSIGNAL SIGRTMIN+3' -c 'ENV CONTAINERD=2' - "$1""#;
 
-/// Moves itself into each cgroup up to `--`, which it makes, and runs what follows.
+/// Moves itself into each cgroup up to `--`, which it makes, and runs what follows. On cgroup v2,
+/// a group has only the controllers that its parent hands down.
 const ENTER_CGROUPS: &str = r#"set -e
     while [ "$1" != -- ]; do
         mkdir "$1"
         for list in cpuset.cpus cpuset.mems; do [ ! -e "$1/$list" ] || cat "$1/../$list" >"$1/$list"; done
+        [ ! -e "$1/cgroup.controllers" ] || for controller in $(cat "$1/../cgroup.controllers"); do
+            echo "+$controller" >"$1/../cgroup.subtree_control"
+        done
         echo 0 >"$1/cgroup.procs"; shift
     done
     shift; exec "$@""#;
@@ -54,12 +58,14 @@ impl Engine {
         let sandbox = Sandbox::new();
         let dir = sandbox.dir().join("engine");
         files::make_dir(&dir);
-        let mut command = sandbox.command("sh");
-        command.args(["-c", ENTER_CGROUPS, "lab"]);
+        let mut command = sandbox.command("unshare");
+        // This process stays outside the engine's cgroups, where it would keep their controllers.
+        command.args(["--mount", "--uts", "--ipc"]);
+        command.args(["--pid", "--fork", "--kill-child", "--mount-proc"]);
+        command.args(["sh", "-c", ENTER_CGROUPS, "lab"]);
         command.args(sandbox.v1_cgroups());
         command.arg(sandbox.cgroup().join("engine"));
-        command.args(["--", "unshare", "--mount", "--uts", "--ipc", "--cgroup"]);
-        command.args(["--pid", "--fork", "--kill-child", "--mount-proc"]);
+        command.args(["--", "unshare", "--cgroup"]);
         command.args(["sh", "-c", include_str!("engine.sh"), "engine"]);
         command.args([&root, &cache::root(), &node_image::from_testing(), &dir]);
         let mut engine = Self {
