@@ -62,13 +62,16 @@ fn a_unit_that_came_after_the_replay_is_quarantined_if_its_replay_kills_the_boot
         [Service]\nType=oneshot\nExecStart=/bin/sh -c '! test -e /etc/fatal || exec sleep infinity'\n\
         ExecStart=/bin/cp /usr/lib/fatal.json /usr/lib/bootunit/units.d/\n";
     let unit = manifest("fatal", &lays("/etc/fatal", "", &[]));
+    // The gate is a part of the boot only where it has a server to ask.
     let mut node = image("2s")
+        .dead_server()
         .enabled("net.service", network)
         .file("/usr/lib/fatal.json", &unit)
         .unit("other", &lays("/etc/other", "", &[]))
         .boot();
     node.wait_until_good("fatal");
     wait_for_the_boot_to_last(&node);
+    assert!(node.history("fatal")["booted"].is_object());
     for _ in 0..3 {
         node.0.restart();
         wait_for("the boot to hang", || {

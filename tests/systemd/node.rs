@@ -68,6 +68,15 @@ impl Image {
         self.config("deadline: 60s\nconfirmTimeout: 1s")
     }
 
+    /// Names an API server that refuses every connection.
+    pub fn dead_server(self) -> Self {
+        let pin = format!("sha256:{}", "0".repeat(64));
+        self.config(&format!(
+            "deadline: 4s\nserver: 127.0.0.1:9\ncaCertHash: {pin}\n"
+        ))
+        .file("/etc/bootunit/token", "abcdef.0123456789abcdef")
+    }
+
     pub fn unit(self, name: &str, spec: &Value) -> Self {
         self.file(
             &format!("/usr/lib/bootunit/units.d/{name}.json"),

@@ -47,12 +47,7 @@ fn the_newest_suspect_gives_way_to_its_last_revision_that_did_boot() {
 
 #[test]
 fn clean_reboots_quarantine_nothing_though_a_unit_fails_and_the_server_is_down() {
-    let pin = format!("sha256:{}", "0".repeat(64));
-    let config = format!("deadline: 4s\nserver: 127.0.0.1:9\ncaCertHash: {pin}\n");
-    let image = Image::watched(Systemd::V257).config(&config).kubelet();
-    let mut node = image
-        .file("/etc/bootunit/token", "abcdef.0123456789abcdef")
-        .boot();
+    let mut node = Image::watched(Systemd::V257).dead_server().kubelet().boot();
     for boot in 0..4 {
         // Each boot has a suspect, and each of those is in all the later boots.
         let name = format!("fails-{boot}");
