@@ -101,7 +101,7 @@ impl Role {
             Self::Mirror => &[Fails, Dies, DiesLate, Hangs, NoCri],
             Self::Sshd => &[Fails, Dies, DiesLate, Hangs, Invalid, FailsProbe],
             Self::Early => &[Fails, Dies, Hangs],
-            Self::Net => &[CutsOff, KillsBoot],
+            Self::Net => &[CutsOff, KillsBoot, KillsReplay],
         }
     }
 

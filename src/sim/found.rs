@@ -458,3 +458,21 @@ fn a_fatal_revision_that_a_killed_gate_leaves_to_watch_is_quarantined() {
         replay(Tmpfs, &[&boot[..], &fatal].concat());
     }
 }
+
+#[test]
+fn a_way_back_that_is_a_suspect_too_does_not_shield_an_older_edit() {
+    let pulled = [Reboot, Edit(Head, Harmless), Wait(150)];
+    let fatal = [Edit(Net, KillsBoot), Wait(0), Edit(Head, Harmless), Reboot];
+    replay(Disk, &[&pulled[..], &fatal].concat());
+}
+
+#[test]
+fn a_revision_that_a_killed_replay_leaves_to_the_gate_is_still_a_suspect() {
+    for writes in 1..12 {
+        let killed = [KillAfter(writes), PowerCut, Wait(15), PowerCut];
+        replay(
+            Tmpfs,
+            &[&[Edit(Net, KillsReplay), Wait(0)], &killed[..]].concat(),
+        );
+    }
+}

@@ -165,7 +165,12 @@ impl SimNode {
                 Err(Cut::Killed) if !self.loses_power => {
                     let is_gate = self.applies[index].service() == Some(GATE);
                     self.gate_is_unfinished |= is_gate && !self.is_past_gate;
-                    self.end_apply(index).unwrap_or(Turn::Killed)
+                    match self.end_apply(index) {
+                        // The replay may not have taken a suspect off yet, so this death says as
+                        // little as a power cut.
+                        Some(Turn::Panic) if !is_gate => Turn::PowerCut,
+                        turn => turn.unwrap_or(Turn::Killed),
+                    }
                 }
                 Err(cut) => self.cut_short(cut),
             };
@@ -203,7 +208,7 @@ impl SimNode {
         self.machine.systemd.finish(service, now);
         if service == REPLAY {
             self.watch = Some(Watch::starting_at(now));
-            return None;
+            return self.suffers(Harm::KillsReplay).then_some(Turn::Panic);
         }
         let is_first = !std::mem::replace(&mut self.is_past_gate, true);
         self.panic().filter(|_| is_first)

@@ -62,6 +62,9 @@ impl Play {
             .any(|it| matches!(it, Event::Edit(Role::Tail, _)))
         {
             self.happen(Event::Edit(Role::Head, Harm::Harmless))?;
+            // A quarantine could take it off, if it had never been through a whole boot.
+            self.come_to_rest()?;
+            self.happen(Event::Reboot)?;
         }
         self.come_to_rest()?;
         for event in events {

@@ -36,6 +36,8 @@ pub enum Harm {
     FailsProbe,
     CutsOff,
     KillsBoot,
+    /// Only a boot that has it from the start dies.
+    KillsReplay,
 }
 
 impl Harm {
@@ -55,7 +57,12 @@ impl Harm {
             Self::FailsProbe => "#fails-probe.",
             Self::CutsOff => "#cuts-off.",
             Self::KillsBoot => "#kills-boot.",
+            Self::KillsReplay => "#kills-replay.",
         }
+    }
+
+    pub fn ends_boots(self) -> bool {
+        matches!(self, Self::KillsBoot | Self::KillsReplay)
     }
 
     pub fn is_in(self, text: &str) -> bool {

@@ -282,7 +282,7 @@ impl Witness {
         let machine = &node.machine;
         for edit in &self.edits {
             // Only a boot can show that one.
-            let may_stay = matches!(edit.harm, Harm::Harmless | Harm::KillsBoot);
+            let may_stay = edit.harm == Harm::Harmless || edit.harm.ends_boots();
             ensure!(may_stay || !edit.is_laid(node), "promise 6: {edit} stays");
             let is_taken_off = !self.desired.contains_key(&edit.role) && !edit.is_excused;
             ensure!(
@@ -325,7 +325,7 @@ impl Witness {
                 let mut since = self.edits[*way_back..].iter().filter(|it| it.role == *role);
                 // The way back from a boot that dies is the last revision that has been through one.
                 let is_kept =
-                    since.any(|it| it.is_laid(node) || it.is_excused || it.harm == Harm::KillsBoot);
+                    since.any(|it| it.is_laid(node) || it.is_excused || it.harm.ends_boots());
                 ensure!(is_kept, "promise 6: {} is not back", self.edits[*way_back]);
             }
         }

@@ -264,6 +264,8 @@ impl Change {
                 set_aside: Some(WayBack::Settled(revision.clone())),
                 ..Attempt::new(revision, way_back)
             },
+            // They have died with its way back too.
+            Self::Suspended(it, Trouble::Boots) => Attempt { way_back, ..it },
             other => return other,
         };
         Self::Suspended(attempt, Trouble::Boots)

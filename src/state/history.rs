@@ -204,9 +204,13 @@ impl History {
         self.distrusts_last_good = true;
     }
 
+    pub(super) fn is_quarantined(&self) -> bool {
+        self.trouble() == Some(&Trouble::Boots)
+    }
+
     /// Lets a rejected or quarantined revision be tried again. Returns a rejected one's fingerprint.
     pub fn forgive(&mut self) -> Option<String> {
-        if self.trouble() == Some(&Trouble::Boots) {
+        if self.is_quarantined() {
             self.advance(|change| change.put_back(None));
         }
         self.rejected.take()?.fingerprint

@@ -480,6 +480,7 @@ impl NodeState {
     /// doesn't live to see the end of the pass. Says whether that has to be saved.
     pub fn begin_changes(&mut self, intent: &Intent, now: Moment) -> bool {
         let boot = self.boot.token();
+        let at_boot = intent.occasion.is_boot();
         let can_harm = |unit: &Assignment| {
             let is_fresh = matches!(unit.effect, Effect::Lay { fresh: true, .. });
             unit.is_suspect || (is_fresh && !intent.signs.is_empty())
@@ -495,8 +496,7 @@ impl NodeState {
                 history.begin(revision, &intent.signs, &unit.follows);
                 any |= *history.change() != before;
                 let suspects = &mut self.cache.suspects;
-                any |= unit.is_suspect
-                    && suspects.count(&boot, (name, &revision.id), intent.occasion, now);
+                any |= unit.is_suspect && suspects.count(&boot, (name, &revision.id), at_boot, now);
             }
         }
         any
@@ -523,6 +523,9 @@ impl Cache {
                 (Some(history), Effect::Lay { revision, .. }) => {
                     history.begin(revision, &intent.signs, &assigned.follows);
                     history.current = Some(revision.clone());
+                    if intent.occasion == Occasion::Replay && !assigned.has_file_left {
+                        self.suspects.note_replay(name, &revision.id);
+                    }
                 }
                 (Some(history), Effect::Withdraw) => history.current = None,
                 _ => {}

@@ -26,8 +26,11 @@ impl NodeState {
             suspect.at_boot = false;
         }
         let histories = &mut self.cache.units;
+        // The way back from a quarantine gets one boot, since the others have been used up.
+        let is_way_back = |name| histories.get(name).is_some_and(History::is_quarantined);
+        let mut counts = suspects.units.iter();
+        let any_is_spent = counts.any(|(name, it)| it.boots >= MAX_BOOTS || is_way_back(name));
         // The blame goes by the order of the edits, so no older one may be undone before a newer.
-        let any_is_spent = suspects.units.values().any(|it| it.boots >= MAX_BOOTS);
         let in_turn = suspects.units.iter().filter(|_| any_is_spent);
         let newest = in_turn.max_by_key(|(name, _)| histories.get(*name).map(History::serial));
         let newest = newest.map(|(name, _)| name.clone());
@@ -186,6 +189,17 @@ mod tests {
             world.reboot().pass(Trigger::Replay);
             assert_eq!(world.read("/etc/a.conf"), Some("pulled"));
         }
+    }
+
+    #[test]
+    fn a_unit_goes_off_the_node_if_the_replay_of_its_way_back_kills_the_boot_too() {
+        let mut world = World::default();
+        boot_and_pull(&mut world, "fatal");
+        let edit = service("a", "fatal") + ", minReadySeconds: 1";
+        world.put("a", &edit).outlast();
+        assert_eq!(boot(&mut world), 4);
+        assert!(world.status("a").contains("quarantined"));
+        assert_eq!(world.read("/etc/a.conf"), None);
     }
 
     #[test]

@@ -45,7 +45,7 @@ pub(super) struct Suspect {
     pub since: Option<Moment>,
     /// That was as a part of the boot, as opposed to an edit on the running node.
     pub at_boot: bool,
-    /// That was not at the start of the boot.
+    /// The replay has not laid all of it, so the boot has begun without it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub after_replay: bool,
 }
@@ -67,7 +67,7 @@ impl Suspects {
         &mut self,
         boot: &str,
         (unit, revision): (&str, &RevisionId),
-        occasion: Occasion,
+        at_boot: bool,
         now: Moment,
     ) -> bool {
         self.boot = Some(boot.to_owned());
@@ -79,11 +79,21 @@ impl Suspects {
             revision: revision.clone(),
             boots: earlier.map_or(0, |it| it.boots) + 1,
             since: Some(now),
-            at_boot: occasion.is_boot(),
-            after_replay: occasion == Occasion::RestOfBoot,
+            at_boot,
+            after_replay: true,
         };
         self.units.insert(unit.to_owned(), suspect);
         true
+    }
+
+    pub(super) fn note_replay(&mut self, unit: &str, revision: &RevisionId) {
+        if let Some(suspect) = self
+            .units
+            .get_mut(unit)
+            .filter(|it| it.revision == *revision)
+        {
+            suspect.after_replay = false;
+        }
     }
 
     pub(super) fn rename(&mut self, unit: &str, former: &RevisionId, revision: &RevisionId) {
